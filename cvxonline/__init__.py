@@ -1,0 +1,45 @@
+"""Online convex optimisation in changing environments, with certified regret."""
+
+from cvxonline import atoms
+from cvxonline.certificate import Certificate
+from cvxonline.core.errors import (
+    DataError,
+    DeclarationError,
+    EmptySetError,
+    Error,
+    NotAttainedError,
+    SolverError,
+    UnboundedError,
+)
+from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.interval import Interval
+from cvxonline.core.learner import Context, Learner
+from cvxonline.learners import *  # noqa: F403
+from cvxonline.learners import __all__ as _learners
+from cvxonline.problem import Problem
+from cvxonline.regret.certificate import Check
+from cvxonline.result import Result
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Assumption",
+    "Certificate",
+    "Check",
+    "Constant",
+    "Context",
+    "DataError",
+    "DeclarationError",
+    "EmptySetError",
+    "Error",
+    "Guarantee",
+    "Interval",
+    "Learner",
+    "NotAttainedError",
+    "Problem",
+    "Result",
+    "SolverError",
+    "UnboundedError",
+    "atoms",
+]
+__all__ += _learners

@@ -1,0 +1,109 @@
+"""A declaration read once into programs, from which any rounds of data make an instance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxonline.declaration.model import Declaration
+from cvxonline.declaration.sequences import Group, structure
+from cvxonline.declaration.trees import leaves
+from cvxonline.instance import Instance
+from cvxonline.losses.block import Block
+from cvxonline.losses.cones import NonPositive, read_constraints
+from cvxonline.losses.program import Program
+from cvxonline.losses.ranges import Ranges
+from cvxonline.losses.reader import Implied, Reader
+from cvxonline.losses.stream import Family, round_name
+from cvxonline.sets.building import SetBuilder
+from cvxonline.sets.domain import Domain
+from cvxonline.sets.moving import MovingSets
+
+
+class Blueprint:
+    """The programs of a declaration.
+
+    Attributes:
+        families: The declared losses with their data, of which there may be no rounds.
+        domain: The set of the constraints that have no data, within the domains of the atoms.
+        moving: The program of all the constraints, if any of them has data.
+        cost: The program of the switching cost, if there is one.
+    """
+
+    def __init__(self, declaration: Declaration, solver: str | None) -> None:
+        self.declaration, self.solver = declaration, solver
+        data, fixed = declaration.data.arrays, declaration.fixed
+        self.families, implied = zip(*map(self.read, declaration.groups), strict=True)
+        self._builder = SetBuilder(declaration.layout.dimension, solver)
+        declared = declaration.constraints
+        steady = [c for c in declared if not any(id(p) in data for p in leaves([c], cp.Parameter))]
+        self.domain, needed = self._steady_domain(steady, _shared(implied))
+        self.moving = None if len(steady) == len(declared) else self._program([*declared, *needed])
+        self.cost = None
+        if declaration.switching is not None:
+            expression, moves = declaration.switching
+            self.cost = Reader(moves, data, fixed).program(expression)
+
+    def read(self, group: Group) -> tuple[Family, list[Implied]]:
+        """A group of losses as a family, and the domains of its atoms."""
+        reader = Reader(self.declaration.layout, group.data, self.declaration.fixed)
+        return Family(reader.program(group.template), group.data, group.rounds), reader.implied
+
+    def instance(
+        self, families: Sequence[Family], data: Mapping[int, Any], labels: Any = None, first: int = 0
+    ) -> Instance:
+        """The rounds of `families`. `data` is their data for the constraints and the switching cost."""
+        count = sum(len(family.rounds) for family in families)
+        moving = self.moving_sets(data, count, labels, first) if self.moving else None
+        cost = self.cost and Family(self.cost, data, np.arange(count))
+        return Instance(families, self.domain, self.solver, moving=moving, cost=cost, labels=labels, first=first)
+
+    def moving_sets(self, data: Mapping[int, Any], count: int, labels: Any = None, first: int = 0) -> MovingSets:
+        """The feasible set of each of `count` rounds of data."""
+        assert self.moving is not None
+        block = Block.of(self.moving, data, count)
+        return MovingSets.build(block, self._builder, lambda k: round_name(k, labels, first))
+
+    def _program(self, constraints: Sequence[Any]) -> Program:
+        declaration = self.declaration
+        reader = Reader(declaration.lifted_layout, declaration.data.arrays, declaration.fixed)
+        return read_constraints(reader, constraints)
+
+    def _build(self, constraints: Sequence[Any]) -> Domain:
+        builder = SetBuilder(self.declaration.layout.dimension, self.solver)
+        return builder(Block.of(self._program(constraints), {}, 1))
+
+    def _steady_domain(self, declared: list[Any], implied: list[Implied]) -> tuple[Domain, list[Any]]:
+        """The set, and those of the atoms' domains that the constraints leave anything to say."""
+        domain = self._build(declared)
+        implied = [each for each in implied if not self._follows(each.constraint, domain)]
+        needed = [each.constraint for each in implied]
+        if needed:
+            domain = self._build(declared + needed)
+            unguarded = declared + [each.constraint for each in implied if not each.is_guarded]
+            domain.general.unguarded = Block.of(self._program(unguarded), {}, 1)
+        domain.require_member()
+        return domain, needed
+
+    def _follows(self, constraint: Any, domain: Domain) -> bool:
+        """Whether ranges show that an inequality holds on all of a set."""
+        reader = Reader(self.declaration.layout, {}, self.declaration.fixed)
+        program = read_constraints(reader, [constraint])
+        top = program.nodes[-1]
+        return top.rule is NonPositive and bool((Ranges(Block.of(program, {}, 1), domain).argument(top).upper <= 0).all())
+
+
+def _shared(implied: Sequence[list[Implied]]) -> list[Implied]:
+    """The domains that every group of losses has, once each."""
+    keyed = [{_key(each.constraint): each for each in own} for own in implied]
+    return [each for key, each in keyed[0].items() if all(key in other for other in keyed)]
+
+
+def _key(constraint: Any) -> Any:
+    shape, constants = structure(constraint.expr)
+    values = (leaf.value.toarray() if sp.issparse(leaf.value) else leaf.value for leaf in constants)
+    return type(constraint), shape, *(np.asarray(value, dtype=float).tobytes() for value in values)

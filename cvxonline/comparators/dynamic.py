@@ -1,0 +1,197 @@
+"""Each round's own minimiser."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from operator import call
+from typing import Any
+
+import numpy as np
+
+from cvxonline.comparators.rays import UNATTAINED, UNBOUNDED
+from cvxonline.comparators.search import Minima, Search, fast_routes
+from cvxonline.comparators.solutions import nearest_minimiser, rigid_directions
+from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
+from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.losses.stream import Chunk, Losses
+from cvxonline.solvers.objective import Objective, Part
+
+# Rounds on the general route go out in jobs of this many, so that workers can share them.
+_SLOW_JOB = 256
+BOUND_IT = "Bound the feasible set, or add a term such as 1e-3 * cp.sum_squares(x) to the loss."
+
+
+class DynamicComparator:
+    """The minimum of every round, worked out on first use. Points are flat.
+
+    Args:
+        losses: The rounds.
+        sets: The feasible set, or `MovingSets`.
+        solver: The solver that the user named, if any.
+    """
+
+    def __init__(self, losses: Losses, sets: Any, solver: str | None) -> None:
+        self.losses, self.sets, self.solver = losses, sets, solver
+        self._found: Minima | None = None
+
+    def solve(self, apply: Callable[..., Iterable[Minima]] = map) -> Minima:
+        """Work out the minima, once. `apply` stands in for `map`, as an executor's does."""
+        if self._found is None:
+            count, dimension = len(self.losses), self.sets.dimension
+            found = Minima(*(np.empty((count, dimension)[: 1 + (k in (0, 2))]) for k in range(7)))
+            pieces = [(chunk, places) for chunk in self.losses.chunks for places in self._jobs(chunk)]
+            searches = (_search(chunk, places, self.sets, self.solver) for chunk, places in pieces)
+            for (chunk, places), part in zip(pieces, apply(call, searches), strict=True):
+                rounds = chunk.rounds[places]
+                require_minima(part, lambda k, own=rounds: f"The loss of {self.losses.name(own[k])}")
+                for whole, own in zip(found, part, strict=True):
+                    whole[rounds] = own
+            self._found = found
+        return self._found
+
+    @property
+    def values(self) -> Array:
+        """Each round's loss at its best point."""
+        return self.solve().values
+
+    @property
+    def lower(self) -> Array:
+        """A proved lower bound on each round's minimum."""
+        return self.solve().lower
+
+    @property
+    def upper(self) -> Array:
+        """A proved upper bound on each round's minimum."""
+        return self.solve().upper
+
+    @property
+    def rounding(self) -> Array:
+        """How much of each end is the allowance for rounding."""
+        return self.solve().rounding
+
+    @cached_property
+    def points(self) -> Array:
+        """Each x*_t: of many, the one nearest the last, and at first nearest the set's centre."""
+        points = self._attained().points.copy()
+        with np.errstate(all="ignore"):
+            for t, nearest in self._choices():
+                points[t] = nearest(points[t - 1] if t else self.sets.at(0).center)
+            return _stilled(points, self._noise(points))
+
+    def nearest(self, *targets: Array) -> list[Array]:
+        """For each array with a row a round, each round's minimiser nearest its row."""
+        projected = [self._attained().points.copy() for _ in targets]
+        with np.errstate(all="ignore"):
+            for t, nearest in self._choices():
+                for own, target in zip(projected, targets, strict=True):
+                    own[t] = nearest(target[t])
+        return projected
+
+    def errors(self, curvature: Array) -> Array:
+        """How far each of `points` can be from the nearest true minimiser.
+
+        The loss must exceed its minimum by curvature distance^2 / 2; where that is 0, it is infinite.
+        """
+        points, sets = self.points, self.sets
+        with np.errstate(all="ignore"):
+            errors = np.sqrt(2.0 * (self.upper - self.lower) / curvature)
+            smoothness = self.losses.table("smoothness")
+            is_smooth = (smoothness > 0) & (smoothness < np.inf)
+            if is_smooth.any() and "conic" not in (sets := _without_solver(sets)).route:
+                # A gradient step that hardly moves a point locates it far better than its value.
+                pull = np.where(is_smooth[:, None], self.losses.gradients(points) / smoothness[:, None], 0.0)
+                moved = norm(sets.project_many(points - pull) - points) + 4 * EPSILON * norm(points)
+                errors = np.where(is_smooth, np.fmin(errors, moved * (1 + 4 * smoothness / curvature)), errors)
+        return np.where(curvature > 0, errors, np.inf)
+
+    def _attained(self) -> Minima:
+        found = self.solve()
+        if (escaping := np.flatnonzero(found.outcome == UNATTAINED)).size:
+            raise not_attained(f"The loss of {self.losses.name(escaping[0])}")
+        return found
+
+    def _jobs(self, chunk: Chunk) -> list[Array]:
+        places = np.arange(len(chunk.rounds))
+        is_fast = fast_routes([chunk.family.program], self.sets, self.solver)
+        return [places] if is_fast else np.split(places, range(_SLOW_JOB, len(places), _SLOW_JOB))
+
+    def _choices(self) -> Iterator[tuple[int, Callable[[Array], Array]]]:
+        """In order, each round that may have many minimisers, and the projection on them."""
+        found, losses, sets = self.solve(), self.losses, _without_solver(self.sets)
+        is_open = losses.table("strong_convexity") == 0
+        if sets.is_round:
+            # A slope that is not zero presses the minimiser against one point of a round set.
+            is_open &= norm(found.gradients) * sets.size <= 1e3 * (found.upper - found.lower)
+        owners, places = losses.locations
+        recent: dict[Any, tuple[Chunk, list[Array]]] = {}
+        sets = sets.fresh() if hasattr(sets, "fresh") else sets
+        for t in np.flatnonzero(is_open):
+            chunk = losses.chunks[owners[t]]
+            if recent.get(chunk.family, (None,))[0] is not chunk:
+                recent[chunk.family] = chunk, rigid_directions(chunk.block(), found.points[chunk.rounds])
+            rigid = recent[chunk.family][1][places[t]]
+            if len(rigid) < sets.dimension:
+                own = Minima(*(each[t] for each in found)), rigid, losses[t], sets.at(t)
+                yield t, lambda target, own=own: nearest_minimiser(target, *own)  # type: ignore[misc]
+
+    def _noise(self, points: Array) -> Array:
+        """How far rounding alone may have moved each point."""
+        curvature, smoothness = (self.losses.table(name) for name in ("growth", "smoothness"))
+        conditioning = np.clip(np.nan_to_num(smoothness / curvature, nan=100, posinf=100), 1.0, 1e4)
+        return 16 * EPSILON * conditioning * np.maximum(norm(points), 1e-3 * np.minimum(self.sets.size, 1.0))
+
+
+def round_minimiser(chunk: Chunk, place: int, sets: Any, solver: str | None) -> Array:
+    """A minimiser of one round that no other round has any bearing on."""
+    count = len(chunk.rounds)
+    if chunk.minimisers is None:
+        chunk.minimisers = {}
+    if place not in chunk.minimisers:
+        is_fast = fast_routes([chunk.family.program], sets, solver) and np.isfinite(sets.diameter)
+        is_fast = is_fast or (chunk.family.program.is_quadratic and chunk["strong_convexity"].all())
+        places = np.arange(count) if is_fast else np.array([place])
+        found = _search(chunk, places, sets, solver, alone=True)()
+        chunk.minimisers = {own: Minima(*(each[k : k + 1] for each in found)) for k, own in enumerate(places)}
+    found, name = chunk.minimisers[place], f"The loss of {chunk.losses.name(chunk.rounds[place])}"
+    require_minima(found, lambda _: name)
+    if found.outcome[0] == UNATTAINED:
+        raise not_attained(name)
+    return found.points[0].copy()
+
+
+def require_minima(found: Minima, name: Callable[[int], str]) -> None:
+    """Raise if a problem has no finite infimum, or no point with a finite value was found."""
+    if (unbounded := np.flatnonzero(found.outcome == UNBOUNDED)).size:
+        raise UnboundedError(f"{name(unbounded[0])} is unbounded below on the feasible set. {BOUND_IT}")
+    if (failed := np.flatnonzero(np.isinf(found.values))).size:
+        raise SolverError(
+            f"{name(failed[0])} is infinite at every feasible point that any solver tried: its "
+            "domain may not meet the feasible set."
+        )
+
+
+def not_attained(name: str) -> NotAttainedError:
+    """The error for a loss whose infimum lies at infinity."""
+    return NotAttainedError(
+        f"{name} has no minimiser: it only approaches its infimum as the decision grows without "
+        f"end, so there are no points and no path. {BOUND_IT}"
+    )
+
+
+def _search(chunk: Chunk, places: Array, sets: Any, solver: str | None, alone: bool = False) -> Search:
+    objective = Objective([Part(chunk.block())], len(chunk.rounds), sets.dimension).take(places)
+    return Search(objective, sets.take(chunk.rounds[places]), chunk["strong_convexity"][places], solver, alone)
+
+
+def _without_solver(sets: Any) -> Any:
+    """The set's short cut, even if the user named a solver: geometry need not wait for one."""
+    return sets.outline if getattr(sets, "is_exact", False) else sets
+
+
+def _stilled(points: Array, noise: Array) -> Array:
+    """The points, with each that only rounding parts from the last made equal to it."""
+    moves = np.append(np.inf, norm(np.diff(points, axis=0)))
+    anchors = np.maximum.accumulate(np.where(moves > noise, np.arange(len(points)), 0))
+    is_still = norm(points - points[anchors]) <= 2 * noise
+    return np.where(is_still[:, None], points[anchors], points)

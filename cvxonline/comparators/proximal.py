@@ -1,0 +1,108 @@
+"""The cost of moving as a learner sees it, with the step that takes that cost into account."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from cvxonline.comparators.search import Search
+from cvxonline.core.calls import interpreted
+from cvxonline.core.primitives import Array, norm
+from cvxonline.losses.atoms.extremes import Abs, Pos
+from cvxonline.losses.atoms.powers import Square
+from cvxonline.losses.block import Block
+from cvxonline.losses.rounds import Loss
+from cvxonline.losses.simple import quadratic_block
+from cvxonline.losses.rewriting import shifted
+from cvxonline.sets.domain import Domain
+from cvxonline.solvers.objective import Objective, Part
+from cvxonline.solvers.quadratic import Rows, minimise_quadratics
+
+
+class FreeMoves:
+    """What `context.switching` is where moving costs nothing."""
+
+    charged = False
+    lipschitz = 0.0
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+
+    def value(self, move: Array) -> float:
+        """The cost of a move."""
+        return 0.0
+
+    def gradient(self, move: Array) -> Array:
+        """Its gradient or subgradient."""
+        return 0.0 * move
+
+    def step(self, x: Array, gradient: Array, length: float) -> Array:
+        """The feasible y with the least gradient @ y + |y - x|^2 / (2 length) + value(y - x)."""
+        return self.domain.project(x - length * gradient)
+
+
+class ChargedMoves(FreeMoves):
+    """The same for one round's switching cost, given as a loss and as a block of one round."""
+
+    charged = True
+
+    def __init__(self, domain: Domain, cost: Loss, block: Block, solver: str | None) -> None:
+        super().__init__(domain)
+        self.source, self.place, self._cost = cost.source, cost.place, cost
+        self._block, self._solver = block, solver
+
+    @property
+    def lipschitz(self) -> float:  # type: ignore[override]
+        """A bound on the cost's subgradients, over moves between feasible points."""
+        return self._cost.lipschitz
+
+    def value(self, move: Array) -> float:
+        return self.source.value_at(self.place, move)
+
+    def gradient(self, move: Array) -> Array:
+        return self.source.gradient_at(self.place, move)
+
+    @interpreted
+    def step(self, x: Array, gradient: Array, length: float) -> Array:
+        if length == 0 or not np.isfinite(gradient).all():
+            return x + 0.0 * gradient
+        if self._block.program.is_quadratic:
+            metric = self._block.hessian(0.0 * x)[0] + np.eye(len(x)) / length
+            target = x - np.linalg.solve(metric, gradient + self.gradient(0.0 * x))
+            is_round = np.array_equal(metric, metric[0, 0] * np.eye(len(x)))
+            return self.domain.project(target) if is_round else self.domain.project_in_norm(target, metric)
+        y = self._split_step(x, gradient, length) if self._fees and self.domain.rows else None
+        if y is None or np.isnan(y).any():
+            near = quadratic_block((gradient - x / length)[None], ridge=0.5 / length)
+            objective = Objective([Part(near), Part(shifted(self._block, -x))], 1, len(x))
+            y = Search(objective, self.domain, np.array([1 / length]), self._solver)().points[0]
+        # Inside the no-trade region an entry stays exactly as it is.
+        return np.where(np.abs(y - x) <= 1e-12 * (norm(x) + length * norm(gradient)), x, y)
+
+    @cached_property
+    def _fees(self) -> tuple[Array, Array, Array] | None:
+        """For a cost that is entry by entry a fee plus a square: both slopes at 0, and the curvature."""
+        block = self._block
+        for node in block.program.nodes:
+            is_plain = node.rule in (Abs, Pos, Square) and not node.is_nested and node.argument.offset is None
+            if not is_plain or np.diff(block.explicit(node.argument)[None].indptr).max() > 1:
+                return None
+        tiny = np.full(block.program.dimension, 1e-200)
+        return block.gradient(tiny)[0], block.gradient(-tiny)[0], block.hessian(tiny)[0].diagonal()
+
+    def _split_step(self, x: Array, gradient: Array, length: float) -> Array:
+        """With the move as purchases less sales, the step is a quadratic program."""
+        assert self._fees is not None
+        assert self.domain.rows is not None
+        (up, down, curvature), rows, count = self._fees, self.domain.rows, len(x)
+        lower, upper = (end - rows.activity(x) for end in rows[1:])
+        lower, upper = (
+            np.concatenate([np.maximum(own[:count], 0), np.maximum(-other[:count], 0), own[count:] / np.sqrt(2)])
+            for own, other in ((lower, upper), (upper, lower))
+        )
+        split = Rows(np.hstack([rows.matrix, -rows.matrix]) / np.sqrt(2), lower, upper)
+        hessian, slopes = np.diag(np.tile(curvature + 1 / length, 2)), np.append(gradient + up, -gradient - down)
+        size = np.array([min(self.domain.size, length * norm(slopes)) or 1.0])
+        (parts,), _ = minimise_quadratics(split, hessian[None], slopes[None], np.zeros((1, 2 * count)), size)
+        return np.clip(x + parts[:count] - parts[count:], rows.lower[:count], rows.upper[:count])

@@ -1,0 +1,76 @@
+"""The best fixed decision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxonline.comparators.dynamic import not_attained, require_minima
+from cvxonline.comparators.rays import UNATTAINED
+from cvxonline.comparators.search import Minima, Search
+from cvxonline.core.primitives import Array
+from cvxonline.losses.stream import Losses
+from cvxonline.sets.moving import MovingSets
+from cvxonline.solvers.objective import Objective, Part
+
+_NAME = "The sum of the losses"
+
+
+class StaticComparator:
+    """The minimum of the sum of the losses, worked out on first use. The point is flat.
+
+    `standing_cost` is what a decision that never moves pays in switching costs.
+    """
+
+    def __init__(self, losses: Losses, sets: Any, solver: str | None, standing_cost: float = 0.0) -> None:
+        self.losses, self.sets, self.solver, self.standing_cost = losses, sets, solver, standing_cost
+
+    @cached_property
+    def _found(self) -> Minima:
+        is_moving = isinstance(self.sets, MovingSets)
+        domain = self.sets.intersection(self.solver) if is_moving else self.sets
+        objective = Objective(_Parts(self.losses), 1, domain.dimension, pooled=True)
+        curvature = self.losses.table("strong_convexity").sum(keepdims=True)
+        found = Search(objective, domain, curvature, self.solver)()
+        require_minima(found, lambda _: _NAME)
+        return found
+
+    @property
+    def point(self) -> Array:
+        """A minimiser of the sum."""
+        if self._found.outcome[0] == UNATTAINED:
+            raise not_attained(_NAME)
+        return self._found.points[0]
+
+    @cached_property
+    def values(self) -> Array:
+        """Each round's loss at the best point found."""
+        return self.losses.values(self._found.points[0])
+
+    @property
+    def lower(self) -> float:
+        """A proved lower bound on the minimum."""
+        return float(self._found.lower[0]) + self.standing_cost
+
+    @property
+    def upper(self) -> float:
+        """A proved upper bound on the minimum."""
+        return float(self._found.upper[0]) + self.standing_cost
+
+    @property
+    def rounding(self) -> float:
+        """How much of each end is the allowance for rounding."""
+        return float(np.sum(self._found.rounding))
+
+
+class _Parts:
+    """Reads the blocks anew on each pass, so that memory does not grow with the rounds."""
+
+    def __init__(self, losses: Losses) -> None:
+        self.losses = losses
+
+    def __iter__(self) -> Iterator[Part]:
+        return (Part(block) for _, block in self.losses.blocks())

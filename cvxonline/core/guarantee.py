@@ -1,0 +1,67 @@
+"""What a learner claims about a run. The certificate, not the learner, gives the verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """One condition of a theorem.
+
+    Attributes:
+        statement: The condition, in words.
+        established: Whether it is proved for this run.
+        source: "derived" from the declaration, "measured" on the run, or "stated" by the user.
+        first_round: The first round that broke it, counted from 1, if a round did.
+    """
+
+    statement: str
+    established: bool
+    source: str = "derived"
+    first_round: int | None = None
+
+    @staticmethod
+    def each_round(statement: str, holds: Any, source: str = "derived") -> "Assumption":
+        """A condition with a truth value for every round."""
+        broken = np.flatnonzero(~np.asarray(holds, dtype=bool))
+        return Assumption(statement, not len(broken), source, int(broken[0]) + 1 if len(broken) else None)
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A number that a bound rests on, and its `source`: "derived", "measured" or "stated"."""
+
+    name: str
+    value: float
+    source: str
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """A theorem's bound on one measure of a run.
+
+    Attributes:
+        theorem: Its name.
+        measure: "static_regret", "dynamic_regret", or a name for what `measured` holds.
+        bound: A number or an `Interval`. With an entry a round, it is the bound on every prefix
+            of the run. A function without arguments is called only if the assumptions hold.
+        assumptions: The bound is checked only if each of them is established.
+        constants: The numbers that went into the bound.
+        measured: The bounded quantity, or a function that gives it, if it is not a regret.
+        in_expectation: The bound is on a mean over runs, so that one run gets no verdict.
+        allows_moving_sets: The theorem is proved for feasible sets that change.
+        allows_switching_cost: The theorem is proved with a switching cost in the regret.
+    """
+
+    theorem: str
+    measure: str
+    bound: Any
+    assumptions: Sequence[Assumption] = ()
+    constants: Sequence[Constant] = ()
+    measured: Any = None
+    in_expectation: bool = False
+    allows_moving_sets: bool = False
+    allows_switching_cost: bool = False

@@ -1,0 +1,101 @@
+"""The protocol that every learner follows, built in or not."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Guarantee
+from cvxonline.core.primitives import Array
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+    from cvxonline.sets.domain import Domain
+
+
+class Context(NamedTuple):
+    """What a learner may know besides the loss.
+
+    Attributes:
+        domain: The round's feasible set.
+        t: The round, counted from 1.
+        rng: The run's random generator.
+        switching: The cost of moving, with `value(move)`, `gradient(move)` and the proximal
+            `step(x, gradient, length)`. Where the problem has none, `charged` is False.
+    """
+
+    domain: Domain
+    t: int
+    rng: np.random.Generator
+    switching: Any
+
+
+class Learner(ABC):
+    """An online algorithm. Subclass it as a frozen dataclass whose fields are its settings.
+
+    Its state is a NamedTuple, nested if need be, of scalars and arrays of fixed shape. The field
+    `x` is the decision to play next, as one flat vector.
+
+    Attributes:
+        feedback: "full", "bandit" (values only, charged at the points queried) or "clairvoyant"
+            (`update` sees a round's loss before the round is played).
+        queries: The most values that a bandit learner asks for in a round.
+        recovers: It goes on after a decision at which the loss is infinite. Otherwise that is an
+            error.
+        schedules: The fields that may be a number, an array or a function of t. Read them with
+            `scheduled`.
+    """
+
+    feedback: ClassVar[str] = "full"
+    queries: ClassVar[int] = 2
+    recovers: ClassVar[bool] = False
+    schedules: ClassVar[tuple[str, ...]] = ("step",)
+
+    @abstractmethod
+    def init(self, x: Array, context: Context) -> Any:
+        """Check the settings against the problem, and give the state that plays `x` first."""
+
+    @abstractmethod
+    def update(self, state: Any, loss: Loss, context: Context) -> Any:
+        """The next state, after paying `loss` at `state.x`. It must not change `state`."""
+
+    def guarantees(self, run: Run) -> Iterable[Guarantee]:
+        """The bounds that theory gives for a finished run."""
+        return ()
+
+
+def describe(learner: Any) -> str:
+    """A learner as one would write it, without the settings left at their defaults."""
+    settings = []
+    for field in dataclasses.fields(learner) if dataclasses.is_dataclass(learner) else ():
+        value = getattr(learner, field.name)
+        if type(value) is not type(field.default) or value != field.default:
+            settings.append(f"{field.name}={_setting(value)}")
+    return f"{type(learner).__name__}({', '.join(settings)})"
+
+
+def outside_domain(learner: Learner, name: str) -> Error:
+    """The error for a decision whose loss is infinite."""
+    return Error(
+        f"The loss is infinite at the decision of {describe(learner)} in {name}: the decision is "
+        "outside the loss's domain or on its edge, or the loss overflows. Keep the feasible set "
+        "inside the domain, as with x >= 1e-6 for log(x), start inside it, or use OMNU."
+    )
+
+
+def _setting(value: Any) -> str:
+    if dataclasses.is_dataclass(value):
+        return describe(value)
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, tuple) and all(map(dataclasses.is_dataclass, value)):
+        return f"({', '.join(map(describe, value))})"
+    if isinstance(value, list | tuple) or np.ndim(value):
+        return f"<{len(value)} values>"
+    return getattr(value, "__name__", str(value))

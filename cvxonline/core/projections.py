@@ -1,0 +1,47 @@
+"""Nearest points in the simple sets that both feasible sets and atoms' slopes are made of.
+
+Each takes one vector or a stack of rows.
+"""
+
+import numpy as np
+
+from cvxonline.core.primitives import Array, descending, largest, running_total, total
+
+
+def onto_simplex(y: Array, mass: float) -> Array:
+    """The nearest point with non-negative entries that sum to `mass`."""
+    # Shifting first keeps the answer exact when y dwarfs the simplex.
+    shifted = y - largest(y)
+    counts = np.arange(1.0, y.shape[-1] + 1.0)
+    threshold = largest((running_total(descending(shifted)) - mass) / counts)
+    return np.maximum(shifted - threshold, 0.0)
+
+
+def onto_l1_ball(y: Array, radius: float) -> Array:
+    """The nearest point with 1-norm at most `radius`."""
+    sizes = np.abs(y)
+    return np.sign(y) * np.minimum(sizes, onto_simplex(sizes, radius))
+
+
+def onto_unit_ball(y: Array) -> Array:
+    """The nearest point with 2-norm at most 1."""
+    return y / np.maximum(np.sqrt(total(y * y)), 1.0)
+
+
+def onto_box_slice(y: Array, lower: Array, upper: Array, normal: Array, level: float) -> Array:
+    """The nearest point to one vector in a finite box with normal @ x == level; no normal is 0."""
+    # As the multiplier grows, normal @ x falls piecewise linearly: bisect on the corners.
+    corners = np.sort(np.concatenate(((y - lower) / normal, (y - upper) / normal)))
+    left, right = 0, len(corners) - 1
+    while right - left > 1:
+        middle = (left + right) // 2
+        x = np.minimum(np.maximum(y - corners[middle] * normal, lower), upper)
+        if total(normal * x) > level:
+            left = middle
+        else:
+            right = middle
+    before = np.minimum(np.maximum(y - corners[left] * normal, lower), upper)
+    after = np.minimum(np.maximum(y - corners[right] * normal, lower), upper)
+    excess, drop = total(normal * before) - level, total(normal * (before - after))
+    share = min(max(excess / drop, 0.0), 1.0) if drop > 0.0 else 0.0
+    return before + share * (after - before)

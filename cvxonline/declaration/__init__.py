@@ -1,0 +1,1 @@
+"""The user's CVXPY objects and data become a checked, private model."""

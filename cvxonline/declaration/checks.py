@@ -1,0 +1,77 @@
+"""Refusing losses and constraints that the theory does not cover, with the cause."""
+
+from typing import Any
+
+import cvxpy as cp
+from cvxpy.constraints.constraint import Constraint
+
+from cvxonline.core.errors import DeclarationError
+from cvxonline.declaration.trees import excerpt, label, nodes
+
+_NOT_CONVEX = ("boolean", "integer")
+_REWRITES = (
+    "Write x @ x as cp.sum_squares(x), x @ P @ x as cp.quad_form(x, P), log(1 + exp(z)) as "
+    "cp.logistic(z) and sqrt(sum_squares(x)) as cp.norm(x). A parameter that multiplies a "
+    "convex term needs nonneg=True, and the matrix of a quad_form needs PSD=True."
+)
+
+
+def check_loss(loss: Any, name: str = "The loss") -> None:
+    """Raise unless `loss` is a real, scalar, DCP-convex expression."""
+    if isinstance(loss, cp.Minimize | cp.Maximize):
+        raise DeclarationError(
+            f"{name} must be the expression to minimise, without cp.{type(loss).__name__}."
+        )
+    if not isinstance(loss, cp.Expression):
+        raise DeclarationError(f"{name} must be a CVXPY expression, not {type(loss).__name__}.")
+    if loss.size != 1:
+        raise DeclarationError(
+            f"{name} must be a scalar, but has shape {loss.shape}. Add it up with cp.sum."
+        )
+    _check_tree(loss, name)
+    if not loss.is_convex():
+        raise DeclarationError(
+            f"{name} is concave, and a loss is minimised: negate it. It is {excerpt(loss)}."
+        )
+
+
+def check_constraints(constraints: Any) -> list[Any]:
+    """The constraints as a list, once each is known to be DCP."""
+    listed = [constraints] if isinstance(constraints, Constraint) else list(constraints or ())
+    for position, constraint in enumerate(listed):
+        name = f"constraints[{position}]"
+        if not isinstance(constraint, Constraint):
+            raise DeclarationError(
+                f"{name} must be a CVXPY constraint, not {type(constraint).__name__}."
+            )
+        for argument in constraint.args:
+            _check_tree(argument, name)
+        if not constraint.is_dcp():
+            raise DeclarationError(
+                f"{name} does not describe a convex set by the DCP rules: {excerpt(constraint)}. "
+                "Write convex <= concave or affine == affine."
+            )
+    return listed
+
+
+def _check_tree(root: Any, name: str) -> None:
+    # Children first: it finds the smallest culprit, and CVXPY's caches keep recursion shallow.
+    for node in nodes([root]):
+        if node.is_complex():
+            raise DeclarationError(f"{name} is complex in {excerpt(node)}; only reals can run.")
+        if isinstance(node, cp.Variable):
+            for attribute in _NOT_CONVEX:
+                if node.attributes[attribute]:
+                    raise DeclarationError(
+                        f"{name} uses {label(node)}, which is {attribute}: that is not convex."
+                    )
+        elif isinstance(node, cp.CallbackParam):
+            raise DeclarationError(
+                f"{name} uses a CallbackParam, which cannot follow the data from round to round. "
+                "Write it as an expression of plain parameters."
+            )
+        elif node.args and not (node.is_convex() or node.is_concave()):
+            raise DeclarationError(
+                f"{name} is not convex by the DCP rules, because of {excerpt(node)}. {_REWRITES}"
+            )
+        node.is_nonneg(), node.is_nonpos(), node.is_affine()

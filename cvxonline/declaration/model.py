@@ -1,0 +1,98 @@
+"""The checked form of everything that the user declared."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxonline.core.errors import DataError, DeclarationError
+from cvxonline.declaration.checks import check_constraints, check_loss
+from cvxonline.declaration.data import Data, read_data
+from cvxonline.declaration.layout import Layout, hidden_constraints
+from cvxonline.declaration.sequences import Group, group_rounds
+from cvxonline.declaration.switching import declare_switching
+from cvxonline.declaration.trees import leaves
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A problem as declared.
+
+    Attributes:
+        groups: The losses. A loss over parameters is one group; before any data it has no rounds.
+        constraints: The user's constraints, then those that attributes stand for.
+        layout: The decision, which is every variable of a loss.
+        lifted_layout: The decision, then the variables that only constraints use.
+        data: The parameters' data. Without any, a parameter that has no value has zero rounds.
+        parameters: Every parameter that the losses and the constraints use.
+        fixed: The value that each other parameter had at declaration, by `id()`.
+        switching: The cost of a move, and the layout of the move's own variables, if any.
+        rounds: How many rounds there are.
+    """
+
+    groups: list[Group]
+    constraints: list[Any]
+    layout: Layout
+    lifted_layout: Layout
+    data: Data
+    parameters: list[Any]
+    fixed: dict[int, Any]
+    switching: tuple[Any, Layout] | None
+    rounds: int
+
+
+def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) -> Declaration:
+    """Check a loss, or a sequence of them, with its constraints and data."""
+    constraints = check_constraints(constraints)
+    single = isinstance(loss, cp.Expression | str | Mapping) or not isinstance(loss, Iterable)
+    if single:
+        check_loss(loss)
+        templates = [loss]
+    else:
+        groups = group_rounds(list(loss))
+        if not groups:
+            raise DeclarationError("The sequence of losses is empty.")
+        templates = [group.template for group in groups]
+
+    # In order of creation, so that rewriting the loss does not reorder the flat vector.
+    decided = sorted(leaves(templates, cp.Variable), key=lambda variable: variable.id)
+    if not decided:
+        raise DeclarationError("The loss has no variable, so there is nothing to decide.")
+    known = set(map(id, decided))
+    auxiliary = [v for v in leaves(constraints, cp.Variable) if id(v) not in known]
+    constraints += check_constraints(hidden_constraints(decided + auxiliary))
+
+    switching = None if switching_cost is None else declare_switching(switching_cost, decided)
+    parameters = leaves(templates + constraints + list(switching or ())[:1], cp.Parameter)
+    checked = _read(data, parameters)
+    if single:
+        rounds = checked.rounds if checked.arrays else 1
+        groups = [Group(loss, checked.arrays, np.arange(rounds))]
+    else:
+        rounds = sum(len(group.rounds) for group in groups)
+        _check_beside_sequence(checked, rounds, templates)
+    fixed = {id(p): p.value.copy() for p in parameters if _has_value(p, checked)}
+    layouts = Layout(tuple(decided)), Layout(tuple(decided + auxiliary))
+    return Declaration(groups, constraints, *layouts, checked, parameters, fixed, switching, rounds)
+
+
+def _has_value(parameter: Any, data: Data) -> bool:
+    return id(parameter) not in data.arrays and parameter.value is not None
+
+
+def _read(data: Any, parameters: list[Any]) -> Data:
+    if data is not None:
+        return read_data(data, parameters)
+    return Data({id(p): np.zeros((0, *p.shape)) for p in parameters if p.value is None}, 0, None)
+
+
+def _check_beside_sequence(data: Data, rounds: int, templates: list[Any]) -> None:
+    if any(id(parameter) in data.arrays for parameter in leaves(templates, cp.Parameter)):
+        raise DataError(
+            "A sequence of losses holds its own numbers, so its parameters take no data. Give "
+            "one loss with data, or plain expressions."
+        )
+    if data.rounds not in (0, rounds):
+        raise DataError(f"There are {rounds} losses, but the data has {data.rounds} rounds.")

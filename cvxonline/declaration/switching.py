@@ -1,0 +1,41 @@
+"""The user's cost of a move, as an expression of variables of our own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cvxpy as cp
+
+from cvxonline.core.errors import DeclarationError
+from cvxonline.declaration.checks import check_loss
+from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.trees import label, leaves
+
+
+def declare_switching(cost: Any, decided: Sequence[Any]) -> tuple[Any, Layout]:
+    """`cost(move)`, where the move is shaped like a point, and the layout of the move."""
+    if not callable(cost):
+        raise DeclarationError(
+            "switching_cost must be a function of the move, such as lambda move: cp.norm1(move)."
+        )
+    moves = [_move(variable) for variable in decided]
+    expression = cost(moves[0] if len(moves) == 1 else dict(zip(decided, moves, strict=True)))
+    check_loss(expression, "The switching cost")
+    for variable in leaves([expression], cp.Variable):
+        if not any(variable is move for move in moves):
+            raise DeclarationError(
+                f"The switching cost may depend on the move only, but uses {label(variable)}."
+            )
+    return expression, Layout(tuple(moves))
+
+
+def _move(variable: Any) -> Any:
+    """A difference of two values keeps the variable's pattern, but not its sign or its bounds."""
+    has = variable.attributes
+    pattern: dict[str, Any] = {}
+    if has["diag"]:
+        pattern = {"diag": True}
+    elif has["sparsity"] is not False:
+        pattern = {"sparsity": variable.sparse_idx}
+    elif has["symmetric"] or has["PSD"] or has["NSD"]:
+        pattern = {"symmetric": True}
+    return cp.Variable(variable.shape, name="move", **pattern)

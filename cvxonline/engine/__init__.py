@@ -1,0 +1,1 @@
+"""Plays the rounds: in a batch, live or compiled."""

@@ -1,0 +1,40 @@
+"""A run over rounds that are all known."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from cvxonline.core.errors import Error
+from cvxonline.core.learner import Learner
+from cvxonline.core.notices import warn
+from cvxonline.core.primitives import Array
+from cvxonline.engine.loop import play
+from cvxonline.engine.player import Player, first_decision
+from cvxonline.regret.run import Run
+
+if TYPE_CHECKING:
+    from cvxonline.instance import Instance
+
+
+def run_instance(instance: Instance, learner: Learner, start: Array | None, seed: Any, compile: bool) -> Run:
+    """Play every round, from a flat `start` or the default one."""
+    domain = instance.sets.at(0)
+    start = first_decision(domain, instance.losses.has_domain, start)
+    player = Player(learner, start, domain, lambda own: instance.switching(0, own), seed)
+    run = Run(instance, learner, player.play(instance, _loop(instance) if compile else play))
+    if instance.losses.has_domain:
+        # An infinite loss is an error now, and not whenever the values are first asked for.
+        _ = run.loss_values
+    return run
+
+
+def _loop(instance: Instance) -> Any:
+    if find_spec("numba") is None:
+        raise Error('compile=True needs Numba. Install the extra: pip install ".[compile]".')
+    if not instance.is_steady:
+        warn("The run is not compiled: its feasible set or switching cost changes by the round.")
+        return play
+    from cvxonline.engine.compiled import CompiledLoop
+
+    return CompiledLoop(len(instance.losses))

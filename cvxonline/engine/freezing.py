@@ -1,0 +1,191 @@
+"""Handing plain Python objects to Numba, methods and all.
+
+An object becomes a NamedTuple of just the attributes that the reachable code names. Its methods,
+and the functions that they call, are registered with Numba as they are written.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import types
+import weakref
+from collections import namedtuple
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import extending
+
+from cvxonline.core.calls import table
+from cvxonline.engine.kernels import KERNELS, OPTIONS
+
+_LIBRARIES = ("numpy", "scipy", "numba", "cvxpy", "pandas", "builtins", "math", "functools")
+_numbers = itertools.count()
+# The objects whose `interpreted` methods compiled code may call, by `id()`.
+_hosts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class Freezer:
+    """Finds the code that `function` can reach from some objects, and freezes those for it."""
+
+    def __init__(self, function: Any, tuples: list[type], roots: list[Any]) -> None:
+        self.names: set[str] = set()
+        self._read: set[Any] = set()
+        self._used: set[str] = set()
+        self._open: set[int] = set()
+        self._reach(function)
+        # An attribute may lead to more code, which may name more attributes.
+        count = -1
+        while count < len(self.names):
+            count = len(self.names)
+            for kind in tuples:
+                self._expose(kind, kind)
+            for root in roots:
+                self(root)
+
+    def __call__(self, value: Any) -> Any:
+        """The value as Numba can take it."""
+        if value is None or isinstance(value, bool | int | float | str | np.generic | np.random.Generator):
+            return value
+        if isinstance(value, np.ndarray):
+            return np.require(value, requirements="CW")
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            self._expose(type(value), type(value))
+            return type(value)(*map(self, value))
+        if isinstance(value, list | tuple):
+            is_numeric = isinstance(value, list) and all(isinstance(each, int | float) for each in value)
+            return np.array(value) if is_numeric else tuple(map(self, value))
+        if callable(value) or type(value).__module__.split(".")[0] in _LIBRARIES:
+            return None
+        return self._frozen(value)
+
+    def notice(self, host: Any) -> None:
+        """Note which of an object's tables have been used, to work them out for its like too."""
+        self._used.update(vars(host))
+
+    def _frozen(self, host: Any) -> Any:
+        kind, fields = type(host), dict[str, Any](host_id=id(host))
+        if id(host) in self._open:
+            return None
+        self._open.add(id(host))
+        for name in sorted(self.names & {*getattr(host, "__dict__", ()), *_attributes(kind)}):
+            if isinstance(getattr(kind, name, None), table) and name not in self._used:
+                fields[name] = np.zeros(0)
+            elif _method(kind, name) is None and not name.startswith("__"):
+                fields[_field(name)] = self(getattr(host, name))
+        self._open.remove(id(host))
+        _hosts[id(host)] = host
+        frozen = _tuple_class(kind, tuple(fields))
+        self._expose(kind, frozen)
+        return frozen(**fields)
+
+    def _expose(self, kind: type, frozen: type) -> None:
+        """Give a tuple class the methods of `kind` that are named, and a real tuple its properties."""
+        for name in self.names & _attributes(kind):
+            member = inspect.getattr_static(kind, name)
+            if (method := _method(kind, name)) is not None:
+                is_interpreted = getattr(method, "interpreted", False)
+                _register(frozen, name, _callback(method) if is_interpreted else method, extending.overload_method)
+                if not is_interpreted:
+                    self._reach(method)
+            elif isinstance(member, property) and kind is frozen:
+                _register(frozen, name, member.fget, extending.overload_attribute)
+                self._reach(member.fget)
+
+    def _reach(self, function: Any) -> None:
+        if function in self._read:
+            return
+        self._read.add(function)
+        names = _names(function.__code__)
+        self.names |= names
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        found = [function.__globals__.get(name) for name in names] + cells
+        for holder in [each for each in found if isinstance(each, types.ModuleType) and _is_ours(each.__name__)]:
+            found += [getattr(holder, name, None) for name in names]
+        for each in found:
+            if isinstance(each, types.FunctionType) and each not in KERNELS and _is_ours(each.__module__):
+                _make_jitable(each)
+                self._reach(each)
+            elif isinstance(each, type) and hasattr(each, "_fields"):
+                self._expose(each, each)
+
+
+def _is_ours(module: str | None) -> bool:
+    return (module or "").split(".")[0] not in _LIBRARIES
+
+
+@cache
+def _attributes(kind: type) -> frozenset[str]:
+    return frozenset(dir(kind)) - frozenset(dir(tuple) if issubclass(kind, tuple) else ())
+
+
+@cache
+def _method(kind: type, name: str) -> Any:
+    member = inspect.getattr_static(kind, name, None)
+    return member if isinstance(member, types.FunctionType) and _is_ours(member.__module__) else None
+
+
+def _field(name: str) -> str:
+    # A NamedTuple's field cannot begin with an underscore.
+    return f"private{name}" if name.startswith("_") else name
+
+
+@cache
+def _names(code: types.CodeType) -> frozenset[str]:
+    inner = (_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return frozenset(code.co_names).union(*inner)
+
+
+@cache
+def _tuple_class(kind: type, fields: tuple[str, ...]) -> Any:
+    # Numba tells tuple classes apart by name, so each needs its own.
+    frozen = namedtuple(f"{kind.__name__}_{next(_numbers)}", fields)  # type: ignore[misc]
+    for field in (field for field in fields if field.startswith("private_")):
+        getter = _function(f"def get(self): return self.{field}", {})
+        _register(frozen, field.removeprefix("private"), getter, extending.overload_attribute)
+    return frozen
+
+
+@cache
+def _make_jitable(function: Any) -> None:
+    extending.register_jitable(**OPTIONS)(function)
+
+
+@cache
+def _members(name: str, overload: Any) -> dict[type, Any]:
+    """The functions that implement one method or property, by tuple class."""
+    members: dict[type, Any] = {}
+
+    def choose(self: Any, *arguments: Any) -> Any:
+        return members.get(self.instance_class)
+
+    overload(numba.types.BaseNamedTuple, name, jit_options=OPTIONS, strict=False)(choose)
+    return members
+
+
+def _register(frozen: type, name: str, function: Any, overload: Any) -> None:
+    _members(name, overload).setdefault(frozen, function)
+
+
+@cache
+def _callback(method: Any) -> Any:
+    """A method that calls `method` on the original object, back in Python."""
+    parameters = ", ".join(list(inspect.signature(method).parameters)[1:])
+    source = f"""def callback(self, {parameters}):
+        host = self.host_id
+        with objmode(result="float64[::1]"):
+            result = call(host, {parameters})
+        return result"""
+
+    def call(host: int, *arguments: Any) -> Any:
+        return np.require(method(_hosts[host], *arguments), float, "CW")
+
+    return _function(source, {"objmode": numba.objmode, "call": call})
+
+
+def _function(source: str, namespace: dict[str, Any]) -> Any:
+    scope = namespace | {"__name__": __name__}
+    exec(source, scope)
+    return next(reversed(scope.values()))

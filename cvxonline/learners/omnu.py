@@ -1,0 +1,202 @@
+"""Online multiple Newton update (Zhang, Yang, Yi, Jin and Zhou, arXiv 1608.03933)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Guarantee
+from cvxonline.core.learner import Context, Learner
+from cvxonline.core.primitives import Array, dot, matmul, matvec, norm, solve_definite, transpose, vecmat
+from cvxonline.core.settings import given, require_count, require_positive
+from cvxonline.learners.omnu_bounds import newton_guarantees
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+
+# The default rule steps until the Newton decrement is this small.
+DECREMENT = 1e-7
+# The default barrier costs about this share of what the first loss varies by on the set.
+BARRIER_SHARE = 1e-6
+MOST_STEPS = 10_000
+_NO_HESSIAN = (
+    "OMNU takes Newton steps, but the loss has a kink (such as abs, max, pos or a norm), where "
+    "there is no Hessian. Use OGD, or smooth the loss with huber, logistic or log_sum_exp."
+)
+_SINGULAR = (
+    "OMNU takes Newton steps, but the Hessian of the loss is singular. Add a ridge term such as "
+    "1e-3 * cp.sum_squares(x), or use OMGD."
+)
+
+
+class State(NamedTuple):
+    x: Array
+    scale: float  # the steps are on scale * loss + barrier
+    inner_steps: int  # how many were just taken
+    decrement: float  # the Newton decrement at x, or NaN if it was not worked out
+    restarts: int  # how often a decision fell outside its loss's domain
+
+
+@dataclass(frozen=True)
+class OMNU(Learner):
+    """Damped Newton steps on each round's loss, with no projection.
+
+    By default each round steps until the Newton decrement is 1e-7. Equalities are kept by stepping
+    along them, and inequalities by a barrier. After a decision outside the loss's domain it starts
+    afresh from inside.
+
+    Args:
+        inner_steps: K, a fixed number of damped steps a round.
+        mu: A bound, at least 1, on how much a squared Hessian norm grows from one minimiser to
+            the next. It sets K = ceil(log4(16 mu)), and round 1 steps until it is close enough.
+        barrier_weight: tau: with inequalities the steps are on loss / tau + barrier, which costs
+            about tau a round for each of them. By default that is a millionth of the first loss's range.
+    """
+
+    inner_steps: int | None = None
+    mu: float | None = None
+    _: KW_ONLY
+    barrier_weight: float | None = None
+
+    recovers: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        require_count(self, "inner_steps")
+        require_positive(self, "mu", "barrier_weight")
+        if self.mu is not None and self.mu < 1:
+            raise Error(f"OMNU's mu must be at least 1; got {self.mu}.")
+
+    def init(self, x: Array, context: Context) -> State:
+        _ = context.domain.barrier
+        return State(x, 0.0, 0, np.nan, 0)
+
+    def update(self, state: State, loss: Loss, context: Context) -> State:
+        if not loss.has_hessian:
+            raise Error(_NO_HESSIAN)
+        domain, x, restarts = context.domain, state.x, state.restarts
+        if domain.degrees_of_freedom == 0:
+            return State(x, 1.0, 0, 0.0, restarts)
+        if not loss.value(x) < math.inf:
+            x, restarts = loss.minimiser(), restarts + 1
+        x = _inside(x, loss, domain)
+        scale = self._scale(state.scale, x, loss, domain)
+        if self.inner_steps is None and self.mu is None:
+            x, count, decrement = _converge(x, scale, loss, domain)
+        elif self.mu is not None and (context.t == 1 or restarts > state.restarts):
+            close = 1.0 / (1.0 + 12.0 * math.sqrt(given(self.mu, 1.0)))
+            x, count, decrement = _damped(x, scale, loss, domain, MOST_STEPS, close)
+        else:
+            count = given(self.inner_steps, math.ceil(math.log2(16.0 * given(self.mu, 1.0)) / 2.0))
+            x, count, decrement = _damped(x, scale, loss, domain, count, -1.0)
+        return State(x, scale, count, decrement, restarts)
+
+    def _scale(self, before: float, x: Array, loss: Loss, domain: Any) -> float:
+        """The factor that makes the loss self-concordant, or 1 / tau. It never falls."""
+        needed = loss.self_concordance if loss.self_concordance < math.inf else 0.0
+        if domain.barrier.nu == 0.0:
+            is_default = self.inner_steps is None and self.mu is None
+            return max(before, needed, 0.0 if is_default else 1.0)
+        if self.barrier_weight is not None:
+            return 1.0 / given(self.barrier_weight, 1.0)
+        if before > 0.0:
+            return max(before, needed)
+        steepness = norm(domain.tangent(loss.gradient(x)))
+        if 0.0 < loss.smoothness < math.inf:
+            steepness += loss.smoothness * domain.size
+        return max(domain.barrier.nu / (BARRIER_SHARE * steepness * domain.size), needed) if steepness > 0.0 else 0.0
+
+    def guarantees(self, run: Run) -> Iterator[Guarantee]:
+        """Theorem 3 if `mu` is given, else its form for the decrement rule."""
+        return newton_guarantees(run, self.mu)
+
+
+def _inside(x: Array, loss: Loss, domain: Any) -> Array:
+    """The point, moved off the set's boundary if it is on it."""
+    share = 0.01
+    while not domain.barrier.value(x) < math.inf and share > 1e-12:
+        moved = x + share * (domain.center - x)
+        if loss.value(moved) < math.inf:
+            return moved
+        share *= 0.1
+    return x
+
+
+def _newton(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, float]:
+    """The Newton step on scale * loss + barrier along the set's equalities, and its decrement."""
+    gradient, hessian, tolerance = scale * loss.gradient(x), scale * loss.hessian(x), 1e-13
+    if domain.barrier.nu > 0.0:
+        gradient, hessian = gradient + domain.barrier.gradient(x), hessian + domain.barrier.hessian(x)
+        # Near a boundary the barrier is all but singular, and rightly so.
+        hessian, tolerance = hessian + np.diag(1e-14 * np.diag(hessian)), 0.0
+    if domain.is_solid:
+        step = solve_definite(hessian, gradient, tolerance)
+    else:
+        reduced = matmul(transpose(domain.basis), matmul(hessian, domain.basis))
+        step = matvec(domain.basis, solve_definite(reduced, vecmat(gradient, domain.basis), tolerance))
+    squared = dot(gradient, step)
+    if np.isnan(squared):
+        raise Error(_SINGULAR)
+    return -step, math.sqrt(abs(squared))
+
+
+def _value(x: Array, scale: float, loss: Loss, domain: Any) -> float:
+    value = scale * loss.value(x)
+    return value + domain.barrier.value(x) if domain.barrier.nu > 0.0 else value
+
+
+def _damped(x: Array, scale: float, loss: Loss, domain: Any, most: int, close: float) -> tuple[Array, int, float]:
+    """Up to `most` steps of length 1 / (1 + decrement), or until the decrement is `close`."""
+    for count in range(most):
+        step, decrement = _newton(x, scale, loss, domain)
+        if decrement <= close:
+            return x, count, decrement
+        share = 1.0 / (1.0 + decrement)
+        # Only a loss that is not self-concordant at this scale can be overshot.
+        while loss.self_concordance > scale and share > 1e-12 and not _value(x + share * step, scale, loss, domain) < math.inf:
+            share /= 2.0
+        x = x + share * step
+    return x, most, np.nan
+
+
+def _converge(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, int, float]:
+    """Steps until the decrement is small. Under a barrier they follow the central path."""
+    total = 0
+    if domain.barrier.nu > 0.0 and scale > 0.0:
+        # Far from the minimiser Newton steps crawl along the boundary, unless the barrier is strong.
+        stage = domain.barrier.nu / (norm(domain.tangent(loss.gradient(x))) * domain.size + 1e-300)
+        if _newton(x, scale, loss, domain)[1] > 3.0:
+            while stage < scale:
+                x, count, _ = _searched(x, stage, loss, domain, 0.5)
+                total, stage = total + count, stage * 50.0
+    if scale > 0.0 or domain.barrier.nu > 0.0:
+        x, count, decrement = _searched(x, scale, loss, domain, DECREMENT)
+        return x, total + count, decrement
+    # The loss has no scale of its own, so the decrement is taken relative to the loss.
+    size = math.sqrt(abs(loss.value(x))) + _newton(x, 1.0, loss, domain)[1]
+    return _searched(x, 1.0, loss, domain, 1e-2 * DECREMENT * size)
+
+
+def _searched(x: Array, scale: float, loss: Loss, domain: Any, close: float) -> tuple[Array, int, float]:
+    """Newton steps, each halved until it descends enough, up to a decrement of `close`."""
+    value, before = _value(x, scale, loss, domain), math.inf
+    for count in range(200):
+        step, decrement = _newton(x, scale, loss, domain)
+        # Below rounding, the value cannot tell a good step from a bad one, but the decrement can.
+        is_blind = decrement**2 <= 1e-12 * abs(value)
+        if decrement <= close or (is_blind and decrement > 0.5 * before):
+            return x, count, decrement
+        share, before = 1.0, decrement
+        trial = _value(x + step, scale, loss, domain)
+        while not (trial <= value - 0.1 * share * decrement**2 or (is_blind and trial < math.inf)):
+            share /= 2.0
+            if share < 1e-30:
+                return x, count, decrement
+            trial = _value(x + share * step, scale, loss, domain)
+        x, value = x + share * step, trial
+    return x, 200, np.nan

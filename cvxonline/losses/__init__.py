@@ -1,0 +1,1 @@
+"""An expression becomes a value, a gradient, a Hessian and curvature constants."""

@@ -1,0 +1,219 @@
+"""Affine functions of the decision and of atoms' outputs, on flat vectors in C order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxonline.core.primitives import Array
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.operators import SMALL_MATRIX, Operator, Product, Scale, constant_operator
+
+
+class Term(NamedTuple):
+    """A chain of linear maps applied to a node's output, or to the decision if `source` is None.
+
+    Until `Affine.finished`, constant links are plain matrices, so that they can merge.
+    """
+
+    source: Any
+    chain: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """The sum of `terms` and `offset`, a vector of `size` entries."""
+
+    size: int
+    terms: tuple[Term, ...] = ()
+    offset: Coefficient | None = None
+
+    @staticmethod
+    def sum(parts: Sequence[Affine]) -> Affine:
+        """The sum of several of one size."""
+        terms: list[Term] = []
+        constant_terms: dict[int, int] = {}
+        offset = None
+        for part in parts:
+            offset = part.offset.plus(offset) if part.offset else offset
+            for term in part.terms:
+                if not _is_constant(term):
+                    terms.append(term)
+                elif (place := constant_terms.setdefault(id(term.source), len(terms))) == len(terms):
+                    terms.append(term)
+                else:
+                    first, second = (_matrix(each, part.size) for each in (terms[place], term))
+                    terms[place] = Term(term.source, (first + second,))
+        return Affine(parts[0].size, tuple(terms), offset)
+
+    @staticmethod
+    def stack(parts: Sequence[Affine]) -> Affine:
+        """One after the other."""
+        size = sum(part.size for part in parts)
+        starts = np.cumsum([0, *(part.size for part in parts)])
+        placed = [
+            Affine(part.size, part.terms).mapped(sp.eye_array(size, part.size, k=-start))
+            for part, start in zip(parts, starts, strict=False)
+        ]
+        terms = Affine.sum(placed).terms
+        if all(part.offset is None for part in parts):
+            return Affine(size, terms)
+        first, *rest = (part.constant_part for part in parts)
+        return Affine(size, terms, first.map(_concatenate, *rest, size=size))
+
+    @staticmethod
+    def side_by_side(columns: Sequence[Affine]) -> Affine:
+        """The matrix with these columns."""
+        return Affine.stack(columns).gathered(places((len(columns), columns[0].size)).T)
+
+    @property
+    def constant_part(self) -> Coefficient:
+        """The offset, with zeros where there is none."""
+        return self.offset or Coefficient.constant(np.zeros(self.size))
+
+    @property
+    def sources(self) -> list[Any]:
+        """The nodes whose outputs it uses."""
+        return [term.source for term in self.terms if term.source is not None]
+
+    @property
+    def bare_node(self) -> Any:
+        """The node whose output this is, unchanged, or None."""
+        if len(self.sources) != 1:
+            return None
+        finished = self.finished()
+        (source, chain), *others = finished.terms
+        return None if chain or others or finished.offset else source
+
+    def __add__(self, other: Affine) -> Affine:
+        return Affine.sum([self, other])
+
+    def __neg__(self) -> Affine:
+        return self.times(-1.0)
+
+    def __sub__(self, other: Affine) -> Affine:
+        return self + -other
+
+    def shifted(self, number: float) -> Affine:
+        """With a number added to every entry."""
+        return self + Affine(self.size, (), Coefficient.constant(np.full(self.size, number)))
+
+    def times(self, factors: Any) -> Affine:
+        """The entrywise product with a coefficient, an array or a number."""
+        if not isinstance(factors, Coefficient):
+            factors = Coefficient.constant(np.ravel(factors))
+        if factors.varies:
+            return self.through(Scale(factors, self.size))
+        offset = self.offset and self.offset.map(np.multiply, factors)
+        if not self.terms:
+            return Affine(self.size, (), offset)
+        link = sp.diags_array(np.broadcast_to(factors.value, self.size), format="csr")
+        return Affine(self.size, self._extended(link), offset)
+
+    def through(self, operator: Operator) -> Affine:
+        """The image under an operator whose coefficient may vary."""
+        offset = self.offset and operator.coefficient.map(
+            operator.apply, self.offset, size=operator.size
+        )
+        terms = tuple(Term(source, (*chain, operator)) for source, chain in self.terms)
+        return Affine(operator.size, terms, offset)
+
+    def mapped(self, matrix: Any) -> Affine:
+        """The image under a constant matrix, dense or sparse."""
+        matrix = sp.csr_array(matrix) if sp.issparse(matrix) else matrix
+        size = matrix.shape[0]
+        offset = self.offset and self.offset.map(partial(_left_multiply, matrix), size=size)
+        return Affine(size, self._extended(matrix), offset)
+
+    def gathered(self, places: Array) -> Affine:
+        """The entries at `places`, where -1 stands for a zero."""
+        places = np.ravel(places)
+        if len(places) == self.size and np.array_equal(places, np.arange(self.size)):
+            return self
+        offset = self.offset and self.offset.map(partial(_gather, places), size=len(places))
+        if not self.terms:
+            return Affine(len(places), (), offset)
+        kept = places >= 0
+        pattern = (np.ones(kept.sum()), places[kept], np.concatenate([[0], np.cumsum(kept)]))
+        link = sp.csr_array(pattern, shape=(len(places), self.size))
+        return Affine(len(places), self._extended(link), offset)
+
+    def pooled(self, bins: Array, size: int) -> Affine:
+        """Entry k of the result is the sum of the entries whose bin is k."""
+        where = (np.ravel(bins), np.arange(self.size))
+        return self.mapped(sp.csr_array((np.ones(self.size), where), shape=(size, self.size)))
+
+    def row_sums(self, width: int) -> Affine:
+        """The sum of each run of `width` entries."""
+        return self.pooled(np.arange(self.size) // width, self.size // width)
+
+    def finished(self) -> Affine:
+        """The same function with every link an operator, ready to evaluate."""
+        terms = []
+        for source, chain in self.terms:
+            links = (each if _is_operator(each) else constant_operator(each) for each in chain)
+            terms.append(Term(source, tuple(link for link in links if link is not None)))
+        offset = None if self.offset is None or self.offset.is_uniformly(0.0) else self.offset
+        return Affine(self.size, tuple(terms), offset)
+
+    def _extended(self, matrix: Any) -> tuple[Term, ...]:
+        terms = []
+        for source, chain in self.terms:
+            if chain and not _is_operator(chain[-1]) and _merges(matrix, chain[-1]):
+                terms.append(Term(source, (*chain[:-1], matrix @ chain[-1])))
+            else:
+                terms.append(Term(source, (*chain, matrix)))
+        return tuple(terms)
+
+
+def places(shape: tuple[int, ...]) -> Array:
+    """Each entry's place in the flattened array."""
+    return np.arange(int(np.prod(shape))).reshape(shape)
+
+
+def rows_along(shape: tuple[int, ...], axis: Any) -> Array:
+    """The places that each output of a reduction along `axis` draws on, a row an output."""
+    if axis is None or not shape:
+        return places(shape).reshape(1, -1)
+    axes = tuple(np.atleast_1d(axis))
+    moved = np.moveaxis(places(shape), axes, range(-len(axes), 0))
+    return moved.reshape(-1, int(np.prod([shape[each] for each in axes])))
+
+
+def _is_operator(link: Any) -> bool:
+    return isinstance(link, Scale | Product)
+
+
+def _is_constant(term: Term) -> bool:
+    return not term.chain or (len(term.chain) == 1 and not _is_operator(term.chain[0]))
+
+
+def _matrix(term: Term, size: int) -> Any:
+    return term.chain[0] if term.chain else sp.eye_array(size, format="csr")
+
+
+def _merges(left: Any, right: Any) -> bool:
+    """Whether the product is no larger than its factors, as it is for x - mean(x)."""
+    entries = left.shape[0] * right.shape[1]
+    if entries > SMALL_MATRIX and sp.issparse(left) and sp.issparse(right):
+        entries = min(entries, int(np.diff(right.tocsr().indptr)[left.indices].sum()))
+    return bool(entries <= max(SMALL_MATRIX, 2 * (left.size + right.size)))
+
+
+def _left_multiply(matrix: Any, vectors: Array) -> Array:
+    return (matrix @ vectors.T).T
+
+
+def _gather(places: Array, vectors: Array) -> Array:
+    taken = vectors.take(places, axis=-1)
+    return taken if places.min() >= 0 else np.where(places >= 0, taken, 0.0)
+
+
+def _concatenate(*parts: Array) -> Array:
+    leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    return np.concatenate([np.broadcast_to(p, leading + p.shape[-1:]) for p in parts], axis=-1)

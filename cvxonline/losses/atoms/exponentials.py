@@ -1,0 +1,140 @@
+"""Exponentials and logarithms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxonline.core.primitives import Array, diagonal, largest, outer, total
+from cvxonline.losses.affine import Affine
+from cvxonline.losses.rules import HUGE, Elementwise, Rowwise, interior, on_half_line, rule
+
+if TYPE_CHECKING:
+    from cvxonline.losses.reader import Reader
+
+
+@rule(cp.exp)
+class Exp(Elementwise):
+    """exp(u)."""
+
+    strict = steady = True
+    turning = 0.0
+
+    @staticmethod
+    def value(u: Array) -> Array:
+        return np.exp(u)
+
+    slope = curvature = value
+
+
+@rule(cp.log)
+class Log(Elementwise):
+    """log(u)."""
+
+    convex = False
+    strict = half_line = barrier = steady = True
+    turning = 0.0
+
+    @staticmethod
+    def value(u: Array) -> Array:
+        return np.maximum(np.log(u), -HUGE)
+
+    @staticmethod
+    def slope(u: Array) -> Array:
+        return 1.0 / interior(u)
+
+    @staticmethod
+    def curvature(u: Array) -> Array:
+        return -1.0 / interior(u) ** 2
+
+
+@rule(cp.log1p)
+def log1p(atom: Any, read: Reader) -> Affine:
+    """log(1 + u)."""
+    read.require_nonnegative(atom.args[0] + 1)
+    return read.node(Log, read(atom.args[0]).shifted(1.0))
+
+
+@rule(cp.logistic)
+class Logistic(Elementwise):
+    """log(1 + exp(u))."""
+
+    strict = steady = True
+    slope_range = (0.0, 1.0)
+    curvature_range = (0.0, 0.25)
+    turning = 0.0
+
+    @staticmethod
+    def value(u: Array) -> Array:
+        return np.maximum(u, 0.0) + np.log1p(np.exp(-np.abs(u)))
+
+    @staticmethod
+    def slope(u: Array) -> Array:
+        # Where exp overflows, the quotient is the right limit.
+        return 1.0 / (1.0 + np.exp(-u))
+
+    @staticmethod
+    def curvature(u: Array) -> Array:
+        decay = np.exp(-np.abs(u))
+        return decay / (1.0 + decay) ** 2
+
+
+@rule(cp.xexp)
+class XExp(Elementwise):
+    """u exp(u) for u >= 0."""
+
+    strict = half_line = True
+    turning = 0.0
+
+    @staticmethod
+    def value(u: Array) -> Array:
+        return on_half_line(u) * np.exp(u)
+
+    @staticmethod
+    def slope(u: Array) -> Array:
+        return (1.0 + u) * np.exp(u)
+
+    @staticmethod
+    def curvature(u: Array) -> Array:
+        return (2.0 + u) * np.exp(u)
+
+    @classmethod
+    def declare(cls, u: Any, *settings: Any) -> Any:
+        return cp.xexp(cp.pos(u))
+
+
+def softmax(u: Array) -> Array:
+    """Each row's exponentials, scaled to sum to 1."""
+    weights = np.exp(u - largest(u))
+    return weights / total(weights)
+
+
+@rule(cp.log_sum_exp)
+class LogSumExp(Rowwise):
+    """log(sum(exp(u)))."""
+
+    monotone, unit_slope = "increasing", True
+    slope_range = (0.0, 1.0)
+    curvature_range = (0.0, 0.5)
+
+    @staticmethod
+    def value(u: Array) -> Array:
+        peak = largest(u)
+        return peak + np.log(total(np.exp(u - peak)))
+
+    slope = staticmethod(softmax)
+
+    @staticmethod
+    def curvature(u: Array) -> Array:
+        weights = softmax(u)
+        return diagonal(weights) - outer(weights, weights)
+
+    @classmethod
+    def rigidity(cls, u: Array, *settings: Any) -> Array:
+        return cls.curvature(np.zeros_like(u))
+
+    @classmethod
+    def declare(cls, u: Any, *settings: Any) -> Any:
+        return cp.log_sum_exp(u, axis=1)

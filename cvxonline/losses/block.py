@@ -1,0 +1,138 @@
+"""Some rounds of one program, evaluated all at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxonline.core.errors import Error
+from cvxonline.core.primitives import Array, diagonal
+from cvxonline.core.sparse import Sparse
+from cvxonline.losses.affine import Affine
+from cvxonline.losses.coefficients import Coefficient, evaluate
+from cvxonline.losses.operators import Diagonal, dense
+from cvxonline.losses.program import Node, Program
+from cvxonline.losses.sweep import Sweep, gram, settle
+
+# One dense Hessian of this dimension takes 0.5 GB.
+LARGEST_HESSIAN = 8000
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A program with its coefficients' values in `count` rounds.
+
+    A point is one vector for all of them or a row for each.
+    """
+
+    program: Program
+    values: dict[Coefficient, Any]
+    count: int
+
+    @staticmethod
+    def of(program: Program, data: Mapping[int, Any], count: int) -> Block:
+        """Evaluate the coefficients on `count` rounds of data."""
+        with np.errstate(all="ignore"):
+            values = evaluate(program.schedule, data)
+        return Block(program, {each: values[each] for each in program.coefficients}, count)
+
+    def take(self, rounds: Array) -> Block:
+        """Some of the rounds, by position; they may repeat."""
+        values = {
+            each: _take(value, rounds) if each.varies else value
+            for each, value in self.values.items()
+        }
+        return Block(self.program, values, len(rounds))
+
+    def sweep(self, x: Array) -> Sweep:
+        """The chain rule at a point."""
+        return Sweep(self.program, self.values, x)
+
+    def value(self, x: Array) -> Array:
+        """Each round's value."""
+        return self.by_round(settle(self.sweep(x).value()))
+
+    def gradient(self, x: Array) -> Array:
+        """Each round's gradient or subgradient."""
+        return self.by_round(self.sweep(x).gradient(), 1)
+
+    def hessian(self, x: Array) -> Array:
+        """Each round's Hessian."""
+        require_room_for_hessian(self.program.dimension)
+        return self.by_round(self.sweep(x).hessian(), 2)
+
+    def total_hessian(self, sweep: Sweep) -> Array:
+        """The Hessian of the sum of the rounds, without forming each round's."""
+        dimension = self.program.dimension
+        total = np.zeros((dimension, dimension))
+        for jacobian, bent in sweep.hessian_factors():
+            if isinstance(bent, Diagonal):
+                total += diagonal(self.by_round(jacobian.entries * bent.entries, 1).sum(axis=0))
+            elif dense(jacobian).ndim == 2:
+                total += gram(dense(jacobian), self.by_round(bent, 2).sum(axis=0))
+            else:
+                total += gram(dense(jacobian).reshape(-1, dimension), bent.reshape(-1, dimension))
+        return total
+
+    def by_round(self, array: Any, ndim: int = 0) -> Array:
+        """A quantity of `ndim` axes with a leading axis of rounds, even if no round changes it."""
+        shape = np.shape(array)
+        if len(shape) > ndim and shape[0] == self.count:
+            return array
+        return np.broadcast_to(array, (self.count, *shape[len(shape) - ndim :]))
+
+    def explicit(self, affine: Affine) -> dict[Node | None, Any]:
+        """The block-diagonal SciPy matrix by which `affine` takes each source, over all rounds."""
+        matrices: dict[Node | None, Any] = {}
+        for source, chain in affine.terms:
+            matrix = None
+            for link in chain:
+                factor = link.explicit(self.values[link.coefficient], self.count)
+                matrix = factor if matrix is None else factor @ matrix
+            if matrix is None:
+                matrix = sp.eye_array(self.count * affine.size, format="csr")
+            matrices[source] = matrices[source] + matrix if source in matrices else matrix
+        return matrices
+
+    def offset(self, affine: Affine) -> Array:
+        """An affine function's offset, a row a round."""
+        own = np.zeros(affine.size) if affine.offset is None else self.values[affine.offset]
+        return self.by_round(own, 1)
+
+    def settings_by_output(self, node: Node) -> list[Any]:
+        """A node's settings, with an entry or a row for each output of each round."""
+        settings = []
+        for setting in node.settings:
+            if isinstance(setting, Coefficient):
+                value = self.values[setting] if setting.varies else self.values[setting][None]
+                value = value[:, None] if node.rule.quadratic else value
+                shape = (self.count, node.size, *value.shape[2:])
+                setting = np.broadcast_to(value, shape).reshape(-1, *shape[2:])
+            settings.append(setting)
+        return settings
+
+    def first_undefined(self) -> int | None:
+        """The position of the first round with a coefficient that is not finite."""
+        faults = [
+            np.flatnonzero(~np.isfinite(value).reshape(self.count if each.varies else 1, -1).all(1))
+            for each, value in self.values.items()
+            if not isinstance(value, Sparse) and not np.isfinite(value).all()
+        ]
+        return min((int(fault[0]) for fault in faults), default=None)
+
+
+def require_room_for_hessian(dimension: int) -> None:
+    """Refuse a dense Hessian that would exhaust the memory."""
+    if dimension > LARGEST_HESSIAN:
+        raise Error(
+            f"A dense {dimension} x {dimension} matrix would take {8e-9 * dimension**2:.1f} GB; the "
+            f"limit is dimension {LARGEST_HESSIAN}. Use a first-order learner such as OGD."
+        )
+
+
+def _take(value: Any, rounds: Array) -> Any:
+    return value.select(rounds) if isinstance(value, Sparse) else value[rounds]

@@ -1,0 +1,135 @@
+"""Constraints as programs: each is the indicator of a cone, applied to an affine function.
+
+An indicator is the support function of the polar cone, so it is a kinked rule whose slopes are
+the constraint's multipliers.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy import constraints as cones
+
+from cvxonline.core.errors import DeclarationError, EmptySetError
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.trees import excerpt
+from cvxonline.losses.affine import Affine, Term, rows_along
+from cvxonline.losses.atoms.entropies import RelativeEntropy
+from cvxonline.losses.atoms.extremes import Abs, Kink
+from cvxonline.losses.atoms.norms import GeometricMean, Norm2
+from cvxonline.losses.atoms.spectral import Spectral, declared_matrices
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.program import Program
+from cvxonline.losses.reader import Reader
+
+
+class Indicator(Kink):
+    """An elementwise constraint. Its value is 0: membership is tested apart."""
+
+    @staticmethod
+    def value(u: Array) -> Array:
+        return np.zeros_like(u)
+
+    slope = value
+
+
+class NonPositive(Indicator):
+    """u <= 0."""
+
+    slope_range = (0.0, np.inf)
+
+    @classmethod
+    def declare(cls, u: Any, *settings: Any) -> Any:
+        return [u <= 0]
+
+
+class Zero(Indicator):
+    """u == 0."""
+
+    slope_range = (-np.inf, np.inf)
+
+    @classmethod
+    def declare(cls, u: Any, *settings: Any) -> Any:
+        return [u == 0]
+
+
+class NegativeSemidefinite(Spectral):
+    """Every eigenvalue is at most 0."""
+
+    inner, kinked = NonPositive, True
+
+    @classmethod
+    def declare(cls, u: Any, *settings: Any) -> Any:
+        return [matrix << 0 for matrix in declared_matrices(u)]
+
+
+CONES = (NonPositive, Zero, NegativeSemidefinite)
+
+
+def read_constraints(read: Reader, constraints: Sequence[Any]) -> Program:
+    """The sum of the constraints' indicators."""
+    parts = [_lower(read, constraint) for constraint in constraints]
+    sums = [part.row_sums(part.size) for part in parts if part is not None]
+    return Program.of(Affine.sum(sums) if sums else Affine(1), read.dimension)
+
+
+def _lower(read: Reader, constraint: Any) -> Affine | None:
+    for argument in constraint.args:
+        read(argument)
+    if isinstance(constraint, cones.PSD):
+        matrix = -read.symmetric(constraint.expr)
+        return read.node(NegativeSemidefinite, _anchored(read, matrix), width=constraint.shape[-1] ** 2)
+    if isinstance(constraint, cones.Equality | cones.Zero):
+        return _finite_rows(read, Zero, read(constraint.expr), constraint)
+    return _finite_rows(read, NonPositive, _excess(read, constraint), constraint)
+
+
+def _excess(read: Reader, constraint: Any) -> Affine:
+    """A convex function that is at most 0 exactly where the constraint holds."""
+    kind, args = type(constraint), constraint.args
+    if kind in (cones.Inequality, cones.NonPos):
+        return read(constraint.expr)
+    if kind is cones.NonNeg:
+        return -read(constraint.expr)
+    if kind is cones.SOC:
+        order = rows_along(args[1].shape, constraint.axis if args[1].ndim == 2 else None)
+        return read.node(Norm2, read(args[1]).gathered(order), width=order.shape[1]) - read(args[0])
+    if kind is cones.ExpCone:
+        pairs = Affine.side_by_side([read(args[1]), read(args[2])])
+        return read(args[0]) + read.node(RelativeEntropy, pairs, width=2)
+    if issubclass(kind, cones.PowCone3D):
+        first = np.broadcast_to(constraint.alpha.value, args[0].shape or 1).ravel()
+        weights = Coefficient.constant(np.column_stack([first, 1.0 - first]))
+        bases = Affine.side_by_side([read(args[0]), read(args[1])])
+        return read.node(Abs, read(args[2])) - read.node(GeometricMean, bases, weights, width=2)
+    if kind is cones.PowConeND:
+        order = rows_along(args[0].shape, constraint.axis if args[0].ndim == 2 else None)
+        weights = Coefficient.constant(np.ravel(constraint.alpha.value)[order])
+        means = read.node(GeometricMean, read(args[0]).gathered(order), weights, width=order.shape[1])
+        return read.node(Abs, read(args[1])) - means
+    if kind is cp.FiniteSet:
+        raise DeclarationError(f"A FiniteSet is not convex: {excerpt(constraint)}.")
+    raise DeclarationError(
+        f"{kind.__name__} constraints cannot be used. Write {excerpt(constraint)} with atoms, "
+        "such as quad_over_lin or quantum_rel_entr, and <=."
+    )
+
+
+def _finite_rows(read: Reader, cone: Any, rows: Affine, constraint: Any) -> Affine | None:
+    """The cone on the rows that say something: x <= inf does not."""
+    if rows.offset is not None and not rows.offset.varies:
+        offset = rows.offset.value
+        if (np.abs(offset) if cone is Zero else offset).max() == np.inf:
+            raise EmptySetError(f"No point satisfies {excerpt(constraint)}.")
+        if not np.isfinite(offset).any():
+            return None
+        rows = rows.gathered(np.flatnonzero(np.isfinite(offset)))
+    return read.node(cone, _anchored(read, rows))
+
+
+def _anchored(read: Reader, rows: Affine) -> Affine:
+    """A constraint on data alone still has to be checked, so it takes a zero term."""
+    nothing = Affine(rows.size, (Term(None, (sp.csr_array((rows.size, read.dimension)),)),))
+    return rows if rows.terms else rows + nothing

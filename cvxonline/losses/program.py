@@ -1,0 +1,119 @@
+"""An expression in normal form: atoms applied to affine functions, added up with weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.graph import postorder
+from cvxonline.losses.affine import Affine
+from cvxonline.losses.coefficients import Coefficient, schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One nonlinear atom. A rowwise rule takes its argument in rows of `width` entries.
+
+    `settings` holds coefficients and plain numbers; `name` is the atom's, for messages.
+    """
+
+    rule: Any
+    argument: Affine
+    settings: tuple[Any, ...]
+    width: int
+    name: str
+
+    @property
+    def size(self) -> int:
+        """How many outputs it has."""
+        return self.argument.size // self.width
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether its argument holds other atoms."""
+        return bool(self.argument.sources)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """constant + weights[None] @ x + the sum over nodes of weights[node] @ node's output.
+
+    `nodes` lists every node after those that feed it. It holds no CVXPY variable, so it can be
+    sent to another process.
+    """
+
+    dimension: int
+    nodes: tuple[Node, ...]
+    weights: dict[Node | None, Coefficient]
+    constant: Coefficient
+
+    @staticmethod
+    def of(root: Affine, dimension: int) -> Program:
+        """The program whose value is the scalar `root`."""
+        weights: dict[Node | None, Coefficient] = {}
+        for source, chain in root.finished().terms:
+            weight = Coefficient.constant([1.0])
+            for link in reversed(chain):
+                weight = link.coefficient.map(link.adjoint, weight)
+            size = dimension if source is None else source.size
+            weight = weight.map(np.ascontiguousarray, size=size)
+            weights[source] = weight.plus(weights.get(source))
+        tops = [source for source in weights if source is not None]
+        nodes = postorder(tops, lambda node: node.argument.sources)
+        return Program(dimension, tuple(nodes), weights, root.constant_part.shaped())
+
+    @cached_property
+    def ones(self) -> Coefficient:
+        """The diagonal of the decision's Jacobian."""
+        return Coefficient.constant(np.ones(self.dimension))
+
+    @cached_property
+    def feeders(self) -> frozenset[Node]:
+        """The nodes that other nodes use."""
+        return frozenset(source for node in self.nodes for source in node.argument.sources)
+
+    @cached_property
+    def coefficients(self) -> list[Coefficient]:
+        """Every coefficient that evaluation reads, once each."""
+        found = [self.ones, self.constant, *self.weights.values()]
+        for node in self.nodes:
+            found += [link.coefficient for term in node.argument.terms for link in term.chain]
+            extras = (node.argument.offset, *node.settings)
+            found += [each for each in extras if isinstance(each, Coefficient)]
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def schedule(self) -> list[Coefficient]:
+        """The coefficients and all that they rest on, in order of evaluation."""
+        return schedule(self.coefficients)
+
+    @cached_property
+    def floats_per_round(self) -> int:
+        """About how much memory one round's value and gradient take."""
+        stored = sum(each.size for each in self.schedule if each.varies)
+        return stored + 3 * (self.dimension + sum(node.argument.size for node in self.nodes))
+
+    @cached_property
+    def floats_per_hessian(self) -> int:
+        """The same for one round's Hessian."""
+        rows = sum(node.argument.size for node in self.nodes)
+        blocks = sum(node.argument.size * node.width for node in self.nodes)
+        return self.floats_per_round + self.dimension * (2 * self.dimension + rows) + blocks
+
+    @cached_property
+    def is_quadratic(self) -> bool:
+        """Whether the Hessian is the same at every point."""
+        return all(node.rule.quadratic and not node.is_nested for node in self.nodes)
+
+    @cached_property
+    def has_domain(self) -> bool:
+        """Whether the function may be infinite somewhere."""
+        return any(node.rule.is_restricted() for node in self.nodes)
+
+    @cached_property
+    def kinks(self) -> list[Node]:
+        """The nodes at which the function may have no Hessian."""
+        return [node for node in self.nodes if node.rule.kinked]

@@ -1,0 +1,201 @@
+"""How far each atom's argument, value, slope and weight range over a set, by interval arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cvxonline.core.interval import Interval
+from cvxonline.core.primitives import Array, join, split
+from cvxonline.core.sparse import Sparse
+from cvxonline.losses.affine import Affine
+from cvxonline.losses.block import Block
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.operators import Diagonal, dense
+from cvxonline.losses.program import Node
+from cvxonline.losses.rules import TINY, Elementwise
+
+if TYPE_CHECKING:
+    from cvxonline.sets.domain import Domain
+
+# Above this dimension no Jacobian is formed: the set is taken as its bounding box.
+LARGEST_JACOBIAN = 3000
+# Infinite ends pass through products as +-_CAP, so that zero times one is zero.
+_CAP, _UNCAP = 1e200, 1e100
+
+
+class Ranges:
+    """Enclosures, valid on all of `region`, for each round of a block. All are flat."""
+
+    def __init__(self, block: Block, region: Domain) -> None:
+        self.block, self.program, self.region = block, block.program, region
+        self.is_wide = self.program.dimension > LARGEST_JACOBIAN
+
+    def settings(self, node: Node) -> list[Any]:
+        """The values of a node's settings."""
+        return [self.block.values[s] if isinstance(s, Coefficient) else s for s in node.settings]
+
+    @cached_property
+    def jacobians(self) -> dict[Node, Any]:
+        """The derivative of each argument by the decision alone, where it enters directly."""
+        identity = Diagonal(self.block.values[self.program.ones], True)
+        jacobians = {}
+        for node in self.program.nodes:
+            parts = []
+            for chain in (chain for source, chain in node.argument.terms if source is None):
+                part = identity
+                for link in chain:
+                    part = link.push(self.block.values[link.coefficient], part, self.program.dimension)
+                parts.append(part)
+            if parts:
+                jacobians[node] = parts[0] if len(parts) == 1 else sum(map(dense, parts))
+        return jacobians
+
+    @cached_property
+    def _forward(self) -> tuple[dict[Node, Interval], dict[Node, Interval]]:
+        arguments: dict[Node, Interval] = {}
+        outputs: dict[Node, Interval] = {}
+        for node in self.program.nodes:
+            u = self._direct(node) + self.block.offset(node.argument)
+            for source, chain in node.argument.terms:
+                if source is not None:
+                    u = u + self._through(outputs[source], chain)
+            arguments[node] = u.increasing(_positive_part) if node.rule.half_line else u
+            outputs[node] = self._output(node, arguments[node])
+        return arguments, outputs
+
+    def argument(self, node: Node) -> Interval:
+        """The node's argument."""
+        return self._forward[0][node]
+
+    def value(self) -> Interval:
+        """The loss."""
+        total = Interval.of(self.block.values[self.program.constant])
+        for source, coefficient in self.program.weights.items():
+            weights = self.block.values[coefficient]
+            if source is None:
+                total = total + self.region.reach(weights)
+            else:
+                total = total + (self._forward[1][source] * weights).increasing(_row_sums)
+        return total
+
+    def slope(self, node: Node) -> Interval:
+        """The node's slope."""
+        rule = node.rule
+        lower, upper = (np.full(node.argument.size, end) for end in rule.slope_range)
+        if getattr(rule, "turning", None) is None:
+            return Interval(lower, upper)
+        found = self.extremes(node, rule.slope)
+        if rule.kinked:
+            # At the kink itself, every slope is a subgradient.
+            u = self.argument(node)
+            found = Interval(
+                np.where(u.lower <= 0, lower, found.lower), np.where(u.upper >= 0, upper, found.upper)
+            )
+        return Interval(np.fmax(found.lower, lower), np.fmin(found.upper, upper))
+
+    def curvature(self, node: Node) -> Interval:
+        """The size of the curvature of each of the node's outputs."""
+        rule, settings = node.rule, self.settings(node)
+        least, most = (np.full(node.size, end) for end in rule.curvature_range)
+        if rule.quadratic and issubclass(rule, Elementwise):
+            return Interval(least, most)
+        u = self.argument(node)
+        if not issubclass(rule, Elementwise):
+            ends = rule.curvature_between(*(split(e, node.width) for e in (u.lower, u.upper)), *settings)
+            return Interval(np.nan_to_num(ends[0] + 0 * least), np.fmin(ends[1], most))
+        if rule.kinked:
+            return Interval(least, np.where((u.lower > 0) | (u.upper < 0), 0.0, np.inf))
+        if rule.turning is None:
+            return Interval(least, most)
+        found = self.extremes(node, lambda *inputs: np.abs(rule.curvature(*inputs)))
+        return Interval(np.fmax(found.lower, least), np.fmin(found.upper, most))
+
+    @cached_property
+    def weights(self) -> dict[Node | None, Interval]:
+        """The derivative of the loss by each node's output, and under None by the decision."""
+        weights = {s: Interval.of(self.block.values[w]) for s, w in self.program.weights.items()}
+        for node in reversed(self.program.nodes):
+            repeated = weights[node].increasing(lambda w, n=node: np.repeat(w, n.width, axis=-1))
+            pulled = repeated * self.slope(node)
+            for source, chain in node.argument.terms:
+                part = self._through(pulled, chain[::-1], "adjoint")
+                weights[source] = part + weights.get(source, 0.0)
+        return weights
+
+    def weight(self, node: Node) -> Interval:
+        """The size of the derivative of the loss by the node's output."""
+        if node not in self.program.feeders:
+            return Interval.of(np.abs(self.block.values[self.program.weights[node]]))
+        signed = self.weights[node] if node.rule.convex else -self.weights[node]
+        return signed.increasing(_positive_part)
+
+    def extremes(self, node: Node, function: Callable[..., Array], u: Any = None) -> Interval:
+        """The range of a function that is monotone on each side of the rule's turning point."""
+        u, settings = u or self.argument(node), self.settings(node)
+        turning = np.clip(node.rule.turning, u.lower, u.upper)
+        samples = np.stack([function(at, *settings) for at in (u.lower, turning, u.upper)])
+        lower, upper = samples.min(axis=0), samples.max(axis=0)
+        # Rules stop just short of a pole at zero, so a value that is still growing there is one.
+        nearer, near = (function(np.full(1, at), *settings) for at in (TINY, TINY**0.5))
+        pole = (np.abs(nearer) > 1.001 * np.abs(near)) & (u.lower <= TINY) & (u.upper >= 0)
+        lower = np.where(np.isnan(lower) | (pole & (nearer < 0)), -np.inf, lower)
+        return Interval(lower, np.where(np.isnan(upper) | (pole & (nearer > 0)), np.inf, upper))
+
+    def _direct(self, node: Node) -> Interval:
+        if self.is_wide:
+            box = Interval(*self.region.bounds)
+            parts = (self._through(box, chain) for source, chain in node.argument.terms if not source)
+            return sum(parts, Interval.of(0.0))
+        jacobian = self.jacobians.get(node)
+        if isinstance(jacobian, Diagonal):
+            return Interval(*self.region.bounds) * jacobian.entries
+        return Interval.of(0.0) if jacobian is None else self.region.reach(jacobian)
+
+    def _output(self, node: Node, u: Interval) -> Interval:
+        rule = node.rule
+        if getattr(rule, "turning", None) is not None:
+            return self.extremes(node, rule.value, u)
+        monotone = getattr(rule, "monotone", None)
+        if monotone is None:
+            floor = 0.0 if rule.quadratic else -np.inf
+            return Interval(np.full(node.size, floor), np.full(node.size, np.inf))
+        if monotone == "magnitude":
+            u = Interval(np.abs(np.clip(0.0, u.lower, u.upper)), np.maximum(-u.lower, u.upper))
+        ends = u.increasing(lambda end: join(rule.value(split(end, node.width), *self.settings(node))))
+        floor = 0.0 if monotone == "magnitude" else -np.inf
+        return Interval(np.fmax(ends.lower, floor), np.fmin(ends.upper, np.inf))
+
+    def _through(self, ends: Interval, chain: tuple[Any, ...], way: str = "apply") -> Interval:
+        for link in chain:
+            apply, value = getattr(link, way), self.block.values[link.coefficient]
+            plus, minus = _signed_parts(value)
+            lower, upper = (np.clip(end, -_CAP, _CAP) for end in (ends.lower, ends.upper))
+            lower, upper = (apply(plus, a) + apply(minus, b) for a, b in ((lower, upper), (upper, lower)))
+            ends = Interval(np.where(lower > -_UNCAP, lower, -np.inf), np.where(upper < _UNCAP, upper, np.inf))
+        return ends
+
+    def norm_of(self, affine: Affine, source: Node | None) -> Array:
+        """A bound on each round's spectral norm of the map by which `affine` takes `source`."""
+        sizes = abs(self.block.explicit(affine)[source])
+        count = self.block.count
+        rows, columns = (sizes.sum(axis=k).reshape(count, -1).max(axis=1) for k in (1, 0))
+        squares = (sizes**2).sum(axis=1).reshape(count, -1).sum(axis=1)
+        return np.sqrt(np.minimum(rows * columns, squares))
+
+
+def _signed_parts(value: Any) -> tuple[Any, Any]:
+    if isinstance(value, Sparse):
+        return tuple(value._replace(values=part) for part in _signed_parts(value.values))  # type: ignore[return-value]
+    return np.maximum(value, 0.0), np.minimum(value, 0.0)
+
+
+def _positive_part(array: Array) -> Array:
+    return np.maximum(array, 0.0)
+
+
+def _row_sums(array: Array) -> Array:
+    return array.sum(axis=-1)

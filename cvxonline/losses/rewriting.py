@@ -1,0 +1,57 @@
+"""Rewriting a block as a function of other variables."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.primitives import Array
+from cvxonline.losses.affine import Affine, Term
+from cvxonline.losses.atoms.powers import Square
+from cvxonline.losses.atoms.quadratics import QuadraticForm, form_roots
+from cvxonline.losses.block import Block
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.program import Node, Program
+
+
+def unrolled(block: Block, shared: int) -> Block:
+    """All the rounds at once. They share the first `shared` entries; each has its own others."""
+    count, own = block.count, block.program.dimension - shared
+    columns = np.column_stack(
+        [np.tile(np.arange(shared), (count, 1)), shared + np.arange(count * own).reshape(count, own)]
+    )
+    dimension = shared + count * own
+    return _substituted(block, Affine(dimension, (Term(None),)).gathered(columns), dimension)
+
+
+def shifted(block: Block, shift: Array) -> Block:
+    """A block of one round at x + shift."""
+    return _substituted(block, Affine(len(shift), (Term(None),), Coefficient.constant(shift)), len(shift))
+
+
+def _substituted(block: Block, points: Affine, dimension: int) -> Block:
+    """The sum of the rounds as one round, with `points` in place of their stacked decisions."""
+    outputs: dict[Node | None, Affine] = {None: points}
+    for node in block.program.nodes:
+        offset = Coefficient.constant(block.offset(node.argument).ravel())
+        parts = [outputs[source].mapped(matrix) for source, matrix in block.explicit(node.argument).items()]
+        argument = Affine.sum([*parts, Affine(offset.size, (), offset)])
+        settings = block.settings_by_output(node)
+        if node.rule is QuadraticForm:
+            squares = _output(Square, argument.mapped(form_roots(settings[0])), [], 1, node.name)
+            outputs[node] = squares.row_sums(node.width)
+        else:
+            outputs[node] = _output(node.rule, argument, settings, node.width, node.name)
+    constant = block.by_round(block.values[block.program.constant]).sum(keepdims=True)
+    terms = [Affine(1, (), Coefficient.constant(constant))]
+    for source, weights in block.program.weights.items():
+        terms.append(outputs[source].mapped(block.by_round(block.values[weights], 1).reshape(1, -1)))
+    total = Affine.sum(terms)
+    return Block.of(Program.of(total, dimension), {}, 1)
+
+
+def _output(rule: Any, argument: Affine, settings: list[Any], width: int, name: str) -> Affine:
+    fixed = tuple(Coefficient.constant(s) if isinstance(s, np.ndarray) else s for s in settings)
+    node = Node(rule, argument.finished(), fixed, width, name)
+    return Affine(node.size, (Term(node),))

@@ -1,0 +1,176 @@
+"""One round's loss as a learner sees it: straight-line code generated from its program."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.calls import interpreted, table
+from cvxonline.core.errors import Error
+from cvxonline.core.primitives import Array
+from cvxonline.core.sparse import Sparse, sparse_round
+from cvxonline.losses.block import Block, require_room_for_hessian
+from cvxonline.losses.program import Program
+from cvxonline.losses.sweep import Sweep, settle_one
+from cvxonline.losses.tracing import Symbol, call, generate
+
+if TYPE_CHECKING:
+    from cvxonline.losses.stream import Chunk
+
+ORACLES = ("value", "gradient", "hessian")
+
+
+class Loss(NamedTuple):
+    """The loss of one round, on flat vectors. Its constants hold on the whole feasible set."""
+
+    source: Any
+    place: int
+    calls: Any
+
+    def value(self, x: Array) -> float:
+        """f(x), which is infinite outside the loss's domain."""
+        self.calls[0] += 1
+        return self.source.value_at(self.place, x)
+
+    def gradient(self, x: Array) -> Array:
+        """The gradient, or a subgradient."""
+        self.calls[1] += 1
+        return self.source.gradient_at(self.place, x)
+
+    def hessian(self, x: Array) -> Array:
+        """The Hessian."""
+        self.calls[2] += 1
+        return self.source.hessian_at(self.place, x)
+
+    def minimiser(self) -> Array:
+        """A point of the feasible set at which the loss is least."""
+        return self.source.minimiser_at(self.place)
+
+    @property
+    def smoothness(self) -> float:
+        """L, a Lipschitz constant of the gradient, or infinity."""
+        return self.source.smoothness[self.place]
+
+    @property
+    def strong_convexity(self) -> float:
+        """lambda, a lower bound on the curvature, or 0."""
+        return self.source.strong_convexity[self.place]
+
+    @property
+    def growth(self) -> float:
+        """The least curvature along any direction that is not flat, or 0."""
+        return self.source.growth[self.place]
+
+    @property
+    def lipschitz(self) -> float:
+        """G, a bound on every subgradient, or infinity."""
+        return self.source.lipschitz[self.place]
+
+    @property
+    def exp_concavity(self) -> float:
+        """alpha, such that exp(-alpha f) is concave, or 0."""
+        return self.source.exp_concavity[self.place]
+
+    @property
+    def self_concordance(self) -> float:
+        """An s for which s f is self-concordant: 0 if any will do, infinity if none is known."""
+        return self.source.self_concordance[self.place]
+
+    @property
+    def has_hessian(self) -> bool:
+        """Whether the loss is free of kinks."""
+        return self.source.has_hessian
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the Hessian is the same at every point."""
+        return self.source.is_quadratic
+
+
+class BanditLoss(NamedTuple):
+    """A loss that gives only values. Each point asked about is noted, and charged."""
+
+    source: Any
+    place: int
+    calls: Any
+    queried: Array
+
+    def value(self, x: Array) -> float:
+        """f(x)."""
+        for query in range(len(self.queried)):
+            if np.isnan(self.queried[query, 0]):
+                self.queried[query] = x
+                self.calls[0] += 1
+                return self.source.value_at(self.place, x)
+        raise Error("The learner asked for more values in a round than its `queries` allows.")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(Loss) and not name.startswith("_"):
+            raise Error(f'A learner with feedback = "bandit" sees values only, not the {name}.')
+        raise AttributeError(name)
+
+
+class Source:
+    """The numbers of a block of rounds. `source_class` adds the code that reads them."""
+
+    value_at: Any
+    gradient_at: Any
+    hessian_at: Any
+
+    def __init__(self, block: Block, tables: Chunk) -> None:
+        program = block.program
+        self._tables = tables
+        self.has_hessian, self.is_quadratic = not program.kinks, program.is_quadratic
+        vars(self).update(zip(_slot_names(len(block.values)), block.values.values(), strict=True))
+
+    smoothness = table(lambda self: self._tables["smoothness"])
+    strong_convexity = table(lambda self: self._tables["strong_convexity"])
+    growth = table(lambda self: self._tables["growth"])
+    lipschitz = table(lambda self: self._tables["lipschitz"])
+    exp_concavity = table(lambda self: self._tables["exp_concavity"])
+    self_concordance = table(lambda self: self._tables["self_concordance"])
+
+    @interpreted
+    def minimiser_at(self, place: int) -> Array:
+        """A minimiser of one round."""
+        return self._tables.minimiser(place)
+
+
+def source_class(block: Block) -> type[Source]:
+    """The `Source` for blocks of this one's program. Programs of one shape share a class."""
+    program = block.program
+    slots = {}
+    for name, each in zip(_slot_names(len(block.values)), block.values, strict=True):
+        slot = Symbol(f"self.{name}")
+        if each.varies and isinstance(block.values[each], Sparse):
+            slot = call(sparse_round, slot, Symbol("place"))
+        elif each.varies:
+            slot = Symbol(f"self.{name}[place]")
+        slots[each] = slot
+    sweep = Sweep(program, slots, Symbol("x"))
+    gradient = sweep.gradient()
+    if any(gradient is slot for slot in slots.values()):
+        gradient = Symbol("{}.copy()", gradient)
+    results = call(settle_one, Symbol("float({})", sweep.value())), gradient, _hessian(program, sweep)
+    names = (f"{oracle}_at" for oracle in ORACLES)
+    return _subclass(*map(generate, names, ["self, place, x"] * 3, results))
+
+
+def _hessian(program: Program, sweep: Sweep) -> Symbol:
+    try:
+        require_room_for_hessian(program.dimension)
+    except Error:
+        return call(require_room_for_hessian, Symbol("len(x)"))
+    return sweep.hessian()
+
+
+@lru_cache(maxsize=1024)
+def _subclass(*functions: Any) -> type[Source]:
+    return type("Source", (Source,), {function.__name__: function for function in functions})
+
+
+@lru_cache
+def _slot_names(count: int) -> list[str]:
+    return [f"c{k}" for k in range(count)]

@@ -1,0 +1,248 @@
+"""What a rule for an atom must provide, and the table of rules.
+
+A rule is a class of static functions in plain NumPy. Each takes the argument, then the atom's
+settings (an exponent, a threshold), and broadcasts over leading axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import numpy as np
+
+from cvxonline.core.primitives import (
+    Array,
+    apply_blocks,
+    as_blocks,
+    join,
+    largest,
+    scale_rows,
+    split,
+)
+from cvxonline.losses.operators import dense, scale_jacobian
+from cvxonline.losses.tracing import call
+
+if TYPE_CHECKING:
+    from cvxonline.losses.affine import Affine
+    from cvxonline.losses.reader import Reader
+
+Lowering = Callable[[Any, "Reader"], "Affine"]
+Registered = TypeVar("Registered")
+
+# Keyed by exact type: CVXPY's log1p is a subclass of log, and multiply of matmul.
+RULES: dict[type, Any] = {}
+REFUSALS: dict[type, str] = {}
+
+# Where an atom is infinite its value is +-HUGE, so that a weight of zero still cancels it.
+HUGE = 1e200
+# A slope that is infinite at the edge of a domain is taken this far inside.
+TINY = 1e-60
+# How far outside a closed domain rounding may leave an argument.
+EDGE_SLACK = 1e-11
+# An entry this small beside the largest is rounding, and a tangent there would be needlessly steep.
+_NEAR_EDGE = 1e-14
+
+
+def rule(*atoms: type) -> Callable[[Registered], Registered]:
+    """Register an `Elementwise` or `Rowwise` class as the rule for some atom classes.
+
+    A function `(atom, reader) -> Affine` also serves, for an atom that reduces to others.
+    """
+
+    def register(entry: Any) -> Any:
+        RULES.update(dict.fromkeys(atoms, entry))
+        if isinstance(entry, type) and "atom" not in vars(entry):
+            entry.atom = atoms[0]  # type: ignore[attr-defined]
+        return entry
+
+    return register
+
+
+def interior(u: Array) -> Array:
+    """The argument, moved just inside the half-line u >= 0."""
+    return np.maximum(u, TINY)
+
+
+def on_half_line(u: Array) -> Array:
+    """The argument where it is in the half-line up to rounding, and NaN elsewhere."""
+    return np.where(u < -EDGE_SLACK, np.nan, np.maximum(u, 0.0))
+
+
+class Rule:
+    """What elementwise and rowwise rules share.
+
+    Attributes:
+        convex: True for a convex atom, False for a concave one.
+        quadratic: The curvature does not depend on the argument.
+        strict: Strictly convex (or concave) along every direction, everywhere.
+        kinked: The atom is the support function of a set of slopes; `nearest_slope` projects on
+            that set and `slope_change` is the derivative of that projection.
+        homogeneous: Scaling the argument scales the value by as much, as it does for a kink.
+        half_line: Every entry of the argument must be non-negative.
+        slope_range: Bounds on every entry of the slope.
+        curvature_range: Bounds on the size of the curvature.
+        barrier: The atom's negative is self-concordant.
+        on_data: The rule also evaluates the atom where its arguments hold no variable.
+    """
+
+    atom: ClassVar[Any]
+    convex: ClassVar[bool] = True
+    quadratic: ClassVar[bool] = False
+    strict: ClassVar[bool] = False
+    kinked: ClassVar[bool] = False
+    homogeneous: ClassVar[bool] = False
+    half_line: ClassVar[bool] = False
+    barrier: ClassVar[bool] = False
+    on_data: ClassVar[bool] = False
+    slope_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    curvature_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
+
+    value: Any
+    slope: Any
+    curvature: Any
+    nearest_slope: Any
+    slope_change: Any = None
+
+    @classmethod
+    def inside(cls, u: Array, *settings: Any) -> Array:
+        """A point near `u` at which `value` and `slope` are exact."""
+        return interior(np.maximum(u, _NEAR_EDGE * largest(u))) if cls.half_line else u
+
+    @classmethod
+    def slope_length(cls, width: int, *settings: Any) -> Any:
+        """A bound on the length of a row's slope, where `slope_range` gives none as good."""
+        return np.inf
+
+    @classmethod
+    def is_restricted(cls) -> bool:
+        """Whether the atom's domain is less than the whole space."""
+        return cls.half_line or cls.homogeneous
+
+    @classmethod
+    def degree(cls, *settings: Any) -> float | None:
+        """The p with value(c u) = c^p value(u) for c > 0, if any. A logarithm gives 0."""
+        if cls.barrier:
+            return 0.0
+        return 2.0 if cls.quadratic else 1.0 if cls.kinked or cls.homogeneous else None
+
+    @classmethod
+    def rigidity(cls, u: Array, *settings: Any) -> Array:
+        """A curvature whose null space holds every direction along which the atom is affine."""
+        return cls.curvature(u, *settings)
+
+    @classmethod
+    def declare(cls, u: Any, *settings: Any) -> Any:
+        """The atom in CVXPY, for the general route."""
+        return cls.atom(u, *settings)
+
+
+class Elementwise(Rule):
+    """A function applied entry by entry: give `value`, `slope` and `curvature`.
+
+    Attributes:
+        turning: A point on each side of which the value and the curvature are monotone. With it,
+            constants come from the argument's range on the set, not only from `curvature_range`.
+        steady: slope^2 / curvature is largest at an end of any range, for exp-concavity.
+    """
+
+    turning: ClassVar[float | None] = None
+    steady: ClassVar[bool] = False
+
+    @classmethod
+    def rigidity(cls, u: Array, *settings: Any) -> Array:
+        return np.ones_like(u) if cls.strict else cls.curvature(u, *settings)
+
+    @classmethod
+    def lower(cls, atom: Any, read: Reader) -> Affine:
+        """The atom as a node."""
+        if cls.half_line:
+            read.require_nonnegative(atom.args[0])
+        return read.node(cls, read(atom.args[0]))
+
+    @staticmethod
+    def arrange(u: Any, width: int) -> Any:
+        return u
+
+    @staticmethod
+    def flatten(rows: Any) -> Any:
+        return rows
+
+    @staticmethod
+    def pair(slopes: Array, u: Array) -> Array:
+        return slopes * u
+
+    @staticmethod
+    def weigh(weights: Any, slopes: Any) -> Any:
+        return weights * slopes
+
+    @staticmethod
+    def push(slopes: Any, jacobian: Any) -> Any:
+        return scale_jacobian(slopes, jacobian)
+
+    bend = push
+    weigh_curvature = weigh
+
+
+class Rowwise(Rule):
+    """A function of each row of a matrix u, shaped (..., rows, width).
+
+    Give `value` (..., rows, 1), `slope` (like u) and `curvature` (..., rows, width, width).
+
+    Attributes:
+        monotone: "increasing" in every entry, or in every entry's "magnitude", or None.
+        unit_slope: No slope is longer than 1.
+    """
+
+    monotone: ClassVar[str | None] = None
+    unit_slope: ClassVar[bool] = False
+
+    @classmethod
+    def slope_length(cls, width: int, *settings: Any) -> Any:
+        return 1.0 if cls.unit_slope else np.inf
+
+    @classmethod
+    def lower(cls, atom: Any, read: Reader) -> Affine:
+        """The atom as a node, along its `axis` if it has one."""
+        if cls.half_line:
+            read.require_nonnegative(atom.args[0])
+        rows, width = read.along_axis(atom)
+        return read.node(cls, rows, width=width)
+
+    @classmethod
+    def declare(cls, u: Any, *settings: Any) -> Any:
+        """The atom of each row of `u` in CVXPY, as a vector or a list."""
+        return [cls.atom(row, *settings) for row in u]
+
+    @classmethod
+    def curvature_between(cls, lower: Array, upper: Array, *settings: Any) -> tuple[Any, Any]:
+        """Bounds on each row's curvature while its entries stay between two ends."""
+        return cls.curvature_range
+
+    @staticmethod
+    def arrange(u: Any, width: int) -> Any:
+        return call(split, u, width)
+
+    @staticmethod
+    def flatten(rows: Any) -> Any:
+        return call(join, rows)
+
+    @staticmethod
+    def pair(slopes: Array, u: Array) -> Array:
+        return np.vecdot(slopes, u)[..., None]
+
+    @staticmethod
+    def weigh(weights: Any, slopes: Any) -> Any:
+        return call(scale_rows, weights, slopes)
+
+    @staticmethod
+    def weigh_curvature(weights: Any, blocks: Any) -> Any:
+        return call(scale_rows, call(split, weights, 1), blocks)
+
+    @staticmethod
+    def push(slopes: Any, jacobian: Any) -> Any:
+        return call(apply_blocks, call(as_blocks, slopes), dense(jacobian))
+
+    @staticmethod
+    def bend(blocks: Any, jacobian: Any) -> Any:
+        return call(apply_blocks, blocks, dense(jacobian))

@@ -1,0 +1,36 @@
+"""Blocks of the plain functions that the library itself minimises."""
+
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.layout import Layout
+from cvxonline.losses.block import Block
+from cvxonline.losses.reader import Reader
+
+
+def quadratic_block(linear: Array, forms: Array | None = None, ridge: float = 0.0) -> Block:
+    """linear @ x + x' form x + ridge |x|^2, with a row of `linear` and a form for each round."""
+    program, keys = _quadratic(linear.shape[1], forms is not None, ridge > 0)
+    data = linear, forms, np.full(len(linear), ridge)
+    return Block.of(program, dict(zip(keys, data, strict=True)), len(linear))
+
+
+def length_block(dimension: int, count: int) -> Block:
+    """|x|, in each of `count` rounds."""
+    x = cp.Variable(dimension)
+    return Block.of(Reader(Layout((x,)), {}, {}).program(cp.norm(x, 2)), {}, count)
+
+
+@cache
+def _quadratic(dimension: int, has_form: bool, has_ridge: bool) -> tuple[Any, list[int]]:
+    x, linear, ridge = cp.Variable(dimension), cp.Parameter(dimension), cp.Parameter(nonneg=True)
+    form = cp.Parameter((dimension, dimension) if has_form else (1, 1), PSD=True)
+    expression = linear @ x
+    expression += cp.quad_form(x, form) if has_form else 0.0
+    expression += ridge * cp.sum_squares(x) if has_ridge else 0.0
+    keys = [id(parameter) for parameter in (linear, form, ridge)]
+    return Reader(Layout((x,)), dict.fromkeys(keys), {}).program(expression), keys

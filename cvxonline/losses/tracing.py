@@ -1,0 +1,72 @@
+"""Running the chain rule on symbols once, to get straight-line code for a single round."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from cvxonline.core.graph import postorder
+
+# Inlined arithmetic fuses into one loop under Numba; Python's parser limits the nesting.
+_DEEPEST_INLINE = 12
+
+
+class Symbol:
+    """A value in the generated code: `template` filled in with the `parts`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, template: str, *parts: Any) -> None:
+        self.template, self.parts = template, parts
+
+    def __add__(self, other: Any) -> Symbol:
+        return Symbol("({} + {})", self, other)
+
+    def __mul__(self, other: Any) -> Symbol:
+        return Symbol("({} * {})", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call now, or record the call if an argument is a symbol."""
+    if any(isinstance(argument, Symbol) for argument in arguments):
+        return Symbol("{}(" + ", ".join(["{}"] * len(arguments)) + ")", function, *arguments)
+    return function(*arguments)
+
+
+def generate(name: str, signature: str, result: Symbol) -> Callable[..., Any]:
+    """The function that computes `result`. The same code gives the same function object."""
+    symbols = postorder([result], lambda s: [p for p in s.parts if isinstance(p, Symbol)])
+    uses = Counter(id(part) for symbol in symbols for part in symbol.parts)
+    functions: dict[Any, str] = {}
+    texts: dict[int, tuple[str, int]] = {}
+    lines = [f"def {name}({signature}):"]
+    for symbol in symbols:
+        parts = [_text(part, texts, functions) for part in symbol.parts]
+        text = symbol.template.format(*(text for text, _ in parts))
+        depth = 1 + max((depth for _, depth in parts), default=0)
+        if not text.isidentifier() and (uses[id(symbol)] > 1 or depth > _DEEPEST_INLINE):
+            lines.append(f"    v{len(lines)} = {text}")
+            text, depth = f"v{len(lines) - 1}", 0
+        texts[id(symbol)] = text, depth
+    lines.append(f"    return {texts[id(result)][0]}")
+    return _define(name, "\n".join(lines), tuple(functions.items()))
+
+
+def _text(part: Any, texts: dict[int, tuple[str, int]], names: dict[Any, str]) -> tuple[str, int]:
+    if isinstance(part, Symbol):
+        return texts[id(part)]
+    if callable(part):
+        return names.setdefault(part, f"{part.__name__.strip('<>')}_{len(names)}"), 0
+    return repr(part), 0
+
+
+@lru_cache(maxsize=1024)
+def _define(name: str, source: str, functions: tuple[tuple[Any, str], ...]) -> Any:
+    # The source holds only generated names and numbers, never the user's text.
+    namespace = {alias: function for function, alias in functions} | {"__name__": __name__}
+    exec(compile(source, f"<cvxonline {name}>", "exec"), namespace)
+    return namespace[name]

@@ -1,0 +1,228 @@
+"""A finished run with everything that a theorem may ask about it, worked out on first use."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.interval import Interval
+from cvxonline.core.learner import Learner, outside_domain
+from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.regret.evidence import Evidence, evidence
+from cvxonline.regret.local_norms import LocalNorms
+
+if TYPE_CHECKING:
+    from cvxonline.engine.player import Played
+    from cvxonline.instance import Instance
+
+REGRETS = ("static_regret", "dynamic_regret")
+
+
+class Path(NamedTuple):
+    """Brackets on what the true minimisers do. Those with an entry a round cover rounds 1 to t.
+
+    Attributes:
+        start: The distance from the first decision to the first minimiser, e_1.
+        length: The path length, P.
+        squared_length: The squared path length, S.
+        pull: The sum of the squared gradients at the minimisers, W.
+        slopes: The length of the gradient at each minimiser.
+        slack: What a bound must add, if the path is that of points which are nearly minimisers.
+    """
+
+    start: Interval
+    length: Interval
+    squared_length: Interval
+    pull: Interval
+    slopes: Interval
+    slack: float = 0.0
+
+
+class Run:
+    """What `Learner.guarantees` is given. Points are flat, and arrays have an entry a round.
+
+    Attributes:
+        rounds: T.
+        domain: The feasible set.
+        losses: Every round's loss; see `Losses`.
+        decisions: The points played.
+        iterates: `state.x` at the start and after each round.
+        state: The last state.
+        trace: Each scalar field of the state after each round, by name.
+    """
+
+    def __init__(self, instance: Instance, learner: Learner, played: Played) -> None:
+        self.instance, self.learner, self.played = instance, learner, played
+        self.domain, self.losses, self.rounds = instance.domain, instance.losses, len(played.decisions)
+        self.decisions, self.iterates = played.decisions, played.iterates
+        self.state, self.trace = played.state, played.trace
+
+    @cached_property
+    def loss_values(self) -> Array:
+        """The loss paid in each round: for a bandit, the mean over the points that it queried."""
+        values, queried = self.losses.values(self.decisions), self.played.queried
+        if queried is not None:
+            is_used = ~np.isnan(queried[:, :, 0].T)
+            paid = np.where(is_used, [self.losses.values(points) for points in queried.swapaxes(0, 1)], 0.0)
+            values = np.where(is_used[0], paid.sum(axis=0) / np.maximum(is_used.sum(axis=0), 1), values)
+        if np.isinf(values).any() and not self.learner.recovers:
+            raise outside_domain(self.learner, self.losses.name(int(np.isinf(values).argmax())))
+        return values
+
+    @cached_property
+    def switching_costs(self) -> Array:
+        """The cost of the move into each round. A bandit also pays to go between its queries."""
+        queried, costs = self.played.queried, self.instance.costs
+        if queried is None or costs is None:
+            return self.instance.switching_costs(self.decisions)
+        within, entry = np.zeros(self.rounds), np.where(np.isnan(queried[:, 0]), self.decisions, queried[:, 0])
+        here = entry
+        for points in queried.swapaxes(0, 1)[1:]:
+            is_used = ~np.isnan(points[:, :1])
+            within += np.where(is_used[:, 0], costs.values(np.where(is_used, points - here, 0.0)), 0.0)
+            here = np.where(is_used, points, here)
+        return within + np.append(0.0, costs.values(entry - np.roll(here, 1, axis=0))[1:])
+
+    @cached_property
+    def costs(self) -> Array:
+        """The loss and the switching cost together."""
+        return self.loss_values + self.switching_costs
+
+    def comparator(self, measure: str) -> Any:
+        """The comparator of "static_regret" or "dynamic_regret"."""
+        return self.instance.static_comparator if measure == REGRETS[0] else self.instance.dynamic_comparator
+
+    def gaps(self, measure: str) -> Array:
+        """Each round's share of a regret, against the comparator's points."""
+        standing = self.instance.standing_costs if measure == REGRETS[0] else 0.0
+        return self.costs - self.comparator(measure).values - standing
+
+    def regret(self, measure: str) -> Interval:
+        """A proved bracket on "static_regret" or "dynamic_regret"."""
+        return self._against(self.comparator(measure))
+
+    def budgeted_regret(self, budget: float) -> Interval:
+        """A proved bracket on the regret against the best sequence with a path of at most `budget`."""
+        if budget == 0 or self.rounds == 1:
+            return self.regret(REGRETS[0])
+        return self._against(self.instance.budgeted_comparator(budget))
+
+    def allowance(self, measure: str) -> float:
+        """How much of a difference between a regret and its bound is put down to rounding."""
+        return 4 * (self._cost_rounding + float(np.sum(self.comparator(measure).rounding)))
+
+    def slack(self, measure: str) -> float:
+        """How much more the true regret can be than that against the comparator's points.
+
+        A bound that holds against any sequence, taken at those points, needs this added.
+        """
+        return max(self.regret(measure).upper - float(self.gaps(measure).sum()) - self.allowance(measure), 0.0)
+
+    @cached_property
+    def gradients(self) -> Array:
+        """The gradient at each decision, along the set's affine hull."""
+        return self.domain.tangent(self.losses.gradients(self.decisions))
+
+    @cached_property
+    def gradient_norms(self) -> Array:
+        """The length of each of `gradients`."""
+        return self.losses.gather(lambda block, x: norm(self.domain.tangent(block.gradient(x))), self.decisions)
+
+    @property
+    def minimisers(self) -> Array:
+        """The dynamic comparator's points."""
+        return self.instance.dynamic_comparator.points
+
+    @cached_property
+    def moves(self) -> Array:
+        """How far `minimisers` move into each round; the first entry is 0."""
+        return np.append(0.0, norm(np.diff(self.minimisers, axis=0)))
+
+    @cached_property
+    def functional_drift(self) -> Array:
+        """f_t(x_t) - f_(t-1)(x_t) for each round; the first entry is 0."""
+        return np.append(0.0, self.loss_values[1:] - self.next_values[:-1])
+
+    @cached_property
+    def next_values(self) -> Array:
+        """Each round's loss at the iterate that came after it."""
+        return self.losses.values(self.iterates[1:])
+
+    def constant(self, name: str, stated: float | None = None) -> Evidence:
+        """A constant of every round, derived from the declaration unless the user stated a better one.
+
+        The names are those of `Losses.table`.
+        """
+        return evidence(self, name, stated)
+
+    def path(self, curvature: Array) -> Path:
+        """The minimisers' path, for losses with this strong convexity in each round."""
+        errors = self.instance.round_minima.errors(curvature)
+        return self._path(norm(self.decisions[0] - self.minimisers[0]), self.moves, errors)
+
+    def solution_path(self, growth: Array) -> Path:
+        """The same for sets of minimisers, from chained projections of the learner's own decisions."""
+        return self._path(*self._chained(), self.instance.round_minima.errors(growth))
+
+    def measured_solution_path(self, noise: Array) -> Path:
+        """The same where nothing locates the minimisers: the points found serve as comparators.
+
+        `noise` is how far each round may have fallen short of its contraction.
+        """
+        start, moves = self._chained()
+        path = self._path(start, moves + np.append(0.0, noise[:-1]), np.zeros(self.rounds))
+        return path._replace(slack=self.slack(REGRETS[1]))
+
+    def _chained(self) -> tuple[float, Array]:
+        own, following, onward = self.projections
+        return norm(self.decisions[0] - own[0]), np.append(0.0, norm(onward[1:] - following[:-1]))
+
+    @cached_property
+    def projections(self) -> tuple[Array, Array, Array]:
+        """On each round's minimisers: its decision, the next one, and that of the round before."""
+        minima = self.instance.round_minima
+        own, following = minima.nearest(self.decisions, self.iterates[1:])
+        (onward,) = minima.nearest(np.roll(following, 1, axis=0))
+        return own, following, onward
+
+    def local_norms(self, scale: float, anchors: Array, barrier: Any) -> LocalNorms:
+        """The run in the Hessian norms of scale * loss + barrier, near its minimisers `anchors`."""
+        return LocalNorms(self.losses, self.domain.basis, scale, anchors, barrier)
+
+    @cached_property
+    def first_infeasible(self) -> int | None:
+        """The position of the first round in which a point played was outside the set."""
+        sets, queried = self.instance.sets, self.played.queried
+        is_inside = sets.contains(self.decisions)
+        for points in () if queried is None else queried.swapaxes(0, 1):
+            is_inside = is_inside & sets.contains(np.where(np.isnan(points), self.decisions, points))
+        return None if is_inside.all() else int(is_inside.argmin())
+
+    def regret_against(self, points: Array) -> float:
+        """The regret against any flat sequence, or one point."""
+        points = np.broadcast_to(points, self.decisions.shape)
+        values = self.losses.values(points)
+        if np.isinf(values).any():
+            raise Error(f"The loss of {self.losses.name(int(np.isinf(values).argmax()))} is infinite at the point given.")
+        return float((self.costs - values - self.instance.switching_costs(points)).sum())
+
+    @cached_property
+    def _cost_rounding(self) -> float:
+        return float(32 * EPSILON * np.abs(self.costs[np.isfinite(self.costs)]).sum())
+
+    def _against(self, comparator: Any) -> Interval:
+        least = Interval(comparator.lower, comparator.upper).increasing(lambda end: float(np.sum(end)))
+        return float(self.costs.sum()) - least + Interval(-self._cost_rounding, self._cost_rounding)
+
+    def _path(self, start: float, moves: Array, errors: Array) -> Path:
+        def widened(sizes: Any, by: Any) -> Interval:
+            return Interval(np.maximum(sizes - by, 0.0), sizes + by)
+
+        steps = widened(moves, np.append(0.0, errors[1:] + errors[:-1]))
+        measured = self.losses.gather(lambda b, x: norm(self.domain.tangent(b.gradient(x))), self.minimisers)
+        slopes = widened(measured, (Interval.of(self.losses.table("smoothness")) * errors).upper)
+        sums = (each.increasing(np.cumsum) for each in (steps, steps * steps, slopes * slopes))
+        return Path(widened(start, errors[0]), *sums, slopes)

@@ -1,0 +1,123 @@
+"""Results, certificates and problems as plain text for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.interval import Interval
+
+WIDTH = 100
+
+
+def number(value: Any) -> str:
+    """A number with six digits, or a dash for None."""
+    return "-" if value is None else f"{value:.6g}"
+
+
+def bracketed(value: float, interval: Interval) -> str:
+    """A measured value, and how far the true one can be from it."""
+    if np.isinf(value):
+        return number(value)
+    if np.isinf(interval.upper):
+        return f"{number(value)}  (at least; nothing proves an upper end)"
+    return f"{number(value)}  (+/- {max(interval.upper - value, value - interval.lower):.1e})"
+
+
+def attempt(describe: Callable[[], str]) -> str:
+    """The text, or why what it describes is not defined."""
+    try:
+        return describe()
+    except Error as error:
+        return "undefined. " + str(error).split(". ")[0].rstrip(".") + "."
+
+
+def facts(rows: Sequence[tuple[str, str]]) -> str:
+    """Names with their values, aligned and wrapped."""
+    width = max(len(name) for name, _ in rows) + 4
+    fill = textwrap.TextWrapper(WIDTH, subsequent_indent=" " * width)
+    return "\n".join(fill.fill(f"  {name}".ljust(width) + value) for name, value in rows)
+
+
+def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> list[str]:
+    """Aligned lines; the columns in `numeric` are flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = ([(str.rjust if k in numeric else str.ljust)(cell, widths[k]) for k, cell in enumerate(row)] for row in rows)
+    return [("  " + "  ".join(row)).rstrip() for row in cells]
+
+
+def result_facts(result: Any) -> list[tuple[str, str]]:
+    """The headline numbers of a result."""
+    rows = [("total loss", number(result.loss_values.sum()))]
+    if result.has_switching_cost:
+        rows.append(("switching cost", number(result.switching_costs.sum())))
+    for name in ("static_regret", "dynamic_regret"):
+        text = attempt(lambda name=name: bracketed(getattr(result, name), getattr(result.certificate, name)))  # type: ignore[misc]
+        rows.append((name.replace("_", " "), text))
+    if result.has_switching_cost:
+        rows.append(("competitive ratio", attempt(lambda: number(result.competitive_ratio))))
+    path = attempt(lambda: f"P = {number(result.path_length)}, S = {number(result.squared_path_length)}")
+    return [*rows, ("comparator's path", path)]
+
+
+def result_title(result: Any) -> str:
+    """Who played, and for how long."""
+    notes = {"clairvoyant": " (clairvoyant: it sees each loss before it plays)", "bandit": " (bandit feedback)"}
+    rounds = f"{result.rounds:,} round" + "s" * (result.rounds != 1)
+    return f"{result.name}{notes.get(result.feedback, '')}, {rounds}"
+
+
+def result_text(result: Any) -> str:
+    """Regrets, path lengths, and each theorem with its verdict."""
+    return f"{result_title(result)}\n{facts(result_facts(result))}\n\n{certificate_text(result.certificate)}"
+
+
+def check_rows(checks: Sequence[Any]) -> list[list[str]]:
+    """A heading, then a row for each check."""
+    rows = [["theorem", "on", "measured", "bound", "ratio", "verdict"]]
+    for check in checks:
+        measure = check.measure.removesuffix("_regret").replace("_", " ")
+        ratio = "-" if check.ratio is None else f"{check.ratio:.3g}"
+        rows.append([check.theorem, measure, number(check.measured), number(check.bound), ratio, check.verdict])
+    return rows
+
+
+def certificate_text(certificate: Any) -> str:
+    """The overall verdict, each check, and the constants that the checks used."""
+    checks, lines = certificate.checks, [f"Certificate: {certificate.verdict}"]
+    if not checks:
+        return lines[0] + " (the learner states no guarantee)"
+    heading, *rows = table(check_rows(checks), numeric=(2, 3, 4))
+    lines.append(heading)
+    for k, (row, check) in enumerate(zip(rows, checks, strict=True)):
+        lines.append(row)
+        if check.reason and (k + 1 == len(checks) or checks[k + 1].reason != check.reason):
+            lines += textwrap.wrap(check.reason, WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    constants = dict.fromkeys(each for check in checks if check.bound is not None for each in check.constants)
+    if constants:
+        lines += textwrap.wrap(_constants(constants), WIDTH, initial_indent="  ", subsequent_indent="  ")
+    return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def check_text(check: Any) -> str:
+    """One check in full."""
+    rows = [("on", check.measure.replace("_", " "))]
+    for each in check.assumptions:
+        state = each.source if each.established else "NOT established"
+        broken = f", first in round {each.first_round}" if each.first_round else ""
+        rows.append(("assumes", f"{each.statement} ({state}{broken})"))
+    if check.bound is not None:
+        rows += [("measured", f"{check.measured_interval:.9g}"), ("bound", f"{check.bound_interval:.9g}")]
+        rows += [("ratio", number(check.ratio)), ("allowance", f"{check.allowance:.1e} for rounding")]
+    rows += [("constants", _constants(check.constants))] * bool(check.constants)
+    rows += [("reason", check.reason)] * bool(check.reason)
+    return f"{check.theorem}: {check.verdict}\n{facts(rows)}".replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _constants(constants: Any) -> str:
+    texts = (f"{each.name} = {number(each.value)} ({each.source})" for each in constants)
+    return ", ".join(text.replace(" ", "\N{NO-BREAK SPACE}") for text in texts)

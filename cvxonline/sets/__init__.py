@@ -1,0 +1,1 @@
+"""Feasible sets: each gives a projection, a support function, a centre and a diameter."""

@@ -1,0 +1,82 @@
+"""A self-concordant barrier for a set's inequalities, for learners that do not project."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.primitives import Array, norm
+from cvxonline.declaration.layout import Layout
+from cvxonline.losses.block import Block
+from cvxonline.losses.reader import Reader
+from cvxonline.losses.rounds import Source, source_class
+from cvxonline.sets.description import Description, Shape
+from cvxonline.sets.domain import Domain
+
+_NO_BARRIER = (
+    "Newton steps need a barrier for the feasible set, and there is one only for linear, "
+    "quadratic, second-order cone and semidefinite constraints on the decision itself. Use OMGD."
+)
+
+
+class Barrier:
+    """phi, finite exactly on the set's relative interior. It is 0 for an affine set.
+
+    Attributes:
+        nu: Its parameter: the number of logarithms in it.
+        block: Its program, for many points at once.
+    """
+
+    source: Source
+
+    def __init__(self, constraints: Block, domain: Domain) -> None:
+        if constraints.program.dimension > domain.dimension:
+            raise Error(_NO_BARRIER)
+        x, description = cp.Variable(domain.dimension), Description(constraints)
+        offsets = description.offsets(constraints)[0]
+
+        def affine(rows: Any) -> Any:
+            return rows[:, : domain.dimension] @ x + rows @ offsets
+
+        rows = description.inequalities
+        normals = rows[:, : domain.dimension].toarray()
+        # A row that is constant on the affine hull limits nothing, and may leave no room.
+        rows = rows[norm(domain.tangent(normals)) > 1e-10 * norm(normals)]
+        terms = [(-cp.sum(cp.log(-affine(rows))), rows.shape[0])] if rows.shape[0] else []
+        terms += [_term(shape, affine(shape.inner), -affine(shape.level)[0], x) for shape in description.shapes]
+        self.nu = float(sum(count for _, count in terms))
+        expression = sum((term for term, _ in terms), 0.0 * x[0])
+        self.block = Block.of(Reader(Layout((x,)), {}, {}).program(expression), {}, 1)
+        self.source = source_class(self.block)(self.block, None)  # type: ignore[arg-type]
+
+    def value(self, x: Array) -> float:
+        """phi(x)."""
+        return self.source.value_at(0, x)
+
+    def gradient(self, x: Array) -> Array:
+        """Its gradient."""
+        return self.source.gradient_at(0, x)
+
+    def hessian(self, x: Array) -> Array:
+        """Its Hessian."""
+        return self.source.hessian_at(0, x)
+
+
+def _term(shape: Shape, inner: Any, room: Any, x: Any) -> tuple[Any, int]:
+    if shape.kind == "squares":
+        return -cp.log(room - cp.sum_squares(inner)), 1
+    if shape.kind == "norm" and not shape.level[:, : x.size].nnz:
+        x.value = np.zeros(x.size)
+        return -cp.log(room.value**2 - cp.sum_squares(inner)), 1
+    if shape.kind == "norm":
+        return -cp.log(room) - cp.log(room - cp.quad_over_lin(inner, room)), 2
+    if shape.kind not in ("eigenvalue", "spectral"):
+        raise Error(_NO_BARRIER)
+    matrix = inner.reshape((shape.height, inner.size // shape.height), order="C")
+    if shape.kind == "spectral":
+        height, width = matrix.shape
+        matrix = cp.bmat([[np.zeros((height, height)), matrix], [matrix.T, np.zeros((width, width))]])
+    return -cp.log_det(room * np.eye(matrix.shape[0]) - matrix), matrix.shape[0]

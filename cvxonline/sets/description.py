@@ -1,0 +1,134 @@
+"""Constraints in normal form, however they were spelled: linear rows, and shapes.
+
+Every affine function here is a sparse matrix over the columns [x, offsets], where the offsets
+are those of all the nodes' arguments. So one description serves while only they change.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxonline.core.primitives import Array
+from cvxonline.losses.atoms.extremes import Abs, Max, Pos
+from cvxonline.losses.atoms.norms import Norm2, NormInf
+from cvxonline.losses.atoms.powers import Square
+from cvxonline.losses.atoms.quadratics import QuadraticForm, form_roots
+from cvxonline.losses.atoms.spectral import LambdaMax, NuclearNorm, SigmaMax
+from cvxonline.losses.block import Block
+from cvxonline.losses.cones import NegativeSemidefinite, NonPositive, Zero
+from cvxonline.losses.program import Node
+
+
+class Shape(NamedTuple):
+    """kind(inner) + level <= 0, for affine `inner` and `level`.
+
+    The kinds are "squares" (their sum), "norm", "l1", "nuclear", "spectral" and "eigenvalue" (the
+    largest). For the last three `inner` is a flattened matrix of `height` rows. For "other",
+    `inner` only tells which entries take part.
+    """
+
+    kind: str
+    inner: Any
+    level: Any
+    height: int = 0
+
+
+class Description:
+    """The constraints of the first round of a block.
+
+    Attributes:
+        inequalities: Rows that are at most 0.
+        equalities: Rows that are 0.
+        shapes: The constraints that are not linear.
+    """
+
+    def __init__(self, block: Block) -> None:
+        self._block, self.dimension = block.take(np.zeros(1, dtype=np.intp)), block.program.dimension
+        nodes = self._nodes = block.program.nodes
+        starts = np.cumsum([self.dimension, *(n.argument.size for n in nodes), *(n.size for n in nodes)])
+        self._width, self._total = int(starts[len(nodes)]), int(starts[-1])
+        self._outputs: dict[Node | None, int] = {None: 0, **dict(zip(nodes, starts[len(nodes) :], strict=False))}
+        self._arguments = {node: self._matrix(node, start) for node, start in zip(nodes, starts, strict=False)}
+        rows = self._without_polyhedral_atoms(self._stack(NonPositive))
+        is_linear = np.diff(rows[:, self._width :].indptr) == 0
+        self.inequalities = rows[is_linear][:, : self._width]
+        self.equalities = self._stack(Zero)[:, : self._width]
+        self.shapes = [self._shape(rows[[k]]) for k in np.flatnonzero(~is_linear)]
+        for node in (node for node in nodes if node.rule is NegativeSemidefinite):
+            zero, order = sp.csr_array((1, self._width)), round(node.width**0.5)
+            self.shapes += [Shape("eigenvalue", self._rows(node, k), zero, order) for k in range(node.size)]
+
+    def offsets(self, block: Block) -> Array:
+        """For each round of a block, the vector that the matrices take where x is 0."""
+        parts = [block.offset(node.argument) for node in self._nodes]
+        return np.concatenate([np.zeros((block.count, self.dimension)), *parts], axis=1)
+
+    def _matrix(self, node: Node, start: int) -> Any:
+        matrix = sp.eye_array(node.argument.size, self._total, k=start, format="csr")
+        for source, part in self._block.explicit(node.argument).items():
+            matrix = matrix + part @ sp.eye_array(part.shape[1], self._total, k=self._outputs[source])
+        matrix.eliminate_zeros()
+        return matrix
+
+    def _stack(self, rule: type) -> Any:
+        own = [self._arguments[node] for node in self._nodes if node.rule is rule]
+        return sp.vstack([sp.csr_array((0, self._total)), *own], format="csr")
+
+    def _without_polyhedral_atoms(self, rows: Any) -> Any:
+        """A row with one maximum in it becomes a row for each of the maximum's arguments."""
+        for node in (node for node in reversed(self._nodes) if node.rule in (Abs, Pos, Max, NormInf)):
+            first = self._outputs[node]
+            own = rows[:, first : first + node.size]
+            chosen = (np.diff(rows[:, self._width :].indptr) == 1) & (np.diff(own.indptr) == 1)
+            if not chosen.any():
+                continue
+            own = own[chosen]
+            rest = rows[chosen] - own @ sp.eye_array(node.size, self._total, k=first)
+            picks = (own.indices[:, None] * node.width + np.arange(node.width)).ravel()
+            pieces = sp.diags_array(np.repeat(own.data, node.width)) @ self._arguments[node][picks]
+            spread = rest[np.repeat(np.arange(rest.shape[0]), node.width)]
+            others = [] if node.rule is Max else [rest] if node.rule is Pos else [spread - pieces]
+            rows = sp.vstack([rows[~chosen], spread + pieces, *others], format="csr")
+            rows.eliminate_zeros()
+        return rows
+
+    def _shape(self, row: Any) -> Shape:
+        level = row[:, : self._width]
+        used = [(node, row[:, self._outputs[node] : self._outputs[node] + node.size]) for node in self._nodes]
+        used = [(node, weights) for node, weights in used if weights.nnz]
+        rules = {node.rule for node, _ in used}
+        if not any(node.is_nested for node, _ in used):
+            if rules <= {Square, QuadraticForm} or rules == {Abs}:
+                inner = sp.vstack([self._weighted(*pair) for pair in used], format="csr")
+                return Shape("l1" if rules == {Abs} else "squares", inner, level)
+            (node, weights), *others = used
+            if not others and weights.nnz == 1:
+                inner = weights.data[0] * self._rows(node, weights.indices[0])
+                order = round(node.width**0.5)
+                if node.rule in (Norm2, LambdaMax):
+                    return Shape("norm" if node.rule is Norm2 else "eigenvalue", inner, level, order)
+                if node.rule in (NuclearNorm, SigmaMax):
+                    (height,) = node.settings
+                    corner = np.arange(node.width).reshape(order, order)[:height, height:].ravel()
+                    kind = "nuclear" if node.rule is NuclearNorm else "spectral"
+                    return Shape(kind, inner[corner] / node.rule.share, level, height)
+        reached = abs(row)
+        for node in reversed(self._nodes):
+            own = reached[:, self._outputs[node] : self._outputs[node] + node.size]
+            reached = reached + sp.kron(own, np.ones((1, node.width)), "csr") @ abs(self._arguments[node])
+        return Shape("other", reached[:, : self._width], level)
+
+    def _rows(self, node: Node, output: int) -> Any:
+        return self._arguments[node][output * node.width : (output + 1) * node.width, : self._width]
+
+    def _weighted(self, node: Node, weights: Any) -> Any:
+        """Rows whose squares, or absolute values, add up to the weighted outputs."""
+        picks = (weights.indices[:, None] * node.width + np.arange(node.width)).ravel()
+        rows = self._arguments[node][picks][:, : self._width]
+        if node.rule is not QuadraticForm:
+            return sp.diags_array(weights.data ** (1.0 if node.rule is Abs else 0.5)) @ rows
+        form = self._block.values[node.settings[0]].reshape(1, node.width, node.width)
+        return form_roots(weights.data[:, None, None] * form) @ rows

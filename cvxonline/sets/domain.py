@@ -1,0 +1,248 @@
+"""What every feasible set provides, on flat vectors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from scipy.linalg import null_space
+
+from cvxonline.core.calls import interpreted
+from cvxonline.core.interval import Interval
+from cvxonline.core.primitives import Array, diagonal, matvec, norm, vecmat
+from cvxonline.solvers import quadratic
+from cvxonline.solvers.quadratic import Cut, Rows
+
+if TYPE_CHECKING:
+    from cvxonline.losses.block import Block
+    from cvxonline.sets.barrier import Barrier
+    from cvxonline.sets.general import General
+
+# How far outside the set, relative to its size and the point's, a member may lie.
+MEMBERSHIP = 1e-9
+
+
+class Domain(ABC):
+    """A closed convex set.
+
+    Attributes:
+        dimension: The length of its points.
+        name: What it is, for printing.
+        route: How it is projected on.
+        is_round: Its boundary holds no segment, so a linear function has one minimiser.
+        general: The same set on the general route. The parts of a set have none.
+    """
+
+    dimension: int
+    name: str
+    route: str = "closed form"
+    is_round: ClassVar[bool] = False
+    general: General
+
+    @abstractmethod
+    def project(self, y: Array) -> Array:
+        """The nearest point of the set."""
+
+    @abstractmethod
+    def support(self, directions: Array) -> Array:
+        """The largest inner product with a member, or a proved bound on it, for each row."""
+
+    @abstractmethod
+    def extreme(self, direction: Array) -> Array:
+        """A member whose inner product with `direction` is largest, if the set is bounded."""
+
+    @property
+    @abstractmethod
+    def center(self) -> Array:
+        """A point well inside the set, relative to its affine hull."""
+
+    def project_many(self, rows: Array) -> Array:
+        """`project` for each row."""
+        return np.array([self.project(row) for row in rows]).reshape(rows.shape)
+
+    def contains(self, points: Array) -> Any:
+        """Whether a point, or each row, is a member up to rounding."""
+        rows = np.atleast_2d(points)
+        inside = norm(rows - self.project_many(rows)) <= MEMBERSHIP * (self.size + norm(rows))
+        return inside if points.ndim > 1 else bool(inside[0])
+
+    @interpreted
+    def project_in_norm(self, y: Array, metric: Array) -> Array:
+        """The member x for which (x - y)' metric (x - y) is least."""
+        if self.has_quadratic_route:
+            x, zero = y[None], np.zeros(1)
+            # The second pass removes the rounding that a distant y leaves.
+            for _ in range(2):
+                x, _ = self.minimise_quadratics(metric[None], (x - y) @ metric, x, zero)
+                if not norm(x[0] - y) > 1e3 * (self.size + norm(x[0])):
+                    break
+            if np.isfinite(x).all():
+                return x[0]
+        return self.project(self.general.project_in_norm(y, metric))
+
+    def tangent(self, vectors: Array) -> Array:
+        """The part of a vector, or of each row, that lies along the set's affine hull."""
+        if self.is_solid:
+            return vectors
+        return vectors - vecmat(matvec(self.normals, vectors), self.normals)
+
+    @cached_property
+    def normals(self) -> Array:
+        """Orthonormal rows that span the directions in which the set does not extend."""
+        return np.zeros((0, self.dimension))
+
+    @cached_property
+    def is_solid(self) -> bool:
+        """Whether the set has an interior."""
+        return self.degrees_of_freedom == self.dimension
+
+    @cached_property
+    def degrees_of_freedom(self) -> int:
+        """The dimension of the affine hull."""
+        return self.dimension - len(self.normals)
+
+    @cached_property
+    def basis(self) -> Array:
+        """Orthonormal columns that span the directions of the affine hull."""
+        return np.eye(self.dimension) if self.is_solid else np.ascontiguousarray(null_space(self.normals))
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """The corners of a box around the set."""
+        axes = np.eye(self.dimension)
+        return -self.support(-axes), self.support(axes)
+
+    @cached_property
+    def diameter(self) -> float:
+        """A proved upper bound on the distance between two members."""
+        lower, upper = self.bounds
+        widths = np.maximum(upper - lower, 0.0)
+        if np.isinf(widths).any():
+            return np.inf
+        # Two members lie in one orthant at the box's corner, and |x - lower|^2 <= widths'(x - lower).
+        corner = self.support(widths[None])[0] - widths @ lower
+        return float(np.sqrt(min(widths @ widths, 2.0 * max(corner, 0.0))))
+
+    @cached_property
+    def radius(self) -> float:
+        """A proved upper bound on the distance from the centre to a member."""
+        lower, upper = self.bounds
+        return min(self.diameter, norm(np.maximum(upper - self.center, self.center - lower)))
+
+    @cached_property
+    def inradius(self) -> float:
+        """The radius of a ball about the centre, in the affine hull, that lies in the set."""
+        directions = np.concatenate([self.basis.T, -self.basis.T])
+        length = min(self.radius, 1e3 * self.size)
+        while length > 1e-12 * self.size and not self.contains(self.center + length * directions).all():
+            length *= 0.7
+        return length / np.sqrt(max(self.degrees_of_freedom, 1))
+
+    @cached_property
+    def size(self) -> float:
+        """A typical length: the radius, or else the distance of the centre from the origin."""
+        return next(each for each in (self.radius, norm(self.center), 1.0) if 0 < each < np.inf)
+
+    @cached_property
+    def is_affine(self) -> bool:
+        """Whether the set is its own affine hull."""
+        return False
+
+    def reach(self, rows: Array) -> Interval:
+        """The range over the set of the inner product with each row."""
+        flat, outer = rows.reshape(-1, self.dimension), self.enclosure
+        return Interval(-outer.support(-flat), outer.support(flat)).increasing(
+            lambda ends: ends.reshape(rows.shape[:-1])
+        )
+
+    @property
+    def enclosure(self) -> Domain:
+        """A set around this one whose projection and support function are closed forms."""
+        return self
+
+    @cached_property
+    def whole_space(self) -> Domain:
+        """The set of all points of this dimension."""
+        from cvxonline.sets.boxes import Box
+
+        return Box.everything(self.dimension)
+
+    @cached_property
+    def rows(self) -> Rows | None:
+        """The set as linear constraints, if it is a polyhedron with few of them."""
+        return None
+
+    @cached_property
+    def has_quadratic_route(self) -> bool:
+        """Whether `minimise_quadratics` works."""
+        return self.rows is not None
+
+    def minimise_quadratics(
+        self, hessians: Array, gradients: Array, points: Array, damping: Array
+    ) -> tuple[Array, Cut | None]:
+        """For each point z, the member with the least g'(x - z) + (x - z)'H(x - z)/2.
+
+        `damping` is added to H where the route needs a definite matrix. A row that fails is NaN.
+        """
+        rows = self.rows
+        assert rows is not None
+        hessians = definite(hessians, damping)
+        trace = np.einsum("...ii->...", hessians)[:, None, None] / self.dimension
+        equalities = np.concatenate([np.eye(self.dimension), rows.matrix])[rows.lower == rows.upper]
+        if len(equalities):
+            # Curvature across the equalities changes no answer, and improves the conditioning.
+            misses = np.vecmat(points @ equalities.T - rows.upper[rows.lower == rows.upper], equalities)
+            hessians, gradients = hessians + trace * (equalities.T @ equalities), gradients + trace[:, 0] * misses
+        sizes = np.maximum(np.minimum(self.size, norm(gradients) / trace[:, 0, 0]), norm(points))
+        sizes = np.where(sizes > 0, sizes, self.size)
+        targets, multipliers = quadratic.minimise_quadratics(rows, hessians, gradients, points, sizes)
+        return np.clip(targets, *(end[: self.dimension] for end in rows[1:])), rows.cut(multipliers)
+
+    def require_member(self) -> None:
+        """Raise if the set is empty. Closed forms know that when they are made."""
+        if self.route != "closed form":
+            _ = self.center
+
+    def repair(self, lifted: Array) -> Array:
+        """A solver's points, which may include auxiliary variables, as members."""
+        return self.project_many(lifted[:, : self.dimension])
+
+    def at(self, position: int) -> Domain:
+        """The set of one round, which for a fixed set is the set."""
+        return self
+
+    def take(self, rounds: Array) -> Domain:
+        """The sets of some rounds, which for a fixed set is the set."""
+        return self
+
+    def constraints(self, count: int) -> Block:
+        """The constraints in each of `count` rounds, for the general route."""
+        return self.general.block.take(np.zeros(count, dtype=np.intp))
+
+    def fresh(self) -> Domain:
+        """The same set with warm starts of its own, so that one run cannot affect another."""
+        return self
+
+    @property
+    def projectors(self) -> list[quadratic.Projector]:
+        """Whatever holds this set's warm starts."""
+        return []
+
+    @cached_property
+    def barrier(self) -> Barrier:
+        """A self-concordant barrier for the inequalities that the losses do not guard themselves."""
+        return self.general.make_barrier(self)
+
+
+def definite(hessians: Array, damping: Array) -> Array:
+    """The matrices plus `damping`, and just enough more to outweigh rounding."""
+    entries = np.einsum("...ii->...i", hessians)
+    floor = 1e-30 * entries.max(axis=-1, keepdims=True) + 1e-200
+    return hessians + diagonal(damping[:, None] + 1e-13 * np.abs(entries) + floor)
+
+
+def weighted_ends(directions: Array, lower: Any, upper: Any) -> Array:
+    """Each entry times the end that makes it largest, where zero times infinity is zero."""
+    return directions * np.where(directions > 0, upper, np.where(directions < 0, lower, 0.0))

@@ -1,0 +1,127 @@
+"""A feasible set for each round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.errors import EmptySetError, Error
+from cvxonline.core.primitives import Array
+from cvxonline.losses.block import Block
+from cvxonline.losses.rewriting import unrolled
+from cvxonline.sets.building import SetBuilder
+from cvxonline.sets.domain import Domain
+from cvxonline.solvers.quadratic import Cut
+
+
+class MovingSets:
+    """Stands in for a `Domain` wherever rounds go by rows: row k belongs to set k."""
+
+    is_round = False
+
+    def __init__(self, sets: Sequence[Domain], block: Block) -> None:
+        self.sets, self.block, self.dimension = sets, block, sets[0].dimension
+        self.whole_space = sets[0].whole_space
+
+    @staticmethod
+    def build(block: Block, builder: SetBuilder, name: Callable[[int], str]) -> MovingSets:
+        """The set of each round of a block of constraints; `name` names a round."""
+        sets = []
+        for position in range(block.count):
+            try:
+                sets.append(builder(block.take(np.array([position]))))
+                sets[-1].require_member()
+            except Error as error:
+                raise type(error)(f"In {name(position)}: {error}") from None
+        return MovingSets(sets, block)
+
+    def at(self, position: int) -> Domain:
+        """The set of one round."""
+        return self.sets[position]
+
+    def take(self, rounds: Array) -> MovingSets:
+        """The sets of some rounds."""
+        return MovingSets([self.sets[k] for k in rounds], self.block.take(rounds))
+
+    def intersection(self, solver: str | None) -> Domain:
+        """The decisions that are feasible in every round."""
+        try:
+            domain = SetBuilder(self.dimension, solver)(unrolled(self.block, self.dimension))
+            domain.require_member()
+        except EmptySetError:
+            raise EmptySetError(
+                "No decision is feasible in every round, so there is no static comparator and no "
+                "static regret. Dynamic regret is still defined."
+            ) from None
+        return domain
+
+    def constraints(self, count: int) -> Block:
+        """The constraints of each round."""
+        return self.block
+
+    def project_many(self, rows: Array) -> Array:
+        """Each row's nearest point in its own set."""
+        return self._each(lambda own, row: own.project_many(row), rows)
+
+    def repair(self, lifted: Array) -> Array:
+        """See `Domain.repair`."""
+        return self._each(lambda own, row: own.repair(row), lifted)
+
+    def support(self, directions: Array) -> Array:
+        """Each set's support function at its own row."""
+        return self._each(lambda own, row: own.support(row), directions)
+
+    def contains(self, points: Array) -> Array:
+        """Whether each row is in its own set."""
+        return self._each(lambda own, row: own.contains(row), points)
+
+    def minimise_quadratics(self, *arrays: Array) -> tuple[Array, Cut | None]:
+        """See `Domain.minimise_quadratics`."""
+
+        def joined(own: Domain, *rows: Array) -> Array:
+            point, cut = own.minimise_quadratics(*rows)
+            return np.column_stack([point, *(cut or (0.0 * point, np.zeros(1)))])
+
+        points, normals, levels = np.split(self._each(joined, *arrays), [self.dimension, -1], axis=1)
+        return points, Cut(normals, levels[:, 0])
+
+    @cached_property
+    def enclosure(self) -> MovingSets:
+        """Each set's enclosure."""
+        return MovingSets([own.enclosure for own in self.sets], self.block)
+
+    @cached_property
+    def center(self) -> Array:
+        """Each set's centre."""
+        return np.array([own.center for own in self.sets])
+
+    @cached_property
+    def size(self) -> Array:
+        """Each set's typical length."""
+        return np.array([own.size for own in self.sets])
+
+    @cached_property
+    def diameter(self) -> float:
+        """The largest of the diameters."""
+        return max(own.diameter for own in self.sets)
+
+    @cached_property
+    def has_quadratic_route(self) -> bool:
+        """Whether every set has one."""
+        return all(own.has_quadratic_route for own in self.sets)
+
+    @cached_property
+    def route(self) -> str:
+        """The ways in which the sets are projected on."""
+        return " and ".join(dict.fromkeys(own.route for own in self.sets))
+
+    @cached_property
+    def name(self) -> str:
+        """The kinds of set that occur."""
+        return " or ".join(dict.fromkeys(own.name for own in self.sets)) + ", changing by the round"
+
+    def _each(self, function: Callable[..., Any], *arrays: Array) -> Array:
+        return np.concatenate([function(own, *(a[k : k + 1] for a in arrays)) for k, own in enumerate(self.sets)])

@@ -1,0 +1,113 @@
+"""Sets that constrain separate entries of the decision separately."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.calls import interpreted
+from cvxonline.core.primitives import Array, norm
+from cvxonline.sets.domain import Domain
+from cvxonline.solvers.quadratic import Projector, Rows
+
+
+class Product(Domain):
+    """Each of `parts` on its own `entries`, which between them are all the entries."""
+
+    def __init__(self, parts: Sequence[Domain], entries: Sequence[Array]) -> None:
+        self.parts, self.entries, self.dimension = list(parts), entries, sum(map(len, entries))
+        counts = Counter(part.name for part in parts)
+        self.name = "product of " + ", ".join(f"{n} x {name}" if n > 1 else name for name, n in counts.items())
+        self.route = " and ".join(dict.fromkeys(part.route for part in parts))
+
+    @interpreted
+    def project(self, y: Array) -> Array:
+        return self._assembled(lambda part, own: part.project(y[own]))
+
+    def project_many(self, rows: Array) -> Array:
+        return self._assembled(lambda part, own: part.project_many(rows[:, own]))
+
+    def support(self, directions: Array) -> Array:
+        return np.sum([part.support(directions[..., own]) for part, own in self._pairs()], axis=0)
+
+    @interpreted
+    def extreme(self, direction: Array) -> Array:
+        return self._assembled(lambda part, own: part.extreme(direction[own]))
+
+    @cached_property
+    def center(self) -> Array:
+        return self._assembled(lambda part, _: part.center)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        lower, upper = self._assembled(lambda part, _: np.array(part.bounds))
+        return lower, upper
+
+    @cached_property
+    def normals(self) -> Array:
+        return self._stacked([part.normals for part in self.parts])
+
+    @cached_property
+    def diameter(self) -> float:
+        return norm(np.array([part.diameter for part in self.parts]))
+
+    @cached_property
+    def radius(self) -> float:
+        return norm(np.array([part.radius for part in self.parts]))
+
+    @cached_property
+    def inradius(self) -> float:
+        return min(part.inradius for part in self.parts)
+
+    @cached_property
+    def is_affine(self) -> bool:
+        return all(part.is_affine for part in self.parts)
+
+    @property
+    def enclosure(self) -> Domain:
+        return Product([part.enclosure for part in self.parts], self.entries)
+
+    @cached_property
+    def rows(self) -> Rows | None:
+        each: list[Any] = [part.rows for part in self.parts]
+        if any(rows is None for rows in each):
+            return None
+        ends = []
+        for side in (1, 2):
+            own = self._assembled(lambda part, _, k=side: part.rows[k][: part.dimension])
+            others = (rows[side][rows.matrix.shape[1] :] for rows in each)
+            ends.append(np.concatenate([own, *others]))
+        return Rows(self._stacked([rows.matrix for rows in each]), *ends)
+
+    def fresh(self) -> Domain:
+        twin = copy.copy(self)
+        twin.parts = [part.fresh() for part in self.parts]
+        return twin
+
+    @property
+    def projectors(self) -> list[Projector]:
+        return [projector for part in self.parts for projector in part.projectors]
+
+    def _pairs(self) -> Any:
+        return zip(self.parts, self.entries, strict=True)
+
+    def _assembled(self, function: Callable[..., Array]) -> Array:
+        whole = None
+        for part, own in self._pairs():
+            piece = function(part, own)
+            whole = np.empty((*piece.shape[:-1], self.dimension)) if whole is None else whole
+            whole[..., own] = piece
+        assert whole is not None
+        return whole
+
+    def _stacked(self, matrices: Sequence[Array]) -> Array:
+        stacked, start = np.zeros((sum(map(len, matrices)), self.dimension)), 0
+        for matrix, own in zip(matrices, self.entries, strict=True):
+            stacked[start : start + len(matrix), own] = matrix
+            start += len(matrix)
+        return stacked

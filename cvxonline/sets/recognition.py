@@ -1,0 +1,119 @@
+"""From constraints in normal form to the set with the best short cut."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from cvxonline.core.primitives import Array
+from cvxonline.sets.balls import L1Ball
+from cvxonline.sets.boxes import Box
+from cvxonline.sets.description import Description
+from cvxonline.sets.domain import Domain
+from cvxonline.sets.linear import Directions, Linear, linear_set, ordered
+from cvxonline.sets.products import Product
+from cvxonline.sets.shapes import Placed, eigenvalue_set
+
+# DAQP is dense. A polyhedron with more entries than this takes the general route, which is not.
+LARGEST_POLYHEDRON = 2500
+
+
+class Component(NamedTuple):
+    """Entries that constraints tie together, with their linear rows and shapes."""
+
+    entries: Array
+    rows: Array
+    matrix: Any
+    shapes: list[Placed]
+    has_auxiliary: bool
+
+
+class Recogniser:
+    """The structure of a description. The first `dimension` entries are the decision."""
+
+    def __init__(self, description: Description, dimension: int) -> None:
+        self.description, self.dimension, lifted = description, dimension, description.dimension
+        rows = sp.vstack([description.inequalities, description.equalities, -description.equalities])
+        self.directions = Directions(sp.csr_array(rows), lifted)
+        supports = [
+            sp.csr_array(abs(sp.vstack([shape.inner, shape.level])[:, :lifted]).sum(axis=0)[None])
+            for shape in description.shapes
+        ]
+        ties = sp.csr_array(sp.vstack([abs(self.directions.matrix), *supports]))
+        _, labels = connected_components(sp.block_array([[None, ties.T], [ties, None]]), directed=False)
+        by_entry, by_row, by_shape = np.split(labels, [lifted, lifted + self.directions.matrix.shape[0]])
+        self.components = []
+        for label in np.unique(labels[lifted:]):
+            entries, own = np.flatnonzero(by_entry == label), np.flatnonzero(by_row == label)
+            shapes = [Placed(description.shapes[k], entries) for k in np.flatnonzero(by_shape == label)]
+            is_large = len(entries) > LARGEST_POLYHEDRON and len(own) > 1
+            matrix = None if is_large else self.directions.matrix[own][:, entries].toarray()
+            is_hidden = not len(entries) or entries[-1] >= dimension
+            self.components.append(Component(entries, lifted + own, matrix, shapes, is_hidden))
+
+    def recognise(self, offsets: Array) -> tuple[Domain, bool]:
+        """A set with a short cut, and whether it is the feasible set or only holds it."""
+        lower, upper = self.directions.ends(offsets)
+        parts, places, is_exact = [], [], True
+        is_loose = np.arange(len(lower)) < self.dimension
+        for entries, rows, matrix, shapes, has_auxiliary in self.components:
+            if has_auxiliary or matrix is None:
+                is_exact = False
+                continue
+            linear = Linear(lower[entries], upper[entries], matrix, lower[rows], upper[rows])
+            part = _exactly(linear, shapes, offsets)
+            if part is None:
+                is_exact = False
+                wider = [_linear(linear), *(shape.alone(offsets) for shape in shapes)]
+                part = min(filter(None, wider), key=lambda each: each.diameter, default=None)
+            if isinstance(part, Box):
+                lower[entries], upper[entries] = part.bounds
+            elif part is not None:
+                parts.append(part)
+                places.append(entries)
+                is_loose[entries] = False
+        if len(loose := np.flatnonzero(is_loose)):
+            parts.append(Box.between(lower[loose], upper[loose]))
+            places.append(loose)
+        return parts[0] if len(parts) == 1 else Product(parts, places), is_exact
+
+
+def _exactly(linear: Linear, shapes: list[Placed], offsets: Array) -> Domain | None:
+    if not shapes:
+        return _linear(linear)
+    if all(each.shape.kind == "eigenvalue" for each in shapes):
+        return eigenvalue_set(shapes, linear, offsets)
+    alone = [shape.alone(offsets) for shape in shapes]
+    if len(alone) > 1 and not all(isinstance(each, Box) for each in alone):
+        return None
+    if (found := alone[0]) is None:
+        return None
+    if isinstance(found, Box):
+        boxes = np.array([linear[:2], *(each.bounds for each in alone if each)])
+        lower, upper = ordered(boxes[:, 0].max(axis=0), boxes[:, 1].min(axis=0))
+        return _linear(linear._replace(lower=lower, upper=upper))
+    if isinstance(found, L1Ball) and (linear.lower >= found.middle).all():
+        return _linear(_with_budget(linear, found.radius + found.middle.sum()))
+    is_implied = (found.bounds[0] >= linear.lower).all() and (found.bounds[1] <= linear.upper).all()
+    return found if is_implied and not len(linear.matrix) else None
+
+
+def _linear(linear: Linear) -> Domain | None:
+    is_simple = len(linear.matrix) < 2 and np.isfinite(linear.lower).all()
+    found = linear_set(linear) if is_simple or len(linear.lower) <= 2 * LARGEST_POLYHEDRON else None
+    return None if found and found.route == "DAQP" and found.dimension > LARGEST_POLYHEDRON else found
+
+
+def _with_budget(linear: Linear, budget: float) -> Linear:
+    """With the constraint that the entries sum to at most `budget`."""
+    count = len(linear.lower)
+    ones, level = np.full(count, count**-0.5), budget / np.sqrt(count)
+    same = np.isclose(linear.matrix, ones, rtol=1e-14, atol=0).all(axis=1)
+    if same.any():
+        low, high = ordered(linear.low, np.where(same, np.minimum(linear.high, level), linear.high))
+        return linear._replace(low=low, high=high)
+    matrix = np.concatenate([linear.matrix, ones[None]])
+    return linear._replace(matrix=matrix, low=np.append(linear.low, -np.inf), high=np.append(linear.high, level))

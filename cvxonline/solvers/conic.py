@@ -1,0 +1,177 @@
+"""The general route: blocks of losses and constraints as one well-scaled CVXPY problem."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxonline.core.errors import DeclarationError
+from cvxonline.core.primitives import Array
+from cvxonline.losses.block import Block
+from cvxonline.losses.cones import CONES
+from cvxonline.losses.program import Node
+from cvxonline.losses.rules import Elementwise
+from cvxonline.solvers.objective import Part
+from cvxonline.solvers.scaling import Frame, Scales
+
+SECONDS = 120.0
+DEFAULT_SOLVERS = ("CLARABEL", "SCS", "ECOS")
+OPTIONS: dict[str, dict[str, Any]] = {
+    "CLARABEL": {
+        "tol_gap_abs": 1e-10,
+        "tol_gap_rel": 1e-10,
+        "tol_feas": 1e-10,
+        "max_step_fraction": 0.95,
+        "time_limit": SECONDS,
+    },
+    "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 20_000, "time_limit_secs": SECONDS},
+    "ECOS": {"abstol": 1e-10, "reltol": 1e-10, "feastol": 1e-10, "max_iters": 200},
+    "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "polishing": False, "time_limit": SECONDS},
+    "HIGHS": {"time_limit": SECONDS / 10},
+    "DAQP": {"primal_tol": 1e-12, "time_limit": SECONDS},
+    "SCIPY": {"scipy_options": {"method": "highs", "time_limit": SECONDS}},
+    "GUROBI": {"TimeLimit": SECONDS},
+    "MOSEK": {"mosek_params": {"MSK_DPAR_OPTIMIZER_MAX_TIME": SECONDS}},
+}
+
+
+def check_solver(solver: Any) -> str | None:
+    """The name of an installed solver, as CVXPY spells it."""
+    if solver is not None and str(solver).upper() not in cp.installed_solvers():
+        raise DeclarationError(
+            f"The solver {solver!r} is not installed. These are: {', '.join(cp.installed_solvers())}."
+        )
+    return solver and str(solver).upper()
+
+
+class Piece(NamedTuple):
+    """A block, and where its rounds are evaluated.
+
+    `mixing` has a row for each round and a column for each point. Each round counts `weights`
+    times in the objective; it is None for a block of constraints.
+    """
+
+    block: Block
+    mixing: Any
+    weights: Array | None = None
+
+
+class Conic:
+    """Minimises the pieces' weighted sum. Its variable is the points relative to `frame`.
+
+    With a `budget`, the last piece's sum is limited to that instead of being minimised.
+    """
+
+    def __init__(self, pieces: Sequence[Piece], frame: Frame, budget: float | None = None) -> None:
+        self.pieces, self.frame = pieces, frame
+        self.variable = cp.Variable(frame.centers.size)
+        self.constraints: list[Any] = []
+        self._duals: list[dict[Node, tuple[list[Any], Array]]] = []
+        terms = [self._declare(piece) for piece in pieces]
+        if budget is not None:
+            self.constraints.append(terms.pop() <= budget)
+        self.problem = cp.Problem(cp.Minimize(sum(terms, 0.0 * self.variable[0])), self.constraints)
+
+    def solve(self, solver: str) -> str:
+        """The status: "solved", "infeasible", "unbounded", "unsuitable" or "failed"."""
+        with warnings.catch_warnings():
+            # An inaccurate answer is welcome: it is polished, then judged by its bracket.
+            warnings.simplefilter("ignore")
+            try:
+                self.problem.solve(solver, warm_start=False, **OPTIONS.get(solver, {}))
+            except cp.SolverError as error:
+                return "failed" if "failed" in str(error) else "unsuitable"
+        status = self.problem.status.removesuffix("_inaccurate")
+        is_solved = self.variable.value is not None and np.isfinite(self.variable.value).all()
+        return status if status in ("infeasible", "unbounded") else "solved" if is_solved else "failed"
+
+    def points(self) -> Array:
+        """The answer."""
+        relative = self.variable.value.reshape(self.frame.centers.shape)
+        return self.frame.centers + self.frame.radii[:, None] * relative
+
+    def parts(self, points: Array, units: Sequence[Array]) -> list[Part]:
+        """Each piece with the slopes that the dual answer chose at its kinks.
+
+        `units` says, for each round of each piece, how much loss one unit of objective is.
+        """
+        pairs = zip(self.pieces, self._duals, units, strict=True)
+        return [_with_slopes(piece, duals, points, unit) for piece, duals, unit in pairs]
+
+    def _declare(self, piece: Piece) -> Any:
+        block, mixing, weights = piece
+        program, count, frame = block.program, block.count, self.frame
+        own = local_frame(piece, frame)
+        scales = Scales(block, own)
+        entries = sp.eye_array(program.dimension, frame.centers.shape[1])
+        by_variable = sp.kron(mixing @ sp.diags_array(frame.radii), entries, "csr")
+        # Each source is matrix @ expression + shift.
+        sources = {None: (by_variable, self.variable, own.centers[:, : program.dimension].ravel())}
+        duals = {}
+        for node in program.nodes:
+            rule, settings = node.rule, block.settings_by_output(node)
+            degree = rule.degree(*node.settings)
+            sizes = scales.arguments[node].ravel() if degree is not None else np.ones(count * node.size)
+            shrink = sp.diags_array(np.repeat(1.0 / sizes, node.width), format="csr")
+            shift, u = block.offset(node.argument).ravel(), []
+            for source, matrix in scales.matrices[node].items():
+                u.append((shrink @ matrix @ sources[source][0]) @ sources[source][1])
+                shift = shift + matrix @ sources[source][2]
+            argument = sum(u[1:], u[0]) + shrink @ shift
+            if rule.kinked and rule not in CONES:
+                argument, link = (copy := cp.Variable(argument.size)), argument == copy
+                duals[node] = [link], shrink.diagonal()
+                self.constraints.append(link)
+            if not issubclass(rule, Elementwise):
+                argument = argument.reshape((count * node.size, node.width), order="C")
+            declared = rule.declare(argument, *settings)
+            if rule in CONES:
+                duals[node] = declared, shrink.diagonal()
+                self.constraints += declared
+                continue
+            if isinstance(declared, list):
+                declared = cp.hstack([each.flatten(order="C") for each in declared])
+            if node in program.feeders:
+                bound = cp.Variable(declared.size)
+                self.constraints.append(declared <= bound if rule.convex else declared >= bound)
+                declared = bound
+            logarithm = np.sqrt(node.width) * np.log(sizes) * (degree == 0)
+            sources[node] = sp.diags_array(sizes ** (degree or 0), format="csr"), declared, logarithm
+        self._duals.append(duals)
+        if weights is None:
+            return 0.0
+        terms = []
+        for source, coefficient in program.weights.items():
+            row = (weights[:, None] * block.by_round(block.values[coefficient], 1)).ravel()
+            terms.append((row @ sources[source][0]) @ sources[source][1])
+        return cp.sum(terms)
+
+
+def local_frame(piece: Piece, frame: Frame) -> Frame:
+    """Where the rounds of a piece lie."""
+    return Frame(piece.mixing @ frame.centers, abs(piece.mixing) @ frame.radii)
+
+
+def _with_slopes(piece: Piece, duals: dict[Node, Any], points: Array, unit: Array) -> Part:
+    block = piece.block
+    sweep, slopes = Part(block).sweep(piece.mixing @ points), {}
+
+    def slope_of(node: Node, weight: Array) -> Array:
+        rule, settings = node.rule, sweep.settings(node)
+        own = rule.slope(rule.inside(sweep.arguments[node], *settings), *settings)
+        if node not in duals or any(each.dual_value is None for each in duals[node][0]):
+            return own
+        constraints, shrink = duals[node]
+        pulled = np.concatenate([np.ravel(each.dual_value) for each in constraints]) * shrink
+        pulled = rule.arrange(pulled.reshape(block.count, -1) * unit[:, None], node.width)
+        weight = rule.arrange(block.by_round(weight, 1), 1)
+        slopes[node] = rule.nearest_slope(np.where(weight > 0, pulled / weight, own), *settings)
+        return slopes[node]
+
+    sweep.backward(slope_of)
+    return Part(block, slopes)

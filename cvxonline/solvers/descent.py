@@ -1,0 +1,128 @@
+"""Minimising many smooth problems at once over a set, by Newton or gradient steps."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cvxonline.core.primitives import Array, norm
+from cvxonline.solvers.objective import Objective
+from cvxonline.solvers.quadratic import Cut
+
+if TYPE_CHECKING:
+    from cvxonline.sets.domain import Domain
+
+_SUFFICIENT = 1e-4
+_NOISE = 1e-14
+
+
+def newton(
+    objective: Objective,
+    domain: Domain,
+    start: Array,
+    radii: Array,
+    curvature: Array,
+    limit: int = 100,
+) -> tuple[Array, Cut]:
+    """Newton's method, each step the least of the quadratic model over the set.
+
+    `radii` are typical distances to the answers, and `curvature` lower bounds on the Hessians.
+    A problem whose start has no finite value stays where it is.
+    """
+    points, values = start.copy(), objective.value(start)
+    cut = Cut(np.zeros_like(points), np.zeros(len(points)))
+    noise, previous = _NOISE * np.abs(values), np.full(len(points), np.inf)
+    programs = [part.block.program for part in objective.parts]
+    is_quadratic = all(program.is_quadratic for program in programs)
+    # A slope that is infinite at an edge, as entropy's is, would trap a step that landed on it.
+    has_edge = any(n.rule.is_restricted() and not n.rule.barrier for p in programs for n in p.nodes)
+    active = np.flatnonzero(np.isfinite(values))
+    objective, domain = objective.take(active), domain.take(active)
+    for iteration in range(limit if len(active) else 0):
+        here = points[active]
+        gradients, hessians = objective.derivatives(here)
+        sizes = np.maximum(norm(here), norm(here - start[active]))
+        reach = np.maximum(radii[active], sizes)
+        # Damping keeps a model that is flat in some direction solvable, and fades as we go on.
+        slack = max(1e-4 * 0.3 ** max(iteration - 3, 0), 1e-10) * norm(gradients) / reach
+        damping = np.maximum(slack - curvature[active], 0.0)
+        targets, found = domain.minimise_quadratics(hessians, gradients, here, damping)
+        steps = targets - here
+        usable = np.isfinite(steps).all(axis=1)
+        steps[~usable] = 0.0
+        if found is not None:
+            cut.normal[active[usable]], cut.level[active[usable]] = (a[usable] for a in found)
+        slopes, lengths = np.vecdot(gradients, steps), norm(steps)
+        floor = noise[active] + _NOISE * (np.abs(values[active]) + norm(gradients) * sizes)
+        if is_quadratic:
+            points[active] = np.where(usable[:, None], targets, here)
+            shares = np.ones(len(active))
+        else:
+            search = here, steps * (0.99 if has_edge else 1.0), values[active] + floor, slopes
+            points[active], values[active], shares = _line_search(objective, *search)
+        trace = np.einsum("...ii->...", hessians)
+        is_pure = (damping == 0) & (shares == 1) & (trace <= 1e4 * curvature[active]) & ~has_edge
+        enough = np.where(is_pure, np.inf if is_quadratic else 1e-8, 1e-13) * (sizes + lengths)
+        stalled = (-slopes <= floor) & (lengths > 0.9 * previous[active])
+        previous[active] = lengths
+        going = np.flatnonzero((lengths > enough) & ~stalled & (shares > 0) & (sizes < 1e60))
+        if not len(going):
+            break
+        active, objective, domain = active[going], objective.take(going), domain.take(going)
+    return points, cut
+
+
+def spectral_gradient(objective: Objective, domain: Domain, start: Array, radii: Array) -> Array:
+    """Projected gradient steps of Barzilai and Borwein's length, which need no Hessian."""
+    points, values = start.copy(), objective.value(start)
+    active = np.flatnonzero(np.isfinite(values))
+    if not len(active):
+        return points
+    objective, domain = objective.take(active), domain.take(active)
+    gradients = objective.gradient(points[active])
+    lengths = radii[active] / np.maximum(norm(gradients), 1e-300)
+    recent = np.repeat(values[active, None], 10, axis=1)
+    for iteration in range(1000):
+        here = points[active]
+        steps = domain.project_many(here - lengths[:, None] * gradients) - here
+        # The value may rise for a while: holding it down would spoil the step lengths.
+        ceilings = recent.max(axis=1) + _NOISE * np.abs(recent).max(axis=1)
+        search = here, steps, ceilings, np.vecdot(gradients, steps)
+        points[active], recent[:, iteration % 10], shares = _line_search(objective, *search)
+        moves, before = points[active] - here, gradients
+        gradients = objective.gradient(points[active])
+        bend = np.vecdot(moves, gradients - before)
+        lengths = np.where(bend > 0, np.vecdot(moves, moves) / bend, 10 * lengths)
+        lengths = np.minimum(lengths, 1e3 * (radii[active] + norm(here)) / norm(gradients))
+        is_moving = (norm(steps) > 1e-14 * norm(points[active])) & (shares > 0)
+        going = np.flatnonzero(is_moving & np.isfinite(lengths) & (norm(here) < 1e60))
+        if not len(going):
+            break
+        if len(going) < len(active):
+            active, objective, domain = active[going], objective.take(going), domain.take(going)
+            gradients, lengths, recent = gradients[going], lengths[going], recent[going]
+    return points
+
+
+def _line_search(
+    objective: Objective, points: Array, steps: Array, ceilings: Array, slopes: Array
+) -> tuple[Array, Array, Array]:
+    """The points reached, their values, and the share of each step taken, 0 if none would do."""
+    reached, values, shares = points.copy(), ceilings.copy(), np.ones(len(points))
+    pending = np.arange(len(points))
+    for _ in range(40):
+        share, slope = shares[pending], slopes[pending]
+        trial = points[pending] + share[:, None] * steps[pending]
+        found = objective.value(trial)
+        excess = found - ceilings[pending] - share * slope
+        good = excess <= -(1 - _SUFFICIENT) * share * slope
+        reached[pending[good]], values[pending[good]] = trial[good], found[good]
+        # The least of the parabola through what is known, kept within sensible limits.
+        shrink = np.clip(np.nan_to_num(-0.5 * share * slope / excess), 0.05, 0.5)
+        shares[pending] = np.where(good, share, share * np.where(found < np.inf, shrink, 0.5))
+        if good.all():
+            return reached, values, shares
+        pending, objective = pending[~good], objective.take(np.flatnonzero(~good))
+    shares[pending] = 0.0
+    return reached, values, shares

@@ -1,0 +1,60 @@
+"""One projection after another on a conic set, without CVXPY's work between them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+import scs
+from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
+
+from cvxonline.core.primitives import Array, norm
+from cvxonline.losses.block import Block
+from cvxonline.solvers.conic import SECONDS, Conic, Piece
+from cvxonline.solvers.scaling import Frame
+
+if TYPE_CHECKING:
+    from cvxonline.sets.domain import Domain
+
+# SCS reaches this on a projection within a few hundred iterations, or else hardly at all.
+_SCS = {"eps_abs": 1e-12, "eps_rel": 1e-12, "max_iters": 3000, "time_limit_secs": SECONDS}
+
+
+class Nearest:
+    """The constraints in SCS's form, made once. Each call is solved from cold, so none affects another."""
+
+    def __init__(self, block: Block, dimension: int, frame: Frame, solver: str | None, space: Domain) -> None:
+        self._center, self._radius = frame.centers[0, :dimension], frame.radii[0]
+        self._solver = solver
+        with np.errstate(all="ignore"):
+            self._conic = conic = Conic([Piece(block, sp.eye_array(1, format="csr"))], frame)
+        data = conic.problem.get_problem_data(cp.SCS)[0]
+        first = data[cp.settings.PARAM_PROB].var_id_to_col[conic.variable.id]
+        self._entries, self._width = np.arange(first, first + dimension), len(data["c"])
+        self._data, self._cones = {"A": data["A"], "b": data["b"]}, dims_to_solver_dict(data["dims"])
+        self._identity = self._placed(sp.eye_array(dimension))
+
+    def __call__(self, y: Array, metric: Array | None = None) -> Array | None:
+        """The nearest point, in the metric if there is one; None if SCS does not get there."""
+        if self._solver not in (None, "SCS") or not self._data["A"].shape[0]:
+            return None
+        target = (y - self._center) / self._radius
+        if metric is None:
+            curvature, pull = self._identity, target
+        else:
+            metric = metric * (len(y) / np.trace(metric))
+            curvature, pull = self._placed(sp.triu(metric)), metric @ target
+        scale, linear = max(norm(pull), 1.0), np.zeros(self._width)
+        linear[self._entries] = -pull / scale
+        problem = self._data | {"P": curvature / scale, "c": linear}
+        answer = scs.SCS(problem, self._cones, verbose=False, **_SCS).solve(warm_start=False)
+        if answer["info"]["status"] != "solved":
+            return None
+        return self._center + self._radius * answer["x"][self._entries]
+
+    def _placed(self, matrix: Any) -> Any:
+        entries = sp.coo_array(matrix)
+        where = tuple(self._entries[axis] for axis in entries.coords)
+        return sp.csc_matrix((entries.data, where), shape=(self._width, self._width))

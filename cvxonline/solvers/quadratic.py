@@ -1,0 +1,143 @@
+"""Quadratic programs over a polyhedron, by DAQP."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import daqp
+import numpy as np
+
+from cvxonline.core.errors import SolverError
+from cvxonline.core.primitives import Array, norm
+
+_FAR = 1e30
+_ACTIVE, _AT_LOWER, _EQUALITY = 1, 2, 5
+# DAQP's tolerances are absolute, so every problem is scaled to unit size first.
+_TOLERANCES = (1e-13, 1e-11, 1e-9)
+_SECONDS = 60.0
+
+
+class Cut(NamedTuple):
+    """For each row, an inequality normal @ x <= level that holds on the whole feasible set."""
+
+    normal: Array
+    level: Array
+
+
+class Rows(NamedTuple):
+    """lower <= [x, matrix @ x] <= upper, with rows of unit length."""
+
+    matrix: Array
+    lower: Array
+    upper: Array
+
+    def activity(self, points: Array) -> Array:
+        """[x, matrix @ x]."""
+        return np.concatenate([points, points @ self.matrix.T], axis=-1)
+
+    def kinds(self) -> Array:
+        """DAQP's flag for each constraint."""
+        return np.where(self.lower == self.upper, _EQUALITY, 0).astype(np.intc)
+
+    def cut(self, multipliers: Array) -> Cut:
+        """The combination of the constraints with these signed weights."""
+        dimension = self.matrix.shape[1]
+        ends = np.where(multipliers > 0, self.upper, np.where(multipliers < 0, self.lower, 0.0))
+        normal = multipliers[..., :dimension] + multipliers[..., dimension:] @ self.matrix
+        return Cut(normal, np.vecdot(multipliers, ends))
+
+
+def minimise_quadratics(
+    rows: Rows, hessians: Array, gradients: Array, points: Array, sizes: Array
+) -> tuple[Array, Array]:
+    """For each point z, the least of g'(x - z) + (x - z)'H(x - z)/2, and its multipliers.
+
+    `sizes` are typical lengths. Where DAQP fails, both results are NaN.
+    """
+    curvature = np.einsum("...ii->...", hessians) / points.shape[-1]
+    hessians = hessians / curvature[:, None, None]
+    units = (curvature * sizes)[:, None]
+    gradients, activity, kinds = gradients / units, rows.activity(points), rows.kinds()
+    upper, lower = (
+        np.clip((end - activity) / sizes[:, None], -_FAR, _FAR) for end in (rows.upper, rows.lower)
+    )
+    steps, multipliers = np.full(points.shape, np.nan), np.full(activity.shape, np.nan)
+    for k in range(len(points)):
+        problem = hessians[k], gradients[k], rows.matrix, upper[k], lower[k], kinds
+        for tolerance in _TOLERANCES:
+            step, _, flag, info = daqp.solve(*problem, primal_tol=tolerance, time_limit=_SECONDS)
+            if flag > 0:
+                steps[k], multipliers[k] = step, info["lam"]
+                break
+    return points + steps * sizes[:, None], multipliers * units
+
+
+def least_distance(matrix: Array, upper: Array) -> Array | None:
+    """The shortest w with matrix @ w <= upper, for rows of unit length; None if DAQP fails."""
+    height, width = matrix.shape
+    # The answer is a combination of the rows, so few long rows make a small problem.
+    basis = np.linalg.qr(matrix.T)[0] if height < width else np.eye(width)
+    order, free = basis.shape[1], np.full(basis.shape[1], np.inf)
+    rows = Rows(matrix @ basis, np.full(order + height, -np.inf), np.concatenate([free, upper]))
+    origin, size = np.zeros((1, order)), np.array([max(-upper.min(), 1e-300)])
+    (point,), _ = minimise_quadratics(rows, np.eye(order)[None], origin, origin, size)
+    return None if np.isnan(point).any() else basis @ point
+
+
+class Projector:
+    """Projects on one polyhedron, starting each solve from the last one's active constraints.
+
+    That start is all of its state, so a copy of `warm_start` repeats a result to the last bit.
+    """
+
+    def __init__(self, rows: Rows, size: float) -> None:
+        self.rows, self.size = rows, size
+        self._kinds = rows.kinds()
+        self._flags = np.array([0, _ACTIVE, _ACTIVE | _AT_LOWER], dtype=np.intc)
+        self.warm_start = self._kinds
+        self._model: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Projector, (self.rows, self.size)
+
+    def inherit(self, other: Projector) -> None:
+        """Start from another polyhedron's active constraints, if its constraints are of the same kinds."""
+        if np.array_equal(self._kinds, other._kinds):
+            is_lower = other.warm_start == (_ACTIVE | _AT_LOWER)
+            is_there = np.isfinite(np.where(is_lower, self.rows.lower, self.rows.upper))
+            self.warm_start = other.warm_start * is_there
+
+    def __call__(self, y: Array) -> tuple[Array, Array]:
+        """The nearest point, and the multipliers."""
+        if self._model is None:
+            self._model = self._set_up()
+        self._model.update(f=y / -self.size, sense=self.warm_start)
+        x, _, flag, info = self._model.solve()
+        multipliers = info["lam"]
+        if flag > 0:
+            x, multipliers = x * self.size, multipliers * self.size
+        else:
+            x, multipliers = self._from_cold(y)
+        signs = np.sign(multipliers).astype(np.intp)
+        self.warm_start = np.maximum(self._flags[signs], self._kinds)
+        return x, multipliers
+
+    def _set_up(self) -> Any:
+        rows, dimension = self.rows, self.rows.matrix.shape[1]
+        upper, lower = (np.clip(end / self.size, -_FAR, _FAR) for end in (rows.upper, rows.lower))
+        model = daqp.Model()
+        model.settings = {"primal_tol": _TOLERANCES[0], "time_limit": _SECONDS, "eq_reduction": -1}
+        model.setup(np.eye(dimension), np.zeros(dimension), rows.matrix, upper, lower, self._kinds)
+        return model
+
+    def _from_cold(self, y: Array) -> tuple[Array, Array]:
+        if not np.isfinite(y).all():
+            return np.full_like(y, np.nan), np.zeros(len(self._kinds))
+        size, identity = np.array([max(self.size, norm(y))]), np.eye(len(y))[None]
+        (x,), (multipliers,) = minimise_quadratics(self.rows, identity, 0 * y[None], y[None], size)
+        if np.isnan(x).any():
+            raise SolverError(
+                "DAQP could not project on the feasible set, which may be empty or nearly so. "
+                'Check the constraints, or name a solver, as in solver="CLARABEL".'
+            )
+        return x, multipliers

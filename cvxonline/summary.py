@@ -1,0 +1,55 @@
+"""What `print(problem)` says: what was recognised, which routes will run, and the constants."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cvxonline.blueprint import Blueprint
+from cvxonline.comparators.search import fast_routes
+from cvxonline.instance import Instance
+from cvxonline.report.text import facts, number
+
+_CONSTANTS = (
+    ("G", "lipschitz", np.max, "Lipschitz"),
+    ("L", "smoothness", np.max, "smooth"),
+    ("lambda", "strong_convexity", np.min, "strongly convex"),
+    ("alpha", "exp_concavity", np.min, "exp-concave"),
+    ("scale", "self_concordance", np.max, "self-concordant"),
+)
+
+
+def problem_text(blueprint: Blueprint, instance: Instance | None) -> str:
+    """The description of a problem, which may have no data yet."""
+    layout, programs = blueprint.declaration.layout, [family.program for family in blueprint.families]
+    sets = instance.sets if instance else blueprint.domain
+    kind = "quadratic" if all(p.is_quadratic for p in programs) else "with kinks" if any(p.kinks for p in programs) else "smooth"
+    atoms = ", ".join(dict.fromkeys(node.name for program in programs for node in program.nodes))
+    routes = dict.fromkeys(route for p in programs for route in fast_routes([p], sets, blueprint.solver))
+    conic = f"conic solver ({blueprint.solver or 'Clarabel, then SCS and ECOS'})"
+    variables = zip(layout.names, layout.variables, strict=True)
+    rows = [
+        ("decision", ", ".join(f"{name} {variable.shape}" for name, variable in variables)),
+        ("loss", (f"{kind}: {atoms}" if atoms else "affine") + f", in {len(programs)} forms" * (len(programs) > 1)),
+        ("set", f"{sets.name}, " + (f"diameter at most {number(sets.diameter)}" if np.isfinite(sets.diameter) else "not known to be bounded")),
+        ("projection", sets.route),
+        ("minimisers", ", then ".join([*(f"batched {route}" for route in routes), conic])),
+    ]
+    if blueprint.cost:
+        rows[-1] = "best sequence", f"with the switching cost, one sparse solve by a {conic}"
+    if instance:
+        rows += _constants(instance)
+    rounds = f"{len(instance.losses):,} rounds" if instance else "no data yet"
+    return f"Problem: {rounds}, dimension {layout.dimension}\n{facts(rows)}"
+
+
+def _constants(instance: Instance) -> list[tuple[str, str]]:
+    found, missing = [], []
+    for symbol, name, worst, meaning in _CONSTANTS:
+        value = worst(instance.losses.table(name))
+        if value == np.inf or (value == 0 and worst is np.min):
+            missing.append(meaning)
+        elif name == "self_concordance":
+            found.append("self-concordant" + (f" at scale {number(value)}" if value else ""))
+        else:
+            found.append(f"{symbol} = {number(value)}")
+    return [(title, ", ".join(texts)) for title, texts in (("derived", found), ("not proved", missing)) if texts]

@@ -1,0 +1,201 @@
+"""The flat insides of a problem, in the shapes of the user's own variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cvxonline.core.errors import DataError
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.data import as_floats
+from cvxonline.declaration.layout import Layout
+from cvxonline.losses.rounds import Loss
+from cvxonline.losses.stream import Losses
+from cvxonline.sets.domain import Domain
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def quietly(function: Function) -> Function:
+    """Run without NumPy's warnings: infinities are ordinary values here, and results are checked."""
+
+    @wraps(function)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return function(*arguments, **keywords)
+
+    return wrapper  # type: ignore[return-value]
+
+
+def read_only(array: Any) -> Any:
+    """A view that cannot change what the library has worked out."""
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+class RoundLoss:
+    """One round's loss. Its constants hold on the whole feasible set.
+
+    Attributes:
+        smoothness: L, a Lipschitz constant of the gradient, or infinity.
+        strong_convexity: lambda, or 0.
+        growth: The least curvature along any direction that is not flat, or 0.
+        lipschitz: G, a bound on every subgradient, or infinity.
+        exp_concavity: alpha, such that exp(-alpha f) is concave, or 0.
+        self_concordance: An s for which s f is self-concordant: 0 if any will do, else infinity.
+    """
+
+    def __init__(self, loss: Loss, layout: Layout) -> None:
+        self._loss, self._layout = loss, layout
+
+    @quietly
+    def value(self, x: Any) -> float:
+        """f(x), which is infinite outside the loss's domain."""
+        return self._loss.value(self._layout.flat(x))
+
+    @quietly
+    def gradient(self, x: Any) -> Any:
+        """The gradient, or a subgradient, shaped like a point."""
+        return self._layout.shaped(self._loss.gradient(self._layout.flat(x)))
+
+    @quietly
+    def hessian(self, x: Any) -> Array:
+        """The Hessian, over the variables' entries in C order, one variable after another."""
+        return self._layout.over_entries(self._loss.hessian(self._layout.flat(x)))
+
+    smoothness = property(lambda self: float(self._loss.smoothness))
+    strong_convexity = property(lambda self: float(self._loss.strong_convexity))
+    growth = property(lambda self: float(self._loss.growth))
+    lipschitz = property(lambda self: float(self._loss.lipschitz))
+    exp_concavity = property(lambda self: float(self._loss.exp_concavity))
+    self_concordance = property(lambda self: float(self._loss.self_concordance))
+
+
+class RoundLosses(Sequence[RoundLoss]):
+    """The losses of all rounds, counted from 0."""
+
+    def __init__(self, losses: Losses, layout: Layout) -> None:
+        self._losses, self._layout = losses, layout
+
+    def __len__(self) -> int:
+        return len(self._losses)
+
+    @quietly
+    def __getitem__(self, position: Any) -> Any:
+        chosen = range(len(self))[position]
+        if isinstance(chosen, range):
+            return [self[each] for each in chosen]
+        return RoundLoss(self._losses[chosen], self._layout)
+
+
+class FeasibleSet:
+    """A feasible set, for points shaped like the variables."""
+
+    def __init__(self, domain: Domain, layout: Layout) -> None:
+        self._domain, self._layout = domain, layout
+
+    def __repr__(self) -> str:
+        return f"<{self._domain.name}>"
+
+    @property
+    def name(self) -> str:
+        """What the set was recognised as."""
+        return self._domain.name
+
+    @quietly
+    def project(self, y: Any) -> Any:
+        """The nearest point of the set."""
+        return self._layout.shaped(self._domain.fresh().project(self._layout.flat(y)))
+
+    @quietly
+    def project_in_norm(self, y: Any, metric: Any) -> Any:
+        """The member x for which (x - y)' metric (x - y) is least; `metric` is laid out like a Hessian."""
+        matrix = self._layout.over_flat(as_floats(metric, "The metric"))
+        matrix = (matrix + matrix.T) / 2
+        spectrum = np.linalg.eigvalsh(np.nan_to_num(matrix))
+        if not (np.isfinite(matrix).all() and spectrum[0] >= -1e-12 * spectrum[-1] and spectrum[-1] > 0):
+            raise DataError("The metric must be a finite, positive semidefinite matrix, and not zero.")
+        return self._layout.shaped(self._domain.fresh().project_in_norm(self._layout.flat(y), matrix))
+
+    @quietly
+    def contains(self, x: Any) -> bool:
+        """Whether a point is a member, up to 1e-9 of the set's size."""
+        flat = self._layout.flat(x)
+        return bool(self._domain.contains(flat)) and self._layout.keeps(x, flat)
+
+    @quietly
+    def support(self, direction: Any) -> float:
+        """The largest inner product of a member with `direction`, rounded up; it may be infinite."""
+        return float(self._domain.support(self._layout.flat(direction, "The direction")[None])[0])
+
+    @property
+    @quietly
+    def center(self) -> Any:
+        """A point well inside the set."""
+        return self._layout.shaped(self._domain.center.copy())
+
+    @property
+    @quietly
+    def diameter(self) -> float:
+        """A proved upper bound on the distance between two members."""
+        return float(self._domain.diameter)
+
+
+class BestSequence:
+    """The dynamic comparator: each round's minimiser, or with a switching cost the best sequence.
+
+    With a switching cost, only the sums of `lower` and `upper` are bounds.
+    """
+
+    def __init__(self, comparator: Any, layout: Layout) -> None:
+        self._comparator, self._layout = comparator, layout
+
+    @property
+    @quietly
+    def points(self) -> Any:
+        """Each x*_t, with rounds along axis 0. Of many, it is the one nearest the last."""
+        return self._layout.shaped(self._comparator.points.copy())
+
+    @property
+    def values(self) -> Array:
+        """Each round's cost at its point."""
+        return read_only(self._comparator.values)
+
+    @property
+    def lower(self) -> Array:
+        """A proved lower bound on each round's minimum, or -inf where nothing proves one."""
+        return read_only(self._comparator.lower)
+
+    @property
+    def upper(self) -> Array:
+        """A proved upper bound on each round's minimum."""
+        return read_only(self._comparator.upper)
+
+
+class BestPoint:
+    """The static comparator: the best fixed decision."""
+
+    def __init__(self, comparator: Any, layout: Layout) -> None:
+        self._comparator, self._layout = comparator, layout
+
+    @property
+    @quietly
+    def point(self) -> Any:
+        """A minimiser of the sum of the losses."""
+        return self._layout.shaped(self._comparator.point.copy())
+
+    @property
+    @quietly
+    def lower(self) -> float:
+        """A proved lower bound on the minimum of the sum, or -inf if nothing proves one."""
+        return self._comparator.lower
+
+    @property
+    @quietly
+    def upper(self) -> float:
+        """A proved upper bound on it."""
+        return self._comparator.upper
