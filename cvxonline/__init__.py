@@ -16,6 +16,8 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.learners import *  # noqa: F403
 from cvxonline.learners import __all__ as _learners
+from cvxonline.learners.ensembles import *  # noqa: F403
+from cvxonline.learners.ensembles import __all__ as _ensembles
 from cvxonline.problem import Problem
 from cvxonline.regret.certificate import Check
 from cvxonline.result import Result
@@ -42,4 +44,4 @@ __all__ = [
     "UnboundedError",
     "atoms",
 ]
-__all__ += _learners
+__all__ += _learners + _ensembles

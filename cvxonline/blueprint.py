@@ -54,15 +54,23 @@ class Blueprint:
         return Family(reader.program(group.template), group.data, group.rounds), reader.implied
 
     def instance(
-        self, families: Sequence[Family], data: Mapping[int, Any], labels: Any = None, first: int = 0
+        self,
+        families: Sequence[Family],
+        data: Mapping[int, Any],
+        labels: Any = None,
+        first: int = 0,
     ) -> Instance:
         """The rounds of `families`. `data` is their data for the constraints and the switching cost."""
         count = sum(len(family.rounds) for family in families)
         moving = self.moving_sets(data, count, labels, first) if self.moving else None
         cost = self.cost and Family(self.cost, data, np.arange(count))
-        return Instance(families, self.domain, self.solver, moving=moving, cost=cost, labels=labels, first=first)
+        return Instance(
+            families, self.domain, self.solver, moving=moving, cost=cost, labels=labels, first=first
+        )
 
-    def moving_sets(self, data: Mapping[int, Any], count: int, labels: Any = None, first: int = 0) -> MovingSets:
+    def moving_sets(
+        self, data: Mapping[int, Any], count: int, labels: Any = None, first: int = 0
+    ) -> MovingSets:
         """The feasible set of each of `count` rounds of data."""
         assert self.moving is not None
         block = Block.of(self.moving, data, count)
@@ -77,7 +85,9 @@ class Blueprint:
         builder = SetBuilder(self.declaration.layout.dimension, self.solver)
         return builder(Block.of(self._program(constraints), {}, 1))
 
-    def _steady_domain(self, declared: list[Any], implied: list[Implied]) -> tuple[Domain, list[Any]]:
+    def _steady_domain(
+        self, declared: list[Any], implied: list[Implied]
+    ) -> tuple[Domain, list[Any]]:
         """The set, and those of the atoms' domains that the constraints leave anything to say."""
         domain = self._build(declared)
         implied = [each for each in implied if not self._follows(each.constraint, domain)]
@@ -94,7 +104,9 @@ class Blueprint:
         reader = Reader(self.declaration.layout, {}, self.declaration.fixed)
         program = read_constraints(reader, [constraint])
         top = program.nodes[-1]
-        return top.rule is NonPositive and bool((Ranges(Block.of(program, {}, 1), domain).argument(top).upper <= 0).all())
+        return top.rule is NonPositive and bool(
+            (Ranges(Block.of(program, {}, 1), domain).argument(top).upper <= 0).all()
+        )
 
 
 def _shared(implied: Sequence[list[Implied]]) -> list[Implied]:

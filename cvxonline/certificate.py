@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from cvxonline.core.interval import Interval
+from cvxonline.declaration.model import Declaration
 from cvxonline.regret.certificate import Check, checks_of, overall
 from cvxonline.regret.run import REGRETS, Run
 from cvxonline.report.text import certificate_text
@@ -14,8 +15,8 @@ from cvxonline.views import quietly
 class Certificate:
     """Proved brackets on a run's regrets, and each of the learner's theorems held against them."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, declaration: Declaration) -> None:
+        self._run, self._declaration = run, declaration
 
     def __str__(self) -> str:
         return certificate_text(self)

@@ -62,7 +62,9 @@ class Instance:
     @property
     def is_steady(self) -> bool:
         """Whether the set and the switching cost are the same in every round."""
-        varying = self.costs is not None and any(c.varies for c in self.costs.families[0].program.coefficients)
+        varying = self.costs is not None and any(
+            c.varies for c in self.costs.families[0].program.coefficients
+        )
         return not (self.sets_move or varying)
 
     def switching(self, position: int, domain: Domain) -> FreeMoves:
@@ -104,7 +106,9 @@ class Instance:
 
     def interval_comparator(self, start: int, stop: int) -> StaticComparator:
         """The best fixed decision for the losses from position `start` up to `stop`."""
-        return StaticComparator(self.losses.between(start, stop), self.sets.take(np.arange(start, stop)), self.solver)
+        return StaticComparator(
+            self.losses.between(start, stop), self.sets.take(np.arange(start, stop)), self.solver
+        )
 
     def budgeted_comparator(self, budget: float) -> CoupledComparator:
         """The best sequence whose path is no longer than `budget`."""

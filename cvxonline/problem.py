@@ -44,7 +44,10 @@ class Problem:
         switching_cost: Any = None,
     ) -> None:
         declaration = declare(loss, constraints, data, switching_cost)
-        self._blueprint, self._layout = Blueprint(declaration, check_solver(solver)), declaration.layout
+        self._blueprint, self._layout = (
+            Blueprint(declaration, check_solver(solver)),
+            declaration.layout,
+        )
         if self.rounds:
             self._instance.losses.require_defined()
 
@@ -73,7 +76,9 @@ class Problem:
     @property
     def domains(self) -> list[FeasibleSet]:
         """Each round's feasible set, counted from 0."""
-        return [FeasibleSet(self._instance.sets.at(k), self._layout) for k in range(len(self.losses))]
+        return [
+            FeasibleSet(self._instance.sets.at(k), self._layout) for k in range(len(self.losses))
+        ]
 
     @cached_property
     def dynamic_comparator(self) -> BestSequence:
@@ -86,7 +91,9 @@ class Problem:
         return BestPoint(self._instance.static_comparator, self._layout)
 
     @quietly
-    def run(self, learner: Learner, *, x0: Any = None, seed: Any = 0, compile: bool = False) -> Result:
+    def run(
+        self, learner: Learner, *, x0: Any = None, seed: Any = 0, compile: bool = False
+    ) -> Result:
         """Play every round.
 
         Args:
@@ -98,15 +105,21 @@ class Problem:
                 to other decisions.
         """
         start = None if x0 is None else self._layout.flat(x0, "The start x0")
-        return Result(run_instance(self._instance, learner, start, seed, compile), self._layout)
+        return Result(
+            run_instance(self._instance, learner, start, seed, compile), self._blueprint.declaration
+        )
 
     @cached_property
     def _instance(self) -> Instance:
         declaration = self._blueprint.declaration
         if not self.rounds:
-            names = ", ".join(label(p) for p in declaration.parameters if id(p) in declaration.data.arrays)
+            names = ", ".join(
+                label(p) for p in declaration.parameters if id(p) in declaration.data.arrays
+            )
             raise DataError(
                 f"There is no data for {names}. Give it as data={{parameter: values}}, set a "
                 "constant's .value before declaring the problem, or play live with problem.start."
             )
-        return self._blueprint.instance(self._blueprint.families, declaration.data.arrays, declaration.data.labels)
+        return self._blueprint.instance(
+            self._blueprint.families, declaration.data.arrays, declaration.data.labels
+        )

@@ -11,7 +11,8 @@ from cvxonline.certificate import Certificate
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import describe
 from cvxonline.core.primitives import Array
-from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.model import Declaration
+from cvxonline.measures import Measures
 from cvxonline.regret.run import REGRETS, Run
 from cvxonline.report.figures import plot_regret
 from cvxonline.report.tables import result_frame
@@ -19,7 +20,7 @@ from cvxonline.report.text import result_text
 from cvxonline.views import quietly, read_only
 
 
-class Result:
+class Result(Measures):
     """One learner's run. Regrets and the certificate are worked out on first use.
 
     Attributes:
@@ -33,10 +34,18 @@ class Result:
         has_switching_cost: Whether moving was charged.
     """
 
-    def __init__(self, run: Run, layout: Layout) -> None:
-        self._run, self._layout = run, layout
-        self.name, self.feedback, self.rounds = describe(run.learner), run.learner.feedback, run.rounds
-        self.index, self.oracle_calls, self.seconds = run.losses.labels, run.played.calls, run.played.seconds
+    def __init__(self, run: Run, declaration: Declaration) -> None:
+        self._run, self._declaration, self._layout = run, declaration, declaration.layout
+        self.name, self.feedback, self.rounds = (
+            describe(run.learner),
+            run.learner.feedback,
+            run.rounds,
+        )
+        self.index, self.oracle_calls, self.seconds = (
+            run.losses.labels,
+            run.played.calls,
+            run.played.seconds,
+        )
         self.trace = {name: read_only(values) for name, values in run.trace.items()}
         self.has_switching_cost = run.instance.costs is not None
 
@@ -95,7 +104,9 @@ class Result:
         """The total cost over that of the best sequence, which must be positive."""
         comparator = self._run.comparator(REGRETS[1])
         if not comparator.lower.sum() > 0:
-            raise Error("The best sequence's total cost is not positive, so no ratio to it has meaning.")
+            raise Error(
+                "The best sequence's total cost is not positive, so no ratio to it has meaning."
+            )
         return float(self._run.costs.sum() / comparator.values.sum())
 
     @property
@@ -113,7 +124,7 @@ class Result:
     @cached_property
     def certificate(self) -> Certificate:
         """Each theorem's bound with its verdict."""
-        return Certificate(self._run)
+        return Certificate(self._run, self._declaration)
 
     @quietly
     def gaps(self, measure: str = "dynamic_regret") -> Array:
@@ -140,7 +151,10 @@ class Result:
 
     def named_decisions(self) -> dict[str, Array]:
         """The decisions by the variables' names."""
-        return {name: self[variable] for name, variable in zip(self._layout.names, self._layout.variables, strict=True)}
+        return {
+            name: self[variable]
+            for name, variable in zip(self._layout.names, self._layout.variables, strict=True)
+        }
 
     def to_frame(self) -> Any:
         """A pandas table with a row a round: the loss, the regrets so far and the decision."""

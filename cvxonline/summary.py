@@ -20,17 +20,40 @@ _CONSTANTS = (
 
 def problem_text(blueprint: Blueprint, instance: Instance | None) -> str:
     """The description of a problem, which may have no data yet."""
-    layout, programs = blueprint.declaration.layout, [family.program for family in blueprint.families]
+    layout, programs = (
+        blueprint.declaration.layout,
+        [family.program for family in blueprint.families],
+    )
     sets = instance.sets if instance else blueprint.domain
-    kind = "quadratic" if all(p.is_quadratic for p in programs) else "with kinks" if any(p.kinks for p in programs) else "smooth"
+    kind = (
+        "quadratic"
+        if all(p.is_quadratic for p in programs)
+        else "with kinks"
+        if any(p.kinks for p in programs)
+        else "smooth"
+    )
     atoms = ", ".join(dict.fromkeys(node.name for program in programs for node in program.nodes))
-    routes = dict.fromkeys(route for p in programs for route in fast_routes([p], sets, blueprint.solver))
+    routes = dict.fromkeys(
+        route for p in programs for route in fast_routes([p], sets, blueprint.solver)
+    )
     conic = f"conic solver ({blueprint.solver or 'Clarabel, then SCS and ECOS'})"
     variables = zip(layout.names, layout.variables, strict=True)
     rows = [
         ("decision", ", ".join(f"{name} {variable.shape}" for name, variable in variables)),
-        ("loss", (f"{kind}: {atoms}" if atoms else "affine") + f", in {len(programs)} forms" * (len(programs) > 1)),
-        ("set", f"{sets.name}, " + (f"diameter at most {number(sets.diameter)}" if np.isfinite(sets.diameter) else "not known to be bounded")),
+        (
+            "loss",
+            (f"{kind}: {atoms}" if atoms else "affine")
+            + f", in {len(programs)} forms" * (len(programs) > 1),
+        ),
+        (
+            "set",
+            f"{sets.name}, "
+            + (
+                f"diameter at most {number(sets.diameter)}"
+                if np.isfinite(sets.diameter)
+                else "not known to be bounded"
+            ),
+        ),
         ("projection", sets.route),
         ("minimisers", ", then ".join([*(f"batched {route}" for route in routes), conic])),
     ]
@@ -52,4 +75,8 @@ def _constants(instance: Instance) -> list[tuple[str, str]]:
             found.append("self-concordant" + (f" at scale {number(value)}" if value else ""))
         else:
             found.append(f"{symbol} = {number(value)}")
-    return [(title, ", ".join(texts)) for title, texts in (("derived", found), ("not proved", missing)) if texts]
+    return [
+        (title, ", ".join(texts))
+        for title, texts in (("derived", found), ("not proved", missing))
+        if texts
+    ]

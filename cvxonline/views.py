@@ -117,9 +117,15 @@ class FeasibleSet:
         matrix = self._layout.over_flat(as_floats(metric, "The metric"))
         matrix = (matrix + matrix.T) / 2
         spectrum = np.linalg.eigvalsh(np.nan_to_num(matrix))
-        if not (np.isfinite(matrix).all() and spectrum[0] >= -1e-12 * spectrum[-1] and spectrum[-1] > 0):
-            raise DataError("The metric must be a finite, positive semidefinite matrix, and not zero.")
-        return self._layout.shaped(self._domain.fresh().project_in_norm(self._layout.flat(y), matrix))
+        if not (
+            np.isfinite(matrix).all() and spectrum[0] >= -1e-12 * spectrum[-1] and spectrum[-1] > 0
+        ):
+            raise DataError(
+                "The metric must be a finite, positive semidefinite matrix, and not zero."
+            )
+        return self._layout.shaped(
+            self._domain.fresh().project_in_norm(self._layout.flat(y), matrix)
+        )
 
     @quietly
     def contains(self, x: Any) -> bool:

@@ -35,7 +35,9 @@ def bracket(
     if cut is not None:
         slack = cut.level - np.vecdot(cut.normal, points)
         steepness = minorant.steepness + norm(cut.normal)
-        fall = np.fmax(fall, _least_change(outer, points, gradients + cut.normal, curvature, steepness) - slack)
+        fall = np.fmax(
+            fall, _least_change(outer, points, gradients + cut.normal, curvature, steepness) - slack
+        )
         # A point that rounding left just outside the set may lie that much below the minimum.
         outside = np.maximum(-slack, 0.0)
     rounding = ROUNDING * (minorant.magnitude + np.vecdot(np.abs(gradients), np.abs(points)))
@@ -44,7 +46,9 @@ def bracket(
     return Bracket(lower, values + rounding + 2 * outside, rounding)
 
 
-def _least_change(outer: Any, points: Array, gradients: Array, curvature: Array, steepness: Array) -> Array:
+def _least_change(
+    outer: Any, points: Array, gradients: Array, curvature: Array, steepness: Array
+) -> Array:
     """The least of g'(x - z) + curvature |x - z|^2 / 2 over a set with closed forms."""
     least = -outer.support(-gradients) - np.vecdot(gradients, points)
     # The linear bound loses digits in proportion to the set's size, which may dwarf the point's.
@@ -65,4 +69,8 @@ def _within_rounding(outer: Any, points: Array, gradients: Array, steepness: Arr
     step = (reach / np.maximum(steepness, 1e-300))[:, None]
     moves = outer.project_many(points - step * gradients) - points
     residual = norm(moves / step)
-    return np.where(residual <= RESIDUAL * steepness, np.vecdot(gradients, moves) - 10 * residual * reach, -np.inf)
+    return np.where(
+        residual <= RESIDUAL * steepness,
+        np.vecdot(gradients, moves) - 10 * residual * reach,
+        -np.inf,
+    )

@@ -40,15 +40,30 @@ class CoupledComparator:
     """
 
     def __init__(
-        self, losses: Losses, sets: Any, solver: str | None, costs: Losses | None, budget: float | None = None
+        self,
+        losses: Losses,
+        sets: Any,
+        solver: str | None,
+        costs: Losses | None,
+        budget: float | None = None,
     ) -> None:
-        self.losses, self.sets, self.solver, self.costs, self.budget = losses, sets, solver, costs, budget
+        self.losses, self.sets, self.solver, self.costs, self.budget = (
+            losses,
+            sets,
+            solver,
+            costs,
+            budget,
+        )
 
     points = property(lambda self: self._found[0], doc="The best sequence found.")
-    values = property(lambda self: self._found[1], doc="Its cost in each round, the move's included.")
+    values = property(
+        lambda self: self._found[1], doc="Its cost in each round, the move's included."
+    )
     lower = property(lambda self: self._found[2], doc="Shares of a proved lower bound.")
     rounding = property(lambda self: self._found[3], doc="The allowance for rounding.")
-    upper = property(lambda self: self.values + self.rounding, doc="Shares of a proved upper bound.")
+    upper = property(
+        lambda self: self.values + self.rounding, doc="Shares of a proved upper bound."
+    )
 
     def solve(self, apply: Any = map) -> None:
         """Work out the optimum, once. It is one problem, so `apply` has nothing to share out."""
@@ -62,14 +77,18 @@ class CoupledComparator:
             for solver in [self.solver] if self.solver else DEFAULT_SOLVERS[::2]:
                 status = conic.solve(solver)
                 if status == "unbounded":
-                    raise UnboundedError(f"The total cost of a sequence is unbounded below. {BOUND_IT}")
+                    raise UnboundedError(
+                        f"The total cost of a sequence is unbounded below. {BOUND_IT}"
+                    )
                 if status == "solved":
                     found = self._judged(conic, unit)
                     best = found if best is None else _better(best, found)
                     if _is_tight(best[1], best[2], best[3]):
                         break
         if best is None or np.isinf(best[1]).any():
-            raise SolverError("No solver found the best sequence of decisions. Name another with solver=.")
+            raise SolverError(
+                "No solver found the best sequence of decisions. Name another with solver=."
+            )
         return best
 
     @cached_property
@@ -88,12 +107,18 @@ class CoupledComparator:
         centers = np.zeros((count, constraints.program.dimension))
         centers[:, : sets.dimension] = sets.center
         frame = Frame(centers, np.broadcast_to(length, count).copy())
-        unit = sum(Scales(piece.block, local_frame(piece, frame)).value.sum() for piece in pieces) / count or 1.0
+        unit = (
+            sum(Scales(piece.block, local_frame(piece, frame)).value.sum() for piece in pieces)
+            / count
+            or 1.0
+        )
         pieces = [piece._replace(weights=np.full(piece.block.count, 1 / unit)) for piece in pieces]
         pieces.append(Piece(constraints, identity))
         weight = 1 / (unit if self.budget is None else frame.radii[0])
         for rounds, block in self._move_blocks:
-            pieces.append(Piece(block, identity[rounds] - identity[rounds - 1], np.full(len(rounds), weight)))
+            pieces.append(
+                Piece(block, identity[rounds] - identity[rounds - 1], np.full(len(rounds), weight))
+            )
         return Conic(pieces, frame, None if self.budget is None else self.budget * weight), unit
 
     def _judged(self, conic: Conic, unit: float) -> tuple[Array, ...]:
@@ -103,10 +128,17 @@ class CoupledComparator:
         if self.budget is not None:
             middle, length = points.mean(axis=0), norm(np.diff(points, axis=0)).sum()
             points = middle + (points - middle) * min(1.0, self.budget / max(length, 1e-300))
-            price = max(float(conic.constraints[-1].dual_value), 1e-300) * unit / conic.frame.radii[0]
+            price = (
+                max(float(conic.constraints[-1].dual_value), 1e-300) * unit / conic.frame.radii[0]
+            )
             units[-1] = unit / price
-        parts = conic.parts(lifted, [np.full(p.block.count, u) for p, u in zip(conic.pieces, units, strict=True)])
-        own, (constraints, *moving) = parts[: len(self.losses.chunks)], parts[len(self.losses.chunks) :]
+        parts = conic.parts(
+            lifted, [np.full(p.block.count, u) for p, u in zip(conic.pieces, units, strict=True)]
+        )
+        own, (constraints, *moving) = (
+            parts[: len(self.losses.chunks)],
+            parts[len(self.losses.chunks) :],
+        )
         losses = self.losses.values(points)
         values, lower, tilt = losses.copy(), np.zeros(count), np.zeros_like(points)
         for (rounds, block), part in zip(self._move_blocks, moving, strict=True):
@@ -121,11 +153,24 @@ class CoupledComparator:
         rounding, least = ROUNDING * np.abs(values), np.empty(count)
         for chunk, part in zip(self.losses.chunks, own, strict=True):
             rounds = chunk.rounds
-            objective = Objective([part, Part(quadratic_block(tilt[rounds]))], len(rounds), dimension)
-            answer = Answer(lifted[rounds], replace(objective, dimension=lifted.shape[1]), constraints.take(rounds))
+            objective = Objective(
+                [part, Part(quadratic_block(tilt[rounds]))], len(rounds), dimension
+            )
+            answer = Answer(
+                lifted[rounds],
+                replace(objective, dimension=lifted.shape[1]),
+                constraints.take(rounds),
+            )
             below: Minorant = objective.minorant(points[rounds])
             sets, here = self.sets.take(rounds), points[rounds]
-            found = bracket(objective.value(here), below, here, sets, answer.cut(dimension), chunk["strong_convexity"])
+            found = bracket(
+                objective.value(here),
+                below,
+                here,
+                sets,
+                answer.cut(dimension),
+                chunk["strong_convexity"],
+            )
             least[rounds], rounding[rounds] = found.lower, rounding[rounds] + found.rounding
         if not _is_tight(values, lower + least, rounding):
             least = np.maximum(least, self._tilted_minima(tilt))
@@ -137,7 +182,9 @@ class CoupledComparator:
             rounds = chunk.rounds
             parts = [Part(chunk.block()), Part(quadratic_block(tilt[rounds]))]
             objective = Objective(parts, len(rounds), self.sets.dimension)
-            found = Search(objective, self.sets.take(rounds), chunk["strong_convexity"], self.solver)()
+            found = Search(
+                objective, self.sets.take(rounds), chunk["strong_convexity"], self.solver
+            )()
             least[rounds] = np.where(found.outcome == ATTAINED, found.lower, -np.inf)
         return least
 

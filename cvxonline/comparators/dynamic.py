@@ -40,11 +40,15 @@ class DynamicComparator:
         if self._found is None:
             count, dimension = len(self.losses), self.sets.dimension
             found = Minima(*(np.empty((count, dimension)[: 1 + (k in (0, 2))]) for k in range(7)))
-            pieces = [(chunk, places) for chunk in self.losses.chunks for places in self._jobs(chunk)]
+            pieces = [
+                (chunk, places) for chunk in self.losses.chunks for places in self._jobs(chunk)
+            ]
             searches = (_search(chunk, places, self.sets, self.solver) for chunk, places in pieces)
             for (chunk, places), part in zip(pieces, apply(call, searches), strict=True):
                 rounds = chunk.rounds[places]
-                require_minima(part, lambda k, own=rounds: f"The loss of {self.losses.name(own[k])}")
+                require_minima(
+                    part, lambda k, own=rounds: f"The loss of {self.losses.name(own[k])}"
+                )
                 for whole, own in zip(found, part, strict=True):
                     whole[rounds] = own
             self._found = found
@@ -100,9 +104,13 @@ class DynamicComparator:
             is_smooth = (smoothness > 0) & (smoothness < np.inf)
             if is_smooth.any() and "conic" not in (sets := _without_solver(sets)).route:
                 # A gradient step that hardly moves a point locates it far better than its value.
-                pull = np.where(is_smooth[:, None], self.losses.gradients(points) / smoothness[:, None], 0.0)
+                pull = np.where(
+                    is_smooth[:, None], self.losses.gradients(points) / smoothness[:, None], 0.0
+                )
                 moved = norm(sets.project_many(points - pull) - points) + 4 * EPSILON * norm(points)
-                errors = np.where(is_smooth, np.fmin(errors, moved * (1 + 4 * smoothness / curvature)), errors)
+                errors = np.where(
+                    is_smooth, np.fmin(errors, moved * (1 + 4 * smoothness / curvature)), errors
+                )
         return np.where(curvature > 0, errors, np.inf)
 
     def _attained(self) -> Minima:
@@ -129,7 +137,10 @@ class DynamicComparator:
         for t in np.flatnonzero(is_open):
             chunk = losses.chunks[owners[t]]
             if recent.get(chunk.family, (None,))[0] is not chunk:
-                recent[chunk.family] = chunk, rigid_directions(chunk.block(), found.points[chunk.rounds])
+                recent[chunk.family] = (
+                    chunk,
+                    rigid_directions(chunk.block(), found.points[chunk.rounds]),
+                )
             rigid = recent[chunk.family][1][places[t]]
             if len(rigid) < sets.dimension:
                 own = Minima(*(each[t] for each in found)), rigid, losses[t], sets.at(t)
@@ -139,7 +150,12 @@ class DynamicComparator:
         """How far rounding alone may have moved each point."""
         curvature, smoothness = (self.losses.table(name) for name in ("growth", "smoothness"))
         conditioning = np.clip(np.nan_to_num(smoothness / curvature, nan=100, posinf=100), 1.0, 1e4)
-        return 16 * EPSILON * conditioning * np.maximum(norm(points), 1e-3 * np.minimum(self.sets.size, 1.0))
+        return (
+            16
+            * EPSILON
+            * conditioning
+            * np.maximum(norm(points), 1e-3 * np.minimum(self.sets.size, 1.0))
+        )
 
 
 def round_minimiser(chunk: Chunk, place: int, sets: Any, solver: str | None) -> Array:
@@ -152,7 +168,9 @@ def round_minimiser(chunk: Chunk, place: int, sets: Any, solver: str | None) -> 
         is_fast = is_fast or (chunk.family.program.is_quadratic and chunk["strong_convexity"].all())
         places = np.arange(count) if is_fast else np.array([place])
         found = _search(chunk, places, sets, solver, alone=True)()
-        chunk.minimisers = {own: Minima(*(each[k : k + 1] for each in found)) for k, own in enumerate(places)}
+        chunk.minimisers = {
+            own: Minima(*(each[k : k + 1] for each in found)) for k, own in enumerate(places)
+        }
     found, name = chunk.minimisers[place], f"The loss of {chunk.losses.name(chunk.rounds[place])}"
     require_minima(found, lambda _: name)
     if found.outcome[0] == UNATTAINED:
@@ -163,7 +181,9 @@ def round_minimiser(chunk: Chunk, place: int, sets: Any, solver: str | None) -> 
 def require_minima(found: Minima, name: Callable[[int], str]) -> None:
     """Raise if a problem has no finite infimum, or no point with a finite value was found."""
     if (unbounded := np.flatnonzero(found.outcome == UNBOUNDED)).size:
-        raise UnboundedError(f"{name(unbounded[0])} is unbounded below on the feasible set. {BOUND_IT}")
+        raise UnboundedError(
+            f"{name(unbounded[0])} is unbounded below on the feasible set. {BOUND_IT}"
+        )
     if (failed := np.flatnonzero(np.isinf(found.values))).size:
         raise SolverError(
             f"{name(failed[0])} is infinite at every feasible point that any solver tried: its "
@@ -179,9 +199,13 @@ def not_attained(name: str) -> NotAttainedError:
     )
 
 
-def _search(chunk: Chunk, places: Array, sets: Any, solver: str | None, alone: bool = False) -> Search:
+def _search(
+    chunk: Chunk, places: Array, sets: Any, solver: str | None, alone: bool = False
+) -> Search:
     objective = Objective([Part(chunk.block())], len(chunk.rounds), sets.dimension).take(places)
-    return Search(objective, sets.take(chunk.rounds[places]), chunk["strong_convexity"][places], solver, alone)
+    return Search(
+        objective, sets.take(chunk.rounds[places]), chunk["strong_convexity"][places], solver, alone
+    )
 
 
 def _without_solver(sets: Any) -> Any:

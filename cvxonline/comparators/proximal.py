@@ -12,9 +12,9 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.powers import Square
 from cvxonline.losses.block import Block
+from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounds import Loss
 from cvxonline.losses.simple import quadratic_block
-from cvxonline.losses.rewriting import shifted
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.quadratic import Rows, minimise_quadratics
@@ -71,7 +71,11 @@ class ChargedMoves(FreeMoves):
             metric = self._block.hessian(0.0 * x)[0] + np.eye(len(x)) / length
             target = x - np.linalg.solve(metric, gradient + self.gradient(0.0 * x))
             is_round = np.array_equal(metric, metric[0, 0] * np.eye(len(x)))
-            return self.domain.project(target) if is_round else self.domain.project_in_norm(target, metric)
+            return (
+                self.domain.project(target)
+                if is_round
+                else self.domain.project_in_norm(target, metric)
+            )
         y = self._split_step(x, gradient, length) if self._fees and self.domain.rows else None
         if y is None or np.isnan(y).any():
             near = quadratic_block((gradient - x / length)[None], ridge=0.5 / length)
@@ -85,7 +89,11 @@ class ChargedMoves(FreeMoves):
         """For a cost that is entry by entry a fee plus a square: both slopes at 0, and the curvature."""
         block = self._block
         for node in block.program.nodes:
-            is_plain = node.rule in (Abs, Pos, Square) and not node.is_nested and node.argument.offset is None
+            is_plain = (
+                node.rule in (Abs, Pos, Square)
+                and not node.is_nested
+                and node.argument.offset is None
+            )
             if not is_plain or np.diff(block.explicit(node.argument)[None].indptr).max() > 1:
                 return None
         tiny = np.full(block.program.dimension, 1e-200)
@@ -98,11 +106,22 @@ class ChargedMoves(FreeMoves):
         (up, down, curvature), rows, count = self._fees, self.domain.rows, len(x)
         lower, upper = (end - rows.activity(x) for end in rows[1:])
         lower, upper = (
-            np.concatenate([np.maximum(own[:count], 0), np.maximum(-other[:count], 0), own[count:] / np.sqrt(2)])
+            np.concatenate(
+                [
+                    np.maximum(own[:count], 0),
+                    np.maximum(-other[:count], 0),
+                    own[count:] / np.sqrt(2),
+                ]
+            )
             for own, other in ((lower, upper), (upper, lower))
         )
         split = Rows(np.hstack([rows.matrix, -rows.matrix]) / np.sqrt(2), lower, upper)
-        hessian, slopes = np.diag(np.tile(curvature + 1 / length, 2)), np.append(gradient + up, -gradient - down)
+        hessian, slopes = (
+            np.diag(np.tile(curvature + 1 / length, 2)),
+            np.append(gradient + up, -gradient - down),
+        )
         size = np.array([min(self.domain.size, length * norm(slopes)) or 1.0])
-        (parts,), _ = minimise_quadratics(split, hessian[None], slopes[None], np.zeros((1, 2 * count)), size)
+        (parts,), _ = minimise_quadratics(
+            split, hessian[None], slopes[None], np.zeros((1, 2 * count)), size
+        )
         return np.clip(x + parts[:count] - parts[count:], rows.lower[:count], rows.upper[:count])

@@ -21,10 +21,14 @@ def follow_rays(objective: Objective, domain: Any, start: Array, points: Array) 
         near, far = (domain.project_many(points + length * direction) for length in (1.0, 1e3))
         at_near, at_far = objective.value(near), objective.value(far)
         is_falling = (at_near < values - 1e-7 * scale) & (at_far < at_near - 1e-7 * scale)
-        is_level = (at_far <= values + 1e-9 * scale) & (norm(far - points) > 10 * norm(points - start))
+        is_level = (at_far <= values + 1e-9 * scale) & (
+            norm(far - points) > 10 * norm(points - start)
+        )
         if is_level.any():
             # Two minimisers cannot differ in the argument of a strictly convex atom.
-            bends = sum(objective.gather(part, _bends(part, points, far)) for part in objective.parts)
+            bends = sum(
+                objective.gather(part, _bends(part, points, far)) for part in objective.parts
+            )
             outcome[is_level & np.greater(bends, 0) & (outcome == ATTAINED)] = UNATTAINED
         outcome[is_falling] = UNBOUNDED
     return outcome
@@ -35,7 +39,9 @@ def _directions(objective: Objective, start: Array, points: Array) -> list[Array
     if objective.dimension > LARGEST_NEWTON:
         return [travelled]
     # Some entries may have settled while others run off, along directions with no curvature left.
-    spectra, vectors = np.linalg.eigh(np.nan_to_num(objective.derivatives(points)[1], posinf=0.0, neginf=0.0))
+    spectra, vectors = np.linalg.eigh(
+        np.nan_to_num(objective.derivatives(points)[1], posinf=0.0, neginf=0.0)
+    )
     is_flat = spectra <= 1e-7 * spectra[:, -1:]
     return [travelled, matvec(vectors, is_flat * vecmat(travelled, vectors))]
 
@@ -48,7 +54,11 @@ def _bends(part: Part, points: Array, far: Array) -> Array:
         rule = node.rule
         if not (rule.kinked or rule.quadratic):
             before, after = (rule.flatten(sweep.arguments[node]) for sweep in (first, second))
-            rigidity = rule.weigh_curvature(1.0 * (first.weights[node] != 0), first.at(node, "rigidity"))
-            change, size = (norm(rule.bend(rigidity, u[..., None])[..., 0]) for u in (after - before, before))
+            rigidity = rule.weigh_curvature(
+                1.0 * (first.weights[node] != 0), first.at(node, "rigidity")
+            )
+            change, size = (
+                norm(rule.bend(rigidity, u[..., None])[..., 0]) for u in (after - before, before)
+            )
             bends |= change > size + 1e-6 * norm(after - before)
     return bends

@@ -51,7 +51,9 @@ def fast_routes(programs: list[Program], domain: Any, solver: str | None) -> lis
     if solver is not None or any(program.kinks for program in programs):
         return []
     has_newton = domain.has_quadratic_route and domain.dimension <= LARGEST_NEWTON
-    has_gradients = domain.route == "closed form" and (not has_newton or domain.dimension >= _GRADIENTS_FIRST)
+    has_gradients = domain.route == "closed form" and (
+        not has_newton or domain.dimension >= _GRADIENTS_FIRST
+    )
     return ["gradient steps"] * has_gradients + ["Newton steps"] * has_newton
 
 
@@ -67,7 +69,12 @@ class Search:
     """
 
     def __init__(
-        self, objective: Objective, domain: Any, curvature: Array, solver: str | None, alone: bool = False
+        self,
+        objective: Objective,
+        domain: Any,
+        curvature: Array,
+        solver: str | None,
+        alone: bool = False,
     ) -> None:
         self.objective, self.domain, self.curvature = objective, domain, curvature
         self.solver, self.alone = solver, alone
@@ -78,7 +85,9 @@ class Search:
         self._start = np.array(np.broadcast_to(self.domain.center, (count, dimension)))
         infinite, zeros = np.full(count, np.inf), np.zeros(count)
         outcome = np.full(count, ATTAINED)
-        self._best = Minima(self._start.copy(), infinite, 0 * self._start, -infinite, +infinite, zeros, outcome)
+        self._best = Minima(
+            self._start.copy(), infinite, 0 * self._start, -infinite, +infinite, zeros, outcome
+        )
         self._is_open = np.ones(count, dtype=bool)
         with np.errstate(all="ignore"):
             for route in self._routes():
@@ -109,8 +118,14 @@ class Search:
 
     def _routes(self) -> Iterator[Callable[[Array], None]]:
         names = fast_routes(self._programs, self.domain, self.solver)
-        yield from ({"gradient steps": self._gradient_steps, "Newton steps": self._newton}[n] for n in names)
-        if self.objective.pooled and self.solver is None and self.domain.dimension <= LARGEST_NEWTON:
+        yield from (
+            {"gradient steps": self._gradient_steps, "Newton steps": self._newton}[n] for n in names
+        )
+        if (
+            self.objective.pooled
+            and self.solver is None
+            and self.domain.dimension <= LARGEST_NEWTON
+        ):
             yield self._multipliers
         first, *others = [self.solver] if self.solver else DEFAULT_SOLVERS
         yield partial(self._conic, first, 1.0)
@@ -120,18 +135,26 @@ class Search:
 
     def _newton(self, rows: Array) -> None:
         objective, domain = self.objective.take(rows), self.domain.take(rows)
-        points, cut = newton(objective, domain, self._best.points[rows], self._radii[rows], self.curvature[rows])
+        points, cut = newton(
+            objective, domain, self._best.points[rows], self._radii[rows], self.curvature[rows]
+        )
         is_closed_form = domain.route == "closed form"
         self._offer(rows, objective, domain.project_many(points) if is_closed_form else points, cut)
 
     def _gradient_steps(self, rows: Array) -> None:
         objective, domain = self.objective.take(rows), self.domain.take(rows)
-        self._offer(rows, objective, spectral_gradient(objective, domain, self._start[rows], self._radii[rows]))
+        self._offer(
+            rows,
+            objective,
+            spectral_gradient(objective, domain, self._start[rows], self._radii[rows]),
+        )
 
     def _multipliers(self, rows: Array) -> None:
         objective, constraints, frame = self._lifted(rows, 1.0)
         start = Answer(frame.centers, objective, Part(constraints))
-        self._offer_answer(rows, start.polished(frame, Box.everything(objective.dimension), FROM_COLD))
+        self._offer_answer(
+            rows, start.polished(frame, Box.everything(objective.dimension), FROM_COLD)
+        )
 
     def _conic(self, solver: str, zoom: float, rows: Array) -> None:
         programs = [*self._programs, self.domain.at(0).general.block.program]
@@ -143,41 +166,62 @@ class Search:
             objective, constraints, frame = self._lifted(some, zoom)
             answer = Model(objective, constraints, frame).solve(solver, is_named=bool(self.solver))
             if isinstance(answer, Answer):
-                self._offer_answer(some, answer.polished(frame, Box.everything(objective.dimension)))
+                self._offer_answer(
+                    some, answer.polished(frame, Box.everything(objective.dimension))
+                )
                 if self._is_open[some].any():
                     self._offer_answer(some, answer)
             elif len(some) > 1:
                 pending[:0] = np.array_split(some, 2)
-            elif answer == "unbounded" and np.isinf(self.domain.diameter) and not self.curvature[some]:
+            elif (
+                answer == "unbounded"
+                and np.isinf(self.domain.diameter)
+                and not self.curvature[some]
+            ):
                 self._best.outcome[some], self._is_open[some] = UNBOUNDED, False
 
     def _lifted(self, rows: Array, zoom: float) -> tuple[Objective, Any, Frame]:
         constraints = self.domain.take(rows).constraints(len(rows))
         dimension = constraints.program.dimension
         centers = self._start[rows] if zoom == 1 else self._best.points[rows]
-        frame = Frame(np.pad(centers, ((0, 0), (0, dimension - centers.shape[1]))), zoom * self._radii[rows])
+        frame = Frame(
+            np.pad(centers, ((0, 0), (0, dimension - centers.shape[1]))), zoom * self._radii[rows]
+        )
         objective = self.objective.take(rows)
-        return replace(objective, parts=list(objective.parts), dimension=dimension), constraints, frame
+        return (
+            replace(objective, parts=list(objective.parts), dimension=dimension),
+            constraints,
+            frame,
+        )
 
     def _offer_answer(self, rows: Array, answer: Answer) -> None:
         dimension = self.domain.dimension
         lifted = np.where(np.isfinite(answer.points), answer.points, 0.0)
-        points, objective = self.domain.take(rows).repair(lifted), replace(answer.objective, dimension=dimension)
+        points, objective = (
+            self.domain.take(rows).repair(lifted),
+            replace(answer.objective, dimension=dimension),
+        )
         for share in (1e-12, 1e-8):
             # An answer on the edge of the loss's domain may have been repaired to just beyond it.
             if (is_outside := np.isinf(objective.value(points))).any():
                 points = points + share * is_outside[:, None] * (self._best.points[rows] - points)
         self._offer(rows, objective, points, answer.cut(dimension))
 
-    def _offer(self, rows: Array, objective: Objective, points: Array, cut: Cut | None = None) -> None:
+    def _offer(
+        self, rows: Array, objective: Objective, points: Array, cut: Cut | None = None
+    ) -> None:
         """Keep whatever feasible points improve on what is known."""
         best, curvature = self._best, self.curvature[rows]
         values, minorant = objective.value(points), objective.minorant(points)
         if any(part.slopes for part in objective.parts):
             # Chosen slopes at nested kinks may drop curvature that the true weights have.
-            curvature = curvature * all(not n.is_nested or n.rule.kinked for p in self._programs for n in p.nodes)
+            curvature = curvature * all(
+                not n.is_nested or n.rule.kinked for p in self._programs for n in p.nodes
+            )
         if np.isinf(self.domain.diameter):
-            at_start = np.nan_to_num(norm(self.objective.take(rows).gradient(self._start[rows])), posinf=0.0)
+            at_start = np.nan_to_num(
+                norm(self.objective.take(rows).gradient(self._start[rows])), posinf=0.0
+            )
             minorant = minorant._replace(steepness=minorant.steepness + np.minimum(at_start, 1e20))
         found = bracket(values, minorant, points, self.domain.take(rows), cut, curvature)
         # Values tie to rounding long before points do, so a tie goes to the tighter bracket.
@@ -203,14 +247,26 @@ class Search:
     def _floor(self) -> Array:
         """What the atoms' own ranges prove, which is all there is where no minimum is attained."""
         objective, space = self.objective, self.domain.whole_space
-        return np.sum([objective.gather(p, Constants(p.block, space).table("floor")) for p in objective.parts], axis=0)
+        return np.sum(
+            [
+                objective.gather(p, Constants(p.block, space).table("floor"))
+                for p in objective.parts
+            ],
+            axis=0,
+        )
 
     def _follow_rays(self, rows: Array) -> None:
         best = self._best
-        rows = rows[(self.curvature[rows] == 0) & np.isfinite(best.values[rows]) & (best.outcome[rows] != UNBOUNDED)]
+        rows = rows[
+            (self.curvature[rows] == 0)
+            & np.isfinite(best.values[rows])
+            & (best.outcome[rows] != UNBOUNDED)
+        ]
         if np.isinf(self.domain.diameter) and len(rows):
             objective, domain = self.objective.take(rows), self.domain.take(rows)
-            best.outcome[rows] = follow_rays(objective, domain, self._start[rows], best.points[rows])
+            best.outcome[rows] = follow_rays(
+                objective, domain, self._start[rows], best.points[rows]
+            )
             self._is_open[rows] &= best.outcome[rows] != UNBOUNDED
             if (best.outcome == UNBOUNDED).any():
                 self._is_open[:] = False

@@ -32,7 +32,9 @@ def rigid_directions(block: Block, points: Array) -> list[Array]:
         is_too_large = is_wide and (node.is_nested or node.argument.size * dimension > 2e7)
         if is_too_large or (rule.kinked and node.width == 1):
             continue
-        rigidity = rule.weigh_curvature(1.0 * (sweep.weights[node] != 0), sweep.at(node, "rigidity"))
+        rigidity = rule.weigh_curvature(
+            1.0 * (sweep.weights[node] != 0), sweep.at(node, "rigidity")
+        )
         if rigidity.any():
             jacobian = _wide_jacobian(block, node) if is_wide else sweep.jacobians[node]
             bent = block.by_round(np.nan_to_num(dense(rule.bend(rigidity, jacobian))), 2)
@@ -56,7 +58,9 @@ def _wide_jacobian(block: Block, node: Any) -> Array:
     return jacobian
 
 
-def nearest_minimiser(target: Array, found: Minima, rigid: Array, loss: Loss, domain: Domain) -> Array:
+def nearest_minimiser(
+    target: Array, found: Minima, rigid: Array, loss: Loss, domain: Domain
+) -> Array:
     """The minimiser nearest `target`. `found` holds one round's minimiser, value and bracket."""
     anchor, value, slope = found[:3]
     wanted = _free_part(target - anchor, rigid)
@@ -80,7 +84,10 @@ def nearest_minimiser(target: Array, found: Minima, rigid: Array, loss: Loss, do
         point = anchor + move
         member = domain.project(point)
         if (distance := norm(point - member)) > 1e-12 * (length + norm(anchor)):
-            normal, room = (point - member) / distance, (point - member) @ (member - anchor) / distance
+            normal, room = (
+                (point - member) / distance,
+                (point - member) @ (member - anchor) / distance,
+            )
         else:
             excess, gradient = loss.value(member) - value, loss.gradient(member)
             steepness = norm(gradient)
@@ -122,7 +129,9 @@ def _free_part(vectors: Array, rigid: Array) -> Array:
     return vectors - (vectors @ rigid.T) @ rigid
 
 
-def _farthest_minimiser(anchor: Array, move: Array, ceiling: float, loss: Loss, domain: Domain) -> Array:
+def _farthest_minimiser(
+    anchor: Array, move: Array, ceiling: float, loss: Loss, domain: Domain
+) -> Array:
     """The last minimiser on the way from the anchor along a move that overshoots."""
     best, low, high = anchor, 0.0, 1.0
     for _ in range(30):

@@ -25,8 +25,15 @@ class StaticComparator:
     `standing_cost` is what a decision that never moves pays in switching costs.
     """
 
-    def __init__(self, losses: Losses, sets: Any, solver: str | None, standing_cost: float = 0.0) -> None:
-        self.losses, self.sets, self.solver, self.standing_cost = losses, sets, solver, standing_cost
+    def __init__(
+        self, losses: Losses, sets: Any, solver: str | None, standing_cost: float = 0.0
+    ) -> None:
+        self.losses, self.sets, self.solver, self.standing_cost = (
+            losses,
+            sets,
+            solver,
+            standing_cost,
+        )
 
     @cached_property
     def _found(self) -> Minima:

@@ -16,7 +16,7 @@ def interpreted(method: Method) -> Method:
     return method
 
 
-class table(cached_property):  # noqa: N801
+class table(cached_property):
     """A vector that is costly to work out, so that compiled code gets it only if it is used.
 
     Until then it is empty there, and reading it sends those rounds back to Python.

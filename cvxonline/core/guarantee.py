@@ -27,7 +27,9 @@ class Assumption:
     def each_round(statement: str, holds: Any, source: str = "derived") -> "Assumption":
         """A condition with a truth value for every round."""
         broken = np.flatnonzero(~np.asarray(holds, dtype=bool))
-        return Assumption(statement, not len(broken), source, int(broken[0]) + 1 if len(broken) else None)
+        return Assumption(
+            statement, not len(broken), source, int(broken[0]) + 1 if len(broken) else None
+        )
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,11 @@ def solve_definite(matrix: Array, vector: Array, tolerance: float) -> Array:
     return solution if is_definite else np.full_like(vector, np.nan)
 
 
+def set_row(matrix: Array, row: int, vector: Array) -> None:
+    """matrix[row] = vector, which as written takes Numba two seconds to compile."""
+    matrix[row] = vector
+
+
 def outer(a: Array, b: Array) -> Array:
     """Outer product of the last axes."""
     return a[..., :, None] * b[..., None, :]

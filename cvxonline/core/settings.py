@@ -25,7 +25,9 @@ def scheduled(schedule: Any, t: int, default: Any) -> Any:
     if callable(schedule):
         value = schedule(t)
         if isinstance(value, float | numbers.Real) and not 0 <= value < math.inf:
-            raise Error(f"A schedule must be finite and not negative, but gives {value} at t = {t}.")
+            raise Error(
+                f"A schedule must be finite and not negative, but gives {value} at t = {t}."
+            )
         return value
     if t > len(schedule):
         raise Error(f"A schedule has {len(schedule)} entries, so none for round {t}.")

@@ -82,7 +82,9 @@ class Layout:
 
     def keeps(self, point: Any, flat: Array) -> bool:
         """Whether a point had the symmetry and the zeros of its variables, which `flat` imposes."""
-        given = np.concatenate([as_floats(self._part(point, v, ""), "").ravel() for v in self.variables])
+        given = np.concatenate(
+            [as_floats(self._part(point, v, ""), "").ravel() for v in self.variables]
+        )
         return bool(np.linalg.norm(self._entries @ flat - given) <= 1e-9 * np.linalg.norm(given))
 
     def over_entries(self, matrix: Array) -> Array:
@@ -99,8 +101,13 @@ class Layout:
     @cached_property
     def names(self) -> list[str]:
         """A distinct name for each variable, the same in every process."""
-        unnamed = ["x"] if len(self.variables) == 1 else [f"x{k + 1}" for k in range(len(self.variables))]
-        own = [u if v.name() == f"var{v.id}" else v.name() for v, u in zip(self.variables, unnamed, strict=True)]
+        unnamed = (
+            ["x"] if len(self.variables) == 1 else [f"x{k + 1}" for k in range(len(self.variables))]
+        )
+        own = [
+            u if v.name() == f"var{v.id}" else v.name()
+            for v, u in zip(self.variables, unnamed, strict=True)
+        ]
         return [name if own.count(name) == 1 else f"{name} ({k + 1})" for k, name in enumerate(own)]
 
     @cached_property

@@ -21,6 +21,7 @@ class Declaration:
     """A problem as declared.
 
     Attributes:
+        loss: The loss as the user gave it: one expression, or a list with one a round.
         groups: The losses. A loss over parameters is one group; before any data it has no rounds.
         constraints: The user's constraints, then those that attributes stand for.
         layout: The decision, which is every variable of a loss.
@@ -32,6 +33,7 @@ class Declaration:
         rounds: How many rounds there are.
     """
 
+    loss: Any
     groups: list[Group]
     constraints: list[Any]
     layout: Layout
@@ -51,7 +53,8 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
         check_loss(loss)
         templates = [loss]
     else:
-        groups = group_rounds(list(loss))
+        loss = list(loss)
+        groups = group_rounds(loss)
         if not groups:
             raise DeclarationError("The sequence of losses is empty.")
         templates = [group.template for group in groups]
@@ -75,7 +78,9 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
         _check_beside_sequence(checked, rounds, templates)
     fixed = {id(p): p.value.copy() for p in parameters if _has_value(p, checked)}
     layouts = Layout(tuple(decided)), Layout(tuple(decided + auxiliary))
-    return Declaration(groups, constraints, *layouts, checked, parameters, fixed, switching, rounds)
+    return Declaration(
+        loss, groups, constraints, *layouts, checked, parameters, fixed, switching, rounds
+    )
 
 
 def _has_value(parameter: Any, data: Data) -> bool:

@@ -72,7 +72,9 @@ def lift(column: Sequence[Any], positions: Array) -> Any:
     if sp.issparse(values[0]):
         flat = [sp.coo_array(value).reshape((1, column[0].size)) for value in values]
         stacked = sp.csr_array(sp.vstack(flat), dtype=float)
-        faulty = np.searchsorted(stacked.indptr, np.flatnonzero(~np.isfinite(stacked.data)), "right")
+        faulty = np.searchsorted(
+            stacked.indptr, np.flatnonzero(~np.isfinite(stacked.data)), "right"
+        )
         faulty -= 1
     else:
         stacked = np.array(values, dtype=float)

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from cvxonline.instance import Instance
 
 
-def run_instance(instance: Instance, learner: Learner, start: Array | None, seed: Any, compile: bool) -> Run:
+def run_instance(
+    instance: Instance, learner: Learner, start: Array | None, seed: Any, compile: bool
+) -> Run:
     """Play every round, from a flat `start` or the default one."""
     domain = instance.sets.at(0)
     start = first_decision(domain, instance.losses.has_domain, start)

@@ -16,8 +16,8 @@ from cvxonline.core.learner import Context, describe
 from cvxonline.core.notices import warn
 from cvxonline.core.settings import scheduled
 from cvxonline.engine.freezing import Freezer
-from cvxonline.engine.kernels import OPTIONS
 from cvxonline.engine.loop import play
+from cvxonline.engine.pipeline import OPTIONS
 from cvxonline.losses.rounds import BanditLoss, Loss
 
 _compiled_play = numba.njit(**OPTIONS)(play)
@@ -35,7 +35,14 @@ class CompiledLoop:
         self._first: Any = None
 
     def __call__(
-        self, learner: Any, state: Any, source: Any, places: tuple[int, int], opening: Context, tape: Any, queried: Any
+        self,
+        learner: Any,
+        state: Any,
+        source: Any,
+        places: tuple[int, int],
+        opening: Context,
+        tape: Any,
+        queried: Any,
     ) -> Any:
         """See `play`. The first round runs uncompiled, which settles the types of the state."""
         rest = source, places, opening, tape, queried
@@ -52,7 +59,9 @@ class CompiledLoop:
         frozen_tape.calls[:] = tape.calls
         try:
             context = frozen_opening._replace(t=opening.t)
-            state = entry(frozen_learner, freeze(state), freeze(source), places, context, frozen_tape, queried)
+            state = entry(
+                frozen_learner, freeze(state), freeze(source), places, context, frozen_tape, queried
+            )
         except Exception:
             # Compiled code cannot word an error, so play the same rounds again in Python.
             opening.rng.bit_generator.state = rng
@@ -67,12 +76,21 @@ class CompiledLoop:
         return state
 
     def _prepare(
-        self, learner: Any, state: Any, source: Any, places: tuple[int, int], opening: Context, tape: Any, queried: Any
+        self,
+        learner: Any,
+        state: Any,
+        source: Any,
+        places: tuple[int, int],
+        opening: Context,
+        tape: Any,
+        queried: Any,
     ) -> Any:
         self._learner = self._learner or _tabulated(learner, self._rounds)
         freeze = Freezer(play, [Loss, BanditLoss], [self._learner, state, source, opening, tape])
         freeze.notice(self._first)
-        arguments = [freeze(each) for each in (self._learner, state, source, places, opening, tape, queried)]
+        arguments = [
+            freeze(each) for each in (self._learner, state, source, places, opening, tape, queried)
+        ]
         signature = tuple(map(numba.typeof, arguments))
         if signature in _failures:
             return None
@@ -91,7 +109,11 @@ def _tabulated(learner: Any, rounds: int) -> Any:
     twin = copy.copy(learner)
     for name, value in vars(learner).items():
         if name in getattr(learner, "schedules", ()) and (callable(value) or np.ndim(value)):
-            table = [scheduled(value, t, None) for t in range(1, rounds + 1)] if callable(value) else value
+            table = (
+                [scheduled(value, t, None) for t in range(1, rounds + 1)]
+                if callable(value)
+                else value
+            )
             vars(twin)[name] = np.array(table, dtype=float)
         elif dataclasses.is_dataclass(value):
             vars(twin)[name] = _tabulated(value, rounds)
@@ -102,7 +124,11 @@ def _reason(error: Exception) -> str:
     """The innermost complaint of Numba's long report, and the function that it is about."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     lines = [line.strip() for line in text.splitlines()]
-    complaints = [line for line in lines if re.match(r"Un|Cannot|Invalid|Use of|No impl|The use|Can't|non-precise", line)]
+    complaints = [
+        line
+        for line in lines
+        if re.match(r"Un|Cannot|Invalid|Use of|No impl|The use|Can't|non-precise", line)
+    ]
     place = re.search(r'File "(?:[^"]*/)?([^"/]+)", line (\d+)', text)
     where = f" ({place[1]}, line {place[2]})" if place else ""
     return f"Numba cannot compile its code{where}. {(complaints or lines)[-1][:200]}"

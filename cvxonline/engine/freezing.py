@@ -19,7 +19,9 @@ import numpy as np
 from numba import extending
 
 from cvxonline.core.calls import table
-from cvxonline.engine.kernels import KERNELS, OPTIONS
+from cvxonline.engine.kernels import KERNELS
+from cvxonline.engine.members import add_method, add_property
+from cvxonline.engine.pipeline import INNER_OPTIONS
 
 _LIBRARIES = ("numpy", "scipy", "numba", "cvxpy", "pandas", "builtins", "math", "functools")
 _numbers = itertools.count()
@@ -47,7 +49,9 @@ class Freezer:
 
     def __call__(self, value: Any) -> Any:
         """The value as Numba can take it."""
-        if value is None or isinstance(value, bool | int | float | str | np.generic | np.random.Generator):
+        if value is None or isinstance(
+            value, bool | int | float | str | np.generic | np.random.Generator
+        ):
             return value
         if isinstance(value, np.ndarray):
             return np.require(value, requirements="CW")
@@ -55,7 +59,9 @@ class Freezer:
             self._expose(type(value), type(value))
             return type(value)(*map(self, value))
         if isinstance(value, list | tuple):
-            is_numeric = isinstance(value, list) and all(isinstance(each, int | float) for each in value)
+            is_numeric = isinstance(value, list) and all(
+                isinstance(each, int | float) for each in value
+            )
             return np.array(value) if is_numeric else tuple(map(self, value))
         if callable(value) or type(value).__module__.split(".")[0] in _LIBRARIES:
             return None
@@ -77,7 +83,8 @@ class Freezer:
                 fields[_field(name)] = self(getattr(host, name))
         self._open.remove(id(host))
         _hosts[id(host)] = host
-        frozen = _tuple_class(kind, tuple(fields))
+        flags = tuple((name, value) for name, value in fields.items() if isinstance(value, bool))
+        frozen = _tuple_class(kind, tuple(fields), flags)
         self._expose(kind, frozen)
         return frozen(**fields)
 
@@ -87,11 +94,11 @@ class Freezer:
             member = inspect.getattr_static(kind, name)
             if (method := _method(kind, name)) is not None:
                 is_interpreted = getattr(method, "interpreted", False)
-                _register(frozen, name, _callback(method) if is_interpreted else method, extending.overload_method)
+                add_method(frozen, name, _callback(method) if is_interpreted else method)
                 if not is_interpreted:
                     self._reach(method)
             elif isinstance(member, property) and kind is frozen:
-                _register(frozen, name, member.fget, extending.overload_attribute)
+                add_property(frozen, name, member.fget)
                 self._reach(member.fget)
 
     def _reach(self, function: Any) -> None:
@@ -102,10 +109,16 @@ class Freezer:
         self.names |= names
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         found = [function.__globals__.get(name) for name in names] + cells
-        for holder in [each for each in found if isinstance(each, types.ModuleType) and _is_ours(each.__name__)]:
+        for holder in [
+            each for each in found if isinstance(each, types.ModuleType) and _is_ours(each.__name__)
+        ]:
             found += [getattr(holder, name, None) for name in names]
         for each in found:
-            if isinstance(each, types.FunctionType) and each not in KERNELS and _is_ours(each.__module__):
+            if (
+                isinstance(each, types.FunctionType)
+                and each not in KERNELS
+                and _is_ours(each.__module__)
+            ):
                 _make_jitable(each)
                 self._reach(each)
             elif isinstance(each, type) and hasattr(each, "_fields"):
@@ -124,7 +137,9 @@ def _attributes(kind: type) -> frozenset[str]:
 @cache
 def _method(kind: type, name: str) -> Any:
     member = inspect.getattr_static(kind, name, None)
-    return member if isinstance(member, types.FunctionType) and _is_ours(member.__module__) else None
+    return (
+        member if isinstance(member, types.FunctionType) and _is_ours(member.__module__) else None
+    )
 
 
 def _field(name: str) -> str:
@@ -139,34 +154,19 @@ def _names(code: types.CodeType) -> frozenset[str]:
 
 
 @cache
-def _tuple_class(kind: type, fields: tuple[str, ...]) -> Any:
+def _tuple_class(kind: type, fields: tuple[str, ...], flags: tuple[tuple[str, bool], ...]) -> Any:
     # Numba tells tuple classes apart by name, so each needs its own.
     frozen = namedtuple(f"{kind.__name__}_{next(_numbers)}", fields)  # type: ignore[misc]
+    frozen.flags = dict(flags)  # type: ignore[attr-defined]
     for field in (field for field in fields if field.startswith("private_")):
         getter = _function(f"def get(self): return self.{field}", {})
-        _register(frozen, field.removeprefix("private"), getter, extending.overload_attribute)
+        add_property(frozen, field.removeprefix("private"), getter)
     return frozen
 
 
 @cache
 def _make_jitable(function: Any) -> None:
-    extending.register_jitable(**OPTIONS)(function)
-
-
-@cache
-def _members(name: str, overload: Any) -> dict[type, Any]:
-    """The functions that implement one method or property, by tuple class."""
-    members: dict[type, Any] = {}
-
-    def choose(self: Any, *arguments: Any) -> Any:
-        return members.get(self.instance_class)
-
-    overload(numba.types.BaseNamedTuple, name, jit_options=OPTIONS, strict=False)(choose)
-    return members
-
-
-def _register(frozen: type, name: str, function: Any, overload: Any) -> None:
-    _members(name, overload).setdefault(frozen, function)
+    extending.register_jitable(**INNER_OPTIONS)(function)
 
 
 @cache

@@ -9,12 +9,13 @@ import numpy as np
 from numba import extending, types
 
 from cvxonline.core import primitives, settings, sparse
+from cvxonline.engine.pipeline import INNER_OPTIONS
 
-OPTIONS = {"error_model": "numpy", "boundscheck": True}
 # The kernels check their shapes once, so that their loops can run unchecked and in vectors.
-_KERNEL_OPTIONS = {"error_model": "numpy", "boundscheck": False, "fastmath": {"reassoc", "contract"}}
+_KERNEL_OPTIONS = INNER_OPTIONS | {"boundscheck": False, "fastmath": {"reassoc", "contract"}}
 # From this many entries on, BLAS beats a plain loop.
 _LARGE = 4096
+_MISMATCH = "shapes do not match"
 KERNELS: set[Any] = set()
 
 
@@ -29,23 +30,19 @@ def _loop(primitive: Any) -> Callable[[Any], Any]:
     return lambda loop: _kernel(primitive)(lambda *kinds: loop)
 
 
-@extending.register_jitable(inline="always")
-def _same(first: int, second: int) -> None:
-    if first != second:
-        raise ValueError("shapes do not match")
-
-
 @_kernel(primitives.dot)
 def _dot(a: Any, b: Any) -> Any:
     def of_vectors(a: Any, b: Any) -> Any:
-        _same(len(a), len(b))
+        if len(a) != len(b):
+            raise ValueError(_MISMATCH)
         result = 0.0
         for i in range(len(a)):
             result += a[i] * b[i]
         return result
 
     def of_rows(a: Any, b: Any) -> Any:
-        _same(len(a), len(b))
+        if len(a) != len(b):
+            raise ValueError(_MISMATCH)
         result = np.empty(len(a))
         for i in range(len(a)):
             result[i] = primitives.dot(a[i], b[i])
@@ -64,7 +61,8 @@ def _norm(a: Any) -> Any:
 @_kernel(primitives.matvec)
 def _matvec(matrix: Any, vector: Any) -> Any:
     def of_vector(matrix: Any, vector: Any) -> Any:
-        _same(matrix.shape[1], len(vector))
+        if matrix.shape[1] != len(vector):
+            raise ValueError(_MISMATCH)
         result = np.empty(matrix.shape[0])
         for i in range(matrix.shape[0]):
             entry = 0.0
@@ -73,13 +71,18 @@ def _matvec(matrix: Any, vector: Any) -> Any:
             result[i] = entry
         return result
 
-    return of_vector if vector.ndim == 1 else lambda matrix, vector: primitives.matmul(vector, matrix.T)
+    return (
+        of_vector
+        if vector.ndim == 1
+        else lambda matrix, vector: primitives.matmul(vector, matrix.T)
+    )
 
 
 @_kernel(primitives.vecmat)
 def _vecmat(vector: Any, matrix: Any) -> Any:
     def of_vector(vector: Any, matrix: Any) -> Any:
-        _same(matrix.shape[0], len(vector))
+        if matrix.shape[0] != len(vector):
+            raise ValueError(_MISMATCH)
         result = np.empty(matrix.shape[1])
         for j in range(matrix.shape[1]):
             result[j] = 0.0
@@ -89,12 +92,15 @@ def _vecmat(vector: Any, matrix: Any) -> Any:
                 result[j] += factor * matrix[i, j]
         return result
 
-    return of_vector if vector.ndim == 1 else lambda vector, matrix: primitives.matmul(vector, matrix)
+    return (
+        of_vector if vector.ndim == 1 else lambda vector, matrix: primitives.matmul(vector, matrix)
+    )
 
 
 @_loop(primitives.matmul)
 def _matmul(a: Any, b: Any) -> Any:
-    _same(a.shape[1], b.shape[0])
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(_MISMATCH)
     if a.size * b.shape[1] >= _LARGE:
         return np.dot(np.ascontiguousarray(a), np.ascontiguousarray(b))
     result = np.zeros((a.shape[0], b.shape[1]))
@@ -118,7 +124,8 @@ def _solve(matrix: Any, vector: Any) -> Any:
 @_loop(primitives.solve_definite)
 def _solve_definite(matrix: Any, vector: Any, tolerance: Any) -> Any:
     order = len(vector)
-    _same(matrix.size, order * order)
+    if matrix.size != order * order:
+        raise ValueError(_MISMATCH)
     factor, result = np.zeros((order, order)), vector.copy()
     for i in range(order):
         for j in range(i + 1):
@@ -136,6 +143,14 @@ def _solve_definite(matrix: Any, vector: Any, tolerance: Any) -> Any:
         for k in range(i):
             result[k] -= factor[i, k] * result[i]
     return result
+
+
+@_loop(primitives.set_row)
+def _set_row(matrix: Any, row: Any, vector: Any) -> Any:
+    if not 0 <= row < len(matrix) or matrix.shape[1] != len(vector):
+        raise ValueError(_MISMATCH)
+    for j in range(len(vector)):
+        matrix[row, j] = vector[j]
 
 
 @_kernel(primitives.outer)
@@ -157,24 +172,33 @@ def _scale_rows(factors: Any, matrix: Any) -> Any:
 
 @_loop(primitives.split)
 def _split(vector: Any, width: Any) -> Any:
-    return np.ascontiguousarray(vector).reshape(vector.shape[:-1] + (vector.shape[-1] // width, width))  # noqa: RUF005
+    return np.ascontiguousarray(vector).reshape(
+        vector.shape[:-1] + (vector.shape[-1] // width, width)
+    )
 
 
 @_loop(primitives.join)
 def _join(rows: Any) -> Any:
-    return np.ascontiguousarray(rows).reshape(rows.shape[:-2] + (rows.shape[-2] * rows.shape[-1],))  # noqa: RUF005
+    return np.ascontiguousarray(rows).reshape(rows.shape[:-2] + (rows.shape[-2] * rows.shape[-1],))
 
 
 def _by_rows(primitive: Any, keeps_width: bool) -> Callable[[Any], Any]:
     """Register a loop over a vector, and with it the loop that applies it to each row."""
 
     def of_rows(rows: Any) -> Any:
-        result = np.empty((len(rows), rows.shape[1] if keeps_width else 1))
+        result = np.empty((len(rows), 1))
         for i in range(len(rows)):
-            result[i] = primitive(rows[i])
+            result[i, 0] = primitive(rows[i])
         return result
 
-    return lambda loop: _kernel(primitive)(lambda rows: loop if rows.ndim == 1 else of_rows)
+    def of_wide_rows(rows: Any) -> Any:
+        result = np.empty(rows.shape)
+        for i in range(len(rows)):
+            primitives.set_row(result, i, primitive(rows[i]))
+        return result
+
+    of_matrix = of_wide_rows if keeps_width else of_rows
+    return lambda loop: _kernel(primitive)(lambda rows: loop if rows.ndim == 1 else of_matrix)
 
 
 @_by_rows(primitives.total, keeps_width=False)
@@ -228,20 +252,28 @@ def _mark_largest(rows: Any) -> Any:
 
 @_loop(primitives.by_rank)
 def _by_rank(rows: Any, weights: Any) -> Any:
-    _same(rows.shape[1], weights.shape[1])
+    if rows.shape[1] != weights.shape[1]:
+        raise ValueError(_MISMATCH)
     result = np.empty(rows.shape)
     for i in range(len(rows)):
-        result[i][np.argsort(-rows[i], kind="mergesort")] = weights[i % len(weights)]
+        for j in range(rows.shape[1]):
+            rank = 0
+            for k in range(rows.shape[1]):
+                rank += rows[i, k] > rows[i, j] or (rows[i, k] == rows[i, j] and k < j)
+            result[i, j] = weights[i % len(weights), rank]
     return result
 
 
 @_loop(primitives.apply_blocks)
 def _apply_blocks(blocks: Any, matrix: Any) -> Any:
     count, height, width = blocks.shape
-    _same(count * width, len(matrix))
+    if count * width != len(matrix):
+        raise ValueError(_MISMATCH)
     result = np.empty((count * height, matrix.shape[1]))
     for k in range(count):
-        result[k * height : (k + 1) * height] = primitives.matmul(blocks[k], matrix[k * width : (k + 1) * width])
+        product = primitives.matmul(blocks[k], matrix[k * width : (k + 1) * width])
+        for i in range(height):
+            primitives.set_row(result, k * height + i, product[i])
     return result
 
 
@@ -252,8 +284,9 @@ def _as_blocks(rows: Any) -> Any:
 
 @_loop(sparse.sparse_matvec)
 def _sparse_matvec(matrix: Any, vector: Any) -> Any:
-    _same(matrix.width, len(vector))
-    result = np.zeros((matrix.height,) + vector.shape[1:])  # noqa: RUF005
+    if matrix.width != len(vector):
+        raise ValueError(_MISMATCH)
+    result = np.zeros((matrix.height,) + vector.shape[1:])
     for k in range(len(matrix.values)):
         result[matrix.rows[k]] += matrix.values[k] * vector[matrix.columns[k]]
     return result
@@ -271,4 +304,8 @@ def _scheduled(schedule: Any, t: Any, default: Any) -> Any:
 
     if isinstance(schedule, types.NoneType):
         return lambda schedule, t, default: default
-    return of_table if isinstance(schedule, types.Array) else lambda schedule, t, default: 1.0 * schedule
+    return (
+        of_table
+        if isinstance(schedule, types.Array)
+        else lambda schedule, t, default: 1.0 * schedule
+    )

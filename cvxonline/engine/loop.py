@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, set_row
 from cvxonline.losses.rounds import BanditLoss, Loss
 
 
@@ -30,7 +30,9 @@ def play(
         if queried is None:
             state = learner.update(state, Loss(source, places[0] + k, calls), context)
         else:
-            state = learner.update(state, BanditLoss(source, places[0] + k, calls, queried[row + k]), context)
+            state = learner.update(
+                state, BanditLoss(source, places[0] + k, calls, queried[row + k]), context
+            )
         tape.write(row + k + 1, state)
     return state
 
@@ -77,8 +79,8 @@ def leaves(state: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 @lru_cache
 def _tape_class(names: tuple[str, ...]) -> type[Tape]:
     # Straight-line code, since Numba cannot loop over a tuple's fields. The names are identifiers.
-    lines = ["def write(self, row, state):", "    self.iterates[row] = state.x"]
+    lines = ["def write(self, row, state):", "    set_row(self.iterates, row, state.x)"]
     lines += [f"    self.scalars[{k}, row] = state.{name}" for k, name in enumerate(names)]
-    namespace: dict[str, Any] = {"__name__": __name__}
+    namespace: dict[str, Any] = {"__name__": __name__, "set_row": set_row}
     exec("\n".join(lines), namespace)
     return type("Tape", (Tape,), {"names": names, "write": namespace["write"]})

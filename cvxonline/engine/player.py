@@ -63,13 +63,20 @@ class Player:
     """
 
     def __init__(
-        self, learner: Learner, start: Array, domain: Domain, switching: Callable[[Domain], Any], seed: Any
+        self,
+        learner: Learner,
+        start: Array,
+        domain: Domain,
+        switching: Callable[[Domain], Any],
+        seed: Any,
     ) -> None:
         _check_learner(learner)
         self.learner, self.domain, self.rounds = learner, domain.fresh(), 0
         self.rng, self.calls = np.random.default_rng(seed), [0] * len(ORACLES)
         with np.errstate(all="ignore"):
-            self.state = learner.init(start.copy(), Context(self.domain, 1, self.rng, switching(self.domain)))
+            self.state = learner.init(
+                start.copy(), Context(self.domain, 1, self.rng, switching(self.domain))
+            )
         _check_state(learner, self.state, len(start))
         self.tape_class = tape_class(self.state)
 
@@ -106,7 +113,15 @@ class Player:
                 span = int(places[start]), int(places[start]) + stop - start
                 context = Context(self.domain, first + start, self.rng, switching)
                 try:
-                    state = loop(learner, self.state, losses.source(owners[start]), span, context, tape, queried)
+                    state = loop(
+                        learner,
+                        self.state,
+                        losses.source(owners[start]),
+                        span,
+                        context,
+                        tape,
+                        queried,
+                    )
                 except Exception:
                     _require_finite(learner, tape, instance, start, stop)
                     raise
@@ -157,13 +172,17 @@ def _stretches(instance: Instance) -> Iterator[tuple[int, int]]:
     return pairwise(sorted({0, 1, *changes.tolist(), len(owners)}))
 
 
-def _require_finite(learner: Learner, tape: Tape, instance: Instance, start: int, stop: int) -> None:
+def _require_finite(
+    learner: Learner, tape: Tape, instance: Instance, start: int, stop: int
+) -> None:
     sizes = np.abs(tape.iterates[start + 1 : stop + 1])
     if sizes.max() < _DIVERGED:
         return
     position = start + int((sizes < _DIVERGED).all(axis=1).argmin())
     name = instance.losses.name(position)
-    if instance.losses.has_domain and np.isinf(instance.losses[position].value(tape.iterates[position])):
+    if instance.losses.has_domain and np.isinf(
+        instance.losses[position].value(tape.iterates[position])
+    ):
         raise outside_domain(learner, name) from None
     raise Error(
         f"The iterates of {describe(learner)} diverge: the update in {name} gave a decision that is "
@@ -175,7 +194,9 @@ def _check_learner(learner: Any) -> None:
     if isinstance(learner, type):
         raise Error(f"Pass a learner, not its class: {learner.__name__}().")
     if not isinstance(learner, Learner):
-        raise Error(f"The learner must be a co.Learner, such as co.OGD(), not {type(learner).__name__}.")
+        raise Error(
+            f"The learner must be a co.Learner, such as co.OGD(), not {type(learner).__name__}."
+        )
     if learner.feedback not in FEEDBACKS:
         raise Error(f"A learner's feedback must be one of {FEEDBACKS}, not {learner.feedback!r}.")
 
@@ -183,7 +204,9 @@ def _check_learner(learner: Any) -> None:
 def _check_state(learner: Learner, state: Any, dimension: int) -> None:
     name = f"{type(learner).__name__}.init"
     if "x" not in getattr(state, "_fields", ()) or np.shape(state.x) != (dimension,):
-        raise Error(f"{name} must return a NamedTuple whose field x is a vector of {dimension} entries.")
+        raise Error(
+            f"{name} must return a NamedTuple whose field x is a vector of {dimension} entries."
+        )
     for path, leaf in leaves(state):
         if not isinstance(leaf, np.ndarray | np.generic | float | int):
             raise Error(

@@ -59,12 +59,16 @@ def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array
 
 def path_bound(run: Run, path: Path, contraction: float) -> Interval:
     """G (e_1 + P) / (1 - rho), if each round shrinks the distance to its minimiser by rho."""
-    return (path.start + path.length) * (np.maximum.accumulate(run.gradient_norms) / (1 - contraction))
+    return (path.start + path.length) * (
+        np.maximum.accumulate(run.gradient_norms) / (1 - contraction)
+    )
 
 
 def squared_path_bound(path: Path, contraction: float, smoothness: Array) -> Interval:
     """L Z / 2 + sqrt(W Z), with Z = e_1^2 / (1 - rho) + S / (1 - rho)^2, under the same condition."""
-    distances = path.start * path.start / (1 - contraction) + path.squared_length / (1 - contraction) ** 2
+    distances = (
+        path.start * path.start / (1 - contraction) + path.squared_length / (1 - contraction) ** 2
+    )
     pulled = distances * path.pull
     return distances * (np.maximum.accumulate(smoothness) / 2) + pulled.increasing(np.sqrt)
 
@@ -72,5 +76,9 @@ def squared_path_bound(path: Path, contraction: float, smoothness: Array) -> Int
 def flat_at_minimisers(run: Run, slopes: Array) -> Assumption:
     """That the gradient vanishes at every minimiser, up to rounding."""
     smoothness = run.losses.table("smoothness")
-    scale = run.gradient_norms.max() + np.where(np.isfinite(smoothness), smoothness, 0.0) * norm(run.minimisers)
-    return Assumption.each_round("the gradient vanishes at every minimiser", slopes <= 1e-11 * scale, "measured")
+    scale = run.gradient_norms.max() + np.where(np.isfinite(smoothness), smoothness, 0.0) * norm(
+        run.minimisers
+    )
+    return Assumption.each_round(
+        "the gradient vanishes at every minimiser", slopes <= 1e-11 * scale, "measured"
+    )

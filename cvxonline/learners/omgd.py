@@ -85,7 +85,11 @@ class OMGD(Learner):
         else:
             along = domain.tangent(gradient)
             energy += dot(along, along)
-            reach = domain.diameter if domain.diameter < math.inf else widened_reach(reach, x, origin, along, loss)
+            reach = (
+                domain.diameter
+                if domain.diameter < math.inf
+                else widened_reach(reach, x, origin, along, loss)
+            )
             step = self_tuned_step(reach, energy)
         count = given(self.inner_steps, 1)
         if self.inner_steps is None and smoothness < math.inf and step > 0.0:
@@ -116,31 +120,64 @@ class OMGD(Learner):
         if convex.assumption.established:
             assumptions.append(_enough(counts, halving_steps(steps, convex.values) / 2))
         path = cache(lambda: run.path(convex.values))
-        constants = [convex.constant, smooth.constant, bounds.largest_gradient(run), Constant("K", counts.max(), "measured")]
-        if convex.assumption.established or not smooth.assumption.established or self.strong_convexity:
+        constants = [
+            convex.constant,
+            smooth.constant,
+            bounds.largest_gradient(run),
+            Constant("K", counts.max(), "measured"),
+        ]
+        if (
+            convex.assumption.established
+            or not smooth.assumption.established
+            or self.strong_convexity
+        ):
             yield from _halving("Theorem 1", run, path, smooth, assumptions, constants)
             yield from _consequences(run, path, smooth, assumptions, constants)
         else:
             yield Guarantee("Theorem 1", DYNAMIC, None, assumptions)
             yield from self._semi_strong(run, smooth, shared, constants[1:])
         if (counts == 1).all():
-            moving = Assumption.each_round("every step is positive", (steps > 0) | (run.gradient_norms == 0), "measured")
+            moving = Assumption.each_round(
+                "every step is positive", (steps > 0) | (run.gradient_norms == 0), "measured"
+            )
             squares = run.gradient_norms**2
-            yield Guarantee("Zinkevich, any steps", "static_regret", lambda: bounds.descent_bound(run, "static_regret", steps, squares), [moving])
+            yield Guarantee(
+                "Zinkevich, any steps",
+                "static_regret",
+                lambda: bounds.descent_bound(run, "static_regret", steps, squares),
+                [moving],
+            )
 
-    def _semi_strong(self, run: Run, smooth: Evidence, shared: list[Assumption], constants: list[Constant]) -> Iterator[Guarantee]:
+    def _semi_strong(
+        self, run: Run, smooth: Evidence, shared: list[Assumption], constants: list[Constant]
+    ) -> Iterator[Guarantee]:
         growth, contraction = run.constant("growth", self.growth), 0.5
         if growth.assumption.established or self.growth is not None or not run.instance.is_plain:
-            enough = _enough(run.trace["inner_steps"], halving_steps(run.trace["step"], growth.values))
-            assumptions, constants = [growth.assumption, *shared, enough], [growth.constant, *constants]
+            enough = _enough(
+                run.trace["inner_steps"], halving_steps(run.trace["step"], growth.values)
+            )
+            assumptions, constants = (
+                [growth.assumption, *shared, enough],
+                [growth.constant, *constants],
+            )
             path = cache(lambda: run.solution_path(growth.values))
         else:
-            before, after = (norm(x - own) for x, own in zip((run.decisions, run.iterates[1:]), run.projections, strict=False))
+            before, after = (
+                norm(x - own)
+                for x, own in zip((run.decisions, run.iterates[1:]), run.projections, strict=False)
+            )
             noise = 1e-9 * (norm(run.decisions) + before.max())
             ratios = np.where(after > noise, (after - noise) / before, 0.0)
             contraction = max(float(ratios.max()), 0.5)
-            closer = Assumption.each_round("every round moves closer to its minimisers, by a factor rho", ratios < 1, "measured")
-            assumptions, constants = [smooth.assumption, closer], [Constant("rho", contraction, "measured"), *constants]
+            closer = Assumption.each_round(
+                "every round moves closer to its minimisers, by a factor rho",
+                ratios < 1,
+                "measured",
+            )
+            assumptions, constants = (
+                [smooth.assumption, closer],
+                [Constant("rho", contraction, "measured"), *constants],
+            )
             path = cache(lambda: run.measured_solution_path(noise))
         yield from _halving("Theorem 2", run, path, smooth, assumptions, constants, contraction)
 
@@ -151,10 +188,22 @@ def halving_steps(step: Any, growth: Any) -> Any:
 
 
 def _enough(counts: Array, needed: Array) -> Assumption:
-    return Assumption.each_round("K is large enough to halve the distance", counts >= needed * (1 - bounds.ROUNDING), "measured")
+    return Assumption.each_round(
+        "K is large enough to halve the distance",
+        counts >= needed * (1 - bounds.ROUNDING),
+        "measured",
+    )
 
 
-def _halving(name: str, run: Run, path: Any, smooth: Evidence, assumptions: Any, constants: Any, contraction: float = 0.5) -> Iterator[Guarantee]:
+def _halving(
+    name: str,
+    run: Run,
+    path: Any,
+    smooth: Evidence,
+    assumptions: Any,
+    constants: Any,
+    contraction: float = 0.5,
+) -> Iterator[Guarantee]:
     def by_length() -> Interval:
         return bounds.path_bound(run, path(), contraction) + path().slack
 
@@ -165,7 +214,9 @@ def _halving(name: str, run: Run, path: Any, smooth: Evidence, assumptions: Any,
     yield Guarantee(f"{name}, squared path length", DYNAMIC, by_squares, assumptions, constants)
 
 
-def _consequences(run: Run, path: Any, smooth: Evidence, assumptions: list[Assumption], constants: Any) -> Iterator[Guarantee]:
+def _consequences(
+    run: Run, path: Any, smooth: Evidence, assumptions: list[Assumption], constants: Any
+) -> Iterator[Guarantee]:
     def variation() -> Interval:
         bound = 2 * (np.cumsum(run.functional_drift) + run.loss_values[0] - run.next_values)
         # It is a difference of losses, and as rounded as the regret is.
@@ -173,7 +224,9 @@ def _consequences(run: Run, path: Any, smooth: Evidence, assumptions: list[Assum
 
     def corollary() -> Interval:
         full = bounds.squared_path_bound(path(), 0.5, smooth.values)
-        plain = bounds.squared_path_bound(path()._replace(pull=Interval.of(0.0)), 0.5, smooth.values)
+        plain = bounds.squared_path_bound(
+            path()._replace(pull=Interval.of(0.0)), 0.5, smooth.values
+        )
         return Interval(plain.lower, full.upper).minimum(bounds.path_bound(run, path(), 0.5))
 
     inside = list(assumptions)

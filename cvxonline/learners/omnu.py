@@ -12,7 +12,16 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot, matmul, matvec, norm, solve_definite, transpose, vecmat
+from cvxonline.core.primitives import (
+    Array,
+    dot,
+    matmul,
+    matvec,
+    norm,
+    solve_definite,
+    transpose,
+    vecmat,
+)
 from cvxonline.core.settings import given, require_count, require_positive
 from cvxonline.learners.omnu_bounds import newton_guarantees
 
@@ -109,7 +118,11 @@ class OMNU(Learner):
         steepness = norm(domain.tangent(loss.gradient(x)))
         if 0.0 < loss.smoothness < math.inf:
             steepness += loss.smoothness * domain.size
-        return max(domain.barrier.nu / (BARRIER_SHARE * steepness * domain.size), needed) if steepness > 0.0 else 0.0
+        return (
+            max(domain.barrier.nu / (BARRIER_SHARE * steepness * domain.size), needed)
+            if steepness > 0.0
+            else 0.0
+        )
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Theorem 3 if `mu` is given, else its form for the decrement rule."""
@@ -131,14 +144,19 @@ def _newton(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, flo
     """The Newton step on scale * loss + barrier along the set's equalities, and its decrement."""
     gradient, hessian, tolerance = scale * loss.gradient(x), scale * loss.hessian(x), 1e-13
     if domain.barrier.nu > 0.0:
-        gradient, hessian = gradient + domain.barrier.gradient(x), hessian + domain.barrier.hessian(x)
+        gradient, hessian = (
+            gradient + domain.barrier.gradient(x),
+            hessian + domain.barrier.hessian(x),
+        )
         # Near a boundary the barrier is all but singular, and rightly so.
         hessian, tolerance = hessian + np.diag(1e-14 * np.diag(hessian)), 0.0
     if domain.is_solid:
         step = solve_definite(hessian, gradient, tolerance)
     else:
         reduced = matmul(transpose(domain.basis), matmul(hessian, domain.basis))
-        step = matvec(domain.basis, solve_definite(reduced, vecmat(gradient, domain.basis), tolerance))
+        step = matvec(
+            domain.basis, solve_definite(reduced, vecmat(gradient, domain.basis), tolerance)
+        )
     squared = dot(gradient, step)
     if np.isnan(squared):
         raise Error(_SINGULAR)
@@ -150,7 +168,9 @@ def _value(x: Array, scale: float, loss: Loss, domain: Any) -> float:
     return value + domain.barrier.value(x) if domain.barrier.nu > 0.0 else value
 
 
-def _damped(x: Array, scale: float, loss: Loss, domain: Any, most: int, close: float) -> tuple[Array, int, float]:
+def _damped(
+    x: Array, scale: float, loss: Loss, domain: Any, most: int, close: float
+) -> tuple[Array, int, float]:
     """Up to `most` steps of length 1 / (1 + decrement), or until the decrement is `close`."""
     for count in range(most):
         step, decrement = _newton(x, scale, loss, domain)
@@ -158,7 +178,11 @@ def _damped(x: Array, scale: float, loss: Loss, domain: Any, most: int, close: f
             return x, count, decrement
         share = 1.0 / (1.0 + decrement)
         # Only a loss that is not self-concordant at this scale can be overshot.
-        while loss.self_concordance > scale and share > 1e-12 and not _value(x + share * step, scale, loss, domain) < math.inf:
+        while (
+            loss.self_concordance > scale
+            and share > 1e-12
+            and not _value(x + share * step, scale, loss, domain) < math.inf
+        ):
             share /= 2.0
         x = x + share * step
     return x, most, np.nan
@@ -182,7 +206,9 @@ def _converge(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, i
     return _searched(x, 1.0, loss, domain, 1e-2 * DECREMENT * size)
 
 
-def _searched(x: Array, scale: float, loss: Loss, domain: Any, close: float) -> tuple[Array, int, float]:
+def _searched(
+    x: Array, scale: float, loss: Loss, domain: Any, close: float
+) -> tuple[Array, int, float]:
     """Newton steps, each halved until it descends enough, up to a decrement of `close`."""
     value, before = _value(x, scale, loss, domain), math.inf
     for count in range(200):

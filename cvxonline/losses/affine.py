@@ -42,9 +42,9 @@ class Affine:
         for part in parts:
             offset = part.offset.plus(offset) if part.offset else offset
             for term in part.terms:
-                if not _is_constant(term):
-                    terms.append(term)
-                elif (place := constant_terms.setdefault(id(term.source), len(terms))) == len(terms):
+                if not _is_constant(term) or (
+                    place := constant_terms.setdefault(id(term.source), len(terms))
+                ) == len(terms):
                     terms.append(term)
                 else:
                     first, second = (_matrix(each, part.size) for each in (terms[place], term))

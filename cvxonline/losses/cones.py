@@ -80,7 +80,9 @@ def _lower(read: Reader, constraint: Any) -> Affine | None:
         read(argument)
     if isinstance(constraint, cones.PSD):
         matrix = -read.symmetric(constraint.expr)
-        return read.node(NegativeSemidefinite, _anchored(read, matrix), width=constraint.shape[-1] ** 2)
+        return read.node(
+            NegativeSemidefinite, _anchored(read, matrix), width=constraint.shape[-1] ** 2
+        )
     if isinstance(constraint, cones.Equality | cones.Zero):
         return _finite_rows(read, Zero, read(constraint.expr), constraint)
     return _finite_rows(read, NonPositive, _excess(read, constraint), constraint)
@@ -107,7 +109,9 @@ def _excess(read: Reader, constraint: Any) -> Affine:
     if kind is cones.PowConeND:
         order = rows_along(args[0].shape, constraint.axis if args[0].ndim == 2 else None)
         weights = Coefficient.constant(np.ravel(constraint.alpha.value)[order])
-        means = read.node(GeometricMean, read(args[0]).gathered(order), weights, width=order.shape[1])
+        means = read.node(
+            GeometricMean, read(args[0]).gathered(order), weights, width=order.shape[1]
+        )
         return read.node(Abs, read(args[1])) - means
     if kind is cp.FiniteSet:
         raise DeclarationError(f"A FiniteSet is not convex: {excerpt(constraint)}.")

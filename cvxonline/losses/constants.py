@@ -109,7 +109,9 @@ class Constants(Ranges):
     def ceiling(self) -> Array:
         """An upper bound on the loss."""
         center, radius = self.region.center, self.region.radius
-        return np.fmin(self.value().upper, self.block.value(center) + _times(self.lipschitz, radius))
+        return np.fmin(
+            self.value().upper, self.block.value(center) + _times(self.lipschitz, radius)
+        )
 
     @cached_property
     def _spectrum_from_above(self) -> tuple[Array, Array, Array]:
@@ -154,10 +156,16 @@ class Constants(Ranges):
 
     def _form_root(self, node: Node, jacobian: Array) -> Array:
         root = square_roots(self._form(node))
-        return apply_blocks(np.broadcast_to(root, (*root.shape[:-3], node.size, *root.shape[-2:])), jacobian)
+        return apply_blocks(
+            np.broadcast_to(root, (*root.shape[:-3], node.size, *root.shape[-2:])), jacobian
+        )
 
     def _most_bend(self, node: Node) -> Array:
-        most = np.linalg.eigvalsh(self._form(node))[..., -1] if _is_form(node) else self.curvature(node).upper
+        most = (
+            np.linalg.eigvalsh(self._form(node))[..., -1]
+            if _is_form(node)
+            else self.curvature(node).upper
+        )
         return _times(self.weight(node).upper, most).max(axis=-1)
 
     def _steepness(self, node: Node) -> Array:
@@ -191,7 +199,9 @@ class Constants(Ranges):
         if rule is Log:
             return np.ones(node.size)
         if rule.steady:
-            return self.extremes(node, lambda *u: rule.slope(*u) ** 2 / np.abs(rule.curvature(*u))).upper
+            return self.extremes(
+                node, lambda *u: rule.slope(*u) ** 2 / np.abs(rule.curvature(*u))
+            ).upper
         return np.fmin(self._steepness(node) ** 2 / self.curvature(node).lower, np.inf)
 
     def _concordance(self, node: Node) -> Any:
@@ -217,7 +227,12 @@ class Constants(Ranges):
 
     def _shields(self, barrier: Node, node: Node) -> bool:
         """Whether `barrier` is a logarithm of the same argument, with a positive weight."""
-        if barrier.rule is not Log or barrier.is_nested or node.is_nested or barrier.size != node.size:
+        if (
+            barrier.rule is not Log
+            or barrier.is_nested
+            or node.is_nested
+            or barrier.size != node.size
+        ):
             return False
         first, second = (self.block.explicit(each.argument)[None] for each in (barrier, node))
         offsets = (self.block.offset(each.argument) for each in (barrier, node))
@@ -243,13 +258,19 @@ def _eigenvalue_ends(ridge: Array, roots: list[Array], region: Any) -> tuple[Arr
         spectrum = np.linalg.eigvalsh(root @ root.mT if is_short else root.mT @ root)
         shift = least
     else:
-        added = (region.basis.T * ridge[..., None, :]) @ region.basis if is_flat else diagonal(ridge)
+        added = (
+            (region.basis.T * ridge[..., None, :]) @ region.basis if is_flat else diagonal(ridge)
+        )
         is_short, spectrum, shift = False, np.linalg.eigvalsh(root.mT @ root + added), 0.0 * least
     positive = spectrum > 4 * max(root.shape[-2:]) * EPSILON * spectrum[..., -1:]
     smallest = np.where(positive[..., 0] & (not is_short), spectrum[..., 0], 0.0) + shift
     smallest = np.maximum(smallest, least)
     growth = np.where(positive.any(axis=-1), np.where(positive, spectrum, np.inf).min(axis=-1), 0.0)
-    return np.maximum(spectrum[..., -1], 0.0) + shift, smallest, np.where(smallest > 0, smallest, growth)
+    return (
+        np.maximum(spectrum[..., -1], 0.0) + shift,
+        smallest,
+        np.where(smallest > 0, smallest, growth),
+    )
 
 
 def _is_plain(node: Node) -> bool:

@@ -48,7 +48,9 @@ class Ranges:
             for chain in (chain for source, chain in node.argument.terms if source is None):
                 part = identity
                 for link in chain:
-                    part = link.push(self.block.values[link.coefficient], part, self.program.dimension)
+                    part = link.push(
+                        self.block.values[link.coefficient], part, self.program.dimension
+                    )
                 parts.append(part)
             if parts:
                 jacobians[node] = parts[0] if len(parts) == 1 else sum(map(dense, parts))
@@ -93,7 +95,8 @@ class Ranges:
             # At the kink itself, every slope is a subgradient.
             u = self.argument(node)
             found = Interval(
-                np.where(u.lower <= 0, lower, found.lower), np.where(u.upper >= 0, upper, found.upper)
+                np.where(u.lower <= 0, lower, found.lower),
+                np.where(u.upper >= 0, upper, found.upper),
             )
         return Interval(np.fmax(found.lower, lower), np.fmin(found.upper, upper))
 
@@ -105,7 +108,9 @@ class Ranges:
             return Interval(least, most)
         u = self.argument(node)
         if not issubclass(rule, Elementwise):
-            ends = rule.curvature_between(*(split(e, node.width) for e in (u.lower, u.upper)), *settings)
+            ends = rule.curvature_between(
+                *(split(e, node.width) for e in (u.lower, u.upper)), *settings
+            )
             return Interval(np.nan_to_num(ends[0] + 0 * least), np.fmin(ends[1], most))
         if rule.kinked:
             return Interval(least, np.where((u.lower > 0) | (u.upper < 0), 0.0, np.inf))
@@ -148,7 +153,9 @@ class Ranges:
     def _direct(self, node: Node) -> Interval:
         if self.is_wide:
             box = Interval(*self.region.bounds)
-            parts = (self._through(box, chain) for source, chain in node.argument.terms if not source)
+            parts = (
+                self._through(box, chain) for source, chain in node.argument.terms if not source
+            )
             return sum(parts, Interval.of(0.0))
         jacobian = self.jacobians.get(node)
         if isinstance(jacobian, Diagonal):
@@ -165,7 +172,9 @@ class Ranges:
             return Interval(np.full(node.size, floor), np.full(node.size, np.inf))
         if monotone == "magnitude":
             u = Interval(np.abs(np.clip(0.0, u.lower, u.upper)), np.maximum(-u.lower, u.upper))
-        ends = u.increasing(lambda end: join(rule.value(split(end, node.width), *self.settings(node))))
+        ends = u.increasing(
+            lambda end: join(rule.value(split(end, node.width), *self.settings(node)))
+        )
         floor = 0.0 if monotone == "magnitude" else -np.inf
         return Interval(np.fmax(ends.lower, floor), np.fmin(ends.upper, np.inf))
 
@@ -174,8 +183,12 @@ class Ranges:
             apply, value = getattr(link, way), self.block.values[link.coefficient]
             plus, minus = _signed_parts(value)
             lower, upper = (np.clip(end, -_CAP, _CAP) for end in (ends.lower, ends.upper))
-            lower, upper = (apply(plus, a) + apply(minus, b) for a, b in ((lower, upper), (upper, lower)))
-            ends = Interval(np.where(lower > -_UNCAP, lower, -np.inf), np.where(upper < _UNCAP, upper, np.inf))
+            lower, upper = (
+                apply(plus, a) + apply(minus, b) for a, b in ((lower, upper), (upper, lower))
+            )
+            ends = Interval(
+                np.where(lower > -_UNCAP, lower, -np.inf), np.where(upper < _UNCAP, upper, np.inf)
+            )
         return ends
 
     def norm_of(self, affine: Affine, source: Node | None) -> Array:

@@ -98,7 +98,9 @@ class Reader:
         if not sp.issparse(data):
             return None
         leaf = Coefficient(1 + 3 * data.nnz // max(data.shape[0], 1), key=id(expression))
-        return leaf.map(partial(Sparse.of_rounds, height=shape[0], width=shape[1], transposed=flipped))
+        return leaf.map(
+            partial(Sparse.of_rounds, height=shape[0], width=shape[1], transposed=flipped)
+        )
 
     def broadcast(self, expression: Any, shape: tuple[int, ...]) -> Affine:
         """An expression broadcast to `shape`."""
@@ -191,7 +193,9 @@ class Reader:
             return Affine(node.size, (), Coefficient(node.size, key=id(node)).map(_flat_rounds))
         entry = RULES.get(type(node))
         # The rules of affine atoms serve for data too; the others' domains do not apply to it.
-        if kind == _PER_ROUND and not getattr(entry, "on_data", entry and isinstance(node, AffAtom)):
+        if kind == _PER_ROUND and not getattr(
+            entry, "on_data", entry and isinstance(node, AffAtom)
+        ):
             first, *rest = (self.coefficient(argument) for argument in node.args)
             return Affine(node.size, (), first.map(_Numeric(node), *rest, size=node.size))
         if entry is None:

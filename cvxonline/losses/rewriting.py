@@ -19,7 +19,10 @@ def unrolled(block: Block, shared: int) -> Block:
     """All the rounds at once. They share the first `shared` entries; each has its own others."""
     count, own = block.count, block.program.dimension - shared
     columns = np.column_stack(
-        [np.tile(np.arange(shared), (count, 1)), shared + np.arange(count * own).reshape(count, own)]
+        [
+            np.tile(np.arange(shared), (count, 1)),
+            shared + np.arange(count * own).reshape(count, own),
+        ]
     )
     dimension = shared + count * own
     return _substituted(block, Affine(dimension, (Term(None),)).gathered(columns), dimension)
@@ -27,7 +30,9 @@ def unrolled(block: Block, shared: int) -> Block:
 
 def shifted(block: Block, shift: Array) -> Block:
     """A block of one round at x + shift."""
-    return _substituted(block, Affine(len(shift), (Term(None),), Coefficient.constant(shift)), len(shift))
+    return _substituted(
+        block, Affine(len(shift), (Term(None),), Coefficient.constant(shift)), len(shift)
+    )
 
 
 def _substituted(block: Block, points: Affine, dimension: int) -> Block:
@@ -35,7 +40,10 @@ def _substituted(block: Block, points: Affine, dimension: int) -> Block:
     outputs: dict[Node | None, Affine] = {None: points}
     for node in block.program.nodes:
         offset = Coefficient.constant(block.offset(node.argument).ravel())
-        parts = [outputs[source].mapped(matrix) for source, matrix in block.explicit(node.argument).items()]
+        parts = [
+            outputs[source].mapped(matrix)
+            for source, matrix in block.explicit(node.argument).items()
+        ]
         argument = Affine.sum([*parts, Affine(offset.size, (), offset)])
         settings = block.settings_by_output(node)
         if node.rule is QuadraticForm:
@@ -46,7 +54,9 @@ def _substituted(block: Block, points: Affine, dimension: int) -> Block:
     constant = block.by_round(block.values[block.program.constant]).sum(keepdims=True)
     terms = [Affine(1, (), Coefficient.constant(constant))]
     for source, weights in block.program.weights.items():
-        terms.append(outputs[source].mapped(block.by_round(block.values[weights], 1).reshape(1, -1)))
+        terms.append(
+            outputs[source].mapped(block.by_round(block.values[weights], 1).reshape(1, -1))
+        )
     total = Affine.sum(terms)
     return Block.of(Program.of(total, dimension), {}, 1)
 

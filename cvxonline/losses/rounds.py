@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxonline.core.calls import interpreted, table
 from cvxonline.core.errors import Error
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, set_row
 from cvxonline.core.sparse import Sparse, sparse_round
 from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.losses.program import Program
@@ -101,7 +101,7 @@ class BanditLoss(NamedTuple):
         """f(x)."""
         for query in range(len(self.queried)):
             if np.isnan(self.queried[query, 0]):
-                self.queried[query] = x
+                set_row(self.queried, query, x)
                 self.calls[0] += 1
                 return self.source.value_at(self.place, x)
         raise Error("The learner asked for more values in a round than its `queries` allows.")
@@ -153,7 +153,11 @@ def source_class(block: Block) -> type[Source]:
     gradient = sweep.gradient()
     if any(gradient is slot for slot in slots.values()):
         gradient = Symbol("{}.copy()", gradient)
-    results = call(settle_one, Symbol("float({})", sweep.value())), gradient, _hessian(program, sweep)
+    results = (
+        call(settle_one, Symbol("float({})", sweep.value())),
+        gradient,
+        _hessian(program, sweep),
+    )
     names = (f"{oracle}_at" for oracle in ORACLES)
     return _subclass(*map(generate, names, ["self, place, x"] * 3, results))
 

@@ -82,7 +82,12 @@ class Chunk:
         if name not in self._tables:
             own, everywhere, _ = name.partition(" everywhere")
             region = self.losses.region
-            if own == "smoothness" and everywhere and self.family.program.is_quadratic and region.is_solid:
+            if (
+                own == "smoothness"
+                and everywhere
+                and self.family.program.is_quadratic
+                and region.is_solid
+            ):
                 return self[own]
             constants = Constants(self.block(), region.whole_space if everywhere else region)
             self._tables[name] = constants.table(own)

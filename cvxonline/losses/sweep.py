@@ -133,7 +133,9 @@ class Sweep:
             else:
                 matrices.append(call(gram, dense(jacobian), bent))
         if diagonals or not matrices:
-            matrices.append(call(diagonal, _add(diagonals or [0.0 * self.values[self.program.ones]])))
+            matrices.append(
+                call(diagonal, _add(diagonals or [0.0 * self.values[self.program.ones]]))
+            )
         return _add(matrices)
 
     def _top_weight(self, node: Node) -> Any:

@@ -15,7 +15,12 @@ from cvxonline.core.primitives import Array
 from cvxonline.regret.run import REGRETS, Run
 from cvxonline.report.text import check_text
 
-HOLDS, VIOLATED, INCONCLUSIVE, NOT_APPLICABLE = "holds", "violated", "inconclusive", "not applicable"
+HOLDS, VIOLATED, INCONCLUSIVE, NOT_APPLICABLE = (
+    "holds",
+    "violated",
+    "inconclusive",
+    "not applicable",
+)
 # A bound is a sum of T rounded terms itself, and several are attained exactly.
 BOUND_ROUNDING = 1e-11
 
@@ -67,7 +72,9 @@ class Check:
 def overall(checks: tuple[Check, ...]) -> str:
     """The first of violated, holds and inconclusive that any check has, else not applicable."""
     verdicts = {check.verdict for check in checks}
-    return next((each for each in (VIOLATED, HOLDS, INCONCLUSIVE) if each in verdicts), NOT_APPLICABLE)
+    return next(
+        (each for each in (VIOLATED, HOLDS, INCONCLUSIVE) if each in verdicts), NOT_APPLICABLE
+    )
 
 
 def checks_of(run: Run) -> tuple[Check, ...]:
@@ -80,7 +87,9 @@ def checks_of(run: Run) -> tuple[Check, ...]:
     reason = f"the decision of {run.losses.name(position)} is outside the feasible set"
     # A regret that was bought outside the set says nothing for any theorem.
     checks = [
-        replace(c, verdict=NOT_APPLICABLE, assumptions=(*c.assumptions, inside), reason=reason) if c.verdict == HOLDS else c
+        replace(c, verdict=NOT_APPLICABLE, assumptions=(*c.assumptions, inside), reason=reason)
+        if c.verdict == HOLDS
+        else c
         for c in checks
     ]
     return Check("Feasibility", "decisions", VIOLATED, (inside,), reason), *checks
@@ -90,7 +99,9 @@ def _guarantees(run: Run) -> Iterator[Guarantee]:
     try:
         yield from run.learner.guarantees(run)
     except Error as error:
-        yield Guarantee("Further theorems", REGRETS[1], None, [Assumption(_undefined(error), False)])
+        yield Guarantee(
+            "Further theorems", REGRETS[1], None, [Assumption(_undefined(error), False)]
+        )
 
 
 def _judged(run: Run, guarantee: Guarantee) -> Check:
@@ -100,8 +111,18 @@ def _judged(run: Run, guarantee: Guarantee) -> Check:
     if run.instance.costs is not None and not guarantee.allows_switching_cost:
         assumptions.insert(0, Assumption("there is no switching cost", False))
     if np.isinf(run.loss_values).any():
-        assumptions.append(Assumption.each_round("every decision has a finite loss", np.isfinite(run.loss_values), "measured"))
-    check = Check(guarantee.theorem, guarantee.measure, NOT_APPLICABLE, tuple(assumptions), constants=tuple(guarantee.constants))
+        assumptions.append(
+            Assumption.each_round(
+                "every decision has a finite loss", np.isfinite(run.loss_values), "measured"
+            )
+        )
+    check = Check(
+        guarantee.theorem,
+        guarantee.measure,
+        NOT_APPLICABLE,
+        tuple(assumptions),
+        constants=tuple(guarantee.constants),
+    )
     if broken := [each for each in assumptions if not each.established]:
         return replace(check, reason="not established: " + "; ".join(map(_failure, broken)))
     try:
@@ -112,7 +133,9 @@ def _judged(run: Run, guarantee: Guarantee) -> Check:
     if check.verdict == VIOLATED and stated:
         # The theorem is true, so the run has refuted what the user stated.
         refuted = tuple(replace(each, established=each not in stated) for each in assumptions)
-        reason = "the bound fails, which refutes a stated constant: " + "; ".join(each.statement for each in stated)
+        reason = "the bound fails, which refutes a stated constant: " + "; ".join(
+            each.statement for each in stated
+        )
         return replace(check, verdict=NOT_APPLICABLE, assumptions=refuted, reason=reason)
     return check
 
@@ -123,7 +146,9 @@ def _compared(run: Run, guarantee: Guarantee, check: Check) -> Check:
     bound = bounds.increasing(lambda end: float(np.ravel(end)[-1]))
     if guarantee.measured is None:
         if guarantee.measure not in REGRETS:
-            raise ValueError(f"A Guarantee on {guarantee.measure!r} needs `measured`; the known measures are {REGRETS}.")
+            raise ValueError(
+                f"A Guarantee on {guarantee.measure!r} needs `measured`; the known measures are {REGRETS}."
+            )
         interval, allowance = run.regret(guarantee.measure), run.allowance(guarantee.measure)
         measured = float(run.gaps(guarantee.measure).sum())
     else:
@@ -131,11 +156,18 @@ def _compared(run: Run, guarantee: Guarantee, check: Check) -> Check:
         measured, allowance = (interval.lower + interval.upper) / 2, 0.0
     allowance += BOUND_ROUNDING * abs(bound.lower) if np.isfinite(bound.lower) else 0.0
     verdict, reason = _verdict(interval, bound, allowance, guarantee.in_expectation)
-    numbers = {"bound_interval": bound, "measured_interval": interval, "measured": measured, "allowance": allowance}
+    numbers = {
+        "bound_interval": bound,
+        "measured_interval": interval,
+        "measured": measured,
+        "allowance": allowance,
+    }
     return replace(check, verdict=verdict, reason=reason, curve=curve, **numbers)
 
 
-def _verdict(measured: Interval, bound: Interval, allowance: float, in_expectation: bool) -> tuple[str, str]:
+def _verdict(
+    measured: Interval, bound: Interval, allowance: float, in_expectation: bool
+) -> tuple[str, str]:
     if in_expectation:
         return NOT_APPLICABLE, "the bound is on the mean over runs, so one run gets no verdict"
     if not np.isfinite(measured.upper):
@@ -145,8 +177,14 @@ def _verdict(measured: Interval, bound: Interval, allowance: float, in_expectati
     if measured.upper <= bound.lower + allowance:
         return HOLDS, ""
     if measured.lower > bound.upper + allowance:
-        return VIOLATED, f"at least {measured.lower:.6g} was measured, against a bound of at most {bound.upper:.6g}"
-    return INCONCLUSIVE, f"the brackets overlap: {measured:.9g} was measured, and the bound is {bound:.9g}"
+        return (
+            VIOLATED,
+            f"at least {measured.lower:.6g} was measured, against a bound of at most {bound.upper:.6g}",
+        )
+    return (
+        INCONCLUSIVE,
+        f"the brackets overlap: {measured:.9g} was measured, and the bound is {bound:.9g}",
+    )
 
 
 def _now(value: Any) -> Any:
@@ -154,7 +192,9 @@ def _now(value: Any) -> Any:
 
 
 def _failure(assumption: Assumption) -> str:
-    return assumption.statement + (f" (round {assumption.first_round})" if assumption.first_round else "")
+    return assumption.statement + (
+        f" (round {assumption.first_round})" if assumption.first_round else ""
+    )
 
 
 def _undefined(error: Error) -> str:

@@ -47,23 +47,39 @@ def evidence(run: Run, name: str, stated: float | None) -> Evidence:
     if stated is None:
         holds = derived > 0 if is_lower else derived < np.inf
         assumption = Assumption.each_round(f"every loss is {meaning}{place}", holds)
-        return Evidence(derived, assumption, Constant(symbol, float(derived.min() if is_lower else derived.max()), "derived"))
+        return Evidence(
+            derived,
+            assumption,
+            Constant(symbol, float(derived.min() if is_lower else derived.max()), "derived"),
+        )
     statement = f"every loss is {meaning}{place}, with {symbol} = {stated:.6g}"
-    is_proved = derived >= stated * (1 - AGREEMENT) if is_lower else derived <= stated * (1 + AGREEMENT)
+    is_proved = (
+        derived >= stated * (1 - AGREEMENT) if is_lower else derived <= stated * (1 + AGREEMENT)
+    )
     source, holds = "derived", is_proved
     if not is_proved.all():
         with np.errstate(all="ignore"):
             source, holds = "stated", is_proved | ~_refuted(run, own, stated)
     values = np.full(run.rounds, float(stated))
-    return Evidence(values, Assumption.each_round(statement, holds, source), Constant(symbol, stated, source))
+    return Evidence(
+        values, Assumption.each_round(statement, holds, source), Constant(symbol, stated, source)
+    )
 
 
 def _refuted(run: Run, name: str, stated: float) -> Array:
     """The rounds in which some feasible points show that the stated constant is false."""
-    if run.losses.is_quadratic and name in ("strong_convexity", "smoothness") and run.domain.dimension <= 3000:
+    if (
+        run.losses.is_quadratic
+        and name in ("strong_convexity", "smoothness")
+        and run.domain.dimension <= 3000
+    ):
         # What was derived for a quadratic is exact.
         return np.ones(run.rounds, dtype=bool)
-    samples = [run.decisions, run.iterates[1:], np.broadcast_to(run.domain.center, run.decisions.shape)]
+    samples = [
+        run.decisions,
+        run.iterates[1:],
+        np.broadcast_to(run.domain.center, run.decisions.shape),
+    ]
     try:
         samples.append(run.instance.round_minima.solve().points)
     except Error:
@@ -76,9 +92,13 @@ def _refuted(run: Run, name: str, stated: float) -> Array:
     for first in samples:
         for second in samples:
             if first is not second:
-                is_refuted |= run.losses.gather(lambda *at: _secant(run, name, stated, *at), first, second)
+                is_refuted |= run.losses.gather(
+                    lambda *at: _secant(run, name, stated, *at), first, second
+                )
     if name == "smoothness":
-        is_refuted |= run.losses.gather(lambda block: np.full(block.count, bool(block.program.kinks)))
+        is_refuted |= run.losses.gather(
+            lambda block: np.full(block.count, bool(block.program.kinks))
+        )
     return is_refuted
 
 
@@ -94,7 +114,9 @@ def _secant(run: Run, name: str, stated: float, block: Block, x: Array, y: Array
         case "smoothness":
             return bend > stated * squared / 2 * (1 + 1e-6) + noise
         case "exp_concavity":
-            return np.expm1(-stated * (after - before)) > -stated * along + stated * noise + 1e-9 * np.abs(stated * along)
+            return np.expm1(
+                -stated * (after - before)
+            ) > -stated * along + stated * noise + 1e-9 * np.abs(stated * along)
         case "lipschitz":
             return norm(gradient) > stated * (1 + AGREEMENT)
     return np.ones(block.count, dtype=bool)

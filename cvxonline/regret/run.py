@@ -56,7 +56,11 @@ class Run:
 
     def __init__(self, instance: Instance, learner: Learner, played: Played) -> None:
         self.instance, self.learner, self.played = instance, learner, played
-        self.domain, self.losses, self.rounds = instance.domain, instance.losses, len(played.decisions)
+        self.domain, self.losses, self.rounds = (
+            instance.domain,
+            instance.losses,
+            len(played.decisions),
+        )
         self.decisions, self.iterates = played.decisions, played.iterates
         self.state, self.trace = played.state, played.trace
 
@@ -66,8 +70,12 @@ class Run:
         values, queried = self.losses.values(self.decisions), self.played.queried
         if queried is not None:
             is_used = ~np.isnan(queried[:, :, 0].T)
-            paid = np.where(is_used, [self.losses.values(points) for points in queried.swapaxes(0, 1)], 0.0)
-            values = np.where(is_used[0], paid.sum(axis=0) / np.maximum(is_used.sum(axis=0), 1), values)
+            paid = np.where(
+                is_used, [self.losses.values(points) for points in queried.swapaxes(0, 1)], 0.0
+            )
+            values = np.where(
+                is_used[0], paid.sum(axis=0) / np.maximum(is_used.sum(axis=0), 1), values
+            )
         if np.isinf(values).any() and not self.learner.recovers:
             raise outside_domain(self.learner, self.losses.name(int(np.isinf(values).argmax())))
         return values
@@ -78,11 +86,16 @@ class Run:
         queried, costs = self.played.queried, self.instance.costs
         if queried is None or costs is None:
             return self.instance.switching_costs(self.decisions)
-        within, entry = np.zeros(self.rounds), np.where(np.isnan(queried[:, 0]), self.decisions, queried[:, 0])
+        within, entry = (
+            np.zeros(self.rounds),
+            np.where(np.isnan(queried[:, 0]), self.decisions, queried[:, 0]),
+        )
         here = entry
         for points in queried.swapaxes(0, 1)[1:]:
             is_used = ~np.isnan(points[:, :1])
-            within += np.where(is_used[:, 0], costs.values(np.where(is_used, points - here, 0.0)), 0.0)
+            within += np.where(
+                is_used[:, 0], costs.values(np.where(is_used, points - here, 0.0)), 0.0
+            )
             here = np.where(is_used, points, here)
         return within + np.append(0.0, costs.values(entry - np.roll(here, 1, axis=0))[1:])
 
@@ -93,7 +106,11 @@ class Run:
 
     def comparator(self, measure: str) -> Any:
         """The comparator of "static_regret" or "dynamic_regret"."""
-        return self.instance.static_comparator if measure == REGRETS[0] else self.instance.dynamic_comparator
+        return (
+            self.instance.static_comparator
+            if measure == REGRETS[0]
+            else self.instance.dynamic_comparator
+        )
 
     def gaps(self, measure: str) -> Array:
         """Each round's share of a regret, against the comparator's points."""
@@ -119,7 +136,10 @@ class Run:
 
         A bound that holds against any sequence, taken at those points, needs this added.
         """
-        return max(self.regret(measure).upper - float(self.gaps(measure).sum()) - self.allowance(measure), 0.0)
+        return max(
+            self.regret(measure).upper - float(self.gaps(measure).sum()) - self.allowance(measure),
+            0.0,
+        )
 
     @cached_property
     def gradients(self) -> Array:
@@ -129,7 +149,9 @@ class Run:
     @cached_property
     def gradient_norms(self) -> Array:
         """The length of each of `gradients`."""
-        return self.losses.gather(lambda block, x: norm(self.domain.tangent(block.gradient(x))), self.decisions)
+        return self.losses.gather(
+            lambda block, x: norm(self.domain.tangent(block.gradient(x))), self.decisions
+        )
 
     @property
     def minimisers(self) -> Array:
@@ -198,7 +220,9 @@ class Run:
         sets, queried = self.instance.sets, self.played.queried
         is_inside = sets.contains(self.decisions)
         for points in () if queried is None else queried.swapaxes(0, 1):
-            is_inside = is_inside & sets.contains(np.where(np.isnan(points), self.decisions, points))
+            is_inside = is_inside & sets.contains(
+                np.where(np.isnan(points), self.decisions, points)
+            )
         return None if is_inside.all() else int(is_inside.argmin())
 
     def regret_against(self, points: Array) -> float:
@@ -206,7 +230,9 @@ class Run:
         points = np.broadcast_to(points, self.decisions.shape)
         values = self.losses.values(points)
         if np.isinf(values).any():
-            raise Error(f"The loss of {self.losses.name(int(np.isinf(values).argmax()))} is infinite at the point given.")
+            raise Error(
+                f"The loss of {self.losses.name(int(np.isinf(values).argmax()))} is infinite at the point given."
+            )
         return float((self.costs - values - self.instance.switching_costs(points)).sum())
 
     @cached_property
@@ -214,7 +240,9 @@ class Run:
         return float(32 * EPSILON * np.abs(self.costs[np.isfinite(self.costs)]).sum())
 
     def _against(self, comparator: Any) -> Interval:
-        least = Interval(comparator.lower, comparator.upper).increasing(lambda end: float(np.sum(end)))
+        least = Interval(comparator.lower, comparator.upper).increasing(
+            lambda end: float(np.sum(end))
+        )
         return float(self.costs.sum()) - least + Interval(-self._cost_rounding, self._cost_rounding)
 
     def _path(self, start: float, moves: Array, errors: Array) -> Path:
@@ -222,7 +250,9 @@ class Run:
             return Interval(np.maximum(sizes - by, 0.0), sizes + by)
 
         steps = widened(moves, np.append(0.0, errors[1:] + errors[:-1]))
-        measured = self.losses.gather(lambda b, x: norm(self.domain.tangent(b.gradient(x))), self.minimisers)
+        measured = self.losses.gather(
+            lambda b, x: norm(self.domain.tangent(b.gradient(x))), self.minimisers
+        )
         slopes = widened(measured, (Interval.of(self.losses.table("smoothness")) * errors).upper)
         sums = (each.increasing(np.cumsum) for each in (steps, steps * steps, slopes * slopes))
         return Path(widened(start, errors[0]), *sums, slopes)

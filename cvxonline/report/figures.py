@@ -15,7 +15,9 @@ def plot_regret(result: Any, ax: Any = None) -> Any:
     rounds = np.arange(1, result.rounds + 1)
     for measure in ("dynamic_regret", "static_regret"):
         (line,) = ax.plot(rounds, result.regret_curve(measure), label=measure.replace("_", " "))
-        checks = [c for c in result.certificate.checks if c.measure == measure and c.curve is not None]
+        checks = [
+            c for c in result.certificate.checks if c.measure == measure and c.curve is not None
+        ]
         if checks:
             best = min(checks, key=lambda check: check.bound)
             ax.plot(rounds, best.curve, "--", color=line.get_color(), label=best.theorem)

@@ -22,6 +22,8 @@ def result_frame(result: Any) -> Any:
             columns[measure] = result.regret_curve(measure)
     for name, values in result.named_decisions().items():
         for entry in np.ndindex(values.shape[1:]):
-            columns[f"{name}[{', '.join(map(str, entry))}]" if entry else name] = values[(slice(None), *entry)]
+            columns[f"{name}[{', '.join(map(str, entry))}]" if entry else name] = values[
+                (slice(None), *entry)
+            ]
     index = pd.RangeIndex(result.rounds) if result.index is None else result.index
     return pd.DataFrame(columns, index=index)

@@ -46,7 +46,10 @@ def facts(rows: Sequence[tuple[str, str]]) -> str:
 def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> list[str]:
     """Aligned lines; the columns in `numeric` are flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = ([(str.rjust if k in numeric else str.ljust)(cell, widths[k]) for k, cell in enumerate(row)] for row in rows)
+    cells = (
+        [(str.rjust if k in numeric else str.ljust)(cell, widths[k]) for k, cell in enumerate(row)]
+        for row in rows
+    )
     return [("  " + "  ".join(row)).rstrip() for row in cells]
 
 
@@ -56,17 +59,24 @@ def result_facts(result: Any) -> list[tuple[str, str]]:
     if result.has_switching_cost:
         rows.append(("switching cost", number(result.switching_costs.sum())))
     for name in ("static_regret", "dynamic_regret"):
-        text = attempt(lambda name=name: bracketed(getattr(result, name), getattr(result.certificate, name)))  # type: ignore[misc]
+        text = attempt(
+            lambda name=name: bracketed(getattr(result, name), getattr(result.certificate, name))
+        )  # type: ignore[misc]
         rows.append((name.replace("_", " "), text))
     if result.has_switching_cost:
         rows.append(("competitive ratio", attempt(lambda: number(result.competitive_ratio))))
-    path = attempt(lambda: f"P = {number(result.path_length)}, S = {number(result.squared_path_length)}")
+    path = attempt(
+        lambda: f"P = {number(result.path_length)}, S = {number(result.squared_path_length)}"
+    )
     return [*rows, ("comparator's path", path)]
 
 
 def result_title(result: Any) -> str:
     """Who played, and for how long."""
-    notes = {"clairvoyant": " (clairvoyant: it sees each loss before it plays)", "bandit": " (bandit feedback)"}
+    notes = {
+        "clairvoyant": " (clairvoyant: it sees each loss before it plays)",
+        "bandit": " (bandit feedback)",
+    }
     rounds = f"{result.rounds:,} round" + "s" * (result.rounds != 1)
     return f"{result.name}{notes.get(result.feedback, '')}, {rounds}"
 
@@ -82,7 +92,16 @@ def check_rows(checks: Sequence[Any]) -> list[list[str]]:
     for check in checks:
         measure = check.measure.removesuffix("_regret").replace("_", " ")
         ratio = "-" if check.ratio is None else f"{check.ratio:.3g}"
-        rows.append([check.theorem, measure, number(check.measured), number(check.bound), ratio, check.verdict])
+        rows.append(
+            [
+                check.theorem,
+                measure,
+                number(check.measured),
+                number(check.bound),
+                ratio,
+                check.verdict,
+            ]
+        )
     return rows
 
 
@@ -96,10 +115,16 @@ def certificate_text(certificate: Any) -> str:
     for k, (row, check) in enumerate(zip(rows, checks, strict=True)):
         lines.append(row)
         if check.reason and (k + 1 == len(checks) or checks[k + 1].reason != check.reason):
-            lines += textwrap.wrap(check.reason, WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    constants = dict.fromkeys(each for check in checks if check.bound is not None for each in check.constants)
+            lines += textwrap.wrap(
+                check.reason, WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6
+            )
+    constants = dict.fromkeys(
+        each for check in checks if check.bound is not None for each in check.constants
+    )
     if constants:
-        lines += textwrap.wrap(_constants(constants), WIDTH, initial_indent="  ", subsequent_indent="  ")
+        lines += textwrap.wrap(
+            _constants(constants), WIDTH, initial_indent="  ", subsequent_indent="  "
+        )
     return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -111,8 +136,14 @@ def check_text(check: Any) -> str:
         broken = f", first in round {each.first_round}" if each.first_round else ""
         rows.append(("assumes", f"{each.statement} ({state}{broken})"))
     if check.bound is not None:
-        rows += [("measured", f"{check.measured_interval:.9g}"), ("bound", f"{check.bound_interval:.9g}")]
-        rows += [("ratio", number(check.ratio)), ("allowance", f"{check.allowance:.1e} for rounding")]
+        rows += [
+            ("measured", f"{check.measured_interval:.9g}"),
+            ("bound", f"{check.bound_interval:.9g}"),
+        ]
+        rows += [
+            ("ratio", number(check.ratio)),
+            ("allowance", f"{check.allowance:.1e} for rounding"),
+        ]
     rows += [("constants", _constants(check.constants))] * bool(check.constants)
     rows += [("reason", check.reason)] * bool(check.reason)
     return f"{check.theorem}: {check.verdict}\n{facts(rows)}".replace("\N{NO-BREAK SPACE}", " ")

@@ -43,14 +43,16 @@ class Ball(Centred):
         if length <= self.radius:
             return y
         if length == np.inf:
-            offset = offset / np.abs(offset).max()
+            offset = offset * 1e-160
             length = norm(offset)
         offset = offset * (self.radius / length)
         return self.middle + offset if self.is_shifted else offset
 
     def project_many(self, rows: Array) -> Array:
         offsets = (rows - self.middle) / self.radius
-        return np.where(norm(offsets)[:, None] <= 1, rows, self.middle + self.radius * onto_unit_ball(offsets))
+        return np.where(
+            norm(offsets)[:, None] <= 1, rows, self.middle + self.radius * onto_unit_ball(offsets)
+        )
 
     def support(self, directions: Array) -> Array:
         return directions @ self.middle + self.radius * norm(directions)
@@ -142,7 +144,9 @@ def trust_region(hessians: Array, gradients: Array, offsets: Array, radius: floa
         rise = (length / radius - 1.0) * length**2 / np.vecdot(reached, reached / shifted)
         active = active[going]
         multipliers[active, 0] += rise[going]
-    steps = np.where(is_flat & (slopes == 0), -starts, -(slopes + multipliers * starts) / (spectra + multipliers))
+    steps = np.where(
+        is_flat & (slopes == 0), -starts, -(slopes + multipliers * starts) / (spectra + multipliers)
+    )
     return np.where(is_finite[:, None], matvec(vectors, steps), np.nan)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -11,6 +12,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array, norm
 from cvxonline.declaration.layout import Layout
 from cvxonline.losses.block import Block
+from cvxonline.losses.constants import NAMES
 from cvxonline.losses.reader import Reader
 from cvxonline.losses.rounds import Source, source_class
 from cvxonline.sets.description import Description, Shape
@@ -30,8 +32,6 @@ class Barrier:
         block: Its program, for many points at once.
     """
 
-    source: Source
-
     def __init__(self, constraints: Block, domain: Domain) -> None:
         if constraints.program.dimension > domain.dimension:
             raise Error(_NO_BARRIER)
@@ -46,11 +46,23 @@ class Barrier:
         # A row that is constant on the affine hull limits nothing, and may leave no room.
         rows = rows[norm(domain.tangent(normals)) > 1e-10 * norm(normals)]
         terms = [(-cp.sum(cp.log(-affine(rows))), rows.shape[0])] if rows.shape[0] else []
-        terms += [_term(shape, affine(shape.inner), -affine(shape.level)[0], x) for shape in description.shapes]
+        terms += [
+            _term(shape, affine(shape.inner), -affine(shape.level)[0], x)
+            for shape in description.shapes
+        ]
         self.nu = float(sum(count for _, count in terms))
         expression = sum((term for term, _ in terms), 0.0 * x[0])
         self.block = Block.of(Reader(Layout((x,)), {}, {}).program(expression), {}, 1)
-        self.source = source_class(self.block)(self.block, None)  # type: ignore[arg-type]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A generated class does not pickle, and is quick to make again.
+        return {"nu": self.nu, "block": self.block}
+
+    @cached_property
+    def source(self) -> Source:
+        """Its code for one point."""
+        no_constants: Any = dict.fromkeys(NAMES, np.zeros(0))
+        return source_class(self.block)(self.block, no_constants)
 
     def value(self, x: Array) -> float:
         """phi(x)."""
@@ -78,5 +90,7 @@ def _term(shape: Shape, inner: Any, room: Any, x: Any) -> tuple[Any, int]:
     matrix = inner.reshape((shape.height, inner.size // shape.height), order="C")
     if shape.kind == "spectral":
         height, width = matrix.shape
-        matrix = cp.bmat([[np.zeros((height, height)), matrix], [matrix.T, np.zeros((width, width))]])
+        matrix = cp.bmat(
+            [[np.zeros((height, height)), matrix], [matrix.T, np.zeros((width, width))]]
+        )
     return -cp.log_det(room * np.eye(matrix.shape[0]) - matrix), matrix.shape[0]

@@ -27,7 +27,9 @@ class Box(Domain):
     @staticmethod
     def between(lower: Array, upper: Array) -> Box:
         """A box, or the whole space if no end is finite."""
-        return (Box if np.isfinite(lower).any() or np.isfinite(upper).any() else Space)(lower, upper)
+        return (Box if np.isfinite(lower).any() or np.isfinite(upper).any() else Space)(
+            lower, upper
+        )
 
     def project(self, y: Array) -> Array:
         return np.minimum(np.maximum(y, self.lower), self.upper)
@@ -62,7 +64,9 @@ class Box(Domain):
 
     @cached_property
     def normals(self) -> Array:
-        return 1.0 * (np.flatnonzero(self.lower == self.upper)[:, None] == np.arange(self.dimension))
+        return 1.0 * (
+            np.flatnonzero(self.lower == self.upper)[:, None] == np.arange(self.dimension)
+        )
 
     @cached_property
     def inradius(self) -> float:
@@ -71,7 +75,9 @@ class Box(Domain):
 
     @cached_property
     def is_affine(self) -> bool:
-        return bool(np.all((self.lower == self.upper) | (np.isinf(self.lower) & np.isinf(self.upper))))
+        return bool(
+            np.all((self.lower == self.upper) | (np.isinf(self.lower) & np.isinf(self.upper)))
+        )
 
     @cached_property
     def rows(self) -> Rows | None:

@@ -46,12 +46,22 @@ class Description:
     """
 
     def __init__(self, block: Block) -> None:
-        self._block, self.dimension = block.take(np.zeros(1, dtype=np.intp)), block.program.dimension
+        self._block, self.dimension = (
+            block.take(np.zeros(1, dtype=np.intp)),
+            block.program.dimension,
+        )
         nodes = self._nodes = block.program.nodes
-        starts = np.cumsum([self.dimension, *(n.argument.size for n in nodes), *(n.size for n in nodes)])
+        starts = np.cumsum(
+            [self.dimension, *(n.argument.size for n in nodes), *(n.size for n in nodes)]
+        )
         self._width, self._total = int(starts[len(nodes)]), int(starts[-1])
-        self._outputs: dict[Node | None, int] = {None: 0, **dict(zip(nodes, starts[len(nodes) :], strict=False))}
-        self._arguments = {node: self._matrix(node, start) for node, start in zip(nodes, starts, strict=False)}
+        self._outputs: dict[Node | None, int] = {
+            None: 0,
+            **dict(zip(nodes, starts[len(nodes) :], strict=False)),
+        }
+        self._arguments = {
+            node: self._matrix(node, start) for node, start in zip(nodes, starts, strict=False)
+        }
         rows = self._without_polyhedral_atoms(self._stack(NonPositive))
         is_linear = np.diff(rows[:, self._width :].indptr) == 0
         self.inequalities = rows[is_linear][:, : self._width]
@@ -59,7 +69,9 @@ class Description:
         self.shapes = [self._shape(rows[[k]]) for k in np.flatnonzero(~is_linear)]
         for node in (node for node in nodes if node.rule is NegativeSemidefinite):
             zero, order = sp.csr_array((1, self._width)), round(node.width**0.5)
-            self.shapes += [Shape("eigenvalue", self._rows(node, k), zero, order) for k in range(node.size)]
+            self.shapes += [
+                Shape("eigenvalue", self._rows(node, k), zero, order) for k in range(node.size)
+            ]
 
     def offsets(self, block: Block) -> Array:
         """For each round of a block, the vector that the matrices take where x is 0."""
@@ -69,7 +81,9 @@ class Description:
     def _matrix(self, node: Node, start: int) -> Any:
         matrix = sp.eye_array(node.argument.size, self._total, k=start, format="csr")
         for source, part in self._block.explicit(node.argument).items():
-            matrix = matrix + part @ sp.eye_array(part.shape[1], self._total, k=self._outputs[source])
+            matrix = matrix + part @ sp.eye_array(
+                part.shape[1], self._total, k=self._outputs[source]
+            )
         matrix.eliminate_zeros()
         return matrix
 
@@ -79,7 +93,9 @@ class Description:
 
     def _without_polyhedral_atoms(self, rows: Any) -> Any:
         """A row with one maximum in it becomes a row for each of the maximum's arguments."""
-        for node in (node for node in reversed(self._nodes) if node.rule in (Abs, Pos, Max, NormInf)):
+        for node in (
+            node for node in reversed(self._nodes) if node.rule in (Abs, Pos, Max, NormInf)
+        ):
             first = self._outputs[node]
             own = rows[:, first : first + node.size]
             chosen = (np.diff(rows[:, self._width :].indptr) == 1) & (np.diff(own.indptr) == 1)
@@ -97,7 +113,10 @@ class Description:
 
     def _shape(self, row: Any) -> Shape:
         level = row[:, : self._width]
-        used = [(node, row[:, self._outputs[node] : self._outputs[node] + node.size]) for node in self._nodes]
+        used = [
+            (node, row[:, self._outputs[node] : self._outputs[node] + node.size])
+            for node in self._nodes
+        ]
         used = [(node, weights) for node, weights in used if weights.nnz]
         rules = {node.rule for node, _ in used}
         if not any(node.is_nested for node, _ in used):
@@ -109,7 +128,9 @@ class Description:
                 inner = weights.data[0] * self._rows(node, weights.indices[0])
                 order = round(node.width**0.5)
                 if node.rule in (Norm2, LambdaMax):
-                    return Shape("norm" if node.rule is Norm2 else "eigenvalue", inner, level, order)
+                    return Shape(
+                        "norm" if node.rule is Norm2 else "eigenvalue", inner, level, order
+                    )
                 if node.rule in (NuclearNorm, SigmaMax):
                     (height,) = node.settings
                     corner = np.arange(node.width).reshape(order, order)[:height, height:].ravel()
@@ -118,7 +139,9 @@ class Description:
         reached = abs(row)
         for node in reversed(self._nodes):
             own = reached[:, self._outputs[node] : self._outputs[node] + node.size]
-            reached = reached + sp.kron(own, np.ones((1, node.width)), "csr") @ abs(self._arguments[node])
+            reached = reached + sp.kron(own, np.ones((1, node.width)), "csr") @ abs(
+                self._arguments[node]
+            )
         return Shape("other", reached[:, : self._width], level)
 
     def _rows(self, node: Node, output: int) -> Any:

@@ -106,7 +106,11 @@ class Domain(ABC):
     @cached_property
     def basis(self) -> Array:
         """Orthonormal columns that span the directions of the affine hull."""
-        return np.eye(self.dimension) if self.is_solid else np.ascontiguousarray(null_space(self.normals))
+        return (
+            np.eye(self.dimension)
+            if self.is_solid
+            else np.ascontiguousarray(null_space(self.normals))
+        )
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
@@ -136,7 +140,10 @@ class Domain(ABC):
         """The radius of a ball about the centre, in the affine hull, that lies in the set."""
         directions = np.concatenate([self.basis.T, -self.basis.T])
         length = min(self.radius, 1e3 * self.size)
-        while length > 1e-12 * self.size and not self.contains(self.center + length * directions).all():
+        while (
+            length > 1e-12 * self.size
+            and not self.contains(self.center + length * directions).all()
+        ):
             length *= 0.7
         return length / np.sqrt(max(self.degrees_of_freedom, 1))
 
@@ -193,11 +200,18 @@ class Domain(ABC):
         equalities = np.concatenate([np.eye(self.dimension), rows.matrix])[rows.lower == rows.upper]
         if len(equalities):
             # Curvature across the equalities changes no answer, and improves the conditioning.
-            misses = np.vecmat(points @ equalities.T - rows.upper[rows.lower == rows.upper], equalities)
-            hessians, gradients = hessians + trace * (equalities.T @ equalities), gradients + trace[:, 0] * misses
+            misses = np.vecmat(
+                points @ equalities.T - rows.upper[rows.lower == rows.upper], equalities
+            )
+            hessians, gradients = (
+                hessians + trace * (equalities.T @ equalities),
+                gradients + trace[:, 0] * misses,
+            )
         sizes = np.maximum(np.minimum(self.size, norm(gradients) / trace[:, 0, 0]), norm(points))
         sizes = np.where(sizes > 0, sizes, self.size)
-        targets, multipliers = quadratic.minimise_quadratics(rows, hessians, gradients, points, sizes)
+        targets, multipliers = quadratic.minimise_quadratics(
+            rows, hessians, gradients, points, sizes
+        )
         return np.clip(targets, *(end[: self.dimension] for end in rows[1:])), rows.cut(multipliers)
 
     def require_member(self) -> None:

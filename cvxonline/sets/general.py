@@ -47,7 +47,12 @@ class General(Domain):
     """
 
     def __init__(
-        self, block: Block, description: Description, outline: Domain, is_exact: bool, solver: str | None
+        self,
+        block: Block,
+        description: Description,
+        outline: Domain,
+        is_exact: bool,
+        solver: str | None,
     ) -> None:
         self.block, self.description, self.outline = block, description, outline
         self.is_exact, self.solver, self.dimension = is_exact, solver, outline.dimension
@@ -63,7 +68,9 @@ class General(Domain):
 
     @interpreted
     def project(self, y: Array) -> Array:
-        if not np.isfinite(y).all() or (not self.has_auxiliary and self._excess(y[None])[0] <= 1e-15):
+        if not np.isfinite(y).all() or (
+            not self.has_auxiliary and self._excess(y[None])[0] <= 1e-15
+        ):
             return y
         x = self._nearest(y)
         x = self._project_lifted(y[None], self.frame)[0, : self.dimension] if x is None else x
@@ -87,7 +94,9 @@ class General(Domain):
         require_room_for_hessian(self.dimension)
         x = self._nearest(y, metric)
         if x is None:
-            x = self._solve(quadratic_block(-(metric @ y)[None], metric[None] / 2), self.frame).points[0, : self.dimension]
+            x = self._solve(
+                quadratic_block(-(metric @ y)[None], metric[None] / 2), self.frame
+            ).points[0, : self.dimension]
         return self._tidy(x)
 
     def support(self, directions: Array) -> Array:
@@ -97,7 +106,9 @@ class General(Domain):
 
     @interpreted
     def extreme(self, direction: Array) -> Array:
-        return self.outline.extreme(direction) if self.is_exact else self._climb(direction[None])[0][0]
+        return (
+            self.outline.extreme(direction) if self.is_exact else self._climb(direction[None])[0][0]
+        )
 
     def repair(self, lifted: Array) -> Array:
         points = lifted[:, : self.dimension].copy()
@@ -117,7 +128,11 @@ class General(Domain):
         is_bounded = 0 < outline.radius < np.inf
         length = outline.radius if is_bounded else natural_length([self.block])
         frame = Frame(np.pad(outline.center, padding)[None], np.array([length]))
-        return frame if self.is_exact else frame._replace(centers=self._project_lifted(outline.center[None], frame))
+        return (
+            frame
+            if self.is_exact
+            else frame._replace(centers=self._project_lifted(outline.center[None], frame))
+        )
 
     @cached_property
     def center(self) -> Array:
@@ -144,11 +159,17 @@ class General(Domain):
     @cached_property
     def enclosure(self) -> Domain:  # type: ignore[override]
         box = Box.between(*self.bounds)
-        return self.outline.enclosure if self.is_exact or self.outline.diameter <= box.diameter else box
+        return (
+            self.outline.enclosure
+            if self.is_exact or self.outline.diameter <= box.diameter
+            else box
+        )
 
     @cached_property
     def diameter(self) -> float:
-        return self.outline.diameter if self.is_exact else min(self.outline.diameter, super().diameter)
+        return (
+            self.outline.diameter if self.is_exact else min(self.outline.diameter, super().diameter)
+        )
 
     @cached_property
     def radius(self) -> float:
@@ -193,7 +214,13 @@ class General(Domain):
             sweep = self.block.sweep(rows)
             for node in (node for node in self.block.program.nodes if node.rule in CONES):
                 u = sweep.arguments[node]
-                excess = u if node.rule is NonPositive else np.abs(u) if node.rule is Zero else eigen(u)[0][..., -1]
+                excess = (
+                    u
+                    if node.rule is NonPositive
+                    else np.abs(u)
+                    if node.rule is Zero
+                    else eigen(u)[0][..., -1]
+                )
                 worst = np.maximum(worst, (excess / reaches[node]).max(axis=-1))
         return np.nan_to_num(worst, nan=np.inf)
 
@@ -212,11 +239,16 @@ class General(Domain):
             if len(directions) == 1:
                 return np.full_like(directions, np.inf), Cut(0.0 * directions, np.zeros(1))
         (first, one), (second, other) = map(self._climb, np.array_split(directions, 2))
-        return np.concatenate([first, second]), Cut(*map(np.concatenate, zip(one, other, strict=True)))
+        return np.concatenate([first, second]), Cut(
+            *map(np.concatenate, zip(one, other, strict=True))
+        )
 
     def _solve(self, block: Block, frame: Frame) -> Answer:
         objective = Objective([Part(block)], block.count, self.lifted.dimension)
-        reaches, frame = Scales(self.block, frame).arguments, frame.take(np.zeros(block.count, dtype=np.intp))
+        reaches, frame = (
+            Scales(self.block, frame).arguments,
+            frame.take(np.zeros(block.count, dtype=np.intp)),
+        )
         statuses = []
         with np.errstate(all="ignore"):
             model = Model(objective, self.constraints(block.count), frame)

@@ -78,7 +78,11 @@ def linear_set(linear: Linear) -> Domain:
     is_free = not (np.isfinite(lower).any() or np.isfinite(upper).any())
     if not len(matrix):
         return Box.between(lower, upper)
-    if len(matrix) == 1 and not is_free and (found := _slice(lower, upper, matrix[0], low[0], high[0])):
+    if (
+        len(matrix) == 1
+        and not is_free
+        and (found := _slice(lower, upper, matrix[0], low[0], high[0]))
+    ):
         return found
     is_equality = low == high
     if len(matrix) == 1 and is_free and not is_equality[0]:
@@ -88,18 +92,26 @@ def linear_set(linear: Linear) -> Domain:
     # DAQP needs independent equalities, so fixed entries join them before they are reduced.
     fixed = lower == upper
     equalities = np.concatenate([matrix[is_equality], np.eye(len(lower))[fixed]])
-    normals, levels, _ = orthonormal_equalities(equalities, np.append(low[is_equality], lower[fixed]))
+    normals, levels, _ = orthonormal_equalities(
+        equalities, np.append(low[is_equality], lower[fixed])
+    )
     lower, upper = np.where(fixed, -np.inf, lower), np.where(fixed, np.inf, upper)
     if is_equality.all() and not (np.isfinite(lower).any() or np.isfinite(upper).any()):
         return AffineSet(normals, levels)
-    ends = (np.concatenate([own, levels, end[~is_equality]]) for own, end in ((lower, low), (upper, high)))
+    ends = (
+        np.concatenate([own, levels, end[~is_equality]])
+        for own, end in ((lower, low), (upper, high))
+    )
     return Polyhedron(Rows(np.concatenate([normals, matrix[~is_equality]]), *ends))
 
 
 def _slice(lower: Array, upper: Array, normal: Array, low: float, high: float) -> Domain | None:
     if not normal.all() or (lower == upper).any():
         return None
-    least, most = -weighted_ends(-normal, lower, upper).sum(), weighted_ends(normal, lower, upper).sum()
+    least, most = (
+        -weighted_ends(-normal, lower, upper).sum(),
+        weighted_ends(normal, lower, upper).sum(),
+    )
     if low <= least and most <= high:
         return Box(lower, upper)
     size = np.abs(normal) @ np.abs(Box(lower, upper).project(0.0 * normal))
@@ -124,4 +136,6 @@ def _slice(lower: Array, upper: Array, normal: Array, low: float, high: float) -
 
 
 def _tightened(lower: Array, upper: Array, first: Array, second: Array) -> tuple[Array, Array]:
-    return np.maximum(lower, np.minimum(first, second)), np.minimum(upper, np.maximum(first, second))
+    return np.maximum(lower, np.minimum(first, second)), np.minimum(
+        upper, np.maximum(first, second)
+    )

@@ -19,7 +19,9 @@ class SpectralSet(Domain):
     The sparse `embedding` is an isometry, and `inner` does not depend on the order of its entries.
     """
 
-    def __init__(self, name: str, inner: Domain, embedding: Any, shift: Array, shape: tuple[int, int]) -> None:
+    def __init__(
+        self, name: str, inner: Domain, embedding: Any, shift: Array, shape: tuple[int, int]
+    ) -> None:
         self.name, self.inner, self.shift, self.shape = name, inner, shift, shape
         self.embedding, self._back, self.dimension = embedding, embedding.T.tocsr(), len(shift)
 

@@ -85,7 +85,9 @@ class MovingSets:
             point, cut = own.minimise_quadratics(*rows)
             return np.column_stack([point, *(cut or (0.0 * point, np.zeros(1)))])
 
-        points, normals, levels = np.split(self._each(joined, *arrays), [self.dimension, -1], axis=1)
+        points, normals, levels = np.split(
+            self._each(joined, *arrays), [self.dimension, -1], axis=1
+        )
         return points, Cut(normals, levels[:, 0])
 
     @cached_property
@@ -124,4 +126,6 @@ class MovingSets:
         return " or ".join(dict.fromkeys(own.name for own in self.sets)) + ", changing by the round"
 
     def _each(self, function: Callable[..., Any], *arrays: Array) -> Array:
-        return np.concatenate([function(own, *(a[k : k + 1] for a in arrays)) for k, own in enumerate(self.sets)])
+        return np.concatenate(
+            [function(own, *(a[k : k + 1] for a in arrays)) for k, own in enumerate(self.sets)]
+        )

@@ -115,7 +115,10 @@ class Polyhedron(Domain):
         if original := getattr(self, "_original", None):
             return original._interior
         matrix = np.concatenate([np.eye(self.dimension), self.rows.matrix])
-        matrix, upper = np.concatenate([matrix, -matrix]), np.append(self.rows.upper, -self.rows.lower)
+        matrix, upper = (
+            np.concatenate([matrix, -matrix]),
+            np.append(self.rows.upper, -self.rows.lower),
+        )
         is_tight = np.tile(self.rows.lower == self.rows.upper, 2)
         while True:
             normals, levels, basis = orthonormal_equalities(matrix[is_tight], upper[is_tight])

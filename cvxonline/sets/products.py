@@ -22,7 +22,9 @@ class Product(Domain):
     def __init__(self, parts: Sequence[Domain], entries: Sequence[Array]) -> None:
         self.parts, self.entries, self.dimension = list(parts), entries, sum(map(len, entries))
         counts = Counter(part.name for part in parts)
-        self.name = "product of " + ", ".join(f"{n} x {name}" if n > 1 else name for name, n in counts.items())
+        self.name = "product of " + ", ".join(
+            f"{n} x {name}" if n > 1 else name for name, n in counts.items()
+        )
         self.route = " and ".join(dict.fromkeys(part.route for part in parts))
 
     @interpreted

@@ -18,7 +18,9 @@ def support_from_cut(directions: Array, cut: Cut, enclosure: Domain) -> Array:
     rest = directions - cut.normal
     bound = enclosure.support(rest)
     if np.isinf(bound).any():
-        by_box = weighted_ends(_without_rounding(rest, norm(directions)), *enclosure.bounds).sum(axis=-1)
+        by_box = weighted_ends(_without_rounding(rest, norm(directions)), *enclosure.bounds).sum(
+            axis=-1
+        )
         bound = np.minimum(bound, by_box)
     return np.fmin(cut.level + bound, enclosure.support(directions))
 
@@ -31,7 +33,9 @@ def box_from_cuts(cuts: Cut, lower: Array, upper: Array) -> tuple[Array, Array]:
     ends = np.minimum(np.where(is_close, cuts.level, np.inf), np.append(-lower, upper))
     extents = np.maximum(np.abs(ends[:dimension]), np.abs(ends[dimension:]))
     # Each cut is within 1e-3 of its axis, so no bounded entry can exceed this.
-    reach = np.where(np.isfinite(extents), 1.002 * extents[np.isfinite(extents)].max(initial=0.0), np.inf)
+    reach = np.where(
+        np.isfinite(extents), 1.002 * extents[np.isfinite(extents)].max(initial=0.0), np.inf
+    )
     rest = np.where(np.isinf(reach), _without_rounding(rest, np.ones(len(rest))), rest)
     proved = np.where(is_close, cuts.level + weighted_ends(rest, reach, reach).sum(axis=1), np.inf)
     return np.maximum(lower, -proved[:dimension]), np.minimum(upper, proved[dimension:])

@@ -36,19 +36,27 @@ class Recogniser:
 
     def __init__(self, description: Description, dimension: int) -> None:
         self.description, self.dimension, lifted = description, dimension, description.dimension
-        rows = sp.vstack([description.inequalities, description.equalities, -description.equalities])
+        rows = sp.vstack(
+            [description.inequalities, description.equalities, -description.equalities]
+        )
         self.directions = Directions(sp.csr_array(rows), lifted)
         supports = [
             sp.csr_array(abs(sp.vstack([shape.inner, shape.level])[:, :lifted]).sum(axis=0)[None])
             for shape in description.shapes
         ]
         ties = sp.csr_array(sp.vstack([abs(self.directions.matrix), *supports]))
-        _, labels = connected_components(sp.block_array([[None, ties.T], [ties, None]]), directed=False)
-        by_entry, by_row, by_shape = np.split(labels, [lifted, lifted + self.directions.matrix.shape[0]])
+        _, labels = connected_components(
+            sp.block_array([[None, ties.T], [ties, None]]), directed=False
+        )
+        by_entry, by_row, by_shape = np.split(
+            labels, [lifted, lifted + self.directions.matrix.shape[0]]
+        )
         self.components = []
         for label in np.unique(labels[lifted:]):
             entries, own = np.flatnonzero(by_entry == label), np.flatnonzero(by_row == label)
-            shapes = [Placed(description.shapes[k], entries) for k in np.flatnonzero(by_shape == label)]
+            shapes = [
+                Placed(description.shapes[k], entries) for k in np.flatnonzero(by_shape == label)
+            ]
             is_large = len(entries) > LARGEST_POLYHEDRON and len(own) > 1
             matrix = None if is_large else self.directions.matrix[own][:, entries].toarray()
             is_hidden = not len(entries) or entries[-1] >= dimension
@@ -104,7 +112,9 @@ def _exactly(linear: Linear, shapes: list[Placed], offsets: Array) -> Domain | N
 def _linear(linear: Linear) -> Domain | None:
     is_simple = len(linear.matrix) < 2 and np.isfinite(linear.lower).all()
     found = linear_set(linear) if is_simple or len(linear.lower) <= 2 * LARGEST_POLYHEDRON else None
-    return None if found and found.route == "DAQP" and found.dimension > LARGEST_POLYHEDRON else found
+    return (
+        None if found and found.route == "DAQP" and found.dimension > LARGEST_POLYHEDRON else found
+    )
 
 
 def _with_budget(linear: Linear, budget: float) -> Linear:
@@ -116,4 +126,6 @@ def _with_budget(linear: Linear, budget: float) -> Linear:
         low, high = ordered(linear.low, np.where(same, np.minimum(linear.high, level), linear.high))
         return linear._replace(low=low, high=high)
     matrix = np.concatenate([linear.matrix, ones[None]])
-    return linear._replace(matrix=matrix, low=np.append(linear.low, -np.inf), high=np.append(linear.high, level))
+    return linear._replace(
+        matrix=matrix, low=np.append(linear.low, -np.inf), high=np.append(linear.high, level)
+    )

@@ -97,7 +97,9 @@ class Placed:
             return None
         shape = self.shape.height, height // self.shape.height
         ones = np.ones(min(shape))
-        values = L1Ball(0 * ones, radius) if kind == "nuclear" else Box(-radius * ones, radius * ones)
+        values = (
+            L1Ball(0 * ones, radius) if kind == "nuclear" else Box(-radius * ones, radius * ones)
+        )
         return SingularValueSet(f"{kind} ball", values, self.inner / self.stretch, middle, shape)
 
     def _quadric(self, inner: Array, level: float) -> Domain | None:
@@ -154,12 +156,22 @@ def eigenvalue_set(shapes: list[Placed], linear: Linear | None, offsets: Array) 
         along = linear.matrix @ identity / np.sqrt(order)
         if np.isfinite(linear[:2]).any() or len(along) > 1 or (np.abs(along) < 1 - 1e-14).any():
             return None
-        matrix, low, high = np.outer(np.sign(along), np.full(order, order**-0.5)), linear.low, linear.high
+        matrix, low, high = (
+            np.outer(np.sign(along), np.full(order, order**-0.5)),
+            linear.low,
+            linear.high,
+        )
     lower, upper = ordered(lower, upper)
     values = linear_set(Linear(np.full(order, lower), np.full(order, upper), matrix, low, high))
     if not values.degrees_of_freedom:
         point = shift + values.center[0] * identity
         return Box(point, point)
     is_cone = not len(matrix) and np.isinf(upper - lower)
-    name = "PSD cone" if is_cone else "spectraplex" if values.name == "simplex" else "eigenvalue limits"
+    name = (
+        "PSD cone"
+        if is_cone
+        else "spectraplex"
+        if values.name == "simplex"
+        else "eigenvalue limits"
+    )
     return EigenvalueSet(name, values, embedding, shift, (order, order))

@@ -36,7 +36,10 @@ class BoxSlice(Domain):
         # Any multiplier gives a bound; the ratio at which the budget runs out gives the best.
         ratios, (start, spans) = directions / self.normal, self._knapsack
         order = np.argsort(-ratios, axis=-1)
-        spent, ranked = start + np.cumsum(spans[order], axis=-1), np.take_along_axis(ratios, order, -1)
+        spent, ranked = (
+            start + np.cumsum(spans[order], axis=-1),
+            np.take_along_axis(ratios, order, -1),
+        )
         bounds = []
         for level, pick in ((self.high, np.maximum), (self.low, np.minimum)):
             last = np.minimum((spent < level).sum(axis=-1, keepdims=True), self.dimension - 1)
@@ -84,7 +87,9 @@ class BoxSlice(Domain):
 
     @cached_property
     def rows(self) -> Rows | None:
-        return Rows(self.normal[None], np.append(self.lower, self.low), np.append(self.upper, self.high))
+        return Rows(
+            self.normal[None], np.append(self.lower, self.low), np.append(self.upper, self.high)
+        )
 
 
 class Simplex(BoxSlice):
@@ -106,7 +111,9 @@ class Simplex(BoxSlice):
     project_many = project
 
     def support(self, directions: Array) -> Array:
-        return directions @ self.lower + self.mass * largest(directions).reshape(directions.shape[:-1])
+        return directions @ self.lower + self.mass * largest(directions).reshape(
+            directions.shape[:-1]
+        )
 
     def extreme(self, direction: Array) -> Array:
         return self.lower + self.mass * mark_largest(direction)
@@ -132,7 +139,9 @@ class Slab(Domain):
 
     def support(self, directions: Array) -> Array:
         along = directions @ self.normal
-        is_parallel = norm(directions - along[..., None] * self.normal) <= 64 * EPSILON * np.abs(along)
+        is_parallel = norm(directions - along[..., None] * self.normal) <= 64 * EPSILON * np.abs(
+            along
+        )
         return np.where(is_parallel, weighted_ends(along, self.low, self.high), np.inf)
 
     def extreme(self, direction: Array) -> Array:

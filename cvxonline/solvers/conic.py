@@ -88,7 +88,9 @@ class Conic:
                 return "failed" if "failed" in str(error) else "unsuitable"
         status = self.problem.status.removesuffix("_inaccurate")
         is_solved = self.variable.value is not None and np.isfinite(self.variable.value).all()
-        return status if status in ("infeasible", "unbounded") else "solved" if is_solved else "failed"
+        return (
+            status if status in ("infeasible", "unbounded") else "solved" if is_solved else "failed"
+        )
 
     def points(self) -> Array:
         """The answer."""
@@ -116,7 +118,9 @@ class Conic:
         for node in program.nodes:
             rule, settings = node.rule, block.settings_by_output(node)
             degree = rule.degree(*node.settings)
-            sizes = scales.arguments[node].ravel() if degree is not None else np.ones(count * node.size)
+            sizes = (
+                scales.arguments[node].ravel() if degree is not None else np.ones(count * node.size)
+            )
             shrink = sp.diags_array(np.repeat(1.0 / sizes, node.width), format="csr")
             shift, u = block.offset(node.argument).ravel(), []
             for source, matrix in scales.matrices[node].items():
@@ -141,7 +145,11 @@ class Conic:
                 self.constraints.append(declared <= bound if rule.convex else declared >= bound)
                 declared = bound
             logarithm = np.sqrt(node.width) * np.log(sizes) * (degree == 0)
-            sources[node] = sp.diags_array(sizes ** (degree or 0), format="csr"), declared, logarithm
+            sources[node] = (
+                sp.diags_array(sizes ** (degree or 0), format="csr"),
+                declared,
+                logarithm,
+            )
         self._duals.append(duals)
         if weights is None:
             return 0.0

@@ -27,7 +27,11 @@ FROM_COLD = (1e1, 1e2, 1e3, *POLISH)
 
 
 def refine(
-    objective: Objective, start: Array, frame: Frame, space: Domain, passes: Sequence[float] = POLISH
+    objective: Objective,
+    start: Array,
+    frame: Frame,
+    space: Domain,
+    passes: Sequence[float] = POLISH,
 ) -> tuple[Objective, Array]:
     """Better slopes and points. The objective's parts include the constraints; `space` has none."""
     parts = list(objective.parts)

@@ -25,7 +25,9 @@ _SCS = {"eps_abs": 1e-12, "eps_rel": 1e-12, "max_iters": 3000, "time_limit_secs"
 class Nearest:
     """The constraints in SCS's form, made once. Each call is solved from cold, so none affects another."""
 
-    def __init__(self, block: Block, dimension: int, frame: Frame, solver: str | None, space: Domain) -> None:
+    def __init__(
+        self, block: Block, dimension: int, frame: Frame, solver: str | None, space: Domain
+    ) -> None:
         self._center, self._radius = frame.centers[0, :dimension], frame.radii[0]
         self._solver = solver
         with np.errstate(all="ignore"):
@@ -33,7 +35,10 @@ class Nearest:
         data = conic.problem.get_problem_data(cp.SCS)[0]
         first = data[cp.settings.PARAM_PROB].var_id_to_col[conic.variable.id]
         self._entries, self._width = np.arange(first, first + dimension), len(data["c"])
-        self._data, self._cones = {"A": data["A"], "b": data["b"]}, dims_to_solver_dict(data["dims"])
+        self._data, self._cones = (
+            {"A": data["A"], "b": data["b"]},
+            dims_to_solver_dict(data["dims"]),
+        )
         self._identity = self._placed(sp.eye_array(dimension))
 
     def __call__(self, y: Array, metric: Array | None = None) -> Array | None:

@@ -41,7 +41,9 @@ class Part:
 
     def take(self, rows: Array) -> Part:
         """Some of the rounds."""
-        slopes, stiffness = ({n: a[rows] for n, a in d.items()} for d in (self.slopes, self.stiffness))
+        slopes, stiffness = (
+            {n: a[rows] for n, a in d.items()} for d in (self.slopes, self.stiffness)
+        )
         return Part(self.block.take(rows), slopes, stiffness)
 
     def sweep(self, points: Array) -> Sweep:
@@ -80,7 +82,9 @@ class Part:
 
         gradient = block.by_round(sweep.backward(slope_of).get(None, 0.0 * sweep.outputs[None]), 1)
         value = np.where(sums["faulty"], -np.inf, sums["value"])
-        return Minorant(block.by_round(value), gradient, block.by_round(sums["magnitude"]), norm(gradient))
+        return Minorant(
+            block.by_round(value), gradient, block.by_round(sums["magnitude"]), norm(gradient)
+        )
 
 
 class _Rounded(Sweep):

@@ -65,7 +65,7 @@ class MatrixFraction(Rowwise):
 
     @classmethod
     def inside(cls, u: Array, *settings: Any) -> Array:
-        cut = -settings[0] ** 2
+        cut = -(settings[0] ** 2)
         return np.concatenate([u[..., :cut], definite(u[..., cut:])], axis=-1)
 
     @classmethod
@@ -119,7 +119,9 @@ class QuantumRelativeEntropy(Rowwise):
         spectrum, vectors = eigen(second)
         logarithm = from_spectrum(np.log(interior(spectrum)), vectors)
         rotated = vectors.mT @ as_square(first) @ vectors
-        quotients = _log_quotient(interior(spectrum[..., :, None]), interior(spectrum[..., None, :]))
+        quotients = _log_quotient(
+            interior(spectrum[..., :, None]), interior(spectrum[..., None, :])
+        )
         by_second = -join(vectors @ (quotients * rotated) @ vectors.mT)
         return np.concatenate([-VonNeumannEntropy.slope(first) - logarithm, by_second], axis=-1)
 

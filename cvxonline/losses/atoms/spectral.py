@@ -94,7 +94,9 @@ def definite(u: Array) -> Array:
     """Each matrix, with its eigenvalues raised to where rounding keeps them positive."""
     spectrum, vectors = eigen(u)
     floor = np.maximum(8 * spectrum.shape[-1] * EPSILON * largest(spectrum), TINY)
-    return np.where(spectrum[..., :1] < floor, from_spectrum(np.maximum(spectrum, floor), vectors), u)
+    return np.where(
+        spectrum[..., :1] < floor, from_spectrum(np.maximum(spectrum, floor), vectors), u
+    )
 
 
 def declared_matrices(u: Any) -> list[Any]:
