@@ -1,7 +1,8 @@
 """Handing plain Python objects to Numba, methods and all.
 
 An object becomes a NamedTuple of just the attributes that the reachable code names. Its methods,
-and the functions that they call, are registered with Numba as they are written.
+and the functions that they call, are registered with Numba as they are written. Where a
+method broadcasts in a way that Numba cannot, `<name>_compiled` is the loop that stands in for it.
 """
 
 from __future__ import annotations
@@ -136,7 +137,7 @@ def _attributes(kind: type) -> frozenset[str]:
 
 @cache
 def _method(kind: type, name: str) -> Any:
-    member = inspect.getattr_static(kind, name, None)
+    member = getattr(kind, f"{name}_compiled", None) or inspect.getattr_static(kind, name, None)
     return (
         member if isinstance(member, types.FunctionType) and _is_ours(member.__module__) else None
     )

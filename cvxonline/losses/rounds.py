@@ -13,7 +13,7 @@ from cvxonline.core.primitives import Array, set_row
 from cvxonline.core.sparse import Sparse, sparse_round
 from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.losses.program import Program
-from cvxonline.losses.sweep import Sweep, settle_one
+from cvxonline.losses.sweep import Sweep, settle, settle_one
 from cvxonline.losses.tracing import Symbol, call, generate
 
 if TYPE_CHECKING:
@@ -43,6 +43,16 @@ class Loss(NamedTuple):
         """The Hessian."""
         self.calls[2] += 1
         return self.source.hessian_at(self.place, x)
+
+    def values(self, rows: Array) -> Array:
+        """`value` at each row."""
+        self.calls[0] += len(rows)
+        return self.source.values_at(self.place, rows)
+
+    def gradients(self, rows: Array) -> Array:
+        """`gradient` at each row."""
+        self.calls[1] += len(rows)
+        return self.source.gradients_at(self.place, rows)
 
     def minimiser(self) -> Array:
         """A point of the feasible set at which the loss is least."""
@@ -118,6 +128,7 @@ class Source:
     value_at: Any
     gradient_at: Any
     hessian_at: Any
+    unsettled_at: Any
 
     def __init__(self, block: Block, tables: Chunk) -> None:
         program = block.program
@@ -131,6 +142,27 @@ class Source:
     lipschitz = table(lambda self: self._tables["lipschitz"])
     exp_concavity = table(lambda self: self._tables["exp_concavity"])
     self_concordance = table(lambda self: self._tables["self_concordance"])
+
+    def values_at(self, place: int, rows: Array) -> Array:
+        """One round's value at many points."""
+        return settle(self.unsettled_at(place, rows))
+
+    def values_at_compiled(self, place: int, rows: Array) -> Array:
+        values = np.empty(len(rows))
+        for k in range(len(rows)):
+            values[k] = self.value_at(place, rows[k])
+        return values
+
+    def gradients_at(self, place: int, rows: Array) -> Array:
+        """One round's gradient at many points."""
+        gradients = self.gradient_at(place, rows)
+        return gradients if gradients.ndim == 2 else np.tile(gradients, (len(rows), 1))
+
+    def gradients_at_compiled(self, place: int, rows: Array) -> Array:
+        gradients = np.empty(rows.shape)
+        for k in range(len(rows)):
+            set_row(gradients, k, self.gradient_at(place, rows[k]))
+        return gradients
 
     @interpreted
     def minimiser_at(self, place: int) -> Array:
@@ -153,13 +185,13 @@ def source_class(block: Block) -> type[Source]:
     gradient = sweep.gradient()
     if any(gradient is slot for slot in slots.values()):
         gradient = Symbol("{}.copy()", gradient)
-    results = (
-        call(settle_one, Symbol("float({})", sweep.value())),
-        gradient,
-        _hessian(program, sweep),
-    )
-    names = (f"{oracle}_at" for oracle in ORACLES)
-    return _subclass(*map(generate, names, ["self, place, x"] * 3, results))
+    results = {
+        "value_at": call(settle_one, Symbol("float({})", sweep.value())),
+        "unsettled_at": sweep.value(),
+        "gradient_at": gradient,
+        "hessian_at": _hessian(program, sweep),
+    }
+    return _subclass(*(generate(name, "self, place, x", each) for name, each in results.items()))
 
 
 def _hessian(program: Program, sweep: Sweep) -> Symbol:

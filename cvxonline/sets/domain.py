@@ -11,7 +11,7 @@ from scipy.linalg import null_space
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.interval import Interval
-from cvxonline.core.primitives import Array, diagonal, matvec, norm, vecmat
+from cvxonline.core.primitives import Array, diagonal, matvec, norm, set_row, vecmat
 from cvxonline.solvers import quadratic
 from cvxonline.solvers.quadratic import Cut, Rows
 
@@ -60,7 +60,12 @@ class Domain(ABC):
 
     def project_many(self, rows: Array) -> Array:
         """`project` for each row."""
-        return np.array([self.project(row) for row in rows]).reshape(rows.shape)
+        points = np.empty(rows.shape)
+        for k in range(len(rows)):
+            set_row(points, k, self.project(rows[k]))
+        return points
+
+    project_many_compiled = project_many
 
     def contains(self, points: Array) -> Any:
         """Whether a point, or each row, is a member up to rounding."""
