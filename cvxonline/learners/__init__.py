@@ -1,7 +1,36 @@
 """One algorithm a file, with its update and its guarantees side by side."""
 
+from cvxonline.learners.adagrad import AdaGrad
+from cvxonline.learners.bandits import OnePointBandit, TwoPointBandit
+from cvxonline.learners.clairvoyant import Clairvoyant
+from cvxonline.learners.exponentiated import ExponentiatedGradient
+from cvxonline.learners.frank_wolfe import OnlineFrankWolfe
+from cvxonline.learners.greedy import Greedy
+from cvxonline.learners.leader import FollowTheLeader
 from cvxonline.learners.ogd import OGD
 from cvxonline.learners.omgd import OMGD
 from cvxonline.learners.omnu import OMNU
+from cvxonline.learners.ons import ONS
+from cvxonline.learners.optimistic import OptimisticOGD
+from cvxonline.learners.perceptron import Perceptron
+from cvxonline.learners.restarted import RestartedOGD
+from cvxonline.learners.truncated import TruncatedGradient
 
-__all__ = ["OGD", "OMGD", "OMNU"]
+__all__ = [
+    "OGD",
+    "OMGD",
+    "OMNU",
+    "ONS",
+    "AdaGrad",
+    "Clairvoyant",
+    "ExponentiatedGradient",
+    "FollowTheLeader",
+    "Greedy",
+    "OnePointBandit",
+    "OnlineFrankWolfe",
+    "OptimisticOGD",
+    "Perceptron",
+    "RestartedOGD",
+    "TruncatedGradient",
+    "TwoPointBandit",
+]

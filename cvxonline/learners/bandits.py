@@ -1,0 +1,267 @@
+"""Gradient descent on estimates made from one or two values of each loss.
+
+Both learners keep a point z of the set. They explore at distance delta from z's image in a copy
+of the set, shrunk about its centre by the factor 1 - delta / r, so that every query is feasible.
+r is the radius of a ball about the centre that lies in the set, and k that ball's dimension.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.learner import Context, Learner
+from cvxonline.core.primitives import Array, dot, norm
+from cvxonline.core.settings import (
+    given,
+    require_bounded,
+    require_count,
+    require_positive,
+    scheduled,
+)
+from cvxonline.learners import bounds
+from cvxonline.learners.stepping import self_tuned_step
+from cvxonline.learners.telescoping import STATIC, inverses, rises
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+    from cvxonline.sets.domain import Domain
+
+
+class OnePointState(NamedTuple):
+    x: Array
+    step: float  # the step just taken
+    exploration: float  # delta, in the round just played
+    energy: float  # the sum of the squared estimates, if the step is self-tuned
+    baseline: float  # the last value seen, likewise
+    anchor: Array  # z
+    direction: Array  # the unit vector along which x was displaced
+    origin: Array  # the first z
+
+
+class TwoPointState(NamedTuple):
+    x: Array  # z
+    step: float
+    exploration: float
+    energy: float
+    origin: Array
+
+
+@dataclass(frozen=True)
+class OnePointBandit(Learner):
+    """Plays one random point y + delta v, and steps along k f v / delta, where f is its loss.
+
+    By default delta is r / (2 t^(1/4)) and the step is self-tuned. The last value seen is then
+    subtracted from f, which leaves the estimate's mean alone and removes the loss's offset.
+
+    Args:
+        step: A number, an array, or a function of t = 1, 2, ...
+        exploration: delta, less than r.
+        loss_bound: C, a bound on |f|, if known: the step is R delta / (k C sqrt(t)), where R is
+            the distance from the centre to the farthest member.
+        lipschitz: G, if known beside C: delta is sqrt(R k C / ((3 + R / r) G)) / t^(1/4), and at
+            most r / 2.
+        horizon: T, if known: it takes the place of t.
+    """
+
+    step: Any = None
+    exploration: float | None = None
+    _: KW_ONLY
+    loss_bound: float | None = None
+    lipschitz: float | None = None
+    horizon: int | None = None
+
+    feedback: ClassVar[str] = "bandit"
+    queries: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        require_positive(self, "step", "exploration", "loss_bound", "lipschitz")
+        require_count(self, "horizon")
+
+    def init(self, x: Array, context: Context) -> OnePointState:
+        _require_room(self, context.domain)
+        played, direction = self._displaced(x, 1, context)
+        return OnePointState(played, 0.0, 0.0, 0.0, 0.0, x, direction, x)
+
+    def update(self, state: OnePointState, loss: Loss, context: Context) -> OnePointState:
+        x, step, _, energy, baseline, anchor, direction, origin = state
+        domain, t = context.domain, context.t
+        value, delta = loss.value(x), self._exploration(domain, t)
+        order, shrink = domain.degrees_of_freedom, 1.0 - delta / domain.inradius
+        slope = order * value / delta
+        if self.step is not None:
+            step = scheduled(self.step, t, 0.0)
+        elif self.loss_bound is not None:
+            root = math.sqrt(given(self.horizon, t))
+            step = domain.radius * delta / (order * given(self.loss_bound, 1.0) * root)
+        else:
+            slope = order * (value - baseline) / delta if t > 1 else 0.0
+            energy, baseline = energy + (shrink * slope) ** 2, value
+            step = shrink**2 * self_tuned_step(domain.diameter, energy)
+        anchor = domain.project(anchor - (step * slope / shrink) * direction)
+        x, direction = self._displaced(anchor, t + 1, context)
+        return OnePointState(x, step, delta, energy, baseline, anchor, direction, origin)
+
+    def _exploration(self, domain: Domain, t: int) -> float:
+        if self.exploration is not None:
+            return 1.0 * given(self.exploration, 1.0)
+        widest = domain.inradius / 2.0
+        first = widest
+        if self.loss_bound is not None and self.lipschitz is not None:
+            scale = domain.degrees_of_freedom * given(self.loss_bound, 1.0)
+            first = math.sqrt(domain.radius * scale / (_bias(domain) * given(self.lipschitz, 1.0)))
+        return min(first / given(self.horizon, t) ** 0.25, widest)
+
+    def _displaced(self, anchor: Array, t: int, context: Context) -> tuple[Array, Array]:
+        delta, direction = self._exploration(context.domain, t), _random_direction(context)
+        return _shrunk(context.domain, anchor, delta) + delta * direction, direction
+
+    def guarantees(self, run: Run) -> Iterator[Guarantee]:
+        """Expected static regret is O(T^(3/4)) against an adversary that does not react."""
+        floor, ceiling = run.losses.table("floor").min(), run.losses.table("ceiling").max()
+        is_self_tuned = self.step is None and self.loss_bound is None
+        derived = ceiling - floor if is_self_tuned else max(ceiling, -floor)
+        size = min(derived, given(self.loss_bound, math.inf))
+        source = "derived" if size == derived else "stated"
+        is_bounded = size < math.inf and (
+            source == "derived" or np.abs(run.loss_values).max() <= size
+        )
+        yield _expected_regret(
+            "One-point estimates",
+            run,
+            self.lipschitz,
+            run.domain.degrees_of_freedom * size / run.trace["exploration"],
+            is_self_tuned,
+            [Assumption("the losses are bounded on the feasible set", bool(is_bounded), source)],
+            [Constant("C", size, source)],
+            idle_rounds=int(is_self_tuned),
+        )
+
+
+@dataclass(frozen=True)
+class TwoPointBandit(Learner):
+    """Pays the mean of f at y + delta v and y - delta v, and steps along their difference.
+
+    The estimate is k (f+ - f-) v / (2 delta). By default delta is r / (t + 1) and the step is
+    self-tuned. The decisions on record are the points z, each within delta R / r of its y.
+
+    Args:
+        step: A number, an array, or a function of t = 1, 2, ...
+        exploration: delta, less than r.
+        lipschitz: G, if known: the step is R / (k G sqrt(t)), where R is the distance from the
+            centre to the farthest member.
+        horizon: T, if known: it takes the place of t.
+    """
+
+    step: Any = None
+    exploration: float | None = None
+    _: KW_ONLY
+    lipschitz: float | None = None
+    horizon: int | None = None
+
+    feedback: ClassVar[str] = "bandit"
+    queries: ClassVar[int] = 2
+
+    def __post_init__(self) -> None:
+        require_positive(self, "step", "exploration", "lipschitz")
+        require_count(self, "horizon")
+
+    def init(self, x: Array, context: Context) -> TwoPointState:
+        _require_room(self, context.domain)
+        return TwoPointState(x, 0.0, 0.0, 0.0, x)
+
+    def update(self, state: TwoPointState, loss: Loss, context: Context) -> TwoPointState:
+        x, step, _, energy, origin = state
+        domain, rounds = context.domain, given(self.horizon, context.t)
+        delta = 1.0 * given(self.exploration, domain.inradius / (rounds + 1))
+        order, shrink = domain.degrees_of_freedom, 1.0 - delta / domain.inradius
+        middle, direction = _shrunk(domain, x, delta), _random_direction(context)
+        offset = delta * direction
+        slope = order * (loss.value(middle + offset) - loss.value(middle - offset)) / (2.0 * delta)
+        if self.step is not None:
+            step = scheduled(self.step, context.t, 0.0)
+        elif self.lipschitz is not None:
+            step = domain.radius / (order * given(self.lipschitz, 1.0) * math.sqrt(rounds))
+        else:
+            energy += (shrink * slope) ** 2
+            step = shrink**2 * self_tuned_step(domain.diameter, energy)
+        x = domain.project(x - (step * slope / shrink) * direction)
+        return TwoPointState(x, step, delta, energy, origin)
+
+    def guarantees(self, run: Run) -> Iterator[Guarantee]:
+        """Expected static regret is O(sqrt(T)) against an adversary that does not react."""
+        lipschitz = run.constant("lipschitz", self.lipschitz).constant.value
+        estimates = np.full(run.rounds, run.domain.degrees_of_freedom * lipschitz)
+        is_self_tuned = self.step is None and self.lipschitz is None
+        yield _expected_regret("Two-point estimates", run, self.lipschitz, estimates, is_self_tuned)
+
+
+def _require_room(learner: Any, domain: Domain) -> None:
+    name = type(learner).__name__
+    if learner.step is None or learner.exploration is None:
+        require_bounded(learner, domain, "give it both a step and an exploration")
+    if not (domain.degrees_of_freedom and domain.inradius > 0):
+        raise Error(f"{name} has no room to explore: the feasible set is a single point.")
+    if learner.exploration is not None and learner.exploration >= domain.inradius:
+        raise Error(
+            f"{name}'s exploration must be less than {domain.inradius:.6g}, the radius of a ball "
+            f"about the centre of the feasible set that fits in it; got {learner.exploration!r}."
+        )
+
+
+def _random_direction(context: Context) -> Array:
+    direction = context.domain.tangent(context.rng.standard_normal(context.domain.dimension))
+    return direction / math.sqrt(dot(direction, direction))
+
+
+def _shrunk(domain: Domain, point: Array, delta: float) -> Array:
+    return point + (delta / domain.inradius) * (domain.center - point)
+
+
+def _bias(domain: Domain) -> float:
+    """What exploring, smoothing and shrinking cost in a round, in units of G delta."""
+    return 3.0 + domain.radius / domain.inradius
+
+
+def _expected_regret(
+    theorem: str,
+    run: Run,
+    stated_lipschitz: float | None,
+    estimates: Array,
+    is_self_tuned: bool,
+    assumptions: Any = (),
+    constants: Any = (),
+    idle_rounds: int = 0,
+) -> Guarantee:
+    """OGD's bound on the smoothed losses, for estimates no longer than `estimates`, plus the bias.
+
+    The first `idle_rounds` teach nothing, and cost G D each.
+    """
+    domain, steps, deltas = run.domain, run.trace["step"], run.trace["exploration"]
+    lipschitz = run.constant("lipschitz", stated_lipschitz)
+    assumptions = [bounds.bounded(run), lipschitz.assumption, *assumptions]
+    if not is_self_tuned:
+        assumptions.append(Assumption.each_round("every step is positive", steps > 0, "measured"))
+
+    def bound() -> Array:
+        span = domain.diameter
+        if is_self_tuned:
+            descent = span * np.sqrt(2 * np.cumsum(estimates**2))
+        else:
+            # In terms of z, the step is longer and the gradient shorter, by the shrinking.
+            weights = inverses(steps) * (1 - deltas / domain.inradius) ** 2
+            start = min(span, norm(run.state.origin - domain.center) + domain.radius)
+            descent = (start**2 * weights[0] + span**2 * rises(weights)) / 2
+            descent = descent + np.cumsum(steps * estimates**2) / 2
+        errors = _bias(domain) * np.cumsum(deltas) + idle_rounds * span
+        return descent + lipschitz.constant.value * errors
+
+    constants = [bounds.diameter(run), lipschitz.constant, *constants]
+    return Guarantee(theorem, STATIC, bound, assumptions, constants, in_expectation=True)

@@ -1,0 +1,88 @@
+"""The ideal update, which sees each loss before it plays. It is a yardstick, and not online."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Assumption, Guarantee
+from cvxonline.core.learner import Context, Learner
+from cvxonline.core.primitives import Array
+from cvxonline.core.settings import given, require_positive, scheduled
+from cvxonline.learners import bounds
+from cvxonline.learners.telescoping import DYNAMIC, STATIC, distance_bound
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+
+_NOT_SMOOTH = (
+    "Clairvoyant takes the step 1/L, but this loss is not known to be smooth on the feasible "
+    "set. Give it a step or a smoothness."
+)
+
+
+class State(NamedTuple):
+    x: Array
+    step: float  # the step just taken
+
+
+@dataclass(frozen=True)
+class Clairvoyant(Learner):
+    """Plays x_t = project(x_(t-1) - step * gradient of f_t), so it uses f_t before paying it.
+
+    By default the step is 1 / L, for the largest smoothness so far. While every loss has been
+    linear that step is infinite, and it plays a minimiser.
+
+    Args:
+        step: A number, an array, or a function of t = 1, 2, ...
+        smoothness: L, if known for all rounds.
+    """
+
+    step: Any = None
+    _: KW_ONLY
+    smoothness: float | None = None
+
+    feedback: ClassVar[str] = "clairvoyant"
+
+    def __post_init__(self) -> None:
+        require_positive(self, "step", "smoothness")
+
+    def init(self, x: Array, context: Context) -> State:
+        return State(x, math.inf)
+
+    def update(self, state: State, loss: Loss, context: Context) -> State:
+        x, step = state
+        if self.step is not None:
+            step = scheduled(self.step, context.t, 0.0)
+        elif self.smoothness is not None:
+            step = 1.0 / given(self.smoothness, 1.0)
+        else:
+            smoothness = loss.smoothness
+            if smoothness == math.inf:
+                raise Error(_NOT_SMOOTH)
+            if smoothness > 0.0:
+                step = min(step, 1.0 / smoothness)
+            if step == math.inf:
+                return State(loss.minimiser(), step)
+        return State(context.domain.project(x - step * loss.gradient(x)), step)
+
+    def guarantees(self, run: Run) -> Iterator[Guarantee]:
+        """Regret is at most (|x_0 - u_1|^2 + 2 D P) / (2 step), with no term for the gradients."""
+        steps, smooth = run.trace["step"], run.constant("smoothness", self.smoothness)
+        is_short = (steps > 0) & (smooth.values <= (1 + bounds.ROUNDING) / steps)
+        short = Assumption.each_round("every step is at most 1/L", is_short, "measured")
+        for name, measure in (
+            ("Ideal update", STATIC),
+            ("Ideal update, moving comparator", DYNAMIC),
+        ):
+            yield Guarantee(
+                name,
+                measure,
+                lambda m=measure: distance_bound(run, m, steps) + run.slack(m),
+                [smooth.assumption, short],
+                [smooth.constant],
+            )

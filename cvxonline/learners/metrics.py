@@ -1,0 +1,39 @@
+"""What the learners that keep a d x d matrix share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.primitives import EPSILON, Array, norm
+
+if TYPE_CHECKING:
+    from cvxonline.sets.domain import Domain
+
+# One matrix of this order takes 0.2 GB, and a round makes several.
+LARGEST_ORDER = 5000
+
+
+def zero_matrix(learner: Any, order: int) -> Array:
+    """The matrix that a learner's state starts with, if there is room for it."""
+    if order > LARGEST_ORDER:
+        raise Error(
+            f"{type(learner).__name__} keeps a {order} x {order} matrix, and its limit is "
+            f"dimension {LARGEST_ORDER}. Use a first-order learner such as OGD or AdaGrad."
+        )
+    return np.zeros((order, order))
+
+
+def nearest_in_norm(domain: Domain, y: Array, metric: Array) -> Array:
+    """`domain.project_in_norm`, without the quadratic program where `y` is in the set already."""
+    nearest = domain.project(y)
+    if norm(nearest - y) <= 64 * EPSILON * norm(y):
+        return nearest
+    return domain.project_in_norm(y, metric)
+
+
+def exp_concave_weight(exp_concavity: float, lipschitz: float, diameter: float) -> float:
+    """A gamma with f(u) >= f(x) + g'(u - x) + gamma (g'(u - x))^2 / 2, if |g| <= `lipschitz`."""
+    return min(1.0 / (lipschitz * diameter), exp_concavity) / 2.0

@@ -1,0 +1,110 @@
+"""Gradient descent with a pull towards zero, which makes decisions sparse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Constant, Guarantee
+from cvxonline.core.interval import Interval
+from cvxonline.core.learner import Context, Learner
+from cvxonline.core.primitives import Array, dot
+from cvxonline.core.settings import given, require_positive, scheduled
+from cvxonline.learners.stepping import self_tuned_step, widened_reach
+from cvxonline.learners.telescoping import STATIC, distance_bound, positive_steps
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+
+
+class State(NamedTuple):
+    x: Array
+    step: float  # the step just taken
+    energy: float  # these two serve the self-tuned step; see OGD
+    reach: float
+    origin: Array
+
+
+@dataclass(frozen=True)
+class TruncatedGradient(Learner):
+    """A gradient step, after which each small entry moves step * gravity towards 0, and no further.
+
+    It is the proximal step of gravity * |x|_1 on those entries. That holds on the whole space, a
+    box, and a ball of the 1-norm or 2-norm about the origin, which are the sets that it accepts.
+
+    Args:
+        step: A number, an array, or a function of t = 1, 2, ... By default it is OGD's.
+        gravity: The weight of the 1-norm.
+        threshold: Entries larger than this are left alone. By default none is.
+    """
+
+    step: Any = None
+    gravity: float = 0.01
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "step")
+        if self.gravity is None:
+            raise Error("TruncatedGradient's gravity must be a number; 0 turns truncation off.")
+        if self.gravity != 0:
+            require_positive(self, "gravity")
+        if self.threshold != math.inf:
+            require_positive(self, "threshold")
+
+    def init(self, x: Array, context: Context) -> State:
+        domain = context.domain
+        is_centred_ball = domain.name in ("ball", "l1 ball") and not domain.center.any()
+        if not (is_centred_ball or domain.name in ("whole space", "box")):
+            raise Error(
+                "TruncatedGradient needs the whole space, a box, or a ball about the origin: "
+                f"projecting on this set ({domain.name}) would undo the truncation. Use OGD, "
+                "with a term such as 0.01 * cp.norm1(x) in the loss."
+            )
+        return State(x, 0.0, 0.0, domain.diameter if domain.diameter < math.inf else 0.0, x)
+
+    def update(self, state: State, loss: Loss, context: Context) -> State:
+        x, step, energy, reach, origin = state
+        domain, gradient = context.domain, loss.gradient(x)
+        if self.step is not None:
+            step = scheduled(self.step, context.t, 0.0)
+        else:
+            along = domain.tangent(gradient)
+            energy += dot(along, along)
+            if domain.diameter == math.inf:
+                reach = widened_reach(reach, x, origin, along, loss)
+            step = self_tuned_step(reach, energy)
+        moved = x - step * gradient
+        pull = np.minimum(np.maximum(moved, -step * self.gravity), step * self.gravity)
+        if self.threshold is not None:
+            pull = pull * (np.abs(moved) <= given(self.threshold, math.inf))
+        return State(domain.project(moved - pull), step, energy, reach, origin)
+
+    def guarantees(self, run: Run) -> Iterator[Guarantee]:
+        """OGD's bound, on the static regret with the 1-norm of the truncated entries added in."""
+        steps = run.trace["step"]
+
+        def measured() -> Interval:
+            moved = run.decisions - steps[:, None] * run.losses.gradients(run.decisions)
+            is_pulled = (np.abs(moved) <= given(self.threshold, math.inf)) & (steps[:, None] > 0)
+            excess = np.abs(run.iterates[1:]) - np.abs(run.comparator(STATIC).point)
+            total = run.gaps(STATIC).sum() + self.gravity * excess[is_pulled].sum()
+            return total + Interval(-run.allowance(STATIC), 0.0)
+
+        def bound() -> float:
+            descent = distance_bound(run, STATIC, steps)[-1] + steps @ run.gradient_norms**2 / 2
+            return descent + run.allowance(STATIC)
+
+        yield Guarantee(
+            "Truncated gradient",
+            "static regret with the 1-norm penalty",
+            bound,
+            [positive_steps(run, steps)],
+            [Constant("gravity", self.gravity, "stated")],
+            measured,
+        )

@@ -1,0 +1,228 @@
+"""The checks that every learner must pass, built in or not. They need no test framework."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.learner import Context, Learner, describe
+from cvxonline.core.primitives import Array
+from cvxonline.engine.loop import leaves
+from cvxonline.problem import Problem
+from cvxonline.result import Result
+
+__all__ = ["ConformanceError", "Report", "check_learner"]
+
+_DIMENSION = 3
+# Rounds are evaluated in batches, so other data may change the last digits of a decision.
+_SAME, _SAME_COMPILED = 1e-9, 1e-6
+
+
+class ConformanceError(Error, AssertionError):
+    """A learner broke the protocol, or one of its own guarantees."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `check_learner` did.
+
+    Attributes:
+        learner: The learner with its settings.
+        passed: For each problem that it ran on, the verdict of its certificate.
+        refused: For each other problem, the message of the `co.Error` that it raised.
+    """
+
+    learner: str
+    passed: dict[str, str]
+    refused: dict[str, str]
+
+    def __str__(self) -> str:
+        lines = [f"{self.learner} conforms on {len(self.passed)} problems."]
+        lines += [f"  passed  {name} (certificate: {own})" for name, own in self.passed.items()]
+        lines += [f"  refused {name}: {why.split('. ')[0]}" for name, why in self.refused.items()]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class _Case:
+    """A problem in terms of the decision x, and a vector a and a label y for each round."""
+
+    loss: Callable[[Any, Any, Any], Any]
+    constraints: Callable[[Any], list[Any]]
+    scale: float = 1.0
+    idle_rounds: int = 0  # at the start, with a = 0
+
+    def declare(self, vectors: Array, labels: Array) -> Problem:
+        x, a, y = cp.Variable(_DIMENSION), cp.Parameter(_DIMENSION), cp.Parameter()
+        vectors = self.scale * vectors * (np.arange(len(vectors)) >= self.idle_rounds)[:, None]
+        # A loss need not use the label, but a problem takes data only for its own parameters.
+        return Problem(
+            self.loss(x, a, y) + 0 * y, self.constraints(x), data={a: vectors, y: labels}
+        )
+
+
+def _ridge(x: Any, a: Any, y: Any) -> Any:
+    return cp.square(a @ x - y) / 4 + cp.sum_squares(x) / 4
+
+
+_CASES = {
+    "ridge regression on a ball": _Case(_ridge, lambda x: [cp.norm(x) <= 0.5]),
+    "ridge regression on the whole space": _Case(_ridge, lambda x: []),
+    "linear losses on a box": _Case(lambda x, a, y: a @ x, lambda x: [x >= -1, x <= 2], 100.0),
+    "least squares, at first with no gradient": _Case(
+        lambda x, a, y: cp.square(a @ x - y), lambda x: [cp.abs(x) <= 1], idle_rounds=2
+    ),
+    "a portfolio on the simplex": _Case(
+        lambda x, a, y: -cp.log(cp.exp(a) @ x), lambda x: [x >= 0, cp.sum(x) == 1], 0.3
+    ),
+    "tracking in a polytope": _Case(
+        lambda x, a, y: cp.sum_squares(x - a),
+        lambda x: [x >= 0, cp.sum(x) <= 2, x[0] - x[1] <= 0.5],
+    ),
+    "hinge classification on a ball": _Case(
+        lambda x, a, y: cp.pos(1 - y * (a @ x)), lambda x: [cp.norm(x) <= 5]
+    ),
+}
+
+
+def check_learner(
+    learner: Learner, *, rounds: int = 30, seed: int = 0, compile: bool = False
+) -> Report:
+    """Run a learner on a few small problems, and raise a `ConformanceError` at its first fault.
+
+    On each problem:
+
+    - every point played is feasible, and no guarantee is violated;
+    - the same seed gives the same run;
+    - changing later rounds changes no earlier decision;
+    - `update` leaves the state that it is given alone, and returns one of the same shapes.
+
+    The learner may refuse a problem by raising a `co.Error`, but not all of them.
+
+    Args:
+        learner: Such as `co.OGD()`.
+        rounds: The length of each problem, at least 6.
+        seed: Seeds the data and the learner.
+        compile: Also check, on the first problem that it accepts, that `compile=True` needs no
+            fallback and gives the same decisions.
+    """
+    if not isinstance(learner, Learner):
+        raise Error(f"check_learner needs a learner, such as co.OGD(), not {learner!r}.")
+    if not (isinstance(rounds, int | np.integer) and rounds >= 6):
+        raise Error(f"check_learner's rounds must be a whole number, at least 6; got {rounds!r}.")
+    rng, report = np.random.default_rng(seed), Report(describe(learner), {}, {})
+    for name, case in _CASES.items():
+        vectors = rng.standard_normal((2, rounds, _DIMENSION))
+        labels, kept = np.sign(vectors[:, :, 0] + 0.5 * vectors[:, :, 1] ** 2 - 0.5), rounds // 2
+        # The second stream starts as the first does.
+        vectors[1, :kept], labels[1, :kept] = vectors[0, :kept], labels[0, :kept]
+        problem, other = map(case.declare, vectors, labels)
+        try:
+            result, altered = (each.run(learner, seed=seed) for each in (problem, other))
+        except Error as error:
+            report.refused[name] = str(error)
+            continue
+        fault = (
+            _state_or_seed_fault(learner, problem, result, seed)
+            or _look_ahead_fault(result, altered, kept)
+            or _certificate_fault(result)
+            or (compile and not report.passed and _compile_fault(learner, problem, result, seed))
+        )
+        if fault:
+            raise ConformanceError(f"{report.learner} fails on {name}: {fault}")
+        report.passed[name] = result.certificate.verdict
+    if not report.passed:
+        reasons = " / ".join(dict.fromkeys(report.refused.values()))
+        raise ConformanceError(f"{report.learner} ran on none of the problems: {reasons}")
+    return report
+
+
+class _Watched(Learner):
+    """Another learner, with a note of the first thing that its `update` did wrong."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self.fault = learner, ""
+        for name in ("feedback", "queries", "recovers"):
+            setattr(self, name, getattr(learner, name))
+
+    def init(self, x: Array, context: Context) -> Any:
+        return self.learner.init(x, context)
+
+    def update(self, state: Any, loss: Any, context: Context) -> Any:
+        before = dict(leaves(copy.deepcopy(state)))
+        following = self.learner.update(state, loss, context)
+        for path, leaf in leaves(state):
+            if not np.array_equal(leaf, before[path], equal_nan=True):
+                self.fault = self.fault or (
+                    f"update changes state.{path} in place in round {context.t}. Build a new "
+                    "array, as in `a = a + b` and not `a += b`."
+                )
+        if _shapes(leaves(following)) != _shapes(before.items()):
+            self.fault = self.fault or (
+                f"the state changes its fields or their shapes in round {context.t}. Give each "
+                "array its full size in init."
+            )
+        return following
+
+
+def _shapes(fields: Iterable[tuple[str, Any]]) -> dict[str, tuple[int, ...]]:
+    return {path: np.shape(leaf) for path, leaf in fields}
+
+
+def _state_or_seed_fault(learner: Learner, problem: Problem, result: Result, seed: int) -> str:
+    watched = _Watched(learner)
+    again = problem.run(watched, seed=seed)
+    if watched.fault:
+        return watched.fault
+    if first := _first_difference(result, again, result.rounds, 0.0):
+        return (
+            f"a second run with the same seed differs in round {first}. Draw only from "
+            "context.rng, and keep whatever changes in the state."
+        )
+    return ""
+
+
+def _look_ahead_fault(result: Result, altered: Result, kept: int) -> str:
+    # The first round with other data is played before it is seen, unless by a clairvoyant.
+    unseen = kept + (result.feedback != "clairvoyant")
+    if first := _first_difference(result, altered, unseen, _SAME, kept):
+        return f"it looks ahead: round {first} depends on the data from round {kept + 1} on."
+    return ""
+
+
+def _certificate_fault(result: Result) -> str:
+    violated = (check for check in result.certificate.checks if check.verdict == "violated")
+    return " ".join(f'"{check.theorem}" is violated: {check.reason}.' for check in violated)
+
+
+def _compile_fault(learner: Learner, problem: Problem, result: Result, seed: int) -> str:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        compiled = problem.run(learner, seed=seed, compile=True)
+    if fallbacks := [str(each.message) for each in caught if "uncompiled" in str(each.message)]:
+        return fallbacks[0]
+    if first := _first_difference(result, compiled, result.rounds, _SAME_COMPILED):
+        return f"the compiled run differs in round {first}."
+    return ""
+
+
+def _first_difference(
+    one: Result, other: Result, decided: int, tolerance: float, paid: int | None = None
+) -> int:
+    """The first round, from 1, in which two runs differ, or 0.
+
+    It compares `decided` decisions and `paid` losses, which show where a bandit queried.
+    """
+    differs = np.zeros(one.rounds, dtype=bool)
+    for field, count in (("decisions", decided), ("loss_values", paid or decided)):
+        ours, theirs = (getattr(each, field)[:count].reshape(count, -1) for each in (one, other))
+        size = np.abs(ours[np.isfinite(ours)]).max(initial=0.0)
+        differs[:count] |= ~np.isclose(ours, theirs, rtol=0.0, atol=tolerance * size).all(axis=1)
+    return int(differs.argmax()) + 1 if differs.any() else 0
