@@ -10,6 +10,7 @@ from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.sets.proofs import RESIDUAL
 from cvxonline.solvers.objective import Minorant
 from cvxonline.solvers.quadratic import Cut
+from cvxonline.solvers.scaling import Frame
 
 # The allowance for rounding, relative to the terms that a value is the sum of.
 ROUNDING = 32 * EPSILON
@@ -24,20 +25,24 @@ class Bracket(NamedTuple):
 
 
 def bracket(
-    values: Array, minorant: Minorant, points: Array, domain: Any, cut: Cut | None, curvature: Array
+    values: Array,
+    minorant: Minorant,
+    frame: Frame,
+    domain: Any,
+    cut: Cut | None,
+    curvature: Array,
 ) -> Bracket:
-    """The bracket that feasible points with these values and minorants give.
+    """The bracket that feasible points, the frame's centres, give with these values and minorants.
 
     The function exceeds its minorant by at least curvature |x - z|^2 / 2 on the set.
     """
-    outer, gradients = domain.enclosure, minorant.gradient
-    fall, outside = _least_change(outer, points, gradients, curvature, minorant.steepness), 0.0
+    outer, gradients, points = domain.enclosure, minorant.gradient, frame.centers
+    fall, outside = _least_change(outer, frame, gradients, curvature, minorant.steepness), 0.0
     if cut is not None:
         slack = cut.level - np.vecdot(cut.normal, points)
         steepness = minorant.steepness + norm(cut.normal)
-        fall = np.fmax(
-            fall, _least_change(outer, points, gradients + cut.normal, curvature, steepness) - slack
-        )
+        with_cut = _least_change(outer, frame, gradients + cut.normal, curvature, steepness)
+        fall = np.fmax(fall, with_cut - slack)
         # A point that rounding left just outside the set may lie that much below the minimum.
         outside = np.maximum(-slack, 0.0)
     rounding = ROUNDING * (minorant.magnitude + np.vecdot(np.abs(gradients), np.abs(points)))
@@ -47,9 +52,10 @@ def bracket(
 
 
 def _least_change(
-    outer: Any, points: Array, gradients: Array, curvature: Array, steepness: Array
+    outer: Any, frame: Frame, gradients: Array, curvature: Array, steepness: Array
 ) -> Array:
     """The least of g'(x - z) + curvature |x - z|^2 / 2 over a set with closed forms."""
+    points = frame.centers
     least = -outer.support(-gradients) - np.vecdot(gradients, points)
     # The linear bound loses digits in proportion to the set's size, which may dwarf the point's.
     least = least - ROUNDING * np.abs(least)
@@ -59,18 +65,16 @@ def _least_change(
         curved = np.vecdot(gradients, moves) + curvature * np.vecdot(moves, moves) / 2
         least = np.where(is_curved, np.fmax(least, curved), least)
     if np.isneginf(least).any():
-        least = np.fmax(least, _within_rounding(outer, points, gradients, steepness))
+        least = np.fmax(least, _within_rounding(outer, frame, gradients, steepness))
     return least
 
 
-def _within_rounding(outer: Any, points: Array, gradients: Array, steepness: Array) -> Array:
+def _within_rounding(outer: Any, frame: Frame, gradients: Array, steepness: Array) -> Array:
     """The same on an unbounded set, where the slope along it is no more than rounding."""
-    reach = norm(points) + 1e-300
-    step = (reach / np.maximum(steepness, 1e-300))[:, None]
-    moves = outer.project_many(points - step * gradients) - points
-    residual = norm(moves / step)
-    return np.where(
-        residual <= RESIDUAL * steepness,
-        np.vecdot(gradients, moves) - 10 * residual * reach,
-        -np.inf,
-    )
+    points = frame.centers
+    reach = norm(points) + frame.radii
+    step = reach / np.maximum(norm(gradients), 1e-200)
+    moves = outer.project_many(points - step[:, None] * gradients) - points
+    residual = norm(moves) / step
+    fall = np.vecdot(gradients, moves) - 10 * residual * reach
+    return np.where(residual <= RESIDUAL * steepness, fall, -np.inf)

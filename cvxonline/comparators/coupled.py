@@ -166,7 +166,7 @@ class CoupledComparator:
             found = bracket(
                 objective.value(here),
                 below,
-                here,
+                Frame(here, conic.frame.radii[rounds]),
                 sets,
                 answer.cut(dimension),
                 chunk["strong_convexity"],

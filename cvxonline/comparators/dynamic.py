@@ -130,7 +130,10 @@ class DynamicComparator:
         is_open = losses.table("strong_convexity") == 0
         if sets.is_round:
             # A slope that is not zero presses the minimiser against one point of a round set.
-            is_open &= norm(found.gradients) * sets.size <= 1e3 * (found.upper - found.lower)
+            slopes, center = norm(found.gradients), sets.center
+            depth = sets.support(-found.gradients) + np.vecdot(found.gradients, found.points)
+            is_steep = slopes > 1e-7 * np.nan_to_num(norm(losses.gradients(center)))
+            is_open &= ~(is_steep & (depth < 1e-9 * slopes * sets.size))
         owners, places = losses.locations
         recent: dict[Any, tuple[Chunk, list[Array]]] = {}
         sets = sets.fresh() if hasattr(sets, "fresh") else sets

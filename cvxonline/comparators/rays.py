@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.primitives import Array, matvec, norm, vecmat
+from cvxonline.losses.atoms.powers import Huber
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.objective import Objective, Part
 
@@ -52,7 +53,8 @@ def _bends(part: Part, points: Array, far: Array) -> Array:
     bends = np.zeros(part.block.count, dtype=bool)
     for node in part.block.program.nodes:
         rule = node.rule
-        if not (rule.kinked or rule.quadratic):
+        # Only an atom that grows more slowly than a power above 1 can level off without a kink.
+        if not rule.kinked and rule is not Huber and (rule.degree(*node.settings) or 0) <= 1:
             before, after = (rule.flatten(sweep.arguments[node]) for sweep in (first, second))
             rigidity = rule.weigh_curvature(
                 1.0 * (first.weights[node] != 0), first.at(node, "rigidity")
@@ -60,5 +62,5 @@ def _bends(part: Part, points: Array, far: Array) -> Array:
             change, size = (
                 norm(rule.bend(rigidity, u[..., None])[..., 0]) for u in (after - before, before)
             )
-            bends |= change > size + 1e-6 * norm(after - before)
+            bends |= change > size + 1.0
     return bends

@@ -138,8 +138,7 @@ class Search:
         points, cut = newton(
             objective, domain, self._best.points[rows], self._radii[rows], self.curvature[rows]
         )
-        is_closed_form = domain.route == "closed form"
-        self._offer(rows, objective, domain.project_many(points) if is_closed_form else points, cut)
+        self._offer(rows, objective, domain.project_many(points), cut)
 
     def _gradient_steps(self, rows: Array) -> None:
         objective, domain = self.objective.take(rows), self.domain.take(rows)
@@ -214,16 +213,17 @@ class Search:
         best, curvature = self._best, self.curvature[rows]
         values, minorant = objective.value(points), objective.minorant(points)
         if any(part.slopes for part in objective.parts):
-            # Chosen slopes at nested kinks may drop curvature that the true weights have.
+            # A slope chosen at a kink may drop the curvature of the atoms inside it.
             curvature = curvature * all(
-                not n.is_nested or n.rule.kinked for p in self._programs for n in p.nodes
+                n.rule.kinked for p in self._programs for n in p.feeders
             )
         if np.isinf(self.domain.diameter):
             at_start = np.nan_to_num(
                 norm(self.objective.take(rows).gradient(self._start[rows])), posinf=0.0
             )
             minorant = minorant._replace(steepness=minorant.steepness + np.minimum(at_start, 1e20))
-        found = bracket(values, minorant, points, self.domain.take(rows), cut, curvature)
+        frame = Frame(points, self._radii[rows])
+        found = bracket(values, minorant, frame, self.domain.take(rows), cut, curvature)
         # Values tie to rounding long before points do, so a tie goes to the tighter bracket.
         is_tighter = found.lower >= best.lower[rows]
         better = values < best.values[rows] + np.where(is_tighter, found.rounding, -found.rounding)

@@ -5,7 +5,7 @@ Each takes one vector or a stack of rows.
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, descending, largest, running_total, total
+from cvxonline.core.primitives import EPSILON, Array, descending, dot, largest, norm, running_total, total
 
 
 def onto_simplex(y: Array, mass: float) -> Array:
@@ -28,10 +28,23 @@ def onto_unit_ball(y: Array) -> Array:
     return y / np.maximum(np.sqrt(total(y * y)), 1.0)
 
 
+def onto_weighted_sphere(y: Array, weights: Array) -> Array:
+    """The unit vector x with the least sum of weights (x - y)^2, for one y outside the sphere."""
+    multiplier, x, length = 0.0, y, norm(y)
+    # Newton's method on 1 / length rises to the root without overshooting.
+    for _ in range(100):
+        if not length > 1.0 + 4 * EPSILON:
+            break
+        multiplier += (length - 1.0) * length**2 / dot(x, x / (weights + multiplier))
+        x = y * weights / (weights + multiplier)
+        length = norm(x)
+    return x / length
+
+
 def onto_box_slice(y: Array, lower: Array, upper: Array, normal: Array, level: float) -> Array:
     """The nearest point to one vector in a finite box with normal @ x == level; no normal is 0."""
     # As the multiplier grows, normal @ x falls piecewise linearly: bisect on the corners.
-    corners = np.sort(np.concatenate(((y - lower) / normal, (y - upper) / normal)))
+    corners = -descending(np.concatenate(((lower - y) / normal, (upper - y) / normal)))
     left, right = 0, len(corners) - 1
     while right - left > 1:
         middle = (left + right) // 2

@@ -1,9 +1,11 @@
 """Refusing losses and constraints that the theory does not cover, with the cause."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import cvxpy as cp
 from cvxpy.constraints.constraint import Constraint
+from cvxpy.transforms.indicator import indicator
 
 from cvxonline.core.errors import DeclarationError
 from cvxonline.declaration.trees import excerpt, label, nodes
@@ -37,6 +39,8 @@ def check_loss(loss: Any, name: str = "The loss") -> None:
 
 def check_constraints(constraints: Any) -> list[Any]:
     """The constraints as a list, once each is known to be DCP."""
+    if isinstance(constraints, Mapping):
+        raise DeclarationError("The second argument is the constraints. Give the data as data={...}.")
     listed = [constraints] if isinstance(constraints, Constraint) else list(constraints or ())
     for position, constraint in enumerate(listed):
         name = f"constraints[{position}]"
@@ -57,7 +61,12 @@ def check_constraints(constraints: Any) -> list[Any]:
 def _check_tree(root: Any, name: str) -> None:
     # Children first: it finds the smallest culprit, and CVXPY's caches keep recursion shallow.
     for node in nodes([root]):
-        if node.is_complex():
+        if isinstance(node, indicator):
+            raise DeclarationError(
+                f"{name} holds an indicator, which is infinite off a set. Pass its constraints "
+                "to the problem."
+            )
+        if not node.args and node.is_complex():
             raise DeclarationError(f"{name} is complex in {excerpt(node)}; only reals can run.")
         if isinstance(node, cp.Variable):
             for attribute in _NOT_CONVEX:

@@ -75,6 +75,8 @@ def as_floats(values: Any, name: str) -> Array:
     """A private float copy of a number, a nested list, an array, a Series or a DataFrame."""
     if sp.issparse(values):
         values = values.toarray()
+    if hasattr(values, "iloc") and values.ndim == 1 and len(values) and np.ndim(values.iloc[0]):
+        values = values.tolist()
     if hasattr(values, "iloc"):
         return _pandas_floats(values, name)
     if isinstance(values, list | tuple) and len(values) and hasattr(values[0], "iloc"):

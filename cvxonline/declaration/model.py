@@ -1,5 +1,6 @@
 """The checked form of everything that the user declared."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -76,7 +77,7 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
     else:
         rounds = sum(len(group.rounds) for group in groups)
         _check_beside_sequence(checked, rounds, templates)
-    fixed = {id(p): p.value.copy() for p in parameters if _has_value(p, checked)}
+    fixed = {id(p): copy.copy(p.value) for p in parameters if _has_value(p, checked)}
     layouts = Layout(tuple(decided)), Layout(tuple(decided + auxiliary))
     return Declaration(
         loss, groups, constraints, *layouts, checked, parameters, fixed, switching, rounds

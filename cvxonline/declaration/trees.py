@@ -5,12 +5,15 @@ from typing import Any
 
 import cvxpy as cp
 from cvxpy.atoms.elementwise.huber import HuberAtom, HuberPerspectiveAtom
+from cvxpy.transforms.indicator import indicator
 
 from cvxonline.core.graph import postorder
 
 
 def children(node: Any) -> list[Any]:
     """A node's arguments, and the threshold that Huber keeps outside them."""
+    if type(node) is indicator:
+        return []
     return [*node.args, node.M] if type(node) in (HuberAtom, HuberPerspectiveAtom) else node.args
 
 

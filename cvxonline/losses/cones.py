@@ -98,6 +98,13 @@ def _excess(read: Reader, constraint: Any) -> Affine:
     if kind is cones.SOC:
         order = rows_along(args[1].shape, constraint.axis if args[1].ndim == 2 else None)
         return read.node(Norm2, read(args[1]).gathered(order), width=order.shape[1]) - read(args[0])
+    if kind is cp.RSOC:
+        # |x|^2 <= 2 t u is |(sqrt(2) x, t - u)| <= t + u.
+        first, second = read(args[0]), read(args[1])
+        order = rows_along(args[2].shape, constraint.axis if first.size > 1 else None)
+        order = np.column_stack([order, order.size + np.arange(first.size)])
+        rows = Affine.stack([read(args[2]).times(np.sqrt(2.0)), first - second]).gathered(order)
+        return read.node(Norm2, rows, width=order.shape[1]) - first - second
     if kind is cones.ExpCone:
         pairs = Affine.side_by_side([read(args[1]), read(args[2])])
         return read(args[0]) + read.node(RelativeEntropy, pairs, width=2)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, dot, mark_largest, matvec, norm, vecmat
-from cvxonline.core.projections import onto_l1_ball, onto_unit_ball
+from cvxonline.core.projections import onto_l1_ball, onto_unit_ball, onto_weighted_sphere
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.quadratic import Cut
 
@@ -48,6 +48,12 @@ class Ball(Centred):
         offset = offset * (self.radius / length)
         return self.middle + offset if self.is_shifted else offset
 
+    def project_in_diagonal_norm(self, y: Array, weights: Array) -> Array:
+        offset = (y - self.middle) / self.radius
+        if norm(offset) <= 1.0:
+            return y
+        return self.middle + self.radius * onto_weighted_sphere(offset, weights)
+
     def project_many(self, rows: Array) -> Array:
         offsets = (rows - self.middle) / self.radius
         return np.where(
@@ -78,18 +84,11 @@ class Ellipsoid(Centred):
         self.has_quadratic_route = True
 
     def project(self, y: Array) -> Array:
-        offset, squares = self.along_axes(y - self.middle), self.lengths * self.lengths
-        multiplier = 0.0
-        # Newton's method on 1 / length rises to the root without overshooting.
-        for _ in range(100):
-            unit = offset * self.lengths / (squares + multiplier)
-            length = norm(unit)
-            if not length > 1.0 + 4 * EPSILON:
-                break
-            multiplier += (length - 1.0) * length**2 / dot(unit, unit / (squares + multiplier))
-        if multiplier == 0.0:
+        offset = self.along_axes(y - self.middle) / self.lengths
+        if norm(offset) <= 1.0:
             return y
-        return self.middle + self.from_axes(unit * self.lengths / length)
+        unit = onto_weighted_sphere(offset, self.lengths * self.lengths)
+        return self.middle + self.from_axes(unit * self.lengths)
 
     def support(self, directions: Array) -> Array:
         return directions @ self.middle + norm(self.along_axes(directions) * self.lengths)

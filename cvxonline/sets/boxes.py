@@ -36,6 +36,9 @@ class Box(Domain):
 
     project_many = project
 
+    def project_in_diagonal_norm(self, y: Array, weights: Array) -> Array:
+        return self.project(y)
+
     def support(self, directions: Array) -> Array:
         return weighted_ends(directions, self.lower, self.upper).sum(axis=-1)
 

@@ -87,6 +87,10 @@ class Domain(ABC):
                 return x[0]
         return self.project(self.general.project_in_norm(y, metric))
 
+    def project_in_diagonal_norm(self, y: Array, weights: Array) -> Array:
+        """`project_in_norm` for a diagonal metric with positive entries."""
+        return self.project_in_norm(y, diagonal(weights))
+
     def tangent(self, vectors: Array) -> Array:
         """The part of a vector, or of each row, that lies along the set's affine hull."""
         if self.is_solid:

@@ -46,12 +46,13 @@ class Polyhedron(Domain):
         return np.minimum(np.maximum(x, self._lower), self._upper)
 
     def contains(self, points: Array) -> Any:
-        activity = self.rows.activity(points)
-        excess = np.maximum(activity - self.rows.upper, self.rows.lower - activity).max(axis=-1)
-        return excess <= MEMBERSHIP * (self._length + norm(points))
+        return self._excess(points) <= MEMBERSHIP
 
     def project_many(self, rows: Array) -> Array:
-        return Domain.project_many(self.fresh(), rows)
+        points, outside = rows.copy(), np.flatnonzero(~(self._excess(rows) <= 1e-15))
+        if len(outside):
+            points[outside] = Domain.project_many(self.fresh(), rows[outside])
+        return points
 
     def support(self, directions: Array) -> Array:
         return support_from_cut(directions, self._climb(directions)[1], self.enclosure)
@@ -138,6 +139,12 @@ class Polyhedron(Domain):
                 return normals, depth, *inequalities, basis, origin
             # With no room inside, the limiting inequalities hold as equalities on the whole set.
             is_tight[kept[depth.limiting]] = True
+
+    def _excess(self, points: Array) -> Array:
+        """How far each point breaks a constraint, relative to its own size and the set's."""
+        activity = self.rows.activity(points)
+        excess = np.maximum(activity - self.rows.upper, self.rows.lower - activity).max(axis=-1)
+        return excess / (self._length + norm(points))
 
     def _climb(self, directions: Array) -> tuple[Array, Cut]:
         """Maximise along each direction by proximal steps, which end at a vertex."""

@@ -32,6 +32,16 @@ class BoxSlice(Domain):
         level = min(max(level, self.low), self.high)
         return onto_box_slice(y, self.lower, self.upper, self.normal, level)
 
+    def project_in_diagonal_norm(self, y: Array, weights: Array) -> Array:
+        x = np.minimum(np.maximum(y, self.lower), self.upper)
+        level = dot(self.normal, x)
+        if self.low <= level <= self.high:
+            return x
+        level, roots = min(max(level, self.low), self.high), np.sqrt(weights)
+        box = self.lower * roots, self.upper * roots
+        x = onto_box_slice(y * roots, box[0], box[1], self.normal / roots, level) / roots
+        return np.minimum(np.maximum(x, self.lower), self.upper)
+
     def support(self, directions: Array) -> Array:
         # Any multiplier gives a bound; the ratio at which the budget runs out gives the best.
         ratios, (start, spans) = directions / self.normal, self._knapsack

@@ -1,13 +1,22 @@
 """The atoms that have no rule, each with the reason."""
 
-from cvxpy.atoms.elementwise import logic
+import cvxpy as cp
+from cvxpy.atoms.elementwise import hyperbolic, logic, trig
+from cvxpy.atoms.elementwise.normcdf import normcdf
+from cvxpy.atoms.elementwise.ceil import ceil, floor
 from cvxpy.atoms.perspective import PerspectiveAtom
 from cvxpy.atoms.quad_form import SymbolicQuadForm
 from cvxpy.atoms.suppfunc import SuppFuncAtom
-from cvxpy.transforms.indicator import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from cvxonline.losses.rules import REFUSALS
+
+_NOT_DCP = (
+    *(cp.Prod, cp.cumprod, cp.one_minus_pos, cp.eye_minus_inv, cp.gmatmul, cp.pf_eigenvalue),
+    *(cp.sign, cp.length, cp.condition_number, cp.gen_lambda_max, cp.dist_ratio, ceil, floor),
+    *(trig.sin, trig.cos, trig.tan, trig.atan, trig.atan2, normcdf),
+    *(hyperbolic.sinh, hyperbolic.tanh, hyperbolic.asinh, hyperbolic.atanh),
+)
 
 REFUSALS.update(
     {
@@ -17,8 +26,8 @@ REFUSALS.update(
         "function out, for instance as a norm.",
         PartialProblem: "each of its values is a solver's answer, not a formula. Put its "
         "variables and constraints in the problem itself.",
-        indicator: "its value is infinite off a set. Pass its constraints to the problem.",
         SymbolicQuadForm: "it is internal to CVXPY's reductions. Use quad_form.",
+        **dict.fromkeys(_NOT_DCP, "it is neither convex nor concave, so it may hold no variable."),
         **dict.fromkeys(
             (logic.And, logic.Or, logic.Not, logic.Xor),
             "it takes boolean variables, which are not convex.",
