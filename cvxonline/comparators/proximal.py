@@ -33,6 +33,10 @@ class FreeMoves:
         """The cost of a move."""
         return 0.0
 
+    def values(self, moves: Array) -> Array:
+        """The cost of each row."""
+        return np.zeros(len(moves))
+
     def gradient(self, move: Array) -> Array:
         """Its gradient or subgradient."""
         return 0.0 * move
@@ -59,6 +63,9 @@ class ChargedMoves(FreeMoves):
 
     def value(self, move: Array) -> float:
         return self.source.value_at(self.place, move)
+
+    def values(self, moves: Array) -> Array:
+        return self.source.values_at(self.place, moves)
 
     def gradient(self, move: Array) -> Array:
         return self.source.gradient_at(self.place, move)

@@ -26,7 +26,7 @@ class Context(NamedTuple):
         domain: The round's feasible set.
         t: The round, counted from 1.
         rng: The run's random generator.
-        switching: The cost of moving, with `value(move)`, `gradient(move)` and the proximal
+        switching: The cost of moving, with `value(move)`, `values(moves)`, `gradient(move)` and the proximal
             `step(x, gradient, length)`. Where the problem has none, `charged` is False.
     """
 
@@ -34,6 +34,11 @@ class Context(NamedTuple):
     t: int
     rng: np.random.Generator
     switching: Any
+
+    @property
+    def sets_move(self) -> bool:
+        """Whether the next round may have another feasible set."""
+        return self.domain.is_moving
 
 
 class Learner(ABC):

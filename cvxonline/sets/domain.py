@@ -32,6 +32,7 @@ class Domain(ABC):
         name: What it is, for printing.
         route: How it is projected on.
         is_round: Its boundary holds no segment, so a linear function has one minimiser.
+        is_moving: It is the set of one round only.
         general: The same set on the general route. The parts of a set have none.
     """
 
@@ -39,6 +40,7 @@ class Domain(ABC):
     name: str
     route: str = "closed form"
     is_round: ClassVar[bool] = False
+    is_moving = False
     general: General
 
     @abstractmethod

@@ -33,6 +33,7 @@ class MovingSets:
         for position in range(block.count):
             try:
                 sets.append(builder(block.take(np.array([position]))))
+                sets[-1].is_moving = True
                 sets[-1].require_member()
             except Error as error:
                 raise type(error)(f"In {name(position)}: {error}") from None
