@@ -1,0 +1,101 @@
+"""Small regret on every interval of rounds at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cvxonline.core.guarantee import Assumption, Guarantee
+from cvxonline.core.interval import Interval
+from cvxonline.core.primitives import EPSILON, dot
+from cvxonline.learners import bounds
+from cvxonline.learners.ensembles.ensemble import STATIC, Mixture
+from cvxonline.learners.ensembles.mixers import SleepingProd
+from cvxonline.learners.ensembles.pools.restarting import RestartingPool
+
+if TYPE_CHECKING:
+    from cvxonline.regret.run import Run
+
+# The certificate looks at the intervals between this many evenly spaced rounds.
+_MARKS = 13
+
+
+@dataclass(frozen=True)
+class StronglyAdaptive(Mixture):
+    """OGD restarted every 1, 2, 4, ... rounds, mixed by `SleepingProd`.
+
+    On any interval of n rounds, its regret against the interval's own best point is of order
+    D G sqrt(n), up to logarithms.
+
+    Args:
+        horizon: T, if known, to limit the number of experts.
+        lipschitz: G, if known: an expert's step in the k-th round of its life is D / (G sqrt(2 k)).
+        diameter: D, in place of the set's own bound.
+    """
+
+    _: KW_ONLY
+    horizon: int | None = None
+    lipschitz: float | None = None
+    diameter: float | None = None
+
+    mixer = SleepingProd()
+    counts_switching = False
+
+    @cached_property
+    def pool(self) -> RestartingPool:
+        """The experts."""
+        return RestartingPool(
+            horizon=self.horizon, lipschitz=self.lipschitz, diameter=self.diameter
+        )
+
+    def guarantees(self, run: Run) -> Iterator[Guarantee]:
+        """The bound on the whole run, and on the interval where it looks tightest."""
+        assumptions = [
+            bounds.bounded(run),
+            Assumption("D is the set's own bound", self.diameter in (None, run.domain.diameter)),
+        ]
+        rest = assumptions, [bounds.diameter(run), bounds.largest_gradient(run)]
+        name = "Strongly adaptive"
+        yield Guarantee(name, STATIC, lambda: self.interval_bound(run, 0, run.rounds), *rest)
+        if run.instance.is_plain and all(each.established for each in assumptions):
+            start, stop = self._tightest(run)
+            yield Guarantee(
+                f"{name}, on an interval",
+                f"regret in rounds {start + 1} to {stop}",
+                self.interval_bound(run, start, stop),
+                *rest,
+                measured=lambda: _interval_regret(run, start, stop),
+            )
+
+    def interval_bound(self, run: Run, start: int, stop: int) -> float:
+        """The bound on the regret in the positions from `start` up to, but not including, `stop`."""
+        span, slopes = run.domain.diameter, run.gradient_norms
+        bound = scale = span * slopes[:stop].max()
+        for first, last in self.pool.lives(start, stop):
+            own = slopes[first:last]
+            energy = span**2 * (own @ own)
+            bound += self.mixer.life_regret(self.pool.levels, first + 1, last, energy, scale)
+            bound += span * math.sqrt(2 * np.sum(np.maximum(own, self.lipschitz or 0.0) ** 2))
+        return float(bound)
+
+    def _tightest(self, run: Run) -> tuple[int, int]:
+        """The interval on which the regret of the losses' tangents is the most of its bound."""
+        marks = np.unique(np.linspace(0, run.rounds, _MARKS).astype(int)).tolist()
+        intervals, paid = list(combinations(marks, 2)), dot(run.gradients, run.decisions)
+        pulls = np.array([-run.gradients[a:b].sum(axis=0) for a, b in intervals])
+        regrets = run.domain.support(pulls) + [paid[a:b].sum() for a, b in intervals]
+        limits = [self.interval_bound(run, a, b) or 1.0 for a, b in intervals]
+        return intervals[int(np.argmax(regrets / limits))]
+
+
+def _interval_regret(run: Run, start: int, stop: int) -> Interval:
+    best, paid = run.instance.interval_comparator(start, stop), run.loss_values[start:stop]
+    # The bound is 0 where every gradient is, so rounding must not count against it.
+    rounding = 4 * (32 * EPSILON * np.abs(paid).sum() + np.sum(best.rounding))
+    return float(paid.sum() - rounding) - Interval(best.lower, best.upper)

@@ -1,0 +1,144 @@
+"""A learner that plays the weighted mean of a pool of experts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.learner import Context, Learner
+from cvxonline.core.primitives import Array, vecmat
+from cvxonline.learners.ensembles.mixers import AdaHedge
+from cvxonline.learners.ensembles.parts import Mixer, Pool, Scores, Turn, require_part
+from cvxonline.learners.ensembles.pools.descent import DescentPool
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+
+STATIC, DYNAMIC = "static_regret", "dynamic_regret"
+
+
+class Moves(NamedTuple):
+    """The last round's decisions, and each expert's switching costs so far."""
+
+    x: Array
+    points: Array
+    fees: Array
+
+
+class State(NamedTuple):
+    x: Array
+    points: Array  # each expert's next decision
+    pool: Any
+    mixer: Any
+    moves: Moves
+
+
+class Mixture(Learner):
+    """What every ensemble does with its `pool` and its `mixer`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def pool(self) -> Pool: ...
+        @property
+        def mixer(self) -> Mixer: ...
+        @property
+        def counts_switching(self) -> bool: ...
+
+    def init(self, x: Array, context: Context) -> State:
+        prior = self.pool.prior
+        points = np.tile(x, (len(prior), 1))
+        pool, mixer = self.pool.init(x, context), self.mixer.init(prior, context)
+        return State(x, points, pool, mixer, Moves(x, points, 0.0 * prior))
+
+    def update(self, state: State, loss: Loss, context: Context) -> State:
+        x, points, pool, mixer, moves = state
+        if context.sets_move:
+            points = context.domain.project_many(points)
+        toll = context.switching.lipschitz if self.counts_switching else 0.0
+        turn = Turn(x, points, toll if toll < math.inf else 0.0)
+        pool, points, scores = self.pool.update(pool, turn, loss, context)
+        if self.counts_switching and context.switching.charged:
+            moves, scores = _with_fees(moves, scores, turn, context)
+        mixer = self.mixer.update(mixer, scores, context)
+        # The mean is feasible but for rounding, which a loss with a domain would not forgive.
+        x = context.domain.project(vecmat(mixer.weights, points))
+        return State(x, points, pool, mixer, moves)
+
+    def guarantees(self, run: Run) -> Iterator[Guarantee]:
+        """The mixer's bound plus an expert's own, for the expert that makes the sum least."""
+        state = run.state
+        mixing = self.mixer.regrets(state.mixer, run.rounds)
+        if mixing is None:
+            return
+
+        def regrets(measure: str) -> Array:
+            return mixing + state.moves.fees + self.pool.regrets(state.pool, run, measure)
+
+        assumptions = self.pool.assumptions(state.pool, run)
+        yield from self.both_regrets("Mixer and best expert", run, regrets, assumptions)
+
+    def both_regrets(
+        self,
+        theorem: str,
+        run: Run,
+        regrets: Callable[[str], Any],
+        assumptions: Sequence[Assumption],
+        constants: Sequence[Constant] = (),
+    ) -> Iterator[Guarantee]:
+        """A static and a dynamic guarantee, from bounds by way of each expert.
+
+        They must hold against any sequence whose own moves are free.
+        """
+
+        def bound(measure: str) -> float:
+            own = run.instance.standing_costs
+            if measure == DYNAMIC:
+                own = run.instance.switching_costs(run.minimisers)
+            return float(np.min(regrets(measure)) - own.sum()) + run.slack(measure)
+
+        for measure, name in ((STATIC, theorem), (DYNAMIC, f"{theorem}, moving comparator")):
+            yield Guarantee(
+                name,
+                measure,
+                lambda m=measure: bound(m),
+                assumptions,
+                constants,
+                allows_switching_cost=self.counts_switching,
+            )
+
+
+def _with_fees(moves: Moves, scores: Scores, turn: Turn, context: Context) -> tuple[Moves, Scores]:
+    losses, paid, hints, restarted, caution = scores
+    spent = moves.fees
+    if context.t > 1:
+        fees = context.switching.values(turn.points - moves.points)
+        losses, spent = losses + fees, spent + fees
+        paid += context.switching.value(turn.x - moves.x)
+    return Moves(turn.x, turn.points, spent), Scores(losses, paid, hints, restarted, caution)
+
+
+@dataclass(frozen=True)
+class Ensemble(Mixture):
+    """Plays the mean of a pool's experts, weighted by a mixer. Any pool goes with any mixer.
+
+    Args:
+        pool: The experts.
+        mixer: What weighs them.
+        counts_switching: Whether an expert's loss includes its switching cost.
+    """
+
+    pool: Pool = DescentPool()  # noqa: RUF009
+    mixer: Mixer = AdaHedge()  # noqa: RUF009
+    _: KW_ONLY
+    counts_switching: bool = True
+
+    def __post_init__(self) -> None:
+        require_part(self, "pool", Pool, "DescentPool")
+        require_part(self, "mixer", Mixer, "AdaHedge")

@@ -1,0 +1,205 @@
+"""Ways to give each expert its step."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.learner import Context
+from cvxonline.core.primitives import Array, norm
+from cvxonline.core.settings import given, require_bounded, require_count, require_positive
+from cvxonline.learners.ensembles.parts import TINY, Grid, Reading
+from cvxonline.learners.stepping import self_tuned_step
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+
+# Sixteen doublings reach the best step for any path in up to 5e8 rounds.
+_DOUBLINGS = 16
+
+
+class Steps(NamedTuple):
+    steps: Array
+
+
+@dataclass(frozen=True)
+class FixedSteps(Grid):
+    """Constant steps, with equal first weights.
+
+    Args:
+        steps: One for each expert.
+    """
+
+    steps: Any
+
+    def __post_init__(self) -> None:
+        steps = np.asarray(self.steps)
+        is_vector = steps.dtype.kind in "iuf" and steps.ndim == 1 and len(steps) > 0
+        if not (is_vector and np.all((steps > 0) & (steps < np.inf))):
+            raise Error(
+                f"FixedSteps needs a sequence of positive, finite numbers; got {self.steps!r}."
+            )
+        object.__setattr__(self, "steps", steps.astype(float))
+
+    @property
+    def prior(self) -> Array:
+        return np.full(len(self.steps), 1.0 / len(self.steps))
+
+    def init(self, start: Array, context: Context) -> Steps:
+        return Steps(self.steps.copy())
+
+    def update(self, state: Steps, reading: Reading, loss: Loss, context: Context) -> Steps:
+        return state
+
+
+class DoublingState(NamedTuple):
+    steps: Array
+    energy: float
+    span: float  # D
+
+
+@dataclass(frozen=True)
+class DoublingSteps(Grid):
+    """OGD's self-tuned step D / sqrt(2 sum |g|^2), times 1, 2, 4, ...
+
+    One of them is within a factor 2 of the best step for any path length. Step i has the prior
+    1 / (i (i + 1)), so that short paths cost least.
+
+    Args:
+        experts: How many steps. By default 16, or as many as the horizon needs.
+        horizon: T, if known.
+        lipschitz: G, if known: the first step is D / (G sqrt(t)), or with T, D / (G sqrt(T)).
+        diameter: D, in place of the set's own bound.
+    """
+
+    experts: int | None = None
+    _: KW_ONLY
+    horizon: int | None = None
+    lipschitz: float | None = None
+    diameter: float | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "lipschitz", "diameter")
+        require_count(self, "experts", "horizon")
+
+    @cached_property
+    def factors(self) -> Array:
+        """Each step over the first."""
+        needed = self.horizon and math.ceil(math.log2(2 * self.horizon - 1) / 2) + 1
+        return 2.0 ** np.arange(self.experts or needed or _DOUBLINGS)
+
+    @property
+    def prior(self) -> Array:
+        ranks = np.arange(1.0, len(self.factors) + 1)
+        return (1 + 1 / ranks[-1]) / (ranks * (ranks + 1))
+
+    def init(self, start: Array, context: Context) -> DoublingState:
+        if self.diameter is None:
+            require_bounded(self, context.domain, "give it a diameter")
+        return DoublingState(0.0 * self.factors, TINY**2, max(self.diameter or 0.0, TINY))
+
+    def update(
+        self, state: DoublingState, reading: Reading, loss: Loss, context: Context
+    ) -> DoublingState:
+        energy, span = state.energy + reading.energy, state.span
+        if self.diameter is None:
+            span = widest(span, context)
+        if self.lipschitz is None:
+            first = self_tuned_step(span, energy)
+        else:
+            first = span / (given(self.lipschitz, 1.0) * math.sqrt(given(self.horizon, context.t)))
+        return DoublingState(first * self.factors, energy, span)
+
+
+def widest(span: float, context: Context) -> float:
+    """The largest finite diameter so far, since sets may move."""
+    diameter = context.domain.diameter
+    return diameter if span < diameter < math.inf else span
+
+
+class SpanningState(NamedTuple):
+    steps: Array
+    origin: Array
+    distance: float  # how far the run has had to travel
+    energy: float
+    smoothness: float  # the sum of L over the rounds that have one
+    smooth_rounds: float
+
+
+@dataclass(frozen=True)
+class SpanningSteps(Grid):
+    """Steps in geometric progression, from one that barely moves to one that overshoots.
+
+    Both ends follow the rounds seen so far: the gradients' size, the losses' smoothness, and the
+    distance travelled. They need no bounded set, and change with the data's units as a step must.
+
+    Args:
+        experts: How many steps.
+        smoothness: L, if known, in place of each round's own.
+    """
+
+    experts: int = 20
+    _: KW_ONLY
+    smoothness: float | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "smoothness")
+        require_count(self, "experts")
+
+    @cached_property
+    def heights(self) -> Array:
+        """Where each step lies between the shortest, 0, and the longest, 1, on a log scale."""
+        return np.linspace(0.0, 1.0, self.experts)
+
+    @property
+    def prior(self) -> Array:
+        return np.full(self.experts, 1.0 / self.experts)
+
+    def init(self, start: Array, context: Context) -> SpanningState:
+        return SpanningState(np.ones(self.experts) / TINY, start, 0.0, 0.0, 0.0, 0.0)
+
+    def update(
+        self, state: SpanningState, reading: Reading, loss: Loss, context: Context
+    ) -> SpanningState:
+        steps, origin, distance, energy, smoothness, smooth_rounds = state
+        own = loss.smoothness if self.smoothness is None else given(self.smoothness, 1.0)
+        if 0.0 < own < math.inf:
+            smoothness, smooth_rounds = smoothness + own, smooth_rounds + 1.0
+        if energy > 0.0:
+            # One huge gradient, as near the edge of a loss's domain, must not freeze every step.
+            energy += min(reading.energy, 4.0 * energy)
+        elif reading.energy > 0.0:
+            energy, distance = reading.energy, _descent_length(reading, loss, context)
+        if energy > 0.0:
+            distance = max(distance, norm(reading.x - origin))
+            shortest = longest = distance / math.sqrt(energy / context.t)
+            if smoothness > 0.0:
+                # Where the loss is nearly linear, 1/L is far longer than the set is wide.
+                inverse = min(smooth_rounds / smoothness, 1e3 * longest)
+                shortest, longest = min(shortest, inverse), max(longest, inverse)
+            shortest, longest = shortest / (16.0 * context.t), 4.0 * longest
+            steps = shortest * np.exp(math.log(longest / shortest) * self.heights)
+        return SpanningState(steps, origin, distance, energy, smoothness, smooth_rounds)
+
+
+def _descent_length(reading: Reading, loss: Loss, context: Context) -> float:
+    """How far against the gradient the loss keeps falling at half its first rate, within a factor 2.
+
+    It is the first measure of the problem's units. A loss that is linear, or that has a kink at
+    the point, gives none.
+    """
+    slope, diameter = norm(reading.gradient), context.domain.diameter
+    guess = diameter if 0.0 < diameter < math.inf else 1.0 + norm(reading.x)
+    longest = guess if guess == diameter else guess * 2.0**40
+    length, value = longest, loss.value(reading.x)
+    while length > guess * 2.0**-40:
+        fall = value - loss.value(reading.x - (length / slope) * reading.gradient)
+        if fall > 0.49 * length * slope:
+            return length if length < longest else guess
+        length /= 2.0
+    return guess

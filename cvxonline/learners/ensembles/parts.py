@@ -1,0 +1,135 @@
+"""What a pool, a step grid and a mixer must provide, and what passes between them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Assumption
+from cvxonline.core.learner import Context
+from cvxonline.core.primitives import Array
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+
+# Stands in for a length, a sum of squares or a temperature that is still 0, so that it can divide.
+TINY = 1e-150
+NOTHING = np.zeros(0)
+
+
+class Turn(NamedTuple):
+    """What was played in a round.
+
+    Attributes:
+        x: The ensemble's decision.
+        points: Each expert's decision, as a row.
+        toll: The switching cost's Lipschitz constant, or 0 if it has none or is ignored.
+    """
+
+    x: Array
+    points: Array
+    toll: float
+
+
+class Scores(NamedTuple):
+    """What a pool tells the mixer after a round.
+
+    Attributes:
+        losses: Each expert's loss, which must be finite.
+        paid: The ensemble's own loss, measured in the same way.
+        hints: A guess at each expert's next loss. It may be empty.
+        restarted: 1 for each expert that starts a new life next round, else 0. It may be empty.
+        caution: The least temperature, 1 / rate, that the pool's analysis needs, or 0.
+    """
+
+    losses: Array
+    paid: float
+    hints: Array
+    restarted: Array
+    caution: float
+
+
+class Reading(NamedTuple):
+    """What a pool tells its step grid after a round.
+
+    Attributes:
+        x: The ensemble's decision.
+        gradient: The gradient there, along the set's affine hull.
+        energy: The squared length of the vector that the steps should be scaled to.
+    """
+
+    x: Array
+    gradient: Array
+    energy: float
+
+
+class Part(ABC):
+    """A frozen dataclass of settings. Like a learner, it keeps what changes in a NamedTuple."""
+
+    schedules: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def init(self, start: Array, context: Context) -> Any:
+        """The first state: from the first decision, or for a mixer from the pool's prior."""
+
+
+class Grid(Part):
+    """A step for each expert, in the field `steps` of its state."""
+
+    @property
+    @abstractmethod
+    def prior(self) -> Array:
+        """Each step's first weight. They sum to 1."""
+
+    @abstractmethod
+    def update(self, state: Any, reading: Reading, loss: Loss, context: Context) -> Any:
+        """The state whose steps are to be taken on this round's loss."""
+
+
+class Pool(Part):
+    """Experts, who all start at the ensemble's first decision."""
+
+    @property
+    @abstractmethod
+    def prior(self) -> Array:
+        """Each expert's first weight. They sum to 1."""
+
+    @abstractmethod
+    def update(
+        self, state: Any, turn: Turn, loss: Loss, context: Context
+    ) -> tuple[Any, Array, Scores]:
+        """The next state, the experts' next decisions, and the scores of the round just played."""
+
+    def assumptions(self, state: Any, run: Run) -> list[Assumption]:
+        """What `regrets` rests on."""
+        return [Assumption("the pool bounds its experts' regrets", False)]
+
+    def regrets(self, state: Any, run: Run, measure: str) -> Array:
+        """A bound on each expert's regret as it was scored, without switching costs."""
+        raise NotImplementedError
+
+
+class Mixer(Part):
+    """A weight for each expert, in the field `weights` of its state."""
+
+    @abstractmethod
+    def update(self, state: Any, scores: Scores, context: Context) -> Any:
+        """The state whose weights are to be played next."""
+
+    def regrets(self, state: Any, rounds: int) -> Array | None:
+        """A bound on what the ensemble paid beyond each expert's losses, if there is one."""
+        return None
+
+
+def require_part(owner: Any, field: str, kind: type, example: str) -> None:
+    """Raise unless a field holds a part of this kind."""
+    value = getattr(owner, field)
+    if not isinstance(value, kind):
+        raise Error(
+            f"{type(owner).__name__}'s {field} must be a co.{kind.__name__}, such as "
+            f"co.{example}(); got {value!r}."
+        )

@@ -1,0 +1,1 @@
+"""Pools of experts. All but `LearnerPool` move their experts together, as the rows of a matrix."""

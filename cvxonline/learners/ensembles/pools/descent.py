@@ -1,0 +1,167 @@
+"""Experts that each follow their own gradient, and are scored on the loss itself."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Assumption
+from cvxonline.core.learner import Context
+from cvxonline.core.primitives import Array, dot, largest, norm, scale_rows, set_row
+from cvxonline.learners.ensembles.grids import SpanningSteps
+from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
+from cvxonline.learners.ensembles.parts import (
+    NOTHING,
+    Grid,
+    Reading,
+    Scores,
+    Turn,
+)
+from cvxonline.learners.ensembles.pools.stepped import SteppedPool
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+
+# An expert has diverged when it is this many times farther out than the run has had reason to go.
+_LEASH = 32.0
+# A squared gradient past this stands for infinity.
+_STEEP = 1e100
+
+
+class State(NamedTuple):
+    grid: Any
+    ledger: Ledger
+    origin: Array
+    farthest: Array  # how far each expert has been from the origin
+    leash: float
+
+
+@dataclass(frozen=True)
+class DescentPool(SteppedPool):
+    """Online gradient descent for each step of a grid, scored on the true losses.
+
+    An expert that diverges or leaves the loss's domain restarts at the ensemble's decision.
+
+    Args:
+        grid: The steps.
+        inner_steps: For each number K here, one more expert takes K steps a round. They are 1/L
+            long, or where the loss is not smooth, as long as the grid's middle step.
+    """
+
+    grid: Grid = SpanningSteps()  # noqa: RUF009
+    inner_steps: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        counts = self.inner_steps
+        if not isinstance(counts, tuple | list) or not all(
+            isinstance(count, numbers.Integral) and count >= 1 for count in counts
+        ):
+            raise Error(
+                f"inner_steps must be whole numbers from 1 up, such as (3, 10) or (); got {counts!r}."
+            )
+
+    @cached_property
+    def counts(self) -> Array:
+        """`inner_steps` in a form that compiles when it is empty."""
+        return np.array(self.inner_steps, dtype=int)
+
+    @property
+    def prior(self) -> Array:
+        own = self.grid.prior
+        weights = np.append(own, np.full(len(self.counts), own.mean()))
+        return weights / weights.sum()
+
+    def init(self, start: Array, context: Context) -> State:
+        experts = len(self.prior)
+        grid = self.grid.init(start, context)
+        return State(grid, empty_ledger(experts), start, np.zeros(experts), 0.0)
+
+    def update(
+        self, state: State, turn: Turn, loss: Loss, context: Context
+    ) -> tuple[State, Array, Scores]:
+        grid, ledger, origin, farthest, leash = state
+        domain, x, is_first_move = context.domain, turn.x, leash == 0.0
+        losses, paid = true_losses(turn, loss)
+        gradient = domain.tangent(loss.gradient(x))
+        if not dot(gradient, gradient) < _STEEP:
+            gradient = np.zeros(len(x))
+        grid = self.grid.update(grid, Reading(x, gradient, dot(gradient, gradient)), loss, context)
+        steps = self._steps(grid.steps, loss)
+        leash = max(leash, _LEASH * max(norm(x - origin), largest(steps) * norm(gradient) / 8.0))
+
+        gradients = domain.tangent(loss.gradients(turn.points))
+        squares = dot(gradients, gradients)
+        ledger = entered(ledger, steps, squares)
+        targets = turn.points - scale_rows(steps, gradients)
+        if not largest(squares) < _STEEP:
+            _restart(targets, squares < _STEEP, x, ledger)
+        points = domain.project_many(targets)
+        for k in range(len(self.counts)):
+            row = len(grid.steps) + k
+            set_row(points, row, _descend(points[row], steps[row], self.counts[k], loss, context))
+
+        offsets = points - origin
+        distances = np.sqrt(dot(offsets, offsets))
+        is_sound = distances <= leash
+        if loss.smoothness == math.inf and loss.lipschitz == math.inf:
+            is_sound = is_sound & (loss.values(points) < math.inf)
+        _restart(points, is_sound, x, ledger)
+        farthest = np.maximum(farthest, np.where(is_sound, distances, norm(x - origin)))
+        # No expert has a record yet, so the loss just seen is the only guide.
+        hints = loss.values(points) if is_first_move and leash > 0.0 else NOTHING
+        scores = Scores(losses, paid, hints, NOTHING, 0.0)
+        return State(grid, ledger, origin, farthest, leash), points, scores
+
+    def _steps(self, own: Array, loss: Loss) -> Array:
+        smoothness = loss.smoothness
+        inner = own[len(own) // 2]
+        if 0.0 < smoothness < math.inf:
+            inner = 1.0 / smoothness
+        return np.concatenate((own, np.full(len(self.counts), inner)))
+
+    def assumptions(self, state: State, run: Run) -> list[Assumption]:
+        is_bounded = np.isfinite(state.ledger.spent[: len(state.grid.steps)]).any()
+        return [Assumption("some expert's gradients are all finite", bool(is_bounded), "measured")]
+
+    def regrets(self, state: State, run: Run, measure: str) -> Array:
+        points = run.comparator(measure).point if measure == "static_regret" else run.minimisers
+        away = np.max(norm(points - state.origin))
+        span = np.minimum(run.domain.diameter, state.farthest + away)
+        regrets = descent_regrets(state.ledger, run, measure, span)
+        regrets[len(state.grid.steps) :] = np.inf
+        return np.where(np.isnan(regrets), np.inf, regrets)
+
+
+def true_losses(turn: Turn, loss: Loss) -> tuple[Array, float]:
+    """The experts' losses and the ensemble's. An expert outside the domain scores as the worst."""
+    losses, paid = loss.values(turn.points), loss.value(turn.x)
+    if largest(losses) == math.inf:
+        worst = max(paid, largest(np.where(losses < math.inf, losses, paid)))
+        losses = np.minimum(losses, worst)
+    return losses, paid
+
+
+def _descend(x: Array, step: float, count: int, loss: Loss, context: Context) -> Array:
+    """The inner steps after the first."""
+    for _ in range(count - 1):
+        gradient = loss.gradient(x)
+        if not dot(gradient, gradient) < _STEEP:
+            break
+        x = context.domain.project(x - step * gradient)
+    return x
+
+
+def _restart(points: Array, is_sound: Array, x: Array, ledger: Ledger) -> None:
+    """Put the other experts at x, in place. To the ledger, their next step is a first one."""
+    for k in range(len(points)):
+        if not is_sound[k]:
+            set_row(points, k, x)
+            ledger.inverses[k] = 0.0

@@ -1,0 +1,94 @@
+"""Whole learners as experts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.learner import Context, Learner, describe
+from cvxonline.core.primitives import Array, set_row
+from cvxonline.learners.ensembles.parts import NOTHING, Pool, Scores, Turn
+from cvxonline.learners.ensembles.pools.descent import true_losses
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+
+
+class States(NamedTuple):
+    first: Any
+    rest: Any
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Learners as a linked list, since Numba cannot loop over a tuple of different types."""
+
+    first: Learner
+    rest: Chain | None
+
+    def init(self, x: Array, context: Context) -> States:
+        rest = () if self.rest is None else self.rest.init(x, context)
+        return States(self.first.init(x.copy(), context), rest)
+
+    def advance(self, states: States, points: Array, loss: Loss, context: Context) -> States:
+        """Update each learner, and write its next decision into its row of `points`."""
+        first = self.first.update(states.first, loss, context)
+        set_row(points, 0, first.x)
+        if self.rest is None:
+            return States(first, states.rest)
+        return States(first, self.rest.advance(states.rest, points[1:], loss, context))
+
+
+@dataclass(frozen=True)
+class LearnerPool(Pool):
+    """Any learners with full feedback, each run as it would be alone and scored on the true losses.
+
+    Args:
+        learners: A sequence of them.
+    """
+
+    learners: tuple[Learner, ...]
+
+    def __post_init__(self) -> None:
+        given = self.learners
+        if not (
+            isinstance(given, tuple | list)
+            and given
+            and all(isinstance(each, Learner) for each in given)
+        ):
+            raise Error(
+                f"LearnerPool needs a list of learners, such as [co.OGD(), co.OMGD()]; got {given!r}."
+            )
+        for learner in given:
+            if learner.feedback != "full":
+                raise Error(
+                    f"{describe(learner)} has {learner.feedback} feedback, but an ensemble shows "
+                    "its experts the whole loss, after they have played. Run it on its own."
+                )
+        chain = None
+        for learner in reversed(given):
+            chain = Chain(learner, chain)
+        vars(self).update(learners=tuple(given), chain=chain)
+
+    if TYPE_CHECKING:
+
+        @property
+        def chain(self) -> Chain: ...
+
+    @property
+    def prior(self) -> Array:
+        return np.full(len(self.learners), 1.0 / len(self.learners))
+
+    def init(self, start: Array, context: Context) -> States:
+        return self.chain.init(start, context)
+
+    def update(
+        self, state: States, turn: Turn, loss: Loss, context: Context
+    ) -> tuple[States, Array, Scores]:
+        losses, paid = true_losses(turn, loss)
+        points = np.empty(turn.points.shape)
+        state = self.chain.advance(state, points, loss, context)
+        return state, points, Scores(losses, paid, NOTHING, NOTHING, 0.0)

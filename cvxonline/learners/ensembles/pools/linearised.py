@@ -1,0 +1,54 @@
+"""Experts that share the one gradient at the ensemble's decision."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cvxonline.core.learner import Context
+from cvxonline.core.primitives import Array, dot, matvec, outer
+from cvxonline.learners.ensembles.grids import DoublingSteps
+from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
+from cvxonline.learners.ensembles.parts import NOTHING, Grid, Reading, Scores, Turn
+from cvxonline.learners.ensembles.pools.stepped import SteppedPool
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+
+
+class State(NamedTuple):
+    grid: Any
+    ledger: Ledger
+
+
+@dataclass(frozen=True)
+class LinearisedPool(SteppedPool):
+    """Gradient descent on the loss's tangent at the ensemble's decision: one gradient a round.
+
+    A switching cost with Lipschitz constant C shortens the steps: |g|^2 counts as |g|^2 + 2 C |g|.
+
+    Args:
+        grid: The steps.
+    """
+
+    grid: Grid = DoublingSteps()  # noqa: RUF009
+
+    def init(self, start: Array, context: Context) -> State:
+        return State(self.grid.init(start, context), empty_ledger(len(self.prior)))
+
+    def update(
+        self, state: State, turn: Turn, loss: Loss, context: Context
+    ) -> tuple[State, Array, Scores]:
+        x, points, toll = turn
+        gradient = context.domain.tangent(loss.gradient(x))
+        square = dot(gradient, gradient)
+        reading = Reading(x, gradient, square + 2.0 * toll * math.sqrt(square))
+        grid = self.grid.update(state.grid, reading, loss, context)
+        scores = Scores(matvec(points, gradient), dot(x, gradient), NOTHING, NOTHING, 0.0)
+        points = context.domain.project_many(points - outer(grid.steps, gradient))
+        return State(grid, entered(state.ledger, grid.steps, square)), points, scores
+
+    def regrets(self, state: State, run: Run, measure: str) -> Array:
+        return descent_regrets(state.ledger, run, measure, run.domain.diameter)
