@@ -31,7 +31,7 @@ class Certificate:
 
     @property
     def verdict(self) -> str:
-        """The first of "violated", "holds" and "inconclusive" that any check has, else "not applicable"."""
+        """The first of violated, holds and inconclusive that any check has, else not applicable."""
         return overall(self.checks)
 
     @property

@@ -5,7 +5,7 @@ from cvxonline.regret.run import Run
 
 
 class Measures:
-    """The part of `Result` that measures how much the losses changed, and regret on parts of a run."""
+    """The part of `Result` that measures change, and regret on parts of a run."""
 
     _run: Run
     _layout: Layout

@@ -31,6 +31,16 @@ class Assumption:
             statement, not len(broken), source, int(broken[0]) + 1 if len(broken) else None
         )
 
+    @staticmethod
+    def undefined(statement: str, error: Exception) -> "Assumption":
+        """A condition on something that does not exist, such as a minimiser, as `error` says."""
+        return Assumption(f"{statement} ({cause(error)})", False, "measured")
+
+
+def cause(error: Exception) -> str:
+    """An error's first sentence, without the advice that follows it."""
+    return str(error).split(". ")[0].rstrip(".")
+
 
 @dataclass(frozen=True)
 class Constant:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvxonline.core.guarantee import Assumption, Constant
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
 
 if TYPE_CHECKING:
+    from cvxonline.regret.evidence import Evidence
     from cvxonline.regret.run import Path, Run
 
+STATIC, DYNAMIC = "static_regret", "dynamic_regret"
 # A step that was worked out from L in another way may exceed 1/L by this much.
 ROUNDING = 1e-9
+_FLAT = "the gradient vanishes at every minimiser"
 
 
 def bounded(run: Run) -> Assumption:
@@ -25,6 +31,30 @@ def bounded(run: Run) -> Assumption:
 def diameter(run: Run) -> Constant:
     """D, derived."""
     return Constant("D", run.domain.diameter, "derived")
+
+
+def finite_diameter(run: Run) -> list[Constant]:
+    """D if there is one, for a bound that uses `span`."""
+    return [diameter(run)] if np.isfinite(run.domain.diameter) else []
+
+
+def span(run: Run, measure: str) -> float:
+    """D, or on an unbounded set the farthest that the run strays from the comparator."""
+    if np.isfinite(run.domain.diameter):
+        return run.domain.diameter
+    points = run.comparator(measure).point if measure == STATIC else run.minimisers
+    return max(norm(run.iterates[:-1] - points).max(), norm(run.iterates[1:] - points).max())
+
+
+def is_worth_checking(run: Run, assumptions: Sequence[Assumption]) -> bool:
+    """Whether a theorem for a fixed set and free moves may still apply, before a costly check."""
+    return run.instance.is_plain and all(each.established for each in assumptions)
+
+
+def positive_steps(run: Run, steps: Array) -> Assumption:
+    """That the learner steps in every round that has a gradient."""
+    is_moving = (steps > 0) | (run.gradient_norms == 0)
+    return Assumption.each_round("every step is positive", is_moving, "measured")
 
 
 def largest_gradient(run: Run) -> Constant:
@@ -44,17 +74,69 @@ def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array
     For steps that never grow it is (D^2 + 2 D P) / (2 eta_T) + sum(eta |g|^2) / 2. On an
     unbounded set D is the farthest that the run strays from the comparator.
     """
-    is_static = measure == "static_regret"
-    span = run.domain.diameter
-    if np.isinf(span):
-        points = run.comparator(measure).point if is_static else run.minimisers
-        span = max(norm(run.iterates[:-1] - points).max(), norm(run.iterates[1:] - points).max())
+    reach = span(run, measure)
     # A round with neither a step nor a gradient costs nothing, and may count as any other.
     inverse = np.where((steps == 0) & (squares == 0), 0.0, 1.0 / steps)
     rise = np.cumsum(np.maximum(np.diff(inverse, prepend=0.0), 0.0))
-    length = 0.0 if is_static else np.cumsum(run.moves)
-    spread = (Interval.of(span**2 + 2 * span * length) * rise).upper
+    length = 0.0 if measure == STATIC else np.cumsum(run.moves)
+    spread = (Interval.of(reach**2 + 2 * reach * length) * rise).upper
     return spread / 2 + np.cumsum(steps * squares) / 2 + run.slack(measure)
+
+
+def projection_cost(run: Run, measure: str, steps: Array) -> Interval:
+    """What inexact projections may add to `descent_bound`: from 0 to D sum(eps / eta)."""
+    shares = np.where(steps > 0, run.projection_errors(steps) / steps, 0.0)
+    return Interval(np.zeros(run.rounds), span(run, measure) * np.cumsum(shares))
+
+
+def descent_bracket(run: Run, measure: str, steps: Array, squares: Array) -> Interval:
+    """`descent_bound`, from exact projections up to those that the set's route allows."""
+    return projection_cost(run, measure, steps) + descent_bound(run, measure, steps, squares)
+
+
+def descent_guarantees(run: Run, steps: Array) -> Iterator[Guarantee]:
+    """Both regrets of one projected gradient step a round."""
+    rest = [positive_steps(run, steps)], [*finite_diameter(run), largest_gradient(run)]
+    for name, measure in (("any steps", STATIC), ("any comparator sequence", DYNAMIC)):
+        bound = partial(descent_bracket, run, measure, steps, run.gradient_norms**2)
+        yield Guarantee(f"Zinkevich, {name}", measure, bound, *rest)
+
+
+def drift_bound(run: Run) -> Interval:
+    """The sum of f_t(x_t) - f_t(x_(t+1)), written as the drift of the losses at the decisions."""
+    total = np.cumsum(run.functional_drift) + run.loss_values[0] - run.next_values
+    # It is a difference of losses, and as rounded as the regret is.
+    return Interval(total, total + run.allowance(DYNAMIC))
+
+
+def inexact_path(run: Run, path: Path, steps: Array, counts: Array) -> Path:
+    """The path, with the errors of each round's projections added to the next move's upper end."""
+    missed = np.append(0.0, (counts * run.projection_errors(steps))[:-1])
+    length, squares = path.length, path.squared_length
+    widest = (np.sqrt(squares.upper) + np.sqrt(np.cumsum(missed**2))) ** 2
+    return path._replace(
+        length=Interval(length.lower, length.upper + np.cumsum(missed)),
+        squared_length=Interval(squares.lower, widest),
+    )
+
+
+def contraction_guarantee(
+    run: Run, steps: Array, counts: Array, smooth: Evidence, convex: Evidence
+) -> Guarantee:
+    """Dynamic regret of any number of short steps a round, on smooth, strongly convex losses."""
+
+    def bound() -> Interval:
+        products = np.minimum(steps * convex.values, 1.0)
+        contraction = float((((1 - products) / (1 + products)) ** (counts / 2)).max())
+        if contraction == 1.0:
+            return Interval.of(np.inf)
+        path = inexact_path(run, run.path(convex.values), steps, counts)
+        by_squares = squared_path_bound(path, contraction, smooth.values)
+        return path_bound(run, path, contraction).minimum(by_squares)
+
+    assumptions = [smooth.assumption, convex.assumption, short_steps(steps, smooth.values)]
+    constants = [smooth.constant, convex.constant, largest_gradient(run)]
+    return Guarantee("Mokhtari", DYNAMIC, bound, assumptions, constants)
 
 
 def path_bound(run: Run, path: Path, contraction: float) -> Interval:
@@ -65,7 +147,7 @@ def path_bound(run: Run, path: Path, contraction: float) -> Interval:
 
 
 def squared_path_bound(path: Path, contraction: float, smoothness: Array) -> Interval:
-    """L Z / 2 + sqrt(W Z), with Z = e_1^2 / (1 - rho) + S / (1 - rho)^2, under the same condition."""
+    """L Z / 2 + sqrt(W Z), with Z = e_1^2 / (1 - rho) + S / (1 - rho)^2, likewise."""
     distances = (
         path.start * path.start / (1 - contraction) + path.squared_length / (1 - contraction) ** 2
     )
@@ -73,12 +155,16 @@ def squared_path_bound(path: Path, contraction: float, smoothness: Array) -> Int
     return distances * (np.maximum.accumulate(smoothness) / 2) + pulled.increasing(np.sqrt)
 
 
+def flat_minimisers(run: Run) -> Assumption:
+    """`flat_at_minimisers` for the comparator's own points, if there are any."""
+    try:
+        return flat_at_minimisers(run, run.minimiser_slopes)
+    except Error as error:
+        return Assumption.undefined(_FLAT, error)
+
+
 def flat_at_minimisers(run: Run, slopes: Array) -> Assumption:
     """That the gradient vanishes at every minimiser, up to rounding."""
-    smoothness = run.losses.table("smoothness")
-    scale = run.gradient_norms.max() + np.where(np.isfinite(smoothness), smoothness, 0.0) * norm(
-        run.minimisers
-    )
-    return Assumption.each_round(
-        "the gradient vanishes at every minimiser", slopes <= 1e-11 * scale, "measured"
-    )
+    smoothness = np.nan_to_num(run.losses.table("smoothness"), posinf=0.0)
+    scale = run.gradient_norms.max() + smoothness * norm(run.minimisers)
+    return Assumption.each_round(_FLAT, slopes <= 1e-11 * scale, "measured")

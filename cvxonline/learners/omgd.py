@@ -5,27 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import Assumption, Constant, Guarantee
-from cvxonline.core.interval import Interval
+from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot, norm
+from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import given, require_count, require_positive, scheduled
-from cvxonline.learners import bounds
-from cvxonline.learners.stepping import self_tuned_step, widened_reach
+from cvxonline.learners.omgd_bounds import halving_steps, multiple_step_guarantees
+from cvxonline.learners.stepping import self_tuned_step, set_reach
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.evidence import Evidence
     from cvxonline.regret.run import Run
 
-DYNAMIC = "dynamic_regret"
 MOST_INNER_STEPS = 100_000
+FEW_INNER_STEPS = 200
 _TOO_MANY = (
     "OMGD would need more than 100,000 gradient steps a round, because the loss is badly "
     "conditioned or the step is short. Give inner_steps, scale the features, add a ridge term, or "
@@ -44,10 +39,11 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class OMGD(Learner):
-    """K projected gradient steps on each round's loss: enough to halve the distance to its minimisers.
+    """K projected gradient steps a round: enough to halve the distance to the loss's minimisers.
 
     The step 1/L and K come from the round's own loss. Where that is not smooth the step is OGD's
-    self-tuned one, and where it has no curvature to go by K is 1.
+    self-tuned one, and where it has no curvature to go by K is 1. A round that is so badly
+    conditioned as to need more than 100,000 steps takes 200.
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
@@ -85,11 +81,7 @@ class OMGD(Learner):
         else:
             along = domain.tangent(gradient)
             energy += dot(along, along)
-            reach = (
-                domain.diameter
-                if domain.diameter < math.inf
-                else widened_reach(reach, x, origin, along, loss)
-            )
+            reach = set_reach(domain.diameter, reach, x, origin, along, loss)
             step = self_tuned_step(reach, energy)
         count = given(self.inner_steps, 1)
         if self.inner_steps is None and smoothness < math.inf and step > 0.0:
@@ -104,133 +96,19 @@ class OMGD(Learner):
             needed = halving_steps(step, given(self.growth, 1.0))
         elif self.strong_convexity is not None or loss.strong_convexity > 0.0:
             needed = halving_steps(step, given(self.strong_convexity, loss.strong_convexity)) / 2.0
+        elif loss.growth > 0.0:
+            needed = halving_steps(step, loss.growth)
+            # Only a quadratic's growth is proved, so no theorem would repay more steps.
+            needed = needed if loss.is_quadratic else min(needed, FEW_INNER_STEPS)
         else:
-            needed = halving_steps(step, loss.growth) if loss.growth > 0.0 else 1.0
-        if needed > MOST_INNER_STEPS:
-            raise Error(_TOO_MANY)
-        return math.ceil(needed)
+            needed = 1.0
+        if needed <= MOST_INNER_STEPS:
+            return math.ceil(needed)
+        if self.step is None and self.growth is None and self.strong_convexity is None:
+            # One badly conditioned round must not end a run; the certificate names that round.
+            return FEW_INNER_STEPS
+        raise Error(_TOO_MANY)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
-        """Theorem 1 and what follows from it; without strong convexity, Theorem 2 as well."""
-        steps, counts = run.trace["step"], run.trace["inner_steps"]
-        smooth = run.constant("smoothness", self.smoothness)
-        convex = run.constant("strong_convexity", self.strong_convexity)
-        shared = [smooth.assumption, bounds.short_steps(steps, smooth.values)]
-        assumptions = [convex.assumption, *shared]
-        if convex.assumption.established:
-            assumptions.append(_enough(counts, halving_steps(steps, convex.values) / 2))
-        path = cache(lambda: run.path(convex.values))
-        constants = [
-            convex.constant,
-            smooth.constant,
-            bounds.largest_gradient(run),
-            Constant("K", counts.max(), "measured"),
-        ]
-        if (
-            convex.assumption.established
-            or not smooth.assumption.established
-            or self.strong_convexity
-        ):
-            yield from _halving("Theorem 1", run, path, smooth, assumptions, constants)
-            yield from _consequences(run, path, smooth, assumptions, constants)
-        else:
-            yield Guarantee("Theorem 1", DYNAMIC, None, assumptions)
-            yield from self._semi_strong(run, smooth, shared, constants[1:])
-        if (counts == 1).all():
-            moving = Assumption.each_round(
-                "every step is positive", (steps > 0) | (run.gradient_norms == 0), "measured"
-            )
-            squares = run.gradient_norms**2
-            yield Guarantee(
-                "Zinkevich, any steps",
-                "static_regret",
-                lambda: bounds.descent_bound(run, "static_regret", steps, squares),
-                [moving],
-            )
-
-    def _semi_strong(
-        self, run: Run, smooth: Evidence, shared: list[Assumption], constants: list[Constant]
-    ) -> Iterator[Guarantee]:
-        growth, contraction = run.constant("growth", self.growth), 0.5
-        if growth.assumption.established or self.growth is not None or not run.instance.is_plain:
-            enough = _enough(
-                run.trace["inner_steps"], halving_steps(run.trace["step"], growth.values)
-            )
-            assumptions, constants = (
-                [growth.assumption, *shared, enough],
-                [growth.constant, *constants],
-            )
-            path = cache(lambda: run.solution_path(growth.values))
-        else:
-            before, after = (
-                norm(x - own)
-                for x, own in zip((run.decisions, run.iterates[1:]), run.projections, strict=False)
-            )
-            noise = 1e-9 * (norm(run.decisions) + before.max())
-            ratios = np.where(after > noise, (after - noise) / before, 0.0)
-            contraction = max(float(ratios.max()), 0.5)
-            closer = Assumption.each_round(
-                "every round moves closer to its minimisers, by a factor rho",
-                ratios < 1,
-                "measured",
-            )
-            assumptions, constants = (
-                [smooth.assumption, closer],
-                [Constant("rho", contraction, "measured"), *constants],
-            )
-            path = cache(lambda: run.measured_solution_path(noise))
-        yield from _halving("Theorem 2", run, path, smooth, assumptions, constants, contraction)
-
-
-def halving_steps(step: Any, growth: Any) -> Any:
-    """How many steps halve the distance to the minimisers. Strong convexity needs half as many."""
-    return (1.0 / step + growth) / growth * math.log(4.0)
-
-
-def _enough(counts: Array, needed: Array) -> Assumption:
-    return Assumption.each_round(
-        "K is large enough to halve the distance",
-        counts >= needed * (1 - bounds.ROUNDING),
-        "measured",
-    )
-
-
-def _halving(
-    name: str,
-    run: Run,
-    path: Any,
-    smooth: Evidence,
-    assumptions: Any,
-    constants: Any,
-    contraction: float = 0.5,
-) -> Iterator[Guarantee]:
-    def by_length() -> Interval:
-        return bounds.path_bound(run, path(), contraction) + path().slack
-
-    def by_squares() -> Interval:
-        return bounds.squared_path_bound(path(), contraction, smooth.values) + path().slack
-
-    yield Guarantee(f"{name}, path length", DYNAMIC, by_length, assumptions, constants)
-    yield Guarantee(f"{name}, squared path length", DYNAMIC, by_squares, assumptions, constants)
-
-
-def _consequences(
-    run: Run, path: Any, smooth: Evidence, assumptions: list[Assumption], constants: Any
-) -> Iterator[Guarantee]:
-    def variation() -> Interval:
-        bound = 2 * (np.cumsum(run.functional_drift) + run.loss_values[0] - run.next_values)
-        # It is a difference of losses, and as rounded as the regret is.
-        return Interval(bound, bound + run.allowance(DYNAMIC))
-
-    def corollary() -> Interval:
-        full = bounds.squared_path_bound(path(), 0.5, smooth.values)
-        plain = bounds.squared_path_bound(
-            path()._replace(pull=Interval.of(0.0)), 0.5, smooth.values
-        )
-        return Interval(plain.lower, full.upper).minimum(bounds.path_bound(run, path(), 0.5))
-
-    inside = list(assumptions)
-    if all(each.established for each in assumptions) and run.instance.is_plain:
-        inside.append(bounds.flat_at_minimisers(run, path().slopes.lower))
-    yield Guarantee("Corollary 1", DYNAMIC, corollary, inside, constants)
-    yield Guarantee("Variation bound", DYNAMIC, variation, assumptions, constants[:2])
+        """Theorem 1 and what follows from it; without strong convexity, Theorem 2."""
+        return multiple_step_guarantees(run, self)

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 DECREMENT = 1e-7
 # The default barrier costs about this share of what the first loss varies by on the set.
 BARRIER_SHARE = 1e-6
-MOST_STEPS = 10_000
+# Damped steps shed only a constant each, so after this many a line search takes over.
+MOST_DAMPED_STEPS = 100
 _NO_HESSIAN = (
     "OMNU takes Newton steps, but the loss has a kink (such as abs, max, pos or a norm), where "
     "there is no Hessian. Use OGD, or smooth the loss with huber, logistic or log_sum_exp."
@@ -65,19 +66,23 @@ class OMNU(Learner):
         mu: A bound, at least 1, on how much a squared Hessian norm grows from one minimiser to
             the next. It sets K = ceil(log4(16 mu)), and round 1 steps until it is close enough.
         barrier_weight: tau: with inequalities the steps are on loss / tau + barrier, which costs
-            about tau a round for each of them. By default that is a millionth of the first loss's range.
+            about tau a round for each of them. By default that is a millionth of the first loss's
+            range.
+        self_concordance: s, such that s times every loss is self-concordant: the steps are on
+            s * loss. With `mu` or `inner_steps` the default is the larger of 1 and what is derived.
     """
 
     inner_steps: int | None = None
     mu: float | None = None
     _: KW_ONLY
     barrier_weight: float | None = None
+    self_concordance: float | None = None
 
     recovers: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_count(self, "inner_steps")
-        require_positive(self, "mu", "barrier_weight")
+        require_positive(self, "mu", "barrier_weight", "self_concordance")
         if self.mu is not None and self.mu < 1:
             raise Error(f"OMNU's mu must be at least 1; got {self.mu}.")
 
@@ -95,11 +100,17 @@ class OMNU(Learner):
             x, restarts = loss.minimiser(), restarts + 1
         x = _inside(x, loss, domain)
         scale = self._scale(state.scale, x, loss, domain)
+        if scale == 0.0 and domain.barrier.nu > 0.0:
+            # The loss is flat at x, so x minimises it, and nothing yet sets the barrier's weight.
+            return State(x, scale, 0, 0.0, restarts)
         if self.inner_steps is None and self.mu is None:
             x, count, decrement = _converge(x, scale, loss, domain)
-        elif self.mu is not None and (context.t == 1 or restarts > state.restarts):
+        elif self.mu is not None and (state.scale == 0.0 or restarts > state.restarts):
             close = 1.0 / (1.0 + 12.0 * math.sqrt(given(self.mu, 1.0)))
-            x, count, decrement = _damped(x, scale, loss, domain, MOST_STEPS, close)
+            x, count, decrement = _damped(x, scale, loss, domain, MOST_DAMPED_STEPS, close)
+            if np.isnan(decrement):
+                x, more, decrement = _converge(x, scale, loss, domain)
+                count += more
         else:
             count = given(self.inner_steps, math.ceil(math.log2(16.0 * given(self.mu, 1.0)) / 2.0))
             x, count, decrement = _damped(x, scale, loss, domain, count, -1.0)
@@ -108,8 +119,10 @@ class OMNU(Learner):
     def _scale(self, before: float, x: Array, loss: Loss, domain: Any) -> float:
         """The factor that makes the loss self-concordant, or 1 / tau. It never falls."""
         needed = loss.self_concordance if loss.self_concordance < math.inf else 0.0
+        needed = given(self.self_concordance, needed)
         if domain.barrier.nu == 0.0:
             is_default = self.inner_steps is None and self.mu is None
+            is_default = is_default or self.self_concordance is not None
             return max(before, needed, 0.0 if is_default else 1.0)
         if self.barrier_weight is not None:
             return 1.0 / given(self.barrier_weight, 1.0)
@@ -118,15 +131,13 @@ class OMNU(Learner):
         steepness = norm(domain.tangent(loss.gradient(x)))
         if 0.0 < loss.smoothness < math.inf:
             steepness += loss.smoothness * domain.size
-        return (
-            max(domain.barrier.nu / (BARRIER_SHARE * steepness * domain.size), needed)
-            if steepness > 0.0
-            else 0.0
-        )
+        if steepness == 0.0:
+            return 0.0
+        return max(domain.barrier.nu / (BARRIER_SHARE * steepness * domain.size), needed)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Theorem 3 if `mu` is given, else its form for the decrement rule."""
-        return newton_guarantees(run, self.mu)
+        return newton_guarantees(run, self.mu, self.self_concordance)
 
 
 def _inside(x: Array, loss: Loss, domain: Any) -> Array:
@@ -177,10 +188,10 @@ def _damped(
         if decrement <= close:
             return x, count, decrement
         share = 1.0 / (1.0 + decrement)
-        # Only a loss that is not self-concordant at this scale can be overshot.
+        # Only a loss that is not self-concordant at this scale, or rounding, can overshoot.
         while (
-            loss.self_concordance > scale
-            and share > 1e-12
+            (loss.self_concordance > scale or decrement > 1e3)
+            and share * (1.0 + decrement) > 1e-12
             and not _value(x + share * step, scale, loss, domain) < math.inf
         ):
             share /= 2.0
@@ -192,7 +203,7 @@ def _converge(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, i
     """Steps until the decrement is small. Under a barrier they follow the central path."""
     total = 0
     if domain.barrier.nu > 0.0 and scale > 0.0:
-        # Far from the minimiser Newton steps crawl along the boundary, unless the barrier is strong.
+        # Far from the minimiser Newton steps crawl along the boundary unless the barrier is strong.
         stage = domain.barrier.nu / (norm(domain.tangent(loss.gradient(x))) * domain.size + 1e-300)
         if _newton(x, scale, loss, domain)[1] > 3.0:
             while stage < scale:

@@ -4,190 +4,193 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
+from cvxonline.learners import bounds
+from cvxonline.learners.bounds import DYNAMIC
 
 if TYPE_CHECKING:
+    from cvxonline.regret.evidence import Evidence
     from cvxonline.regret.local_norms import LocalNorms
     from cvxonline.regret.run import Run
 
-DYNAMIC = "dynamic_regret"
+_BY_DECREMENT = "Theorem 3, decrement rule"
+_BY_COUNT = "Theorem 3, sharper form", "Theorem 3, published form"
+_DEFINITE = "the Hessian is positive definite at every minimiser"
 
 
-def newton_guarantees(run: Run, mu: float | None) -> Iterator[Guarantee]:
-    """What holds for the steps on h = scale * loss + barrier, restated for the loss itself."""
-    concordant, barrier = run.constant("self_concordance"), run.domain.barrier
-    names = (
-        ["Theorem 3, decrement rule"]
-        if mu is None
-        else ["Theorem 3, sharper form", "Theorem 3, published form"]
-    )
-    scales, assumptions = run.trace["scale"], [concordant.assumption]
-    scale = float(scales[-1])
-    if concordant.assumption.established and (mu is not None or barrier.nu):
-        is_right = (scales == scale) & (scales >= concordant.values * (1 - 1e-12)) & (scales > 0)
-        assumptions.append(
-            Assumption.each_round(
-                "one scale makes every loss self-concordant", is_right, "measured"
-            )
-        )
-    if not (
-        all(each.established for each in assumptions)
-        and run.instance.is_plain
-        and np.isfinite(run.loss_values).all()
-    ):
-        yield from (Guarantee(name, DYNAMIC, None, assumptions) for name in names)
-        return
-    anchors = run.iterates[1:] if barrier.nu else run.minimisers
+class _Setting(NamedTuple):
+    """A run seen through h = scale * loss + barrier, and what that view assumes."""
+
+    run: Run
+    scale: float
+    local: LocalNorms
+    assumptions: list[Assumption]
+    constants: list[Constant]
+
+
+def newton_guarantees(
+    run: Run, mu: float | None, stated: float | None = None
+) -> Iterator[Guarantee]:
+    """What holds for the steps on h = scale * loss + barrier, restated for the loss itself.
+
+    `stated` is a scale that the user says makes every loss self-concordant.
+    """
+    concordant = run.constant("self_concordance", stated)
+    assumptions, nu = [concordant.assumption], run.domain.barrier.nu
+    is_defined = bounds.is_worth_checking(run, assumptions) and np.isfinite(run.loss_values).all()
+    setting = _setting(run, concordant, mu) if is_defined else assumptions
+    if not isinstance(setting, _Setting):
+        for name in [_BY_DECREMENT] if mu is None else _BY_COUNT:
+            yield Guarantee(name, DYNAMIC, None, setting)
+    elif mu is None:
+        yield _decrement_rule(setting)
+    else:
+        yield from _fixed_count(setting, mu)
+    if is_defined and (nu or mu is None):
+        yield _variation(run, concordant)
+
+
+def _setting(run: Run, concordant: Evidence, mu: float | None) -> _Setting | list[Assumption]:
+    """The setting, or the assumptions up to the one that rules it out."""
+    barrier, scales, assumptions = run.domain.barrier, run.trace["scale"], [concordant.assumption]
+    scale = float(scales[0])
+    if mu is not None or barrier.nu:
+        is_right = (scales == scale) & _is_enough(scales, concordant)
+        statement = "one scale makes every loss self-concordant"
+        assumptions.append(Assumption.each_round(statement, is_right, "measured"))
+        if not is_right.all():
+            return assumptions
+    try:
+        anchors = run.iterates[1:] if barrier.nu else run.minimisers
+    except Error as error:
+        return [*assumptions, Assumption.undefined(_DEFINITE, error)]
     if mu is None and not barrier.nu:
-        # The decrement rule's answer does not depend on the scale, so take the best that is valid.
-        scale = concordant.constant.value or 1e-4 / max(
-            float(np.abs(run.gaps(DYNAMIC)).max()), run.allowance(DYNAMIC), 1e-200
-        )
+        scale = _best_scale(run, concordant)
     local = run.local_norms(scale, anchors, barrier)
-    assumptions.append(
-        Assumption.each_round(
-            "the Hessian is positive definite at every minimiser", local.is_definite, "measured"
-        )
-    )
+    assumptions.append(Assumption.each_round(_DEFINITE, local.is_definite, "measured"))
     constants = [
-        Constant("scale", scale, "derived"),
+        Constant("scale", scale, concordant.constant.source),
         Constant("mu", float(local.ratios.max()), "measured"),
     ]
-    decrements = _decrements(run, local, scale)
-    if mu is None:
-        yield _decrement_rule(run, names[0], local, scale, decrements, assumptions, constants)
-    else:
-        yield from _fixed_count(run, names, local, scale, mu, assumptions, constants)
-    if barrier.nu:
-        yield _barrier_variation(run, scale, decrements, assumptions, constants[:1])
+    return _Setting(run, scale, local, assumptions, constants)
 
 
-def _decrements(run: Run, local: LocalNorms, scale: float) -> Array:
-    """The decrement that each round ended on: as the learner reported it, if it did."""
-    scales = run.trace["scale"]
-    reported = run.trace["decrement"] * np.sqrt(scale / np.where(scales > 0, scales, 1.0))
-    return (
-        np.where(np.isnan(reported), local.decrements(run.iterates[1:]), reported)
-        if np.isnan(reported).any()
-        else reported
-    )
+def _is_enough(scales: Array, concordant: Evidence) -> Array:
+    return (scales >= concordant.values * (1 - bounds.ROUNDING)) & (scales > 0)
 
 
-def _decrement_rule(
-    run: Run,
-    name: str,
-    local: LocalNorms,
-    scale: float,
-    decrements: Array,
-    assumptions: list[Assumption],
-    constants: Any,
-) -> Guarantee:
-    missed = np.append(0.0, np.sqrt(local.ratios[1:]) * _distance(decrements[:-1]))
-    distances = local.moves + missed
-    near = Assumption.each_round(
-        "every decision is within local distance 1 of its minimiser",
-        distances.upper < 1,
-        "measured",
-    )
+def _best_scale(run: Run, concordant: Evidence) -> float:
+    """The least valid scale. Any suits a quadratic, so take one that keeps all distances small."""
+    if concordant.constant.value:
+        return concordant.constant.value
+    return 1e-4 / max(float(np.abs(run.gaps(DYNAMIC)).max()), run.allowance(DYNAMIC), 1e-200)
+
+
+def _decrements(run: Run, scales: Array | float) -> Array:
+    """The decrement that each round ended on, at these scales.
+
+    The learner's own figure is its claim, like a step length, and the theorem holds it to that.
+    """
+    own = run.trace["scale"]
+    reported = run.trace["decrement"] * np.sqrt(scales / np.where(own > 0, own, 1.0))
+    if not np.isnan(reported).any():
+        return reported
+    return np.where(np.isnan(reported), run.newton_decrements(scales), reported)
+
+
+def _decrement_rule(setting: _Setting) -> Guarantee:
+    run, scale, local, assumptions, constants = setting
+    missed = np.sqrt(local.ratios[1:]) * _distance(_decrements(run, scale)[:-1])
+    distances = local.moves + np.append(0.0, missed)
+    statement = "every decision is within local distance 1 of its minimiser"
+    near = Assumption.each_round(statement, distances.upper < 1, "measured")
 
     def bound() -> Interval:
-        return _on_the_loss(
-            run,
-            scale,
-            distances.increasing(lambda e: np.cumsum(_gap(e))),
-            distances.increasing(np.cumsum),
-        )
+        gaps = distances.increasing(lambda end: np.cumsum(_gap(end)))
+        return _on_the_loss(run, scale, gaps, distances.increasing(np.cumsum))
 
-    return Guarantee(name, DYNAMIC, bound, [*assumptions, near], constants)
+    return Guarantee(_BY_DECREMENT, DYNAMIC, bound, [*assumptions, near], constants)
 
 
-def _fixed_count(
-    run: Run,
-    names: list[str],
-    local: LocalNorms,
-    scale: float,
-    mu: float,
-    assumptions: list[Assumption],
-    constants: Any,
-) -> Iterator[Guarantee]:
+def _fixed_count(setting: _Setting, mu: float) -> Iterator[Guarantee]:
+    run, scale, local, assumptions, constants = setting
     is_enough = run.trace["inner_steps"] >= math.log2(16 * mu) / 2
     is_enough[0] = run.trace["decrement"][0] <= 1 / (1 + 12 * math.sqrt(mu))
-    assumptions = [
-        *assumptions,
-        Assumption.each_round(
-            "every squared move of the minimiser is at most 1/144",
-            local.moves.upper <= 1 / 12,
-            "measured",
+    conditions = {
+        "every squared move of the minimiser is at most 1/144": local.moves.upper <= 1 / 12,
+        f"no squared norm grows by more than mu = {mu:.6g}": (
+            local.ratios <= mu * (1 + bounds.ROUNDING)
         ),
-        Assumption.each_round(
-            f"no squared norm grows by more than mu = {mu:.6g}",
-            local.ratios <= mu * (1 + 1e-9),
-            "measured",
-        ),
-        Assumption.each_round(
-            "K is at least log4(16 mu), and round 1 gets close", is_enough, "measured"
-        ),
+        "K is at least log4(16 mu), and round 1 gets close": is_enough,
+    }
+    assumptions = assumptions + [
+        Assumption.each_round(statement, holds, "measured")
+        for statement, holds in conditions.items()
     ]
-    length, squares = (
-        local.moves.increasing(np.cumsum),
-        (local.moves * local.moves).increasing(np.cumsum),
-    )
+    length = local.moves.increasing(np.cumsum)
+    squares = (local.moves * local.moves).increasing(np.cumsum)
     constants = [
         *constants,
-        Constant("P", length.upper[-1], "measured"),
-        Constant("S", squares.upper[-1], "measured"),
+        Constant("P", float(length.upper[-1]), "measured"),
+        Constant("S", float(squares.upper[-1]), "measured"),
     ]
     forms = (
         (length / 6).minimum(squares * (4 / 3)) + 1 / 72,
         (length / 3).minimum(squares * 4) + 1 / 36,
     )
-    for name, gaps in zip(names, forms, strict=True):
-        yield Guarantee(
-            name,
-            DYNAMIC,
-            lambda gaps=gaps: _on_the_loss(run, scale, gaps, length * (4 / 3) + 1 / 9),
-            assumptions,
-            constants,
-        )
+    for name, gaps in zip(_BY_COUNT, forms, strict=True):
+        bound = partial(_on_the_loss, run, scale, gaps, length * (4 / 3) + 1 / 9)
+        yield Guarantee(name, DYNAMIC, bound, assumptions, constants)
 
 
 def _on_the_loss(run: Run, scale: float, gaps: Interval, distances: Interval) -> Interval:
-    """A bound on the loss's regret, from bounds on the sums over t >= 2 of h's gaps and distances."""
+    """A bound on the loss's regret, from bounds on h's gaps and distances summed over t >= 2."""
     nu, minima = run.domain.barrier.nu, run.instance.round_minima
     later = gaps + (distances * math.sqrt(nu) + nu * np.arange(run.rounds) if nu else 0.0)
     # Round 1's gap is on both sides, so its bracket cancels: both take the same end.
     return later / scale + (run.loss_values[0] - minima.lower[0])
 
 
-def _barrier_variation(
-    run: Run, scale: float, decrements: Array, assumptions: list[Assumption], constants: Any
-) -> Guarantee:
-    """Each round ends within tau (nu + ...) of its minimum, so regret is the drift of the losses."""
-    nu = run.domain.barrier.nu
-    close = Assumption.each_round(
-        "every round ends with a decrement below 1/2", decrements < 0.5, "measured"
-    )
+def _variation(run: Run, concordant: Evidence) -> Guarantee:
+    """Each round ends next to its minimum, so regret is the drift of the losses, however fast."""
+    nu, assumptions = run.domain.barrier.nu, [concordant.assumption]
+    if nu:
+        # A scale of 0 marks a round that began at a minimiser, and stayed there.
+        scales = np.where(run.trace["scale"] > 0, run.trace["scale"], np.inf)
+        statement = "the barrier's weight leaves every loss self-concordant"
+        is_light = _is_enough(scales, concordant)
+        assumptions.append(Assumption.each_round(statement, is_light, "measured"))
+        decrements = _decrements(run, run.trace["scale"])
+    else:
+        try:
+            scales = np.full(run.rounds, _best_scale(run, concordant))
+        except Error as error:
+            return Guarantee(
+                "Variation bound", DYNAMIC, None, [Assumption.undefined(_DEFINITE, error)]
+            )
+        decrements = _decrements(run, scales)
+    statement = "every round ends with a decrement below 1/2"
+    assumptions.append(Assumption.each_round(statement, decrements < 0.5, "measured"))
 
     def bound() -> Interval:
-        shortfalls = (nu + math.sqrt(nu) * _distance(decrements) + _gap(decrements)) / scale
-        total = np.cumsum(run.functional_drift + shortfalls) + run.loss_values[0] - run.next_values
-        return Interval(
-            total + run.slack(DYNAMIC), total + run.slack(DYNAMIC) + run.allowance(DYNAMIC)
-        )
+        shortfalls = (nu + math.sqrt(nu) * _distance(decrements) + _gap(decrements)) / scales
+        return bounds.drift_bound(run) + np.cumsum(shortfalls) + run.slack(DYNAMIC)
 
-    return Guarantee(
-        "Variation bound, with a barrier",
-        DYNAMIC,
-        bound,
-        [*assumptions, close],
-        [*constants, Constant("nu", nu, "derived")],
-    )
+    if not nu:
+        return Guarantee("Variation bound", DYNAMIC, bound, assumptions)
+    constants = [
+        Constant("tau", float(1 / scales.min()), "measured"),
+        Constant("nu", nu, "derived"),
+    ]
+    return Guarantee("Variation bound, with a barrier", DYNAMIC, bound, assumptions, constants)
 
 
 def _distance(decrements: Array) -> Array:

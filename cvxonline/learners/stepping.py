@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import Array, dot, norm
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -16,14 +16,37 @@ def self_tuned_step(reach: float, energy: float) -> float:
     return reach / math.sqrt(2.0 * energy) if energy > 0.0 else 0.0
 
 
+def set_reach(
+    diameter: float, reach: float, x: Array, origin: Array, gradient: Array, loss: Loss
+) -> float:
+    """The largest diameter so far, or `widened_reach` on an unbounded set."""
+    if diameter < math.inf:
+        return max(reach, diameter)
+    return widened_reach(reach, x, origin, gradient, loss)
+
+
 def widened_reach(reach: float, x: Array, origin: Array, gradient: Array, loss: Loss) -> float:
     """What stands in for the diameter of an unbounded set: how far the run has come from its start.
 
-    It is at least the length of a step of 1/L, or of a short step if the loss is not smooth.
+    It begins as the distance over which the first gradient that is not zero changes, so that it
+    follows the units of the decision and not those of the loss.
     """
-    smoothness = loss.smoothness
-    if 0.0 < smoothness < math.inf:
-        least = norm(gradient) / smoothness if reach == 0.0 else 0.0
-    else:
-        least = 1e-2 * (1.0 + norm(origin))
-    return max(reach, least, norm(x - origin))
+    steepness = norm(gradient) if reach == 0.0 else 0.0
+    if steepness > 0.0:
+        is_smooth = 0.0 < loss.smoothness < math.inf
+        reach = steepness / loss.smoothness if is_smooth else _bend(x, gradient / steepness, loss)
+    return max(reach, norm(x - origin))
+
+
+def _bend(x: Array, uphill: Array, loss: Loss) -> float:
+    """About how far downhill from x the slope is down to half; a short way if it never is."""
+    half, unit = dot(loss.gradient(x), uphill) / 2.0, 1.0 + norm(x)
+    low, high = -40.0, 40.0
+    # By convexity the slope only falls, so bisect on the distance's binary logarithm.
+    for _ in range(8):
+        middle = (low + high) / 2.0
+        if dot(loss.gradient(x - unit * 2.0**middle * uphill), uphill) > half:
+            low = middle
+        else:
+            high = middle
+    return unit * (2.0**high if low > -40.0 and high < 40.0 else 1e-2)

@@ -54,7 +54,7 @@ class Constants(Ranges):
         for node in self.program.nodes:
             if node.is_nested or self.is_wide:
                 total = total + _times(self._most_bend(node), self._stretches[node] ** 2)
-        return total
+        return self._if_finite(total)
 
     @cached_property
     def strong_convexity(self) -> Array:
@@ -79,14 +79,14 @@ class Constants(Ranges):
             by_nodes = by_nodes + _times(pulled, self._stretches[node])
         at_center = norm(self.region.tangent(self.block.gradient(self.region.center)))
         by_curvature = at_center + _times(self.smoothness, self.region.radius)
-        return np.fmin(np.fmin(by_entries, by_nodes), by_curvature)
+        return self._if_finite(np.fmin(np.fmin(by_entries, by_nodes), by_curvature))
 
     @cached_property
     def exp_concavity(self) -> Array:
         """alpha, such that exp(-alpha f) is concave."""
         by_curvature = np.nan_to_num(self.strong_convexity / self.lipschitz**2)
         nodes = self.program.nodes
-        if None in self.program.weights or not all(map(_is_plain, nodes)):
+        if None in self.program.weights or not (nodes and all(map(_is_plain, nodes))):
             return by_curvature
         # Cauchy-Schwarz: (sum w s a)^2 <= (sum w s^2 / c) (sum w c a^2).
         parts = (_times(self.weight(n).upper, self._slope_to_curvature(n)).sum(-1) for n in nodes)
@@ -109,9 +109,12 @@ class Constants(Ranges):
     def ceiling(self) -> Array:
         """An upper bound on the loss."""
         center, radius = self.region.center, self.region.radius
-        return np.fmin(
-            self.value().upper, self.block.value(center) + _times(self.lipschitz, radius)
-        )
+        by_slope = self.block.value(center) + _times(self.lipschitz, radius)
+        return self._if_finite(np.fmin(self.value().upper, by_slope))
+
+    def _if_finite(self, bound: Array) -> Array:
+        """An upper bound, or infinity where the set may reach beyond the loss's domain."""
+        return np.where(self.leaves_domain, np.inf, bound) if self.program.has_domain else bound
 
     @cached_property
     def _spectrum_from_above(self) -> tuple[Array, Array, Array]:
@@ -139,6 +142,9 @@ class Constants(Ranges):
             elif bend.any() and not self.is_wide:
                 rows = self._form_root(node, dense(jacobian)) if is_form else jacobian
                 roots.append(np.sqrt(bend)[..., None] * rows)
+        if self.is_wide:
+            # With only the diagonal terms known, a flat entry may hide any curvature at all.
+            return ridge.max(axis=-1), ridge.min(axis=-1), ridge.min(axis=-1)
         most, least, growth = _eigenvalue_ends(ridge, roots, self.region)
         return np.where(unbounded & (end == "upper"), np.inf, most), least, growth
 
@@ -221,11 +227,12 @@ class Constants(Ranges):
             lengths = jacobian.entries**2 if isinstance(jacobian, Diagonal) else norm(jacobian) ** 2
             ridge = Constants(self.block, self.region.whole_space).strong_convexity
             scale = np.fmin(lengths.max(axis=-1) / (4.0 * ridge), np.inf)
-        elif rule is Entropy and any(self._shields(other, node) for other in program.nodes):
-            scale = 0.0
+        elif rule is Entropy:
+            for other in program.nodes:
+                scale = np.where(self._shields(other, node), 0.0, scale)
         return np.where(weights.any(axis=-1), scale, 0.0)
 
-    def _shields(self, barrier: Node, node: Node) -> bool:
+    def _shields(self, barrier: Node, node: Node) -> Any:
         """Whether `barrier` is a logarithm of the same argument, with a positive weight."""
         if (
             barrier.rule is not Log
@@ -237,20 +244,23 @@ class Constants(Ranges):
         first, second = (self.block.explicit(each.argument)[None] for each in (barrier, node))
         offsets = (self.block.offset(each.argument) for each in (barrier, node))
         same = not (first != second).nnz and np.array_equal(*offsets)
-        return same and bool((self.weight(barrier).lower > 0).all())
+        return same & (self.weight(barrier).lower > 0).all(axis=-1)
 
 
 def _eigenvalue_ends(ridge: Array, roots: list[Array], region: Any) -> tuple[Array, Array, Array]:
-    """Of diag(ridge) + sum of R'R on the hull: the largest, least and least positive eigenvalue."""
+    """The largest, least and least positive eigenvalue of diag(ridge) + sum R'R on the hull."""
     most, least = ridge.max(axis=-1), ridge.min(axis=-1)
     if region.degrees_of_freedom == 0:
         return 0.0 * most, 0.0 * most, 0.0 * most
-    if not roots:
+    is_uniform, is_flat = bool(np.all(most == least)), region.degrees_of_freedom < ridge.shape[-1]
+    if not roots and (is_uniform or not is_flat):
         growth = np.where(ridge > 0, ridge, np.inf).min(axis=-1)
         return most, least, np.where(most > 0, growth, 0.0)
+    roots = roots or [np.zeros((1, ridge.shape[-1]))]
     leading = np.broadcast_shapes(*(root.shape[:-2] for root in roots))
     root = np.concatenate([np.broadcast_to(r, leading + r.shape[-2:]) for r in roots], axis=-2)
-    is_uniform, is_flat = bool(np.all(most == least)), region.degrees_of_freedom < ridge.shape[-1]
+    # Taking the part along the hull leaves rounding of the size of the whole.
+    residue = (8 * ridge.shape[-1] * EPSILON) ** 2 * ((root * root).sum(axis=(-2, -1)) + most)
     root = root @ region.basis if is_flat else root
     if is_uniform:
         # The small side has the same non-zero eigenvalues.
@@ -262,8 +272,9 @@ def _eigenvalue_ends(ridge: Array, roots: list[Array], region: Any) -> tuple[Arr
             (region.basis.T * ridge[..., None, :]) @ region.basis if is_flat else diagonal(ridge)
         )
         is_short, spectrum, shift = False, np.linalg.eigvalsh(root.mT @ root + added), 0.0 * least
-    positive = spectrum > 4 * max(root.shape[-2:]) * EPSILON * spectrum[..., -1:]
-    smallest = np.where(positive[..., 0] & (not is_short), spectrum[..., 0], 0.0) + shift
+    rounding = np.maximum(4 * max(root.shape[-2:]) * EPSILON * spectrum[..., -1], residue)
+    positive = spectrum > rounding[..., None]
+    smallest = np.where(positive[..., 0] & (not is_short), spectrum[..., 0] - rounding, 0.0) + shift
     smallest = np.maximum(smallest, least)
     growth = np.where(positive.any(axis=-1), np.where(positive, spectrum, np.inf).min(axis=-1), 0.0)
     return (

@@ -1,4 +1,4 @@
-"""How far each atom's argument, value, slope and weight range over a set, by interval arithmetic."""
+"""The range over a set of each atom's argument, value, slope and weight."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import Diagonal, dense
 from cvxonline.losses.program import Node
-from cvxonline.losses.rules import TINY, Elementwise
+from cvxonline.losses.rules import EDGE_SLACK, TINY, Elementwise
 
 if TYPE_CHECKING:
     from cvxonline.sets.domain import Domain
@@ -65,13 +65,22 @@ class Ranges:
             for source, chain in node.argument.terms:
                 if source is not None:
                     u = u + self._through(outputs[source], chain)
-            arguments[node] = u.increasing(_positive_part) if node.rule.half_line else u
-            outputs[node] = self._output(node, arguments[node])
+            arguments[node] = u
+            outputs[node] = self._output(node, _within_domain(node, u))
         return arguments, outputs
 
     def argument(self, node: Node) -> Interval:
-        """The node's argument."""
-        return self._forward[0][node]
+        """The node's argument, wherever the node is defined."""
+        return _within_domain(node, self._forward[0][node])
+
+    @cached_property
+    def leaves_domain(self) -> Array:
+        """Whether some argument that must not be negative may be so on the set."""
+        leaves = np.zeros(self.block.count, dtype=bool)
+        for node, u in self._forward[0].items():
+            if node.rule.half_line:
+                leaves = leaves | (u.lower < -EDGE_SLACK).any(axis=-1)
+        return leaves
 
     def value(self) -> Interval:
         """The loss."""
@@ -200,9 +209,14 @@ class Ranges:
         return np.sqrt(np.minimum(rows * columns, squares))
 
 
+def _within_domain(node: Node, u: Interval) -> Interval:
+    return u.increasing(_positive_part) if node.rule.half_line else u
+
+
 def _signed_parts(value: Any) -> tuple[Any, Any]:
     if isinstance(value, Sparse):
-        return tuple(value._replace(values=part) for part in _signed_parts(value.values))  # type: ignore[return-value]
+        plus, minus = _signed_parts(value.values)
+        return value._replace(values=plus), value._replace(values=minus)
     return np.maximum(value, 0.0), np.minimum(value, 0.0)
 
 

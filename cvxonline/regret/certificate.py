@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.guarantee import Assumption, Constant, Guarantee, cause
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
 from cvxonline.regret.run import REGRETS, Run
@@ -23,6 +23,8 @@ HOLDS, VIOLATED, INCONCLUSIVE, NOT_APPLICABLE = (
 )
 # A bound is a sum of T rounded terms itself, and several are attained exactly.
 BOUND_ROUNDING = 1e-11
+# A step or a constant is accepted within 1e-9 of its limit, so a violation must be clearer.
+VIOLATION_MARGIN = 1e-7
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Check:
         measure: What it bounds, such as "static_regret".
         verdict: "holds", "violated", "inconclusive" or "not applicable".
         assumptions: Each of its conditions, and whether it was established.
-        reason: Why the verdict is not "holds".
+        reason: Why the verdict is not "holds", or what it takes on the user's word if it is.
         bound_interval: A bracket on the bound; None if the theorem does not apply.
         measured_interval: A bracket on the bounded quantity.
         measured: That quantity, against the comparator's points.
@@ -61,7 +63,7 @@ class Check:
     @property
     def bound(self) -> float | None:
         """The bound, at the end of its bracket that is safe for "holds"."""
-        return self.bound_interval and self.bound_interval.lower
+        return None if self.bound_interval is None else self.bound_interval.lower
 
     @property
     def ratio(self) -> float | None:
@@ -88,7 +90,7 @@ def checks_of(run: Run) -> tuple[Check, ...]:
     # A regret that was bought outside the set says nothing for any theorem.
     checks = [
         replace(c, verdict=NOT_APPLICABLE, assumptions=(*c.assumptions, inside), reason=reason)
-        if c.verdict == HOLDS
+        if c.verdict in (HOLDS, INCONCLUSIVE)
         else c
         for c in checks
     ]
@@ -99,9 +101,7 @@ def _guarantees(run: Run) -> Iterator[Guarantee]:
     try:
         yield from run.learner.guarantees(run)
     except Error as error:
-        yield Guarantee(
-            "Further theorems", REGRETS[1], None, [Assumption(_undefined(error), False)]
-        )
+        yield Guarantee("Further theorems", REGRETS[1], None, [Assumption(cause(error), False)])
 
 
 def _judged(run: Run, guarantee: Guarantee) -> Check:
@@ -128,14 +128,15 @@ def _judged(run: Run, guarantee: Guarantee) -> Check:
     try:
         check = _compared(run, guarantee, check)
     except Error as error:
-        return replace(check, reason=_undefined(error))
+        return replace(check, reason=cause(error))
     stated = [each for each in assumptions if each.source == "stated"]
+    statements = "; ".join(each.statement for each in stated)
+    if check.verdict == HOLDS and stated:
+        return replace(check, reason=f"as stated, and neither proved nor refuted: {statements}")
     if check.verdict == VIOLATED and stated:
         # The theorem is true, so the run has refuted what the user stated.
         refuted = tuple(replace(each, established=each not in stated) for each in assumptions)
-        reason = "the bound fails, which refutes a stated constant: " + "; ".join(
-            each.statement for each in stated
-        )
+        reason = f"the bound fails, which refutes a stated constant: {statements}"
         return replace(check, verdict=NOT_APPLICABLE, assumptions=refuted, reason=reason)
     return check
 
@@ -147,7 +148,8 @@ def _compared(run: Run, guarantee: Guarantee, check: Check) -> Check:
     if guarantee.measured is None:
         if guarantee.measure not in REGRETS:
             raise ValueError(
-                f"A Guarantee on {guarantee.measure!r} needs `measured`; the known measures are {REGRETS}."
+                f"A Guarantee on {guarantee.measure!r} needs `measured`; the known measures are "
+                f"{REGRETS}."
             )
         interval, allowance = run.regret(guarantee.measure), run.allowance(guarantee.measure)
         measured = float(run.gaps(guarantee.measure).sum())
@@ -156,13 +158,16 @@ def _compared(run: Run, guarantee: Guarantee, check: Check) -> Check:
         measured, allowance = (interval.lower + interval.upper) / 2, 0.0
     allowance += BOUND_ROUNDING * abs(bound.lower) if np.isfinite(bound.lower) else 0.0
     verdict, reason = _verdict(interval, bound, allowance, guarantee.in_expectation)
-    numbers = {
-        "bound_interval": bound,
-        "measured_interval": interval,
-        "measured": measured,
-        "allowance": allowance,
-    }
-    return replace(check, verdict=verdict, reason=reason, curve=curve, **numbers)
+    return replace(
+        check,
+        verdict=verdict,
+        reason=reason,
+        bound_interval=bound,
+        measured_interval=interval,
+        measured=measured,
+        allowance=allowance,
+        curve=curve,
+    )
 
 
 def _verdict(
@@ -170,21 +175,17 @@ def _verdict(
 ) -> tuple[str, str]:
     if in_expectation:
         return NOT_APPLICABLE, "the bound is on the mean over runs, so one run gets no verdict"
+    if measured.lower > bound.upper + allowance + VIOLATION_MARGIN * abs(bound.upper):
+        found = f"at least {measured.lower:.6g} was measured"
+        return VIOLATED, f"{found}, against a bound of at most {bound.upper:.6g}"
     if not np.isfinite(measured.upper):
         return INCONCLUSIVE, "nothing proves a lower bound on the comparator's loss"
     if not np.isfinite(bound.lower):
         return INCONCLUSIVE, "the bound is not finite"
     if measured.upper <= bound.lower + allowance:
         return HOLDS, ""
-    if measured.lower > bound.upper + allowance:
-        return (
-            VIOLATED,
-            f"at least {measured.lower:.6g} was measured, against a bound of at most {bound.upper:.6g}",
-        )
-    return (
-        INCONCLUSIVE,
-        f"the brackets overlap: {measured:.9g} was measured, and the bound is {bound:.9g}",
-    )
+    found = f"{measured:.9g} was measured, and the bound is {bound:.9g}"
+    return INCONCLUSIVE, f"the brackets are too close to tell: {found}"
 
 
 def _now(value: Any) -> Any:
@@ -195,7 +196,3 @@ def _failure(assumption: Assumption) -> str:
     return assumption.statement + (
         f" (round {assumption.first_round})" if assumption.first_round else ""
     )
-
-
-def _undefined(error: Error) -> str:
-    return str(error).split(". ")[0].rstrip(".")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,13 +13,16 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Learner, outside_domain
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.regret.evidence import Evidence, evidence
-from cvxonline.regret.local_norms import LocalNorms
+from cvxonline.regret.local_norms import LocalNorms, newton_decrements
 
 if TYPE_CHECKING:
     from cvxonline.engine.player import Played
     from cvxonline.instance import Instance
 
 REGRETS = ("static_regret", "dynamic_regret")
+# How far a projection may miss, relative to the set and the point, by a word in the set's route.
+# A conic solver that gets the squared distance right to 1e-10 places the point only to its root.
+PROJECTION_ACCURACY = {"conic": 1e-5, "DAQP": 1e-9}
 
 
 class Path(NamedTuple):
@@ -122,7 +126,7 @@ class Run:
         return self._against(self.comparator(measure))
 
     def budgeted_regret(self, budget: float) -> Interval:
-        """A proved bracket on the regret against the best sequence with a path of at most `budget`."""
+        """A proved bracket on the regret against the best path no longer than `budget`."""
         if budget == 0 or self.rounds == 1:
             return self.regret(REGRETS[0])
         return self._against(self.instance.budgeted_comparator(budget))
@@ -144,13 +148,35 @@ class Run:
     @cached_property
     def gradients(self) -> Array:
         """The gradient at each decision, along the set's affine hull."""
-        return self.domain.tangent(self.losses.gradients(self.decisions))
+        return self._of_gradients(self.domain.tangent)
 
     @cached_property
     def gradient_norms(self) -> Array:
         """The length of each of `gradients`."""
+        return self._of_gradients(lambda gradient: norm(self.domain.tangent(gradient)))
+
+    def _of_gradients(self, function: Callable[[Array], Any]) -> Array:
+        if any(family.program.kinks for family in self.losses.families):
+            # At a kink rounding chooses the subgradient, so only the learner's own code will do.
+            each = (self.losses[t].gradient(x) for t, x in enumerate(self.decisions))
+            return np.array([function(gradient) for gradient in each])
+        return self.losses.gather(lambda block, x: function(block.gradient(x)), self.decisions)
+
+    def projection_errors(self, steps: Array) -> Array:
+        """How far from the true one each projection of a gradient step is allowed to be.
+
+        It comes from the route and not from the iterates, which a faulty learner would inflate.
+        """
+        route = self.instance.sets.route
+        coarse = (value for word, value in PROJECTION_ACCURACY.items() if word in route)
+        lengths = self.domain.size + norm(self.decisions) + steps * self.gradient_norms
+        return max(coarse, default=64 * EPSILON) * lengths
+
+    @cached_property
+    def minimiser_slopes(self) -> Array:
+        """The length of the gradient at each of `minimisers`, along the set's affine hull."""
         return self.losses.gather(
-            lambda block, x: norm(self.domain.tangent(block.gradient(x))), self.decisions
+            lambda block, x: norm(self.domain.tangent(block.gradient(x))), self.minimisers
         )
 
     @property
@@ -174,7 +200,7 @@ class Run:
         return self.losses.values(self.iterates[1:])
 
     def constant(self, name: str, stated: float | None = None) -> Evidence:
-        """A constant of every round, derived from the declaration unless the user stated a better one.
+        """A constant of every round, derived from the declaration unless the user stated one.
 
         The names are those of `Losses.table`.
         """
@@ -186,7 +212,7 @@ class Run:
         return self._path(norm(self.decisions[0] - self.minimisers[0]), self.moves, errors)
 
     def solution_path(self, growth: Array) -> Path:
-        """The same for sets of minimisers, from chained projections of the learner's own decisions."""
+        """The same for sets of minimisers, from chained projections of the decisions."""
         return self._path(*self._chained(), self.instance.round_minima.errors(growth))
 
     def measured_solution_path(self, noise: Array) -> Path:
@@ -208,11 +234,18 @@ class Run:
         minima = self.instance.round_minima
         own, following = minima.nearest(self.decisions, self.iterates[1:])
         (onward,) = minima.nearest(np.roll(following, 1, axis=0))
-        return own, following, onward
+        # The chain needs each decision no farther from its own point than from the onward one.
+        is_nearer = norm(self.decisions - onward) < norm(self.decisions - own)
+        return np.where(is_nearer[:, None], onward, own), following, onward
 
     def local_norms(self, scale: float, anchors: Array, barrier: Any) -> LocalNorms:
         """The run in the Hessian norms of scale * loss + barrier, near its minimisers `anchors`."""
         return LocalNorms(self.losses, self.domain.basis, scale, anchors, barrier)
+
+    def newton_decrements(self, scales: Array | float) -> Array:
+        """The decrement of each round's scale * loss + barrier at the iterate that came after."""
+        basis, barrier = self.domain.basis, self.domain.barrier
+        return newton_decrements(self.losses, basis, scales, self.iterates[1:], barrier)
 
     @cached_property
     def first_infeasible(self) -> int | None:
@@ -230,9 +263,8 @@ class Run:
         points = np.broadcast_to(points, self.decisions.shape)
         values = self.losses.values(points)
         if np.isinf(values).any():
-            raise Error(
-                f"The loss of {self.losses.name(int(np.isinf(values).argmax()))} is infinite at the point given."
-            )
+            name = self.losses.name(int(np.isinf(values).argmax()))
+            raise Error(f"The loss of {name} is infinite at the point given.")
         return float((self.costs - values - self.instance.switching_costs(points)).sum())
 
     @cached_property
@@ -250,9 +282,9 @@ class Run:
             return Interval(np.maximum(sizes - by, 0.0), sizes + by)
 
         steps = widened(moves, np.append(0.0, errors[1:] + errors[:-1]))
-        measured = self.losses.gather(
-            lambda b, x: norm(self.domain.tangent(b.gradient(x))), self.minimisers
+        blur = (Interval.of(self.losses.table("smoothness")) * errors).upper
+        slopes = widened(self.minimiser_slopes, blur)
+        length, squares, pull = (
+            each.increasing(np.cumsum) for each in (steps, steps * steps, slopes * slopes)
         )
-        slopes = widened(measured, (Interval.of(self.losses.table("smoothness")) * errors).upper)
-        sums = (each.increasing(np.cumsum) for each in (steps, steps * steps, slopes * slopes))
-        return Path(widened(start, errors[0]), *sums, slopes)
+        return Path(widened(start, errors[0]), length, squares, pull, slopes)

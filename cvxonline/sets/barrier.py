@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import cvxpy as cp
@@ -18,9 +19,12 @@ from cvxonline.losses.rounds import Source, source_class
 from cvxonline.sets.description import Description, Shape
 from cvxonline.sets.domain import Domain
 
+# The ball of a 1-norm has a facet for each pattern of signs.
+_LONGEST_L1 = 10
 _NO_BARRIER = (
     "Newton steps need a barrier for the feasible set, and there is one only for linear, "
-    "quadratic, second-order cone and semidefinite constraints on the decision itself. Use OMGD."
+    "quadratic, second-order cone and semidefinite constraints on the decision itself, and for "
+    f"the 1-norm of up to {_LONGEST_L1} entries. Use OMGD."
 )
 
 
@@ -85,6 +89,9 @@ def _term(shape: Shape, inner: Any, room: Any, x: Any) -> tuple[Any, int]:
         return -cp.log(room.value**2 - cp.sum_squares(inner)), 1
     if shape.kind == "norm":
         return -cp.log(room) - cp.log(room - cp.quad_over_lin(inner, room)), 2
+    if shape.kind == "l1" and inner.size <= _LONGEST_L1:
+        signs = np.array(list(product((-1.0, 1.0), repeat=inner.size)))
+        return -cp.sum(cp.log(room - signs @ inner)), len(signs)
     if shape.kind not in ("eigenvalue", "spectral"):
         raise Error(_NO_BARRIER)
     matrix = inner.reshape((shape.height, inner.size // shape.height), order="C")

@@ -1,0 +1,137 @@
+"""Theorems 1 and 2: regret when every round halves the distance to its minimisers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.interval import Interval
+from cvxonline.core.primitives import norm
+from cvxonline.learners import bounds
+from cvxonline.learners.bounds import DYNAMIC
+
+if TYPE_CHECKING:
+    from cvxonline.learners.omgd import OMGD
+    from cvxonline.regret.evidence import Evidence
+    from cvxonline.regret.run import Path, Run
+
+# A distance this small beside the points themselves says nothing about a contraction.
+_NOISE = 1e-9
+
+
+class _Contraction(NamedTuple):
+    """That each round shrinks the distance to its minimisers by `factor`, and why."""
+
+    factor: float
+    path: Callable[[], Path]
+    assumptions: list[Assumption]
+    constants: list[Constant]
+
+
+def halving_steps(step: Any, growth: Any) -> Any:
+    """How many steps halve the distance to the minimisers. Strong convexity needs half as many."""
+    return (1.0 / step + growth) / growth * math.log(4.0)
+
+
+def multiple_step_guarantees(run: Run, learner: OMGD) -> Iterator[Guarantee]:
+    """Theorem 1 and what follows from it; without strong convexity, Theorem 2."""
+    steps, counts = run.trace["step"], run.trace["inner_steps"]
+    smooth = run.constant("smoothness", learner.smoothness)
+    convex = run.constant("strong_convexity", learner.strong_convexity)
+    halving = _by_curvature(run, smooth, convex, 0.5, run.path)
+    is_convex, is_smooth = convex.assumption.established, smooth.assumption.established
+    yield from _by_path("Theorem 1", run, smooth, halving)
+    if is_convex or not is_smooth or learner.strong_convexity:
+        yield from _consequences(run, smooth, halving)
+    if is_convex and not halving.assumptions[-1].established:
+        yield bounds.contraction_guarantee(run, steps, counts, smooth, convex)
+    if is_smooth and (learner.growth or not (is_convex or learner.strong_convexity)):
+        yield from _by_path("Theorem 2", run, smooth, _semi_strong(run, smooth, learner.growth))
+    if (counts == 1).all():
+        yield from bounds.descent_guarantees(run, steps)
+
+
+def _by_curvature(
+    run: Run, smooth: Evidence, curvature: Evidence, share: float, path: Callable[..., Path]
+) -> _Contraction:
+    """The halving that follows from `share` of `halving_steps`."""
+    steps, counts = run.trace["step"], run.trace["inner_steps"]
+    assumptions = [
+        curvature.assumption,
+        smooth.assumption,
+        bounds.short_steps(steps, smooth.values),
+    ]
+    if curvature.assumption.established:
+        needed = share * halving_steps(steps, curvature.values) * (1 - bounds.ROUNDING)
+        statement = "K is large enough to halve the distance"
+        assumptions.append(Assumption.each_round(statement, counts >= needed, "measured"))
+    inexact = cache(lambda: bounds.inexact_path(run, path(curvature.values), steps, counts))
+    return _Contraction(0.5, inexact, assumptions, [curvature.constant, *_constants(run, smooth)])
+
+
+def _semi_strong(run: Run, smooth: Evidence, stated: float | None) -> _Contraction:
+    growth = run.constant("growth", stated)
+    derived = _by_curvature(run, smooth, growth, 1.0, run.solution_path)
+    if growth.assumption.established or stated is not None or not run.instance.is_plain:
+        return derived
+    statement = "every round moves closer to its minimisers, by a factor rho"
+    try:
+        own, following, _ = run.projections
+    except Error as error:
+        return derived._replace(assumptions=[Assumption.undefined(statement, error)])
+    before, after = norm(run.decisions - own), norm(run.iterates[1:] - following)
+    noise = _NOISE * (norm(run.decisions) + before.max())
+    ratios = np.where(after > noise, (after - noise) / before, 0.0)
+    factor = max(float(ratios.max()), 0.5)
+    return _Contraction(
+        factor,
+        cache(lambda: run.measured_solution_path(noise)),
+        [smooth.assumption, Assumption.each_round(statement, ratios < 1, "measured")],
+        [Constant("rho", factor, "measured"), *_constants(run, smooth)],
+    )
+
+
+def _constants(run: Run, smooth: Evidence) -> list[Constant]:
+    most = Constant("K", float(run.trace["inner_steps"].max()), "measured")
+    return [smooth.constant, bounds.largest_gradient(run), most]
+
+
+def _by_path(name: str, run: Run, smooth: Evidence, found: _Contraction) -> Iterator[Guarantee]:
+    factor, path, assumptions, constants = found
+
+    def by_length() -> Interval:
+        return bounds.path_bound(run, path(), factor) + path().slack
+
+    def by_squares() -> Interval:
+        return bounds.squared_path_bound(path(), factor, smooth.values) + path().slack
+
+    yield Guarantee(f"{name}, path length", DYNAMIC, by_length, assumptions, constants)
+    yield Guarantee(f"{name}, squared path length", DYNAMIC, by_squares, assumptions, constants)
+
+
+def _consequences(run: Run, smooth: Evidence, halving: _Contraction) -> Iterator[Guarantee]:
+    factor, path, assumptions, constants = halving
+
+    def variation() -> Interval:
+        # An inexact projection raises a loss by at most its error times the slope nearby.
+        steps, counts = run.trace["step"], run.trace["inner_steps"]
+        slopes = run.gradient_norms + smooth.values * norm(np.diff(run.iterates, axis=0))
+        missed = np.cumsum(counts * run.projection_errors(steps) * slopes)
+        return (bounds.drift_bound(run) + Interval(0.0, missed)) * 2.0
+
+    def corollary() -> Interval:
+        flat = path()._replace(pull=Interval(0.0, path().pull.upper))
+        by_squares = bounds.squared_path_bound(flat, factor, smooth.values)
+        return by_squares.minimum(bounds.path_bound(run, path(), factor))
+
+    inside = list(assumptions)
+    if bounds.is_worth_checking(run, assumptions):
+        inside.append(bounds.flat_minimisers(run))
+    yield Guarantee("Corollary 1", DYNAMIC, corollary, inside, constants)
+    yield Guarantee("Variation bound", DYNAMIC, variation, assumptions, constants[:2])
