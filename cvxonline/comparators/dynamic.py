@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.comparators.rays import UNATTAINED, UNBOUNDED
-from cvxonline.comparators.search import Minima, Search, fast_routes
+from cvxonline.comparators.search import INTERIOR, Minima, Search, fast_routes
 from cvxonline.comparators.solutions import nearest_minimiser, rigid_directions
 from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
 from cvxonline.core.primitives import EPSILON, Array, norm
@@ -39,7 +39,7 @@ class DynamicComparator:
         """Work out the minima, once. `apply` stands in for `map`, as an executor's does."""
         if self._found is None:
             count, dimension = len(self.losses), self.sets.dimension
-            found = Minima(*(np.empty((count, dimension)[: 1 + (k in (0, 2))]) for k in range(7)))
+            found = Minima.unknown(np.zeros((count, dimension)))
             pieces = [
                 (chunk, places) for chunk in self.losses.chunks for places in self._jobs(chunk)
             ]
@@ -121,19 +121,23 @@ class DynamicComparator:
 
     def _jobs(self, chunk: Chunk) -> list[Array]:
         places = np.arange(len(chunk.rounds))
-        is_fast = fast_routes([chunk.family.program], self.sets, self.solver)
+        is_fast = set(fast_routes([chunk.family.program], self.sets, self.solver)) - {INTERIOR}
         return [places] if is_fast else np.split(places, range(_SLOW_JOB, len(places), _SLOW_JOB))
 
     def _choices(self) -> Iterator[tuple[int, Callable[[Array], Array]]]:
         """In order, each round that may have many minimisers, and the projection on them."""
         found, losses, sets = self.solve(), self.losses, _without_solver(self.sets)
-        is_open = losses.table("strong_convexity") == 0
+        is_open = (losses.table("strong_convexity") == 0) & ~found.is_unique
+        if not is_open.any():
+            return
+        # A slope that is rounding says nothing of where the minimisers are.
+        usual = np.nan_to_num(norm(losses.gradients(sets.center)), posinf=0.0)
+        is_steep = norm(found.gradients) > 1e-8 * usual
+        found = found._replace(gradients=found.gradients * is_steep[:, None])
         if sets.is_round:
-            # A slope that is not zero presses the minimiser against one point of a round set.
-            slopes, center = norm(found.gradients), sets.center
+            # Any other presses the minimiser against one point of a round set.
             depth = sets.support(-found.gradients) + np.vecdot(found.gradients, found.points)
-            is_steep = slopes > 1e-7 * np.nan_to_num(norm(losses.gradients(center)))
-            is_open &= ~(is_steep & (depth < 1e-9 * slopes * sets.size))
+            is_open &= ~(depth < 1e-9 * norm(found.gradients) * sets.size)
         owners, places = losses.locations
         recent: dict[Any, tuple[Chunk, list[Array]]] = {}
         sets = sets.fresh() if hasattr(sets, "fresh") else sets
@@ -151,6 +155,8 @@ class DynamicComparator:
 
     def _noise(self, points: Array) -> Array:
         """How far rounding alone may have moved each point."""
+        if not (norm(np.diff(points, axis=0)) < 1e-10 * (norm(points[1:]) + 1e-3)).any():
+            return np.zeros(len(points))
         curvature, smoothness = (self.losses.table(name) for name in ("growth", "smoothness"))
         conditioning = np.clip(np.nan_to_num(smoothness / curvature, nan=100, posinf=100), 1.0, 1e4)
         return (

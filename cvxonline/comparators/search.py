@@ -18,11 +18,13 @@ from cvxonline.sets.boxes import Box
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
 from cvxonline.solvers.descent import newton, spectral_gradient
 from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Model
-from cvxonline.solvers.multipliers import FROM_COLD
+from cvxonline.solvers.interior import interior_point, suits
+from cvxonline.solvers.multipliers import FROM_COLD, is_isolated
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.quadratic import Cut
 from cvxonline.solvers.scaling import Frame, natural_length
 
+GRADIENTS, NEWTON, INTERIOR = "gradient steps", "Newton steps", "interior-point steps"
 # A bracket this narrow, relative to the terms of the loss, ends the search.
 TIGHT = 1e-10
 # From this dimension on, gradient steps are tried before Newton's.
@@ -34,7 +36,8 @@ _CONIC_ENTRIES = 6000
 class Minima(NamedTuple):
     """For each problem: the best point found, its value and slope, and the bracket.
 
-    `outcome` is ATTAINED, UNATTAINED or UNBOUNDED; see `comparators.rays`.
+    `outcome` is ATTAINED, UNATTAINED or UNBOUNDED; see `comparators.rays`. `is_unique` marks
+    minimisers that a solver has found to be the only ones.
     """
 
     points: Array
@@ -44,17 +47,30 @@ class Minima(NamedTuple):
     upper: Array
     rounding: Array
     outcome: Array
+    is_unique: Array
+
+    @staticmethod
+    def unknown(points: Array) -> Minima:
+        """Before anything has been found."""
+        count = len(points)
+        values, lower, upper, rounding = np.outer([np.inf, -np.inf, np.inf, 0.0], np.ones(count))
+        flags = np.full(count, ATTAINED), np.zeros(count, dtype=bool)
+        return Minima(points, values, 0 * points, lower, upper, rounding, *flags)
 
 
 def fast_routes(programs: list[Program], domain: Any, solver: str | None) -> list[str]:
     """The batched routes that apply, in the order in which they are tried."""
-    if solver is not None or any(program.kinks for program in programs):
+    if solver is not None:
         return []
-    has_newton = domain.has_quadratic_route and domain.dimension <= LARGEST_NEWTON
-    has_gradients = domain.route == "closed form" and (
-        not has_newton or domain.dimension >= _GRADIENTS_FIRST
-    )
-    return ["gradient steps"] * has_gradients + ["Newton steps"] * has_newton
+    is_smooth, is_small = not any(p.kinks for p in programs), domain.dimension <= LARGEST_NEWTON
+    has_newton = is_smooth and is_small and domain.has_quadratic_route
+    is_large = not has_newton or domain.dimension >= _GRADIENTS_FIRST
+    routes = {
+        GRADIENTS: is_smooth and is_large and domain.route == "closed form",
+        NEWTON: has_newton,
+        INTERIOR: not has_newton and is_small and all(map(suits, [*programs, domain.constraints(1).program])),
+    }
+    return [name for name, applies in routes.items() if applies]
 
 
 class Search:
@@ -83,11 +99,7 @@ class Search:
         """Run the search."""
         count, dimension = self.objective.count, self.domain.dimension
         self._start = np.array(np.broadcast_to(self.domain.center, (count, dimension)))
-        infinite, zeros = np.full(count, np.inf), np.zeros(count)
-        outcome = np.full(count, ATTAINED)
-        self._best = Minima(
-            self._start.copy(), infinite, 0 * self._start, -infinite, +infinite, zeros, outcome
-        )
+        self._best = Minima.unknown(self._start.copy())
         self._is_open = np.ones(count, dtype=bool)
         with np.errstate(all="ignore"):
             for route in self._routes():
@@ -118,14 +130,8 @@ class Search:
 
     def _routes(self) -> Iterator[Callable[[Array], None]]:
         names = fast_routes(self._programs, self.domain, self.solver)
-        yield from (
-            {"gradient steps": self._gradient_steps, "Newton steps": self._newton}[n] for n in names
-        )
-        if (
-            self.objective.pooled
-            and self.solver is None
-            and self.domain.dimension <= LARGEST_NEWTON
-        ):
+        yield from ({GRADIENTS: self._gradient_steps, NEWTON: self._newton, INTERIOR: self._interior}[n] for n in names)
+        if self.objective.pooled and self.solver is None and self.domain.dimension <= LARGEST_NEWTON:
             yield self._multipliers
         first, *others = [self.solver] if self.solver else DEFAULT_SOLVERS
         yield partial(self._conic, first, 1.0)
@@ -148,6 +154,22 @@ class Search:
             spectral_gradient(objective, domain, self._start[rows], self._radii[rows]),
         )
 
+    def _interior(self, rows: Array) -> None:
+        objective, constraints, frame = self._lifted(rows, 1.0)
+        whole, points, is_clean = interior_point(Answer(frame.centers, objective, Part(constraints)).whole, frame)
+        answer = Answer.of(whole, points)
+        self._offer_answer(rows, answer)
+        if len(rough := np.flatnonzero(~is_clean | self._is_open[rows])):
+            space = Box.everything(objective.dimension)
+            self._offer_answer(rows[rough], answer.take(rough).polished(frame.take(rough), space))
+        self._note_unique(rows, answer, frame)
+
+    def _note_unique(self, rows: Array, answer: Answer, frame: Frame) -> None:
+        is_asked = not self.objective.pooled and not self.curvature[rows].all()
+        if is_asked and answer.objective.dimension <= LARGEST_NEWTON:
+            is_same = norm(answer.points[:, : self.domain.dimension] - self._best.points[rows]) < 1e-6 * frame.radii
+            self._best.is_unique[rows] = is_same & ~self._is_open[rows] & is_isolated(answer.whole, answer.points, frame)
+
     def _multipliers(self, rows: Array) -> None:
         objective, constraints, frame = self._lifted(rows, 1.0)
         start = Answer(frame.centers, objective, Part(constraints))
@@ -156,7 +178,7 @@ class Search:
         )
 
     def _conic(self, solver: str, zoom: float, rows: Array) -> None:
-        programs = [*self._programs, self.domain.at(0).general.block.program]
+        programs = [*self._programs, self.domain.constraints(1).program]
         entries = sum(node.argument.size for program in programs for node in program.nodes)
         at_once = 1 if self.alone else max(1, _CONIC_ENTRIES // (entries + self.domain.dimension))
         pending = np.split(rows, range(at_once, len(rows), at_once))
@@ -170,6 +192,8 @@ class Search:
                 )
                 if self._is_open[some].any():
                     self._offer_answer(some, answer)
+                if solver in ("CLARABEL", "ECOS"):
+                    self._note_unique(some, answer, frame)
             elif len(some) > 1:
                 pending[:0] = np.array_split(some, 2)
             elif (

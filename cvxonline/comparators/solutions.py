@@ -16,10 +16,13 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.operators import dense
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.losses.rounds import Loss
+from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
-from cvxonline.solvers.quadratic import least_distance
+from cvxonline.solvers.quadratic import Rows, least_distance, minimise_quadratics
 
 _MOST_CUTS = 200
+# A polyhedron of a higher dimension enters by cuts, like any other set.
+_LARGEST_LISTED = 500
 
 
 def rigid_directions(block: Block, points: Array) -> list[Array]:
@@ -61,54 +64,60 @@ def _wide_jacobian(block: Block, node: Any) -> Array:
 def nearest_minimiser(
     target: Array, found: Minima, rigid: Array, loss: Loss, domain: Domain
 ) -> Array:
-    """The minimiser nearest `target`. `found` holds one round's minimiser, value and bracket."""
+    """The minimiser nearest `target`. `found` holds one round's minimiser, value and slope."""
     anchor, value, slope = found[:3]
-    wanted = _free_part(target - anchor, rigid)
-    length = norm(wanted)
-    if length <= 1e-14 * norm(anchor) or len(rigid) == len(anchor):
-        return anchor
-    tolerance = 4 * found.rounding + 1e-14 * abs(value)
-    cuts = _Cuts(rigid, wanted)
-    if domain.rows is not None and domain.dimension <= 200 and not domain.is_affine:
-        normals = np.concatenate([np.eye(len(anchor)), domain.rows.matrix])
-        activity = normals @ anchor
-        cuts.add(normals, domain.rows.upper - activity)
-        cuts.add(-normals, activity - domain.rows.lower)
-    if (steepness := norm(slope)) * length > tolerance:
-        cuts.add(slope[None] / steepness, np.zeros(1))
-    move = wanted
+    ceiling, steepness = value + 4 * found.rounding + 1e-14 * abs(value), norm(slope)
+    if steepness and domain.route in ("closed form", "DAQP"):
+        # Every minimiser is on the face that the slope presses against.
+        pressed = domain.project(target - slope * (1e5 * (domain.size + norm(target)) / steepness))
+        if norm(pressed - anchor) <= 1e-9 * (domain.size + norm(target)):
+            return anchor
+    cuts = _Cuts(anchor, target, rigid, slope, domain)
+    length, move = norm(cuts.wanted), cuts.wanted
     for _ in range(_MOST_CUTS):
-        move = cuts.nearest() if len(cuts.rooms) else move
-        if move is None or norm(move) <= 1e-12 * length:
+        if length <= 1e-14 * norm(anchor) or (move := cuts.nearest()) is None:
+            return anchor
+        if norm(move) <= 1e-11 * length:
             return anchor
         point = anchor + move
         member = domain.project(point)
-        if (distance := norm(point - member)) > 1e-12 * (length + norm(anchor)):
-            normal, room = (
-                (point - member) / distance,
-                (point - member) @ (member - anchor) / distance,
-            )
+        if (distance := norm(point - member)) > 1e-11 * (length + norm(anchor)):
+            normal = (point - member) / distance
+            room = normal @ (member - anchor)
         else:
-            excess, gradient = loss.value(member) - value, loss.gradient(member)
+            height, gradient = loss.value(member), loss.gradient(member)
             steepness = norm(gradient)
-            if excess <= tolerance + 1e-13 * steepness * (length + norm(anchor)):
+            if height <= ceiling + 1e-12 * steepness * (length + norm(anchor)):
                 return member
-            if not np.isfinite(excess) or steepness == 0:
+            if not np.isfinite(height) or steepness == 0:
                 break
-            normal, room = gradient / steepness, (gradient @ (member - anchor) - excess) / steepness
+            normal = gradient / steepness
+            room = normal @ (member - anchor) - (height - value) / steepness
         if not cuts.add(normal[None], np.array([room])):
             break
-    return _farthest_minimiser(anchor, move, value + tolerance, loss, domain)
+    return _farthest_minimiser(anchor, move, ceiling, loss, domain)
 
 
 class _Cuts:
-    """Inequalities normal @ move <= room, on moves from the anchor in the free directions."""
+    """Inequalities normal @ move <= room on moves from the anchor, in the directions left free."""
 
-    def __init__(self, rigid: Array, wanted: Array) -> None:
-        self.rigid, self.wanted = rigid, wanted
-        self.normals, self.rooms = np.zeros((0, len(wanted))), np.zeros(0)
+    def __init__(self, anchor: Array, target: Array, rigid: Array, slope: Array, domain: Domain) -> None:
+        rows = domain.rows if domain.dimension <= _LARGEST_LISTED else None
+        self.rigid = rigid if rows is None else _with_face(rigid, anchor, slope, rows)
+        self.wanted = _free_part(target - anchor, self.rigid) * (len(self.rigid) < len(anchor))
+        self.normals, self.rooms = np.zeros((0, len(anchor))), np.zeros(0)
+        self._ball = None
+        if rows is not None and self.wanted.any():
+            normals, activity = rows.normals(), rows.activity(anchor)
+            self.add(np.concatenate([normals, -normals]), np.append(rows.upper - activity, activity - rows.lower))
+        elif isinstance(domain, Ball):
+            middle = _free_part(domain.middle - anchor, rigid)
+            self._ball = middle, max(domain.radius**2 - norm(domain.middle - anchor) ** 2, 0.0) + middle @ middle
+        if slope.any():
+            self.add(slope[None] / norm(slope), np.zeros(1))
 
     def add(self, normals: Array, rooms: Array) -> bool:
+        """Whether any of them limits a free direction."""
         normals = _free_part(normals, self.rigid)
         lengths = norm(normals)
         kept = (lengths > 1e-9) & np.isfinite(rooms)
@@ -118,11 +127,49 @@ class _Cuts:
         return bool(kept.any())
 
     def nearest(self) -> Any:
-        rooms = self.rooms - self.normals @ self.wanted
-        if rooms.min() >= 0:
-            return self.wanted
-        correction = least_distance(self.normals, rooms)
-        return None if correction is None else self.wanted + correction
+        """The allowed move nearest the wanted one; None if the solver fails."""
+        move = self._projected(self.wanted)
+        if self._ball is None or move is None or norm(move - self._ball[0]) ** 2 <= self._ball[1]:
+            return move
+        # The ball's multiplier draws the wanted move towards its middle, and the projection of
+        # that is piecewise linear: solve as if it were linear, until it is.
+        (middle, squared), low, high = self._ball, 0.0, 1.0
+        inner, outer = self._projected(middle), move
+        for _ in range(30):
+            if inner is None or outer is None:
+                return None
+            start, span = inner - middle, outer - inner
+            along, room = start @ span, max(squared - start @ start, 0.0)
+            share = (np.sqrt(along**2 + span @ span * room) - along) / max(span @ span, 1e-300)
+            pull = low + min(share, 1.0) * (high - low)
+            move = self._projected(middle + pull * (self.wanted - middle))
+            if move is None or abs(excess := norm(move - middle) ** 2 - squared) <= 1e-13 * squared:
+                break
+            (inner, low), (outer, high) = ((inner, low), (move, pull)) if excess > 0 else ((move, pull), (outer, high))
+        return move
+
+    def _projected(self, move: Array) -> Any:
+        rooms = self.rooms - self.normals @ move
+        if not len(rooms) or rooms[worst := rooms.argmin()] >= 0:
+            return move
+        correction = rooms[worst] * self.normals[worst]
+        if (self.normals @ correction - rooms).max() > -1e-14 * rooms[worst]:
+            correction = least_distance(self.normals, rooms)
+        return None if correction is None else move + correction
+
+
+def _with_face(rigid: Array, anchor: Array, slope: Array, rows: Rows) -> Array:
+    """The rigid directions and the normals of the constraints that hold the minimisers back."""
+    is_held = rows.lower == rows.upper
+    if slope.any():
+        size = np.array([norm(anchor) or 1.0])
+        pull = (slope * size / norm(slope))[None]
+        _, (multipliers,) = minimise_quadratics(rows, np.eye(len(anchor))[None], pull, anchor[None], size)
+        is_held = is_held | (np.abs(multipliers) > 1e-7 * size)
+    if not is_held.any():
+        return rigid
+    _, values, directions = np.linalg.svd(np.concatenate([rigid, rows.normals()[is_held]]), full_matrices=False)
+    return directions[values > 1e-9]
 
 
 def _free_part(vectors: Array, rigid: Array) -> Array:

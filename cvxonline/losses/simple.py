@@ -9,6 +9,7 @@ import numpy as np
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.layout import Layout
 from cvxonline.losses.block import Block
+from cvxonline.losses.cones import read_constraints
 from cvxonline.losses.reader import Reader
 
 
@@ -23,6 +24,19 @@ def length_block(dimension: int, count: int) -> Block:
     """|x|, in each of `count` rounds."""
     x = cp.Variable(dimension)
     return Block.of(Reader(Layout((x,)), {}, {}).program(cp.norm(x, 2)), {}, count)
+
+
+def linear_constraints(matrix: Array, lower: Array, upper: Array) -> Block:
+    """lower <= [x, matrix @ x] <= upper, as one round."""
+    dimension = matrix.shape[1]
+    x, constraints = cp.Variable(dimension), []
+    groups = [(x, slice(dimension))] + ([(matrix @ x, slice(dimension, None))] if len(matrix) else [])
+    for rows, own in groups:
+        low, high = lower[own], upper[own]
+        is_equal = low == high
+        constraints += [rows[is_equal] == high[is_equal]] if is_equal.any() else []
+        constraints += [rows >= np.where(is_equal, -np.inf, low), rows <= np.where(is_equal, np.inf, high)]
+    return Block.of(read_constraints(Reader(Layout((x,)), {}, {}), constraints), {}, 1)
 
 
 @cache

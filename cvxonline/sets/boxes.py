@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, matvec, norm, solve, vecmat
-from cvxonline.sets.domain import Domain, definite, weighted_ends
+from cvxonline.sets.domain import Domain, weighted_ends
+from cvxonline.solvers.descent import definite
 from cvxonline.solvers.quadratic import Cut, Rows
 
 
@@ -40,6 +41,8 @@ class Box(Domain):
         return self.project(y)
 
     def support(self, directions: Array) -> Array:
+        if np.isfinite(self.upper - self.lower).all():
+            return np.maximum(directions, 0.0) @ self.upper + np.minimum(directions, 0.0) @ self.lower
         return weighted_ends(directions, self.lower, self.upper).sum(axis=-1)
 
     def extreme(self, direction: Array) -> Array:
@@ -91,6 +94,9 @@ class Space(Box):
     """No constraint at all."""
 
     name = "whole space"
+
+    def support(self, directions: Array) -> Array:
+        return np.where(directions.any(axis=-1), np.inf, 0.0)
 
     def project(self, y: Array) -> Array:
         return y

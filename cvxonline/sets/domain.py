@@ -12,7 +12,9 @@ from scipy.linalg import null_space
 from cvxonline.core.calls import interpreted
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, diagonal, matvec, norm, set_row, vecmat
+from cvxonline.losses.simple import linear_constraints
 from cvxonline.solvers import quadratic
+from cvxonline.solvers.descent import definite
 from cvxonline.solvers.quadratic import Cut, Rows
 
 if TYPE_CHECKING:
@@ -208,7 +210,7 @@ class Domain(ABC):
         assert rows is not None
         hessians = definite(hessians, damping)
         trace = np.einsum("...ii->...", hessians)[:, None, None] / self.dimension
-        equalities = np.concatenate([np.eye(self.dimension), rows.matrix])[rows.lower == rows.upper]
+        equalities = rows.normals()[rows.lower == rows.upper]
         if len(equalities):
             # Curvature across the equalities changes no answer, and improves the conditioning.
             misses = np.vecmat(
@@ -244,7 +246,11 @@ class Domain(ABC):
 
     def constraints(self, count: int) -> Block:
         """The constraints in each of `count` rounds, for the general route."""
-        return self.general.block.take(np.zeros(count, dtype=np.intp))
+        return self._plainest_constraints.take(np.zeros(count, dtype=np.intp))
+
+    @cached_property
+    def _plainest_constraints(self) -> Block:
+        return self.general.block if self.rows is None else linear_constraints(*self.rows)
 
     def fresh(self) -> Domain:
         """The same set with warm starts of its own, so that one run cannot affect another."""
@@ -259,13 +265,6 @@ class Domain(ABC):
     def barrier(self) -> Barrier:
         """A self-concordant barrier for the inequalities that the losses do not guard themselves."""
         return self.general.make_barrier(self)
-
-
-def definite(hessians: Array, damping: Array) -> Array:
-    """The matrices plus `damping`, and just enough more to outweigh rounding."""
-    entries = np.einsum("...ii->...i", hessians)
-    floor = 1e-30 * entries.max(axis=-1, keepdims=True) + 1e-200
-    return hessians + diagonal(damping[:, None] + 1e-13 * np.abs(entries) + floor)
 
 
 def weighted_ends(directions: Array, lower: Any, upper: Any) -> Array:

@@ -115,7 +115,7 @@ class Polyhedron(Domain):
         """The normals, the deepest point, and the inequalities in the affine hull's coordinates."""
         if original := getattr(self, "_original", None):
             return original._interior
-        matrix = np.concatenate([np.eye(self.dimension), self.rows.matrix])
+        matrix = self.rows.normals()
         matrix, upper = (
             np.concatenate([matrix, -matrix]),
             np.append(self.rows.upper, -self.rows.lower),

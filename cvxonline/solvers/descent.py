@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import Array, diagonal, norm
 from cvxonline.solvers.objective import Objective
 from cvxonline.solvers.quadratic import Cut
 
@@ -103,6 +103,13 @@ def spectral_gradient(objective: Objective, domain: Domain, start: Array, radii:
             active, objective, domain = active[going], objective.take(going), domain.take(going)
             gradients, lengths, recent = gradients[going], lengths[going], recent[going]
     return points
+
+
+def definite(hessians: Array, damping: Array) -> Array:
+    """The matrices plus `damping`, and just enough more to outweigh rounding."""
+    entries = np.einsum("...ii->...i", hessians)
+    floor = 1e-30 * entries.max(axis=-1, keepdims=True) + 1e-200
+    return hessians + diagonal(damping[:, None] + 1e-13 * np.abs(entries) + floor)
 
 
 def _line_search(

@@ -49,8 +49,20 @@ class Answer(NamedTuple):
         """The same to the limit of rounding, where the method of multipliers gets there."""
         if space.dimension > LARGEST_NEWTON:
             return self
-        whole = replace(self.objective, parts=[*self.objective.parts, self.constraints])
-        whole, points = refine(whole, self.points, frame, space, passes)
+        return Answer.of(*refine(self.whole, self.points, frame, space, passes))
+
+    def take(self, rows: Array) -> Answer:
+        """Some of the problems."""
+        return Answer.of(self.whole.take(rows), self.points[rows])
+
+    @property
+    def whole(self) -> Objective:
+        """The objective with the constraints as its last part."""
+        return replace(self.objective, parts=[*self.objective.parts, self.constraints])
+
+    @staticmethod
+    def of(whole: Objective, points: Array) -> Answer:
+        """Undo `whole`."""
         *parts, constraints = whole.parts
         return Answer(points, replace(whole, parts=parts), constraints)
 

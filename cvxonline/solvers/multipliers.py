@@ -14,6 +14,7 @@ import numpy as np
 from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
+from cvxonline.losses.sweep import Sweep
 from cvxonline.solvers.descent import newton
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.scaling import Frame, Scales
@@ -63,28 +64,59 @@ def refine(
     return replace(objective, parts=parts), points
 
 
+def is_isolated(objective: Objective, points: Array, frame: Frame) -> Array:
+    """Whether each answer is the only one: curvature and the kinks that it rests on pin it down.
+
+    The slopes must be an interior-point method's, which avoid the ends of their ranges if they can.
+    """
+    scales = [Scales(part.block, frame) for part in objective.parts]
+    units = _unit_stiffness(objective, scales)
+    parts = [
+        replace(_with_slopes(part, unit, points), stiffness=unit)
+        for part, unit in zip(objective.parts, units, strict=True)
+    ]
+    hessians = np.nan_to_num(replace(objective, parts=parts).derivatives(points)[1], posinf=0.0)
+    spectra = np.linalg.eigvalsh(hessians)
+    usual = loss_scale(objective, scales)[:, 0] / frame.radii**2
+    return spectra[:, 0] > 1e-7 * np.maximum(spectra[:, -1], usual)
+
+
+def loss_scale(objective: Objective, scales: list[Scales]) -> Array:
+    """How much each problem's loss changes within its frame, as a column."""
+    pairs = zip(objective.parts, scales, strict=True)
+    value = sum(objective.gather(p, s.value) for p, s in pairs if not _is_constraint(p))
+    return np.where(np.greater(value, 0), value, 1.0)[:, None]
+
+
+def slope_units(objective: Objective, scales: list[Scales]) -> list[dict[Node, Array]]:
+    """For each kink, the size of a typical slope: 1, but for a constraint's multipliers."""
+    pairs, value = zip(objective.parts, scales, strict=True), loss_scale(objective, scales)
+    return [
+        {
+            node: value / scale.reaches[node] if node.rule in CONES else np.ones_like(scale.reaches[node])
+            for node in part.block.program.kinks
+            if node.rule.slope_change is not None
+        }
+        for part, scale in pairs
+    ]
+
+
 def _unit_stiffness(objective: Objective, scales: list[Scales]) -> list[dict[Node, Array]]:
     """For each kink, the stiffness at which a typical change of argument is a typical slope."""
-    pairs = list(zip(objective.parts, scales, strict=True))
-    value = sum(objective.gather(p, s.value) for p, s in pairs if not _is_constraint(p))
-    value = np.where(np.greater(value, 0), value, 1.0)[:, None]
-    units = []
-    for part, scale in pairs:
-        unit = {}
-        for node in part.block.program.kinks:
-            if node.rule.slope_change is not None:
-                reach = scale.reaches[node]
-                each = value / reach**2 if node.rule in CONES else 1.0 / reach
-                unit[node] = node.rule.arrange(each, 1)
-        units.append(unit)
-    return units
+    return [
+        {node: node.rule.arrange(unit / scale.reaches[node], 1) for node, unit in units.items()}
+        for units, scale in zip(slope_units(objective, scales), scales, strict=True)
+    ]
 
 
 def _with_slopes(part: Part, unit: dict[Node, Array], points: Array) -> Part:
     sweep = part.sweep(points)
-    own = {node: np.nan_to_num(sweep.at(node, "slope")) * 0.0 for node in unit}
-    start = {n: n.rule.nearest_slope(s, *sweep.settings(n)) for n, s in own.items()}
-    return replace(part, slopes={n: np.array(part.slopes.get(n, start[n])) for n in unit})
+    slopes = {n: part.slopes[n] if n in part.slopes else _own_slope(n, sweep) for n in unit}
+    return replace(part, slopes={node: np.array(slope) for node, slope in slopes.items()})
+
+
+def _own_slope(node: Node, sweep: Sweep) -> Array:
+    return node.rule.nearest_slope(np.nan_to_num(sweep.at(node, "slope")), *sweep.settings(node))
 
 
 def _is_constraint(part: Part) -> bool:

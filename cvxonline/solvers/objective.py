@@ -46,10 +46,14 @@ class Part:
         )
         return Part(self.block.take(rows), slopes, stiffness)
 
-    def sweep(self, points: Array) -> Sweep:
-        """The chain rule at a point a round, or at one for all. Extra entries are ignored."""
+    def own_points(self, points: Array) -> Array:
+        """A point a round, from that or from one for all, without any extra entries."""
         shape = self.block.count, self.block.program.dimension
-        points = np.broadcast_to(points[:, : shape[1]], shape)
+        return points if points.shape == shape else np.broadcast_to(points[:, : shape[1]], shape)
+
+    def sweep(self, points: Array) -> Sweep:
+        """The chain rule at those points."""
+        points = self.own_points(points)
         return _Rounded(self, points) if self.stiffness else self.block.sweep(points)
 
     def minorant(self, points: Array) -> Minorant:
@@ -143,11 +147,11 @@ class Objective:
         """Each problem's gradient."""
         return _add(self.gather(part, part.sweep(points).gradient(), 1) for part in self.parts)
 
-    def derivatives(self, points: Array) -> tuple[Array, Array]:
-        """Each problem's gradient and Hessian."""
+    def derivatives(self, points: Array, sweeps: Mapping[Part, Sweep] | None = None) -> tuple[Array, Array]:
+        """Each problem's gradient and Hessian, by the parts' own sweeps or by those given."""
         gradient, hessian = 0.0, 0.0
         for part in self.parts:
-            sweep = part.sweep(points)
+            sweep = sweeps[part] if sweeps else part.sweep(points)
             gradient = gradient + self.gather(part, sweep.gradient(), 1)
             if self.pooled:
                 hessian = hessian + self._padded(part.block.total_hessian(sweep)[None], 2)

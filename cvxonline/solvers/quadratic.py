@@ -35,6 +35,10 @@ class Rows(NamedTuple):
         """[x, matrix @ x]."""
         return np.concatenate([points, points @ self.matrix.T], axis=-1)
 
+    def normals(self) -> Array:
+        """The matrix that gives `activity`."""
+        return np.concatenate([np.eye(self.matrix.shape[1]), self.matrix])
+
     def kinds(self) -> Array:
         """DAQP's flag for each constraint."""
         return np.where(self.lower == self.upper, _EQUALITY, 0).astype(np.intc)
@@ -62,13 +66,22 @@ def minimise_quadratics(
         np.clip((end - activity) / sizes[:, None], -_FAR, _FAR) for end in (rows.upper, rows.lower)
     )
     steps, multipliers = np.full(points.shape, np.nan), np.full(activity.shape, np.nan)
+    # The constraints that a point already touches are the likeliest to be active.
+    touching = np.where(upper < 1e-11, _ACTIVE, np.where(lower > -1e-11, _ACTIVE | _AT_LOWER, 0))
+    guesses = np.maximum(touching, kinds).astype(np.intc)
+    model = _model(rows.matrix, upper[0], lower[0], kinds) if len(points) > 1 else None
     for k in range(len(points)):
-        problem = hessians[k], gradients[k], rows.matrix, upper[k], lower[k], kinds
+        flag = 0
+        if model is not None:
+            model.update(H=hessians[k], f=gradients[k], bupper=upper[k], blower=lower[k], sense=guesses[k])
+            step, _, flag, info = model.solve()
         for tolerance in _TOLERANCES:
-            step, _, flag, info = daqp.solve(*problem, primal_tol=tolerance, time_limit=_SECONDS)
             if flag > 0:
-                steps[k], multipliers[k] = step, info["lam"]
                 break
+            problem = hessians[k], gradients[k], rows.matrix, upper[k], lower[k], kinds
+            step, _, flag, info = daqp.solve(*problem, primal_tol=tolerance, time_limit=_SECONDS)
+        if flag > 0:
+            steps[k], multipliers[k] = step, info["lam"]
     return points + steps * sizes[:, None], multipliers * units
 
 
@@ -110,7 +123,8 @@ class Projector:
     def __call__(self, y: Array) -> tuple[Array, Array]:
         """The nearest point, and the multipliers."""
         if self._model is None:
-            self._model = self._set_up()
+            lower, upper = (np.clip(end / self.size, -_FAR, _FAR) for end in self.rows[1:])
+            self._model = _model(self.rows.matrix, upper, lower, self._kinds)
         self._model.update(f=y / -self.size, sense=self.warm_start)
         x, _, flag, info = self._model.solve()
         multipliers = info["lam"]
@@ -121,14 +135,6 @@ class Projector:
         signs = np.sign(multipliers).astype(np.intp)
         self.warm_start = np.maximum(self._flags[signs], self._kinds)
         return x, multipliers
-
-    def _set_up(self) -> Any:
-        rows, dimension = self.rows, self.rows.matrix.shape[1]
-        upper, lower = (np.clip(end / self.size, -_FAR, _FAR) for end in (rows.upper, rows.lower))
-        model = daqp.Model()
-        model.settings = {"primal_tol": _TOLERANCES[0], "time_limit": _SECONDS, "eq_reduction": -1}
-        model.setup(np.eye(dimension), np.zeros(dimension), rows.matrix, upper, lower, self._kinds)
-        return model
 
     def _from_cold(self, y: Array) -> tuple[Array, Array]:
         if not np.isfinite(y).all():
@@ -141,3 +147,11 @@ class Projector:
                 'Check the constraints, or name a solver, as in solver="CLARABEL".'
             )
         return x, multipliers
+
+
+def _model(matrix: Array, upper: Array, lower: Array, kinds: Array) -> Any:
+    """A DAQP workspace for projecting the origin; `update` makes it any other problem."""
+    model, dimension = daqp.Model(), matrix.shape[1]
+    model.settings = {"primal_tol": _TOLERANCES[0], "time_limit": _SECONDS, "eq_reduction": -1}
+    model.setup(np.eye(dimension), np.zeros(dimension), matrix, upper, lower, kinds)
+    return model
