@@ -1,7 +1,8 @@
 """Online convex optimisation in changing environments, with certified regret."""
 
-from cvxonline import atoms
+from cvxonline import atoms, scenarios, testing
 from cvxonline.certificate import Certificate
+from cvxonline.comparison import Comparison
 from cvxonline.core.errors import (
     DataError,
     DeclarationError,
@@ -18,9 +19,12 @@ from cvxonline.learners import *  # noqa: F403
 from cvxonline.learners import __all__ as _learners
 from cvxonline.learners.ensembles import *  # noqa: F403
 from cvxonline.learners.ensembles import __all__ as _ensembles
-from cvxonline.problem import Problem
+from cvxonline.live.run import Live
+from cvxonline.problem import Problem, compare
 from cvxonline.regret.certificate import Check
 from cvxonline.result import Result
+from cvxonline.saving.files import FileError
+from cvxonline.stored import load
 
 __version__ = "0.1.0"
 
@@ -28,20 +32,27 @@ __all__ = [
     "Assumption",
     "Certificate",
     "Check",
+    "Comparison",
     "Constant",
     "Context",
     "DataError",
     "DeclarationError",
     "EmptySetError",
     "Error",
+    "FileError",
     "Guarantee",
     "Interval",
     "Learner",
+    "Live",
     "NotAttainedError",
     "Problem",
     "Result",
     "SolverError",
     "UnboundedError",
     "atoms",
+    "compare",
+    "load",
+    "scenarios",
+    "testing",
 ]
 __all__ += _learners + _ensembles

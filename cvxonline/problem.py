@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 from cvxonline.blueprint import Blueprint
+from cvxonline.comparison import Comparison
+from cvxonline.contest import Arena, Contest
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.learner import Learner
 from cvxonline.declaration.model import declare
 from cvxonline.declaration.trees import label
-from cvxonline.engine.batch import run_instance
+from cvxonline.engine.batch import run_instance, seat
+from cvxonline.engine.sharing import as_executor, solve_comparator
 from cvxonline.instance import Instance
+from cvxonline.interruptions import result_so_far
+from cvxonline.live.run import Live, resume, start
 from cvxonline.result import Result
 from cvxonline.solvers.conic import check_solver
 from cvxonline.summary import problem_text
@@ -31,7 +39,12 @@ class Problem:
         solver: A CVXPY solver's name. It forces the general route, for projections and minimisers.
         switching_cost: A function from the move x_t - x_(t-1), shaped like a point, to a convex
             CVXPY expression. It is charged from the second round on.
+
+    Attributes:
+        interrupted: What the last `run` or `compare` that Ctrl-C stopped had finished, or None.
     """
+
+    interrupted: Result | Comparison | None = None
 
     @quietly
     def __init__(
@@ -92,9 +105,15 @@ class Problem:
 
     @quietly
     def run(
-        self, learner: Learner, *, x0: Any = None, seed: Any = 0, compile: bool = False
+        self,
+        learner: Learner,
+        *,
+        x0: Any = None,
+        seed: Any = 0,
+        compile: bool = False,
+        executor: Any = None,
     ) -> Result:
-        """Play every round.
+        """Play every round. After Ctrl-C, the rounds played are in `interrupted`.
 
         Args:
             learner: Such as `co.OGD()`.
@@ -103,11 +122,78 @@ class Problem:
             seed: Seeds the learner's random generator.
             compile: Run the loop under Numba. Rounding then differs, and at a kink that can lead
                 to other decisions.
+            executor: A `concurrent.futures.Executor` or a Dask client, on which the rounds of the
+                dynamic comparator are then solved at once.
         """
-        start = None if x0 is None else self._layout.flat(x0, "The start x0")
-        return Result(
-            run_instance(self._instance, learner, start, seed, compile), self._blueprint.declaration
-        )
+        instance, declaration = self._instance, self._blueprint.declaration
+        executor, player = as_executor(executor), seat(instance, learner, self._flat(x0), seed)
+        try:
+            run = run_instance(instance, player, compile, is_watched=True)
+            if executor is not None:
+                # A comparator that does not exist says so when it is asked for.
+                with suppress(Error):
+                    solve_comparator(instance, executor)
+        except KeyboardInterrupt as interrupt:
+            self.interrupted = result_so_far(instance, declaration, player)
+            _hand_over(interrupt, self.interrupted, "problem.interrupted")
+            raise
+        return Result(run, declaration)
+
+    def start(
+        self, learner: Learner, *, x0: Any = None, seed: Any = 0, history: bool = True
+    ) -> Live:
+        """Begin a run whose rounds are given one at a time. Any declared data plays no part.
+
+        Args:
+            learner: Any learner that is not clairvoyant.
+            x0: See `run`.
+            seed: See `run`.
+            history: Keep every round, which regrets need. Without it, memory stays constant.
+        """
+        return start(self._blueprint, learner, self._flat(x0), seed, history)
+
+    def resume(self, path: str | PathLike[str], learner: Learner) -> Live:
+        """Go on with the live run that `live.save` wrote, exactly as if it had never stopped.
+
+        The problem and the learner must be declared as they were.
+        """
+        return resume(self._blueprint, path, learner)
+
+    @quietly
+    def compare(
+        self,
+        learners: Iterable[Learner] | Mapping[str, Learner],
+        *,
+        seeds: int | Iterable[int] = 1,
+        executor: Any = None,
+        x0: Any = None,
+        compile: bool = False,
+    ) -> Comparison:
+        """Run several learners against one comparator. A run that fails does not stop the others.
+
+        After Ctrl-C, the runs that finished are in `interrupted`.
+
+        Args:
+            learners: A list, or `{name: learner}`.
+            seeds: The learners' seeds, or how many there are from 0 up.
+            executor: A `concurrent.futures.Executor` or a Dask client, to share out the runs and
+                the comparator's rounds.
+            x0: See `run`.
+            compile: See `run`.
+        """
+        contest = Contest(learners, seeds, executor, compile)
+        try:
+            return contest.play([self._arena(x0, contest.seeds)])
+        except KeyboardInterrupt as interrupt:
+            self.interrupted = contest.comparison
+            _hand_over(interrupt, self.interrupted, "problem.interrupted")
+            raise
+
+    def _flat(self, x0: Any) -> Any:
+        return None if x0 is None else self._layout.flat(x0, "The start x0")
+
+    def _arena(self, x0: Any, seeds: list[Any]) -> Arena:
+        return Arena(self._instance, self._blueprint.declaration, self._flat(x0), seeds)
 
     @cached_property
     def _instance(self) -> Instance:
@@ -123,3 +209,54 @@ class Problem:
         return self._blueprint.instance(
             self._blueprint.families, declaration.data.arrays, declaration.data.labels
         )
+
+
+@quietly
+def compare(
+    problems: Callable[[int], Problem],
+    learners: Iterable[Learner] | Mapping[str, Learner],
+    *,
+    seeds: int | Iterable[int] = 1,
+    executor: Any = None,
+    x0: Any = None,
+    compile: bool = False,
+) -> Comparison:
+    """`Problem.compare`, with a problem of its own for each seed.
+
+    After Ctrl-C, the runs that finished are in the `KeyboardInterrupt`'s `partial`.
+
+    Args:
+        problems: A function from a seed to a `Problem`. It is called in this process.
+        learners: A list, or `{name: learner}`.
+        seeds: The seeds, or how many there are from 0 up. Each also seeds the learners.
+        executor: A `concurrent.futures.Executor` or a Dask client.
+        x0: See `Problem.run`.
+        compile: See `Problem.run`.
+    """
+    if not callable(problems):
+        raise Error(
+            "co.compare takes a function from a seed to a problem. For one problem, use "
+            "problem.compare(learners)."
+        )
+    contest, arenas = Contest(learners, seeds, executor, compile), []
+    try:
+        for seed in contest.seeds:
+            try:
+                if not isinstance(problem := problems(seed), Problem):
+                    raise Error(f"The function gave {type(problem).__name__}, not a co.Problem.")
+                arenas.append(problem._arena(x0, [seed]))
+            except Exception as error:
+                if seed == contest.seeds[-1] and not arenas:
+                    raise
+                contest.fail(seed, error)
+        return contest.play(arenas)
+    except KeyboardInterrupt as interrupt:
+        _hand_over(interrupt, contest.comparison, "sys.last_value.partial")
+        raise
+
+
+def _hand_over(interrupt: KeyboardInterrupt, partial: Any, place: str) -> None:
+    """Let Ctrl-C stop the program as usual, but with the work done so far attached."""
+    interrupt.partial = partial  # type: ignore[attr-defined]
+    if partial is not None:
+        interrupt.add_note(f"The work done so far is in {place}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -12,19 +13,25 @@ from cvxonline.core.primitives import Array
 from cvxonline.engine.loop import play
 from cvxonline.engine.player import Player, first_decision
 from cvxonline.regret.run import Run
+from cvxonline.report.progress import progress
 
 if TYPE_CHECKING:
     from cvxonline.instance import Instance
 
 
-def run_instance(
-    instance: Instance, learner: Learner, start: Array | None, seed: Any, compile: bool
-) -> Run:
-    """Play every round, from a flat `start` or the default one."""
+def seat(instance: Instance, learner: Learner, start: Array | None, seed: Any) -> Player:
+    """A player before the first round, at a flat `start` or the default one."""
     domain = instance.sets.at(0)
     start = first_decision(domain, instance.losses.has_domain, start)
-    player = Player(learner, start, domain, lambda own: instance.switching(0, own), seed)
-    run = Run(instance, learner, player.play(instance, _loop(instance) if compile else play))
+    return Player(learner, start, domain, lambda own: instance.switching(0, own), seed)
+
+
+def run_instance(instance: Instance, player: Player, compile: bool, is_watched: bool) -> Run:
+    """Play every round, under a progress bar if `is_watched`."""
+    bar = progress(type(player.learner).__name__, len(instance.losses), "rounds")
+    with bar if is_watched else nullcontext() as tick:
+        played = player.play(instance, _loop(instance) if compile else play, tick)
+    run = Run(instance, player.learner, played)
     if instance.losses.has_domain:
         # An infinite loss is an error now, and not whenever the values are first asked for.
         _ = run.loss_values

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +15,16 @@ from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context, Learner, describe, outside_domain
 from cvxonline.core.primitives import Array, norm
 from cvxonline.engine.loop import Tape, leaves, play, tape_class
-from cvxonline.losses.rounds import ORACLES
+from cvxonline.losses.rounds import ORACLES, Loss
 
 if TYPE_CHECKING:
     from cvxonline.instance import Instance
+    from cvxonline.losses.stream import Losses
     from cvxonline.sets.domain import Domain
 
 FEEDBACKS = ("full", "bandit", "clairvoyant")
 # Past this size a decision's loss is about to overflow.
-_DIVERGED = 1e100
+DIVERGED = 1e100
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,16 @@ class Played:
     seconds: float
 
 
+class Mark(NamedTuple):
+    """All of a player that a round changes. Restoring it repeats later rounds to the last bit."""
+
+    state: Any
+    rounds: int
+    rng: Any
+    calls: list[int]
+    warm_starts: list[Array]
+
+
 class Player:
     """A learner with its state, its random generator and its set's warm starts.
 
@@ -70,38 +82,64 @@ class Player:
         switching: Callable[[Domain], Any],
         seed: Any,
     ) -> None:
-        _check_learner(learner)
+        check_learner(learner)
         self.learner, self.domain, self.rounds = learner, domain.fresh(), 0
-        self.rng, self.calls = np.random.default_rng(seed), [0] * len(ORACLES)
+        self.rng, self.calls = generator(seed), [0] * len(ORACLES)
+        self._projectors = self.domain.projectors
         with np.errstate(all="ignore"):
             self.state = learner.init(
                 start.copy(), Context(self.domain, 1, self.rng, switching(self.domain))
             )
         _check_state(learner, self.state, len(start))
         self.tape_class = tape_class(self.state)
+        self._witness: Any = None
+
+    def adopt(self, domain: Domain) -> None:
+        """Play on `domain` from now on, with the warm starts of the last set."""
+        self.domain = domain.fresh()
+        earlier, self._projectors = self._projectors, self.domain.projectors
+        for old, new in zip(earlier, self._projectors, strict=False):
+            new.inherit(old)
 
     def enter(self, domain: Domain) -> None:
         """Make `domain` the set of the coming round, and move the decision into it."""
-        earlier, self.domain = self.domain.projectors, domain.fresh()
-        for old, new in zip(earlier, self.domain.projectors, strict=False):
-            new.inherit(old)
+        self.adopt(domain)
         self.state = self.state._replace(x=self.domain.project(self.state.x))
 
-    def play(self, instance: Instance, loop: Callable[..., Any] = play) -> Played:
-        """Play every round of an instance; `loop` may be the compiled `play`."""
-        for _ in self.steps(instance, loop):
-            pass
-        return self.played
+    def mark(self) -> tuple[Any, ...]:
+        """The fields of a `Mark`, as a plain tuple since every live round takes one."""
+        starts = self._projectors and [each.warm_start for each in self._projectors]
+        return self.state, self.rounds, self.rng.bit_generator.state, self.calls[:], starts
 
-    def steps(self, instance: Instance, loop: Callable[..., Any] = play) -> Iterator[int]:
-        """`play`, pausing now and then with the number of rounds played, which `played` then holds."""
-        losses, learner = instance.losses, self.learner
-        count, first, began = len(losses), self.rounds + 1, time.perf_counter()
-        tape = self.tape_class(self.state, count, first, self.calls)
-        shape = count, learner.queries, self.domain.dimension
-        queried = np.full(shape, np.nan) if learner.feedback == "bandit" else None
+    def restore(self, mark: tuple[Any, ...]) -> None:
+        """Go back, or forward, to a mark that was taken on this set."""
+        self.state, self.rounds, self.rng.bit_generator.state, self.calls[:], starts = mark
+        for projector, start in zip(self._projectors, starts, strict=True):
+            projector.warm_start = start
+
+    def blank(self, count: int) -> tuple[Tape, Array | None]:
+        """Room for the next `count` rounds: a tape, and for a bandit the points that it queries."""
+        shape = count, self.learner.queries, self.domain.dimension
+        queried = np.full(shape, np.nan) if self.learner.feedback == "bandit" else None
+        return self.tape_class(self.state, count, self.rounds + 1, self.calls), queried
+
+    def play(
+        self,
+        instance: Instance,
+        loop: Callable[..., Any] = play,
+        tick: Callable[[int], Any] | None = None,
+    ) -> Played:
+        """Play every round of an instance. After Ctrl-C, `played` holds the rounds finished.
+
+        Args:
+            instance: The rounds.
+            loop: `play`, or the compiled `play`.
+            tick: Is told of each further number of rounds played.
+        """
+        losses, learner, first = instance.losses, self.learner, self.rounds + 1
+        tape, queried = self.blank(len(losses))
+        self._witness = witness = _Witness(tape, queried, self.state, tick)
         switching, (owners, places) = instance.switching(0, self.domain), losses.locations
-        self._progress = tape, queried, 0, 0.0
         for start, stop in _stretches(instance):
             with np.errstate(all="ignore"):
                 if instance.sets_move:
@@ -110,36 +148,69 @@ class Player:
                         tape.iterates[start] = self.state.x
                 if not instance.is_steady:
                     switching = instance.switching(start, self.domain)
-                span = int(places[start]), int(places[start]) + stop - start
+                source, place = losses.source(owners[start]), int(places[start])
+                span = place, place + stop - start
                 context = Context(self.domain, first + start, self.rng, switching)
+                # Compiled code cannot call back, so it reports a stretch at a time.
+                own = witness if loop is play else tape
                 try:
-                    state = loop(
-                        learner,
-                        self.state,
-                        losses.source(owners[start]),
-                        span,
-                        context,
-                        tape,
-                        queried,
-                    )
+                    state = loop(learner, self.state, source, span, context, own, queried)
                 except Exception:
-                    _require_finite(learner, tape, instance, start, stop)
+                    _require_finite(learner, tape, losses, start, stop)
                     raise
-                _require_finite(learner, tape, instance, start, stop)
+                _require_finite(learner, tape, losses, start, stop)
             self.state, self.rounds = state, first - 1 + stop
-            self._progress = tape, queried, stop, time.perf_counter() - began
-            yield stop
+            if own is tape:
+                witness.write(stop, state)
+        return self.played
+
+    @property
+    def finished(self) -> int:
+        """How many rounds `played` holds."""
+        return self._witness.latest[0] if self._witness else 0
 
     @property
     def played(self) -> Played:
         """The rounds of the latest instance that have been played."""
-        tape, queried, count, seconds = self._progress
+        witness = self._witness
+        tape, queried, (count, state, calls) = witness.tape, witness.queried, witness.latest
         iterates = tape.iterates[: count + 1]
-        decisions = iterates[1:] if self.learner.feedback == "clairvoyant" else iterates[:-1]
-        trace = {name: values[:count] for name, values in tape.trace.items()}
-        calls = dict(zip(ORACLES, map(int, self.calls), strict=True))
-        queried = None if queried is None else queried[:count]
-        return Played(iterates, decisions, queried, trace, self.state, calls, seconds)
+        return Played(
+            iterates,
+            iterates[1:] if self.learner.feedback == "clairvoyant" else iterates[:-1],
+            None if queried is None else queried[:count],
+            {name: values[:count] for name, values in tape.trace.items()},
+            state,
+            dict(zip(ORACLES, map(int, calls), strict=True)),
+            time.perf_counter() - witness.began,
+        )
+
+
+class _Witness:
+    """Stands in for a tape, and remembers the last round that was finished."""
+
+    def __init__(
+        self, tape: Tape, queried: Array | None, state: Any, tick: Callable[[int], Any] | None
+    ) -> None:
+        self.tape, self.queried, self.first, self.calls = tape, queried, tape.first, tape.calls
+        self.latest, self.began = (0, state, self.calls[:]), time.perf_counter()
+        self._write, self._tick = tape.write, tick
+
+    def write(self, row: int, state: Any) -> None:
+        self._write(row, state)
+        if self._tick is not None:
+            self._tick(row - self.latest[0])
+        self.latest = row, state, self.calls[:]
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """A random generator of the run's own, even if the seed is one."""
+    try:
+        return np.random.default_rng(copy.deepcopy(seed))
+    except (TypeError, ValueError):
+        raise Error(
+            f"A seed must be a whole number from 0 up, or a NumPy generator, not {seed!r}."
+        ) from None
 
 
 def first_decision(domain: Domain, has_domain: bool, given: Array | None) -> Array:
@@ -172,25 +243,27 @@ def _stretches(instance: Instance) -> Iterator[tuple[int, int]]:
     return pairwise(sorted({0, 1, *changes.tolist(), len(owners)}))
 
 
-def _require_finite(
-    learner: Learner, tape: Tape, instance: Instance, start: int, stop: int
-) -> None:
+def divergence(learner: Learner, name: str, loss: Loss | None, decision: Array) -> Error:
+    """The error for an update that left the numbers. Give the `loss` if it may be infinite."""
+    if loss is not None and np.isinf(loss.value(decision)):
+        return outside_domain(learner, name)
+    return Error(
+        f"The iterates of {describe(learner)} diverge: the update in {name} gave a decision that "
+        "is not finite, or beyond 1e100. Take shorter steps, bound the feasible set, or scale the "
+        "data."
+    )
+
+
+def _require_finite(learner: Learner, tape: Tape, losses: Losses, start: int, stop: int) -> None:
     sizes = np.abs(tape.iterates[start + 1 : stop + 1])
-    if sizes.max() < _DIVERGED:
-        return
-    position = start + int((sizes < _DIVERGED).all(axis=1).argmin())
-    name = instance.losses.name(position)
-    if instance.losses.has_domain and np.isinf(
-        instance.losses[position].value(tape.iterates[position])
-    ):
-        raise outside_domain(learner, name) from None
-    raise Error(
-        f"The iterates of {describe(learner)} diverge: the update in {name} gave a decision that is "
-        "not finite, or beyond 1e100. Take shorter steps, bound the feasible set, or scale the data."
-    ) from None
+    if not sizes.max() < DIVERGED:
+        position = start + int((sizes < DIVERGED).all(axis=1).argmin())
+        loss = losses[position] if losses.has_domain else None
+        raise divergence(learner, losses.name(position), loss, tape.iterates[position]) from None
 
 
-def _check_learner(learner: Any) -> None:
+def check_learner(learner: Any) -> None:
+    """Raise unless it is a learner."""
     if isinstance(learner, type):
         raise Error(f"Pass a learner, not its class: {learner.__name__}().")
     if not isinstance(learner, Learner):

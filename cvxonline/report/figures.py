@@ -1,25 +1,171 @@
-"""Figures of one run."""
+"""Figures of one run. Each can be read without colour."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from cvxonline.core.errors import Error
+from cvxonline.core.primitives import Array
+from cvxonline.report.axes import COLOURS, axes, finish, literal, marked, timeline
+from cvxonline.report.tables import entries
+from cvxonline.report.text import result_title
 
-def plot_regret(result: Any, ax: Any = None) -> Any:
-    """Cumulative regret under the tightest bound that applies."""
-    import matplotlib.pyplot as plt
+_MOST_LINES, _MOST_LAYERS = 4, 8
+_HATCHES = ("", "///", "...", "\\\\\\", "xx", "--", "||", "oo")
+# A bound this many times the regret would flatten it on a linear scale.
+_FAR_ABOVE = 30
 
-    ax = ax or plt.subplots(layout="constrained")[1]
-    rounds = np.arange(1, result.rounds + 1)
+
+def plot_regret(result: Any, ax: Any) -> Any:
+    """Each regret that is defined, under the tightest bound that applies to it."""
+    curves, reason = {}, None
     for measure in ("dynamic_regret", "static_regret"):
-        (line,) = ax.plot(rounds, result.regret_curve(measure), label=measure.replace("_", " "))
-        checks = [
-            c for c in result.certificate.checks if c.measure == measure and c.curve is not None
-        ]
-        if checks:
-            best = min(checks, key=lambda check: check.bound)
-            ax.plot(rounds, best.curve, "--", color=line.get_color(), label=best.theorem)
-    ax.legend()
-    return ax
+        try:
+            curves[measure] = result.regret_curve(measure)
+        except Error as error:
+            reason = error
+    if not curves:
+        raise reason  # type: ignore[misc]
+    ax, highest = axes(ax), 0.0
+    times = timeline(ax, result.index, result.rounds)
+    for number, (measure, curve) in enumerate(curves.items()):
+        style = marked(2 * number, result.rounds)
+        ax.plot(times, curve, label=measure.replace("_", " "), **style)
+        if (check := _tightest(result.certificate.checks, measure)) is None:
+            continue
+        style |= {"markerfacecolor": "white", "label": literal(f"bound: {check.theorem}")}
+        if check.curve is None:
+            ax.plot(times[-1:], [check.bound], linestyle="", **style | {"markevery": None})
+        else:
+            ax.plot(times, check.curve, linestyle="--", linewidth=1.1, **style)
+        highest = max(highest, check.bound)
+    size = max(np.abs(each[np.isfinite(each)]).max(initial=0.0) for each in curves.values())
+    if highest > _FAR_ABOVE * size > 0:
+        ax.set_yscale("symlog", linthresh=10.0 ** np.ceil(np.log10(size)), linscale=1.5)
+        ax.autoscale()
+    return finish(ax, result_title(result), "regret so far")
+
+
+def plot_gaps(result: Any, measure: str, ax: Any) -> Any:
+    """Each round's share of a regret, and its mean over the rounds just before."""
+    gaps, ax = result.gaps(measure), axes(ax)
+    times, window = timeline(ax, result.index, result.rounds), result.rounds // 25
+    ax.axhline(0.0, color="0.4", linewidth=0.6)
+    ax.plot(times, gaps, color="0.65" if window > 1 else "k", linewidth=0.7, label="each round")
+    if window > 1:
+        sums = np.append(0.0, np.cumsum(gaps))
+        means = (sums[window:] - sums[:-window]) / window
+        ax.plot(times[window - 1 :], means, color="k", label=f"mean of the last {window:,} rounds")
+    rival = "best sequence" if measure == "dynamic_regret" else "best fixed decision"
+    return finish(ax, result_title(result), f"cost above the {rival}")
+
+
+def plot_growth(result: Any, measure: str, ax: Any) -> Any:
+    """A regret against t on logarithmic axes, with a line fitted to the last nine tenths."""
+    curve, name = result.regret_curve(measure), measure.replace("_", " ")
+    rounds, is_shown = np.arange(1, len(curve) + 1), (curve > 0) & np.isfinite(curve)
+    # Evenly spaced on the axis, or else the last rounds would decide the fit alone.
+    fitted = np.unique(np.geomspace(max(len(curve) // 10, 1), len(curve), 200).round().astype(int))
+    if not is_shown.any():
+        raise Error(f"The {name} is never positive, so it has no logarithm. Use plot().")
+    ax = axes(ax)
+    ax.loglog(rounds, np.where(is_shown, curve, np.nan), color="0.55", linewidth=2.5, label=name)
+    if len(fitted) > 1 and is_shown[fitted[0] - 1 :].all():
+        slope, level = np.polyfit(np.log(fitted), np.log(curve[fitted - 1]), 1)
+        label = f"slope {slope:.2f}, fitted to rounds {fitted[0]:,} to {fitted[-1]:,}"
+        ax.loglog(fitted, np.exp(level) * fitted**slope, "k--", label=label)
+    else:
+        ax.plot([], [], " ", label="no slope: too few rounds, or not positive throughout")
+    ax.set_xlabel("round")
+    return finish(ax, result_title(result), "regret so far")
+
+
+def plot_decisions(result: Any, names: Any, ax: Any) -> Any:
+    """The decisions and the comparator's points: in the plane, or entry by entry over time."""
+    names, decisions = _entries(result, names)
+    best, rival = None, "best sequence" if result.has_switching_cost else "minimisers"
+    with suppress(Error):
+        best = entries(result._named_minimisers)[1]
+    ax = axes(ax)
+    if len(names) == 2:
+        _plot_plane(ax, decisions, best, rival, result._outlines)
+        ax.set_xlabel(literal(names[0]))
+        return finish(ax, result_title(result), names[1], beside=True)
+    times = timeline(ax, result.index, result.rounds)
+    shown = np.sort(np.argsort(-decisions.std(axis=0), kind="stable")[:_MOST_LINES])
+    for number, entry in enumerate(shown):
+        style = marked(number, result.rounds)
+        ax.plot(times, decisions[:, entry], label=literal(names[entry]), zorder=3, **style)
+        if best is not None:
+            style |= {"markerfacecolor": "white", "linewidth": 0.8, "alpha": 0.6}
+            ax.plot(times, best[:, entry], linestyle=":", **style)
+    if best is not None:
+        ax.plot(times[:0], [], ":", color="0.3", linewidth=0.8, label=rival)
+    some = f", the {len(shown)} of {len(names):,} entries that vary most" * (
+        len(shown) < len(names)
+    )
+    return finish(ax, result_title(result), f"decision{some}", beside=True)
+
+
+def plot_weights(result: Any, names: Any, ax: Any) -> Any:
+    """The entries stacked: positive parts upwards from zero, and negative parts downwards."""
+    names, weights = _entries(result, names)
+    order, ax = np.argsort(-np.abs(weights).mean(axis=0), kind="stable"), axes(ax)
+    own = _MOST_LAYERS - 1 if len(names) > _MOST_LAYERS else len(names)
+    layers = [(names[entry], [entry]) for entry in np.sort(order[:own])]
+    layers += [(f"{len(names) - own:,} others", list(order[own:]))] * (own < len(names))
+    times = timeline(ax, result.index, result.rounds)
+    for sign in (1.0, -1.0):
+        level = np.zeros(result.rounds)
+        for number, (name, members) in enumerate(layers):
+            height = np.maximum(sign * weights[:, members], 0.0).sum(axis=1)
+            if sign > 0 or height.max() > 1e-9 * np.abs(weights).max():
+                fill = {"facecolor": (COLOURS[number], 0.45), "hatch": _HATCHES[number]}
+                label = literal(name) if sign > 0 else None
+                edge = {"edgecolor": "0.25", "linewidth": 0.3, "hatch_linewidth": 0.4}
+                ax.fill_between(times, level, level + sign * height, label=label, **fill, **edge)
+            level = level + sign * height
+    ax.margins(0.0)
+    return finish(ax, result_title(result), "weight", beside=True)
+
+
+def _entries(result: Any, names: Any) -> tuple[list[str], Array]:
+    own, values = entries(result.named_decisions())
+    if not result.rounds:
+        raise Error("No round has been played yet, so there is nothing to draw.")
+    if names is not None and len(names := list(names)) != len(own):
+        raise Error(f"There are {len(names)} names, but the decision has {len(own)} entries.")
+    return own if names is None else names, values
+
+
+def _tightest(checks: Any, measure: str) -> Any:
+    bounded = [c for c in checks if c.measure == measure and c.bound is not None]
+    usable = [c for c in bounded if c.verdict != "not applicable" and np.isfinite(c.bound)]
+    return min(usable, key=lambda check: check.bound, default=None)
+
+
+def _plot_plane(
+    ax: Any, decisions: Array, best: Array | None, rival: str, outlines: list[Array]
+) -> None:
+    from matplotlib.patches import Polygon
+
+    if best is not None:
+        ax.plot(*best.T, "x", color=COLOURS[1], markersize=3.5, markeredgewidth=0.7, label=rival)
+    ax.plot(*decisions.T, "-", color="k", linewidth=1.0, label="decisions")
+    ax.plot(*decisions[0], "o", color="k", markerfacecolor="white", label="first decision")
+    ax.plot(*decisions[-1], "s", color="k", label="last decision")
+    # An unbounded set is cut off far away, and must not decide what is in view.
+    span = np.ptp(ax.dataLim.get_points(), axis=0).max()
+    labels = ["feasible set"] if len(outlines) == 1 else ["first round's set", "last round's set"]
+    for outline, label, dashes in zip(outlines, labels, ("-", "--"), strict=False):
+        fill = {"facecolor": ("0.5", 0.13), "edgecolor": "0.35", "linestyle": dashes}
+        patch = Polygon(outline, label=label, zorder=0, **fill)
+        if np.ptp(outline, axis=0).max() < 12 * span or not span:
+            ax.add_patch(patch)
+        else:
+            ax.add_artist(patch)
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.autoscale_view()

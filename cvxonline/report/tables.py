@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from cvxonline.core.errors import Error
+from cvxonline.core.primitives import Array
 
 
 def result_frame(result: Any) -> Any:
-    """A row a round, on the data's index. A regret that is not defined has no columns."""
+    """A row a round, on the data's index. A regret that is not defined has no column."""
     import pandas as pd
 
     columns = {"loss": result.loss_values}
@@ -20,10 +22,21 @@ def result_frame(result: Any) -> Any:
     for measure in ("static_regret", "dynamic_regret"):
         with suppress(Error):
             columns[measure] = result.regret_curve(measure)
-    for name, values in result.named_decisions().items():
-        for entry in np.ndindex(values.shape[1:]):
-            columns[f"{name}[{', '.join(map(str, entry))}]" if entry else name] = values[
-                (slice(None), *entry)
-            ]
+    names, values = entries(result.named_decisions())
+    names = [f"{name} (decision)" if name in columns else name for name in names]
     index = pd.RangeIndex(result.rounds) if result.index is None else result.index
-    return pd.DataFrame(columns, index=index)
+    whole = np.column_stack([*columns.values(), values])
+    return pd.DataFrame(whole, index=index, columns=[*columns, *names])
+
+
+def entries(named: Mapping[str, Array]) -> tuple[list[str], Array]:
+    """A name for each entry of the variables, and a matrix with a column for each."""
+    names = [
+        f"{name}[{', '.join(map(str, entry))}]" if entry else name
+        for name, values in named.items()
+        for entry in np.ndindex(values.shape[1:])
+    ]
+    flat = [
+        values.reshape(len(values), int(np.prod(values.shape[1:]))) for values in named.values()
+    ]
+    return names, np.concatenate(flat, axis=1)

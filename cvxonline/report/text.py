@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,12 @@ def attempt(describe: Callable[[], str]) -> str:
     try:
         return describe()
     except Error as error:
-        return "undefined. " + str(error).split(". ")[0].rstrip(".") + "."
+        return undefined(error)
+
+
+def undefined(error: Error) -> str:
+    """The first sentence of the reason why something is not defined."""
+    return "undefined. " + str(error).split(". ")[0].rstrip(".") + "."
 
 
 def facts(rows: Sequence[tuple[str, str]]) -> str:
@@ -55,20 +61,21 @@ def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> list[st
 
 def result_facts(result: Any) -> list[tuple[str, str]]:
     """The headline numbers of a result."""
-    rows = [("total loss", number(result.loss_values.sum()))]
+    rows = [("total loss", number(result.total_loss))]
     if result.has_switching_cost:
-        rows.append(("switching cost", number(result.switching_costs.sum())))
+        rows.append(("switching cost", number(result.total_switching_cost)))
     for name in ("static_regret", "dynamic_regret"):
-        text = attempt(
-            lambda name=name: bracketed(getattr(result, name), getattr(result.certificate, name))
-        )  # type: ignore[misc]
-        rows.append((name.replace("_", " "), text))
+        rows.append((name.replace("_", " "), attempt(partial(_regret, result, name))))
     if result.has_switching_cost:
         rows.append(("competitive ratio", attempt(lambda: number(result.competitive_ratio))))
     path = attempt(
         lambda: f"P = {number(result.path_length)}, S = {number(result.squared_path_length)}"
     )
     return [*rows, ("comparator's path", path)]
+
+
+def _regret(result: Any, name: str) -> str:
+    return bracketed(getattr(result, name), getattr(result.certificate, name))
 
 
 def result_title(result: Any) -> str:
@@ -83,7 +90,11 @@ def result_title(result: Any) -> str:
 
 def result_text(result: Any) -> str:
     """Regrets, path lengths, and each theorem with its verdict."""
-    return f"{result_title(result)}\n{facts(result_facts(result))}\n\n{certificate_text(result.certificate)}"
+    try:
+        certificate = certificate_text(result.certificate)
+    except Error as error:
+        certificate = f"Certificate: {undefined(error)}"
+    return f"{result_title(result)}\n{facts(result_facts(result))}\n\n{certificate}"
 
 
 def check_rows(checks: Sequence[Any]) -> list[list[str]]:
@@ -118,14 +129,16 @@ def certificate_text(certificate: Any) -> str:
             lines += textwrap.wrap(
                 check.reason, WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6
             )
-    constants = dict.fromkeys(
-        each for check in checks if check.bound is not None for each in check.constants
+    lines += textwrap.wrap(
+        used_constants(checks), WIDTH, initial_indent="  ", subsequent_indent="  "
     )
-    if constants:
-        lines += textwrap.wrap(
-            _constants(constants), WIDTH, initial_indent="  ", subsequent_indent="  "
-        )
     return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def used_constants(checks: Sequence[Any]) -> str:
+    """The constants of the checks that have a bound, once each."""
+    used = (each for check in checks if check.bound is not None for each in check.constants)
+    return _constants(dict.fromkeys(used))
 
 
 def check_text(check: Any) -> str:

@@ -1,0 +1,109 @@
+"""Handing work to an executor or a Dask client."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, as_completed
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.report.progress import progress
+
+if TYPE_CHECKING:
+    from cvxonline.instance import Instance
+
+Job = Callable[[], Any]
+
+
+def as_executor(executor: Any) -> Executor | None:
+    """The executor, or a Dask client's own."""
+    if executor is None or isinstance(executor, Executor):
+        return executor
+    if not hasattr(executor, "get_executor"):
+        raise Error(
+            "executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor(), or a "
+            f"Dask client, not {type(executor).__name__}."
+        )
+    return executor.get_executor(pure=False)
+
+
+class Parcel:
+    """A value that is pickled once, however many jobs take it. Each job opens a copy of its own.
+
+    So threads share no solver, and lambdas and classes from a notebook travel too.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self._bytes = cloudpickle.dumps(value)
+
+    def open(self) -> Any:
+        """A copy of the value."""
+        return cloudpickle.loads(self._bytes)
+
+
+def outcomes(executor: Executor | None, jobs: Iterable[Job]) -> Iterator[tuple[int, Any]]:
+    """Each job's position with its value, or with the exception that it raised, as they finish."""
+    if executor is None:
+        yield from enumerate(map(_attempted, jobs))
+        return
+    positions: dict[Future[Any], int] = {}
+    try:
+        for position, job in enumerate(jobs):
+            future = _attempted(partial(_submit, executor, job))
+            if isinstance(future, Exception):
+                yield position, future
+            else:
+                positions[future] = position
+        for future in as_completed(positions):
+            yield positions.pop(future), _attempted(partial(_collect, future))
+    finally:
+        for future in positions:
+            future.cancel()
+
+
+def solve_comparator(instance: Instance, executor: Executor | None = None) -> None:
+    """Work out the dynamic comparator, unless that is done, sharing out its rounds."""
+
+    def apply(_: Any, searches: Iterable[Job]) -> Iterator[Any]:
+        early, following = {}, 0
+        with (
+            progress("minimisers", len(instance.losses), "rounds") as tick,
+            closing(outcomes(executor, searches)) as finished,  # type: ignore[type-var]
+        ):
+            for position, found in finished:
+                if isinstance(found, Exception):
+                    raise found
+                early[position] = found
+                if tick:
+                    tick(len(found.values))
+                while following in early:
+                    yield early.pop(following)
+                    following += 1
+
+    with np.errstate(all="ignore"):
+        instance.dynamic_comparator.solve(apply)
+
+
+def _attempted(job: Job) -> Any:
+    try:
+        return job()
+    except Exception as error:
+        return error
+
+
+def _submit(executor: Executor, job: Job) -> Future[Parcel]:
+    return executor.submit(_perform, Parcel(job))
+
+
+def _perform(job: Parcel) -> Parcel:
+    with np.errstate(all="ignore"):
+        return Parcel(job.open()())
+
+
+def _collect(future: Future[Parcel]) -> Any:
+    return future.result().open()

@@ -1,0 +1,1 @@
+"""Runs whose rounds arrive one at a time."""

@@ -1,0 +1,198 @@
+"""What the user observes becomes one round of checked, private data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxonline.blueprint import Blueprint
+from cvxonline.core.errors import DataError
+from cvxonline.declaration import data as declared
+from cvxonline.declaration.checks import check_loss
+from cvxonline.declaration.sequences import Group, lift, structure
+from cvxonline.declaration.trees import label, leaves
+from cvxonline.instance import Instance
+from cvxonline.live.forms import Data, Form
+from cvxonline.losses.stream import Family
+from cvxonline.sets.moving import MovingSets
+
+_FLOAT = np.dtype(float)
+# A stream of ever new shapes of expression must not fill the memory.
+_KEPT_FORMS = 256
+
+
+class MissingData(DataError):
+    """A parameter has no value in a round."""
+
+
+class Intake:
+    """A problem in which the parameters observed so far are the ones that change by the round.
+
+    Args:
+        original: The problem as declared.
+        kinds: For the `id()` of each parameter that changes, whether its values are sparse. By
+            default, those that were declared with data or with no value.
+
+    Attributes:
+        blueprint: The problem, read for these kinds.
+        limits: The ids of the changing parameters that constraints use.
+        fees: Those that the switching cost uses.
+        shared: Both; they apply to a round whatever its loss is.
+        defaults: One round of the declared `.value`, for each changing parameter that had one.
+        shaped: `Layout.shaped`, with no work where the one variable is the flat vector.
+        is_steady: Whether the set and the switching cost are the same in every round.
+    """
+
+    def __init__(self, original: Blueprint, kinds: dict[int, bool] | None = None) -> None:
+        declaration = original.declaration
+        own = {key: sp.issparse(values) for key, values in declaration.data.arrays.items()}
+        self.original, self.kinds = original, own if kinds is None else kinds
+        self.blueprint = original if self.kinds == own else _reread(original, self.kinds)
+        self.layout, self.is_single = declaration.layout, not isinstance(declaration.loss, list)
+        self.parameters = {id(each): each for each in declaration.parameters}
+        self.limits = self._changing(declaration.constraints)
+        self.fees = self._changing(list(declaration.switching or ())[:1])
+        self.shared = list(dict.fromkeys(self.limits + self.fees))
+        self.is_steady = not self.shared
+        self.defaults = {
+            key: self._in_kind(key, declared.read_rounds(self.parameters[key], [value]))
+            for key, value in declaration.fixed.items()
+            if key in self.kinds
+        }
+        self._plain_shapes = {
+            key: (each.shape, (1, *each.shape))
+            for key, each in self.parameters.items()
+            if self.kinds.get(key) is False and not _has_attributes(each)
+        }
+        self._forms: dict[Hashable, Form] = {}
+        is_flat = [each.shape for each in self.layout.variables] == [(self.layout.dimension,)]
+        self.shaped = np.asarray if is_flat else self.layout.shaped
+
+    @cached_property
+    def form(self) -> Form:
+        """The declared loss."""
+        if not self.is_single:
+            raise DataError(
+                "The problem was declared with a sequence of losses, so observe each round's loss "
+                "as an expression. Parameters of the constraints go to announce."
+            )
+        loss = self.blueprint.declaration.loss
+        return Form(self.blueprint.families[0].program, loss, structure(loss)[1], self.layout)
+
+    def quick(self, values: dict[Any, Any]) -> Data | None:
+        """`read`, if every changing parameter is there as finite floats of its shape; else None."""
+        data, shapes = {}, self._plain_shapes
+        for parameter, value in values.items():
+            key = id(parameter)
+            if isinstance(value, float):
+                value = np.array(value)
+            if type(value) is not np.ndarray or value.dtype is not _FLOAT or key not in shapes:
+                return None
+            shape, stacked = shapes[key]
+            flat = value.flatten()
+            if value.shape != shape or not math.isfinite(flat.dot(flat)):
+                return None
+            data[key] = flat.reshape(stacked)
+        return data if len(data) == len(self.kinds) else None
+
+    def read(self, values: Mapping[Any, Any], position: int) -> tuple[Intake, Data]:
+        """One round's values, and the intake in which all of their parameters change."""
+        declared.check_keys(values, list(self.parameters.values()))
+        data = {
+            id(parameter): declared.read_rounds(parameter, [value], first=position)
+            for parameter, value in values.items()
+        }
+        # A parameter stays dense or sparse, as it first came.
+        given = {key: sp.issparse(array) for key, array in data.items()}
+        kinds = given | self.kinds if position else self.kinds | given
+        intake = self if kinds == self.kinds else Intake(self.original, kinds)
+        return intake, {key: intake._in_kind(key, array) for key, array in data.items()}
+
+    def read_expression(self, expression: Any, known: Data, position: int) -> tuple[Form, Data]:
+        """The form of one round's loss, and its numbers. `known` overrides parameters' values."""
+        check_loss(expression, f"The loss of round {position + 1}")
+        key, slots = structure(expression)
+        values = [
+            known[id(slot)] if id(slot) in known else lift([slot], np.array([position]))
+            for slot in slots
+        ]
+        form = self.form_of(expression, key, slots, values)
+        return form, dict(zip(form.keys, values, strict=True))
+
+    def form_of(self, template: Any, key: Hashable, slots: list[Any], values: list[Any]) -> Form:
+        """The form of an expression with this `structure`, in which every constant is data."""
+        key = key, *map(sp.issparse, values)
+        if key not in self._forms:
+            data = {id(slot): value for slot, value in zip(slots, values, strict=True)}
+            family, _ = self.blueprint.read(Group(template, data, np.arange(1)))
+            if len(self._forms) == _KEPT_FORMS:
+                self._forms.clear()
+            self._forms[key] = Form(family.program, template, slots, self.layout)
+        return self._forms[key]
+
+    def complete(self, known: Data, keys: Iterable[int], position: int) -> Data:
+        """The values of `keys` in a round: those known, or else the declared ones."""
+        known = self.defaults | known
+        if missing := [key for key in keys if key not in known]:
+            names = ", ".join(label(self.parameters[key]) for key in missing)
+            way_out = (
+                "Give it to announce({parameter: value}) before the decision."
+                if set(missing) <= set(self.shared)
+                else "Give it to observe({parameter: value}), or set a constant's .value before "
+                "declaring the problem."
+            )
+            raise MissingData(f"Round {position + 1} has no value for {names}. {way_out}")
+        return {key: known[key] for key in keys}
+
+    def instance(
+        self,
+        families: list[Family],
+        shared: Data,
+        count: int,
+        sets: MovingSets | None = None,
+        labels: Any = None,
+        first: int = 0,
+    ) -> Instance:
+        """`Blueprint.instance`, with sets that are built already or not needed."""
+        blueprint = self.blueprint
+        cost = blueprint.cost and Family(blueprint.cost, shared, np.arange(count))
+        where = {"moving": sets, "cost": cost, "labels": labels, "first": first}
+        return Instance(families, blueprint.domain, blueprint.solver, **where)  # type: ignore[arg-type]
+
+    def _changing(self, roots: list[Any]) -> list[int]:
+        return [id(each) for each in leaves(roots, cp.Parameter) if id(each) in self.kinds]
+
+    def _in_kind(self, key: int, array: Any) -> Any:
+        if self.kinds[key] == sp.issparse(array):
+            return array
+        if self.kinds[key]:
+            return sp.csr_array(array.reshape(1, -1))
+        return array.toarray().reshape(1, *self.parameters[key].shape)
+
+
+def _reread(original: Blueprint, kinds: dict[int, bool]) -> Blueprint:
+    declaration = original.declaration
+    arrays = {
+        id(each): sp.csr_array((0, each.size)) if kinds[id(each)] else np.zeros((0, *each.shape))
+        for each in declaration.parameters
+        if id(each) in kinds
+    }
+    is_single = not isinstance(declaration.loss, list)
+    changed = replace(
+        declaration,
+        groups=[Group(declaration.loss, arrays, np.arange(0))] if is_single else declaration.groups,
+        data=declared.Data(arrays, 0, None),
+        fixed={key: value for key, value in declaration.fixed.items() if key not in kinds},
+    )
+    return Blueprint(changed, original.solver)
+
+
+def _has_attributes(parameter: Any) -> bool:
+    return any(each is not False and each is not None for each in parameter.attributes.values())

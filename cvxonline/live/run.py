@@ -1,0 +1,284 @@
+"""A run that is given its rounds one at a time."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from os import PathLike
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxonline.blueprint import Blueprint
+from cvxonline.core.errors import DataError, Error
+from cvxonline.core.learner import Context, Learner, describe, outside_domain
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.trees import label as name_of
+from cvxonline.engine.loop import play
+from cvxonline.engine.player import DIVERGED, check_learner, divergence, generator
+from cvxonline.live.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from cvxonline.live.forms import Data, Form
+from cvxonline.live.history import History, Page
+from cvxonline.live.intake import Intake, MissingData
+from cvxonline.live.opening import Opening, Round, Start, open_round
+from cvxonline.live.results import result_of
+from cvxonline.losses.rounds import Loss
+from cvxonline.result import Result
+
+
+class _Arrival(NamedTuple):
+    """An observation that has been read, and what the run becomes if it is played."""
+
+    intake: Intake
+    opening: Opening
+    form: Form | None
+    data: Data
+    shared: Data
+    columns: dict[int, list[str]]
+
+
+class Live:
+    """A run in progress, from `problem.start` or `problem.resume`.
+
+    Each round, read `decision`, act on it, and then `observe` the loss. A call that raises leaves
+    the run exactly as it was.
+    """
+
+    def __init__(self, point: Checkpoint) -> None:
+        self._start, self._intake, self._player = point.start, point.intake, point.player
+        self._history, self._seconds = point.history, point.seconds
+        self._announced, self._is_shown = point.announced, point.is_shown
+        self._first, self._limits, self._columns = point.first, point.limits, point.columns
+        self._page: Page | None = None
+        self._opening: Opening | None = None
+        with np.errstate(all="ignore"), suppress(MissingData):
+            self._opened()
+
+    def __repr__(self) -> str:
+        return f"<Live run of {describe(self._start.learner)}, {self.rounds:,} rounds played>"
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds have been played."""
+        return self._player.rounds if self._player else 0
+
+    @property
+    def decision(self) -> Any:
+        """The point to play in the coming round: an array, or `{variable: array}`."""
+        x = (self._opening or self._opened()).player.state.x
+        self._is_shown = True
+        return self._intake.shaped(x.copy())
+
+    @np.errstate(all="ignore")
+    def announce(self, values: Mapping[Any, Any]) -> None:
+        """Give parameters of the coming round before its decision, as a changing set needs.
+
+        `decision` then lies in that round's set, and `observe` need not repeat the values. A
+        second call adds to the first, or corrects it.
+
+        Args:
+            values: `{parameter: value}`, with every changing parameter of the constraints.
+        """
+        if not isinstance(values, Mapping):
+            raise DataError(f"announce takes {{parameter: value}}, not {type(values).__name__}.")
+        intake, data, columns = self._read(values)
+        opening = open_round(self._start, self._player, intake, data)
+        self._intake, self._opening, self._columns = intake, opening, columns
+        self._announced, self._is_shown = data, False
+
+    @np.errstate(all="ignore")
+    def observe(self, loss: Any = None, *, label: Any = None) -> None:
+        """Pay the coming round's loss at `decision`, and move on to the next round.
+
+        Args:
+            loss: `{parameter: value}` for the declared loss, or this round's loss as a CVXPY
+                expression. A parameter that is left out has the `.value` it was declared with.
+            label: The round's entry in the result's index, such as a date.
+        """
+        began, intake, opening = perf_counter(), self._intake, self._opening
+        is_usual = type(loss) is dict and intake.is_steady and not self._announced
+        if is_usual and opening and (data := intake.quick(loss)) is not None:
+            self._play(intake, opening, None, data, data, label)
+        else:
+            intake, opening, form, data, shared, columns = self._arrival(loss)
+            self._play(intake, opening, form, data, shared, label)
+            if self.rounds == 1:
+                self._first = {key: shared[key] for key in intake.shared}
+            self._intake, self._limits, self._columns = intake, opening.limits, columns
+            self._announced, self._opening = {}, opening if intake.is_steady else None
+        self._is_shown = False
+        self._seconds += perf_counter() - began
+
+    @np.errstate(all="ignore")
+    def result(self) -> Result:
+        """The rounds so far as a `Result`, which later rounds do not change.
+
+        With `history=False` it has the totals, the oracle calls and the state, but no regrets.
+        """
+        return result_of(self._checkpoint(), self._opening)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write all that `problem.resume` needs. An earlier file stays whole until the new one is."""
+        write_checkpoint(path, self._checkpoint())
+
+    def _checkpoint(self) -> Checkpoint:
+        history = self._history.plus(self._page, self._intake)
+        return Checkpoint(
+            *(self._start, self._intake, history, self._player, self._seconds),
+            *(self._announced, self._is_shown, self._first, self._limits, self._columns),
+        )
+
+    @np.errstate(all="ignore")
+    def _opened(self) -> Opening:
+        if self._opening is None:
+            self._opening = open_round(self._start, self._player, self._intake, self._announced)
+        return self._opening
+
+    def _read(self, values: Mapping[Any, Any]) -> tuple[Intake, Data, dict[int, list[str]]]:
+        intake, data = self._intake.read(values, self.rounds)
+        columns = dict(self._columns)
+        for parameter, value in values.items():
+            if hasattr(value, "iloc"):
+                own = [str(each) for each in value.axes[-1].tolist()]
+                first = columns.setdefault(id(parameter), own)
+                if own != first and set(own) == set(first):
+                    raise DataError(
+                        f"The data for {name_of(parameter)} has its columns in another order in "
+                        f"round {self.rounds + 1} than before. Put them in the order {first}."
+                    )
+        return intake, self._announced | data, columns
+
+    def _arrival(self, loss: Any) -> _Arrival:
+        """Read any observation, without changing the run."""
+        position, form = self.rounds, None
+        if isinstance(loss, cp.Expression):
+            intake, known, columns = self._intake, self._announced, self._columns
+            shared = intake.complete(known, intake.shared, position)
+            form, data = intake.read_expression(loss, known | shared, position)
+        elif loss is None or isinstance(loss, Mapping):
+            intake, known, columns = self._read(loss or {})
+            data = shared = intake.complete(known, intake.kinds, position)
+        else:
+            raise DataError(
+                "observe takes {parameter: value}, or the round's loss as a CVXPY expression, not "
+                f"{type(loss).__name__}."
+            )
+        return _Arrival(intake, self._opening_for(intake, shared), form, data, shared, columns)
+
+    def _opening_for(self, intake: Intake, data: Data) -> Opening:
+        """The opening that agrees with a round's data, and with any decision already given out."""
+        shown = self._opening
+        if shown is None:
+            return open_round(self._start, self._player, intake, data)
+        limits = intake.defaults | shown.limits
+        moved = [key for key in intake.limits if _differ(limits[key], data[key])]
+        if intake is self._intake and not moved and (self.rounds or not intake.fees):
+            return shown
+        opening = open_round(self._start, self._player, intake, data)
+        if self._is_shown and (moved or _differ(shown.player.state.x, opening.player.state.x)):
+            names = ", ".join(name_of(intake.parameters[key]) for key in moved or intake.kinds)
+            raise DataError(
+                f"The decision of round {self.rounds + 1} was made for another value of {names}. "
+                "Give that to announce({parameter: value}) before asking for the decision."
+            )
+        return opening
+
+    def _play(
+        self,
+        intake: Intake,
+        opening: Opening,
+        form: Form | None,
+        data: Data,
+        shared: Data,
+        label: Any,
+    ) -> None:
+        """Play one round, or raise and change nothing."""
+        player, _, sets, switching = opening
+        page, history = self._page, self._history
+        if page is None or len(page.rows) == page.room:
+            if page is not None:
+                history = history.plus(page, intake).folded(self._player, intake)  # type: ignore[arg-type]
+            page = Page(player, intake)
+        row, before, queried = len(page.rows), player.state, page.queried
+        reading = form or intake.form
+        this = Round(intake, opening, reading, data, shared, label)
+        source = reading.source(data, this)
+        if switching is None:
+            switching = this.instance.switching(0, player.domain)
+        if sets:
+            page.tape.iterates[row] = before.x
+        context = Context(player.domain, player.rounds + 1, player.rng, switching)
+        mark = player.mark()
+        try:
+            state = play(player.learner, before, source, (0, 1), context, page.tape, queried)
+            if reading.program.has_domain or not state.x.dot(state.x) < DIVERGED:
+                asked = () if queried is None else queried[row]
+                _require_finite(player.learner, this, source, before.x, asked, state.x)
+            page.rows.append((form, data, shared, label))
+            player.state, player.rounds = state, player.rounds + 1
+            self._player, self._page, self._history = player, page, history
+        except BaseException:
+            player.restore(mark)
+            del page.rows[row:]
+            if queried is not None:
+                queried[row] = np.nan
+            raise
+
+
+def start(blueprint: Blueprint, learner: Learner, x0: Array | None, seed: Any, keep: bool) -> Live:
+    """A live run with no rounds played."""
+    beginning = Start(_playable(learner), x0, generator(seed))
+    return Live(Checkpoint(beginning, Intake(blueprint), History(bool(keep))))
+
+
+def resume(blueprint: Blueprint, path: str | PathLike[str], learner: Learner) -> Live:
+    """The live run in a file."""
+    return Live(read_checkpoint(path, blueprint, _playable(learner)))
+
+
+def _playable(learner: Learner) -> Learner:
+    check_learner(learner)
+    if learner.feedback == "clairvoyant":
+        raise Error(
+            f"{describe(learner)} is clairvoyant: it needs each loss before its decision, so it "
+            "cannot run live. Use problem.run."
+        )
+    return _detached(learner)
+
+
+def _detached(setting: Any) -> Any:
+    """A learner with its own copy of every array, so that the user's stay theirs to change."""
+    if isinstance(setting, np.ndarray) or hasattr(setting, "iloc"):
+        return setting.copy()
+    if type(setting) in (list, tuple) and setting:
+        return type(setting)(map(_detached, setting))
+    if not (isinstance(setting, Learner) or dataclasses.is_dataclass(type(setting))):
+        return setting
+    twin = copy.copy(setting)
+    for name, value in getattr(setting, "__dict__", {}).items():
+        vars(twin)[name] = _detached(value)
+    return twin
+
+
+def _require_finite(
+    learner: Learner, this: Round, source: Any, decision: Array, asked: Any, following: Array
+) -> None:
+    """The checks that a batch run makes afterwards, for one round."""
+    loss = Loss(source, 0, [0, 0, 0])
+    if not np.abs(following).max() < DIVERGED:
+        has_domain = this.instance.losses.has_domain
+        raise divergence(learner, this.name, loss if has_domain else None, decision)
+    paid = [point for point in asked if not np.isnan(point[0])] or [decision]
+    if not learner.recovers and any(math.isinf(loss.value(point)) for point in paid):
+        raise outside_domain(learner, this.name)
+
+
+def _differ(one: Any, other: Any) -> bool:
+    dense = (each.toarray() if sp.issparse(each) else each for each in (one, other))
+    return not np.array_equal(*map(np.ravel, dense))

@@ -1,0 +1,83 @@
+"""What all figures share: the axes, the axis of time, line styles and literal labels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+# Okabe and Ito's colours, in an order that alternates dark and light.
+COLOURS = ("#000000", "#E69F00", "#0072B2", "#CC79A7", "#009E73", "#56B4E9", "#D55E00", "#999999")
+_MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+_DASHES = ("-", "--", "-.", ":")
+
+
+def axes(ax: Any) -> Any:
+    """The user's axes, or those of a new figure."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=(7.0, 4.2), layout="constrained")[1]
+
+
+def timeline(ax: Any, index: Any, rounds: int) -> Any:
+    """Label the horizontal axis, and give each round's place on it: its date, or its number."""
+    from matplotlib import dates, ticker
+
+    times = _dates(index)
+    if times is None:
+        ax.set_xlabel("round")
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        return np.arange(1, rounds + 1)
+    locator = dates.AutoDateLocator(tz=times.tz)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=times.tz))
+    ax.set_xlabel(literal(index.name or ""))
+    return (times if times.tz is None else times.tz_convert(None)).to_numpy()
+
+
+def marked(number: int, rounds: int) -> dict[str, Any]:
+    """The colour and the marker of a series; the marker tells it apart without colour."""
+    gap = max(rounds // 8, 1)
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "marker": _MARKERS[number % len(_MARKERS)],
+        "markevery": (number * gap // 5 % gap, gap),
+        "markersize": 4.5,
+    }
+
+
+def dashed(number: int) -> str:
+    """The line style of a series."""
+    return _DASHES[number % len(_DASHES)]
+
+
+def literal(name: Any) -> str:
+    """A user's name, such that matplotlib neither typesets nor hides it."""
+    text = str(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def finish(ax: Any, title: str, vertical: str, beside: bool = False) -> Any:
+    """Add the title, the label of the vertical axis and the legend, and return the axes."""
+    ax.set_title(literal(title), fontsize="medium", wrap=True)
+    ax.set_ylabel(literal(vertical))
+    if ax.get_legend_handles_labels()[0]:
+        place = {"loc": "center left", "bbox_to_anchor": (1.0, 0.5), "frameon": False}
+        ax.legend(fontsize="small", handlelength=3.0, **(place if beside else {"loc": "best"}))
+    return ax
+
+
+def _dates(index: Any) -> Any:
+    """The index as dates, if it is dates in order."""
+    if index is None:
+        return None
+    import pandas as pd
+
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    elif index.inferred_type in ("date", "datetime"):
+        index = pd.to_datetime(index, utc=True)
+    is_dates = isinstance(index, pd.DatetimeIndex) and index.is_monotonic_increasing
+    return index if is_dates else None

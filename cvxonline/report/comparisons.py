@@ -1,0 +1,180 @@
+"""A comparison as text, tables and a figure."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.report import html
+from cvxonline.report.axes import axes, dashed, finish, literal, marked, timeline
+from cvxonline.report.text import WIDTH, number, table, undefined
+
+_MEASURES = ("total_loss", "total_switching_cost", "static_regret", "dynamic_regret")
+_HEADINGS = {"total_switching_cost": "switching cost", "hessian_calls": "Hessians"}
+_HEADINGS |= {"value_calls": "values", "gradient_calls": "gradients"}
+_FEEDBACK = {"clairvoyant": " (clairvoyant)", "bandit": " (bandit)"}
+
+
+def title(comparison: Any) -> str:
+    """How many learners and seeds."""
+    counts = (len(comparison.names), "learner"), (len(comparison.seeds), "seed")
+    return " over ".join(f"{count} {noun}" + "s" * (count != 1) for count, noun in counts)
+
+
+def runs_frame(comparison: Any) -> Any:
+    """A row a run. A regret that is not defined is NaN, as is everything in a run that failed."""
+    import pandas as pd
+
+    rows = {
+        key: _numbers(result) | {"verdict": result.certificate.verdict, "feedback": result.feedback}
+        for key, result in comparison.results.items()
+    }
+    rows |= {each[:2]: {"verdict": "failed", "error": _cause(each)} for each in comparison.failures}
+    keys = [(name, seed) for name in comparison.names for seed in comparison.seeds]
+    keys = [key for key in keys if key in rows]
+    index = pd.MultiIndex.from_tuples(keys, names=["learner", "seed"])
+    columns = [*_columns(comparison), "verdict", "feedback", "error"]
+    return pd.DataFrame([rows[key] for key in keys], index=index, columns=columns)
+
+
+def summary_frame(comparison: Any) -> Any:
+    """A row a learner, with each number's mean and its standard deviation over the seeds."""
+    import pandas as pd
+
+    rows = []
+    for name in comparison.names:
+        row: dict[str, Any] = {"runs": len(_results(comparison, name))}
+        for column, (mean, spread) in _statistics(comparison, name).items():
+            row |= {column: mean, f"{column}_std": spread}
+        rows.append(row | {"verdicts": _verdicts(comparison, name)})
+    return pd.DataFrame(rows, index=pd.Index(list(_labels(comparison).values()), name="learner"))
+
+
+def comparison_text(comparison: Any) -> str:
+    """The summary, and whatever failed or is undefined."""
+    rows = _rows(comparison)
+    lines = [_heading(comparison), *table(rows, numeric=range(1, len(rows[0]) - 1))]
+    for note in _notes(comparison):
+        lines += textwrap.wrap(note, WIDTH, initial_indent="  ", subsequent_indent="      ")
+    return "\n".join(lines)
+
+
+def comparison_html(comparison: Any) -> str:
+    """The same for a notebook."""
+    rows = _rows(comparison)
+    summary = html.table(rows, numeric=range(1, len(rows[0]) - 1))
+    return html.block(_heading(comparison), summary, *map(html.note, _notes(comparison)))
+
+
+def plot_comparison(comparison: Any, measure: str, ax: Any) -> Any:
+    """Each learner's mean curve, in a band that holds the curves of all its seeds."""
+    if not comparison.results:
+        raise Error("No run finished, so there is nothing to draw. See .failures.")
+    curves = {name: comparison.curves(name, measure) for name in comparison.names}
+    first, ax, seeds = next(iter(comparison.results.values())), axes(ax), len(comparison.seeds)
+    times = timeline(ax, first.index, first.rounds)
+    for k, (name, label) in enumerate(_labels(comparison).items()):
+        if not len(own := curves[name]):
+            continue
+        label += f" ({len(own)} of {seeds} seeds)" * (len(own) < seeds)
+        style = marked(k, first.rounds)
+        ax.plot(times, own.mean(axis=0), linestyle=dashed(k), label=literal(label), **style)
+        if len(own) > 1:
+            band = own.min(axis=0), own.max(axis=0)
+            ax.fill_between(times, *band, color=style["color"], alpha=0.15, linewidth=0)
+    caption = f"Mean and range over {seeds} seeds" if seeds > 1 else ""
+    return finish(ax, caption, f"{measure.replace('_', ' ')} so far")
+
+
+def _results(comparison: Any, name: str) -> list[Any]:
+    return [result for (own, _), result in comparison.results.items() if own == name]
+
+
+def _labels(comparison: Any) -> dict[str, str]:
+    """Each learner's name, with its kind of feedback where that is not the usual one."""
+    kinds = {name: result.feedback for (name, _), result in comparison.results.items()}
+    return {name: name + _FEEDBACK.get(kinds.get(name, ""), "") for name in comparison.names}
+
+
+def _columns(comparison: Any) -> list[str]:
+    is_charged = any(result.has_switching_cost for result in comparison.results.values())
+    measures = [each for each in _MEASURES if is_charged or each != "total_switching_cost"]
+    return [*measures, "value_calls", "gradient_calls", "hessian_calls", "seconds"]
+
+
+def _numbers(result: Any) -> dict[str, float]:
+    numbers = {f"{oracle}_calls": count for oracle, count in result.oracle_calls.items()}
+    for measure in _MEASURES:
+        try:
+            numbers[measure] = getattr(result, measure)
+        except Error:
+            numbers[measure] = np.nan
+    return numbers | {"seconds": result.seconds}
+
+
+def _statistics(comparison: Any, name: str) -> dict[str, tuple[float, float]]:
+    """Each column's mean and sample standard deviation; NaN if any finished run lacks it."""
+    runs, statistics = list(map(_numbers, _results(comparison, name))), {}
+    for column in _columns(comparison):
+        values = np.array([run[column] for run in runs], dtype=float)
+        with np.errstate(all="ignore"):
+            # About the first value, so that equal runs have a spread of exactly 0.
+            spread = (values - values[0]).std(ddof=1) if len(runs) > 1 else np.nan
+            statistics[column] = values.mean() if runs else np.nan, spread
+    return statistics
+
+
+def _verdicts(comparison: Any, name: str) -> str:
+    verdicts = Counter(result.certificate.verdict for result in _results(comparison, name))
+    verdicts.update("failed" for failure in comparison.failures if failure.learner == name)
+    if len(comparison.seeds) == 1:
+        return "".join(verdicts)
+    return ", ".join(f"{verdict} ({count})" for verdict, count in verdicts.items())
+
+
+def _heading(comparison: Any) -> str:
+    return title(comparison) + ": mean +/- standard deviation" * (len(comparison.seeds) > 1)
+
+
+def _rows(comparison: Any) -> list[list[str]]:
+    statistics = {name: _statistics(comparison, name) for name in comparison.names}
+    columns = [
+        column
+        for column in _columns(comparison)
+        if "calls" not in column or any(own[column][0] > 0 for own in statistics.values())
+    ]
+    headings = [_HEADINGS.get(column, column.replace("_", " ")) for column in columns]
+    rows = [["learner", *headings, "verdict"]]
+    for name, label in _labels(comparison).items():
+        cells = [_cell(column, *statistics[name][column]) for column in columns]
+        rows.append([label, *cells, _verdicts(comparison, name)])
+    return rows
+
+
+def _cell(column: str, mean: float, spread: float) -> str:
+    if np.isnan(mean):
+        return "-"
+    if column not in _MEASURES:
+        return f"{mean:.2g}" if column == "seconds" and mean < 10 else f"{mean:,.0f}"
+    return f"{mean:.5g} +/- {float(f'{spread:.2g}'):g}" if spread > 0 else number(mean)
+
+
+def _notes(comparison: Any) -> list[str]:
+    notes = []
+    for result in comparison.results.values():
+        for measure in _MEASURES:
+            try:
+                getattr(result, measure)
+            except Error as error:
+                notes.append(f"{measure.replace('_', ' ')}: {undefined(error)}")
+    failed = [f"failed: {f.learner}, seed {f.seed}. {_cause(f)}" for f in comparison.failures]
+    return [*dict.fromkeys(notes), *failed]
+
+
+def _cause(failure: Any) -> str:
+    error = failure.error
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
