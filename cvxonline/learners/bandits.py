@@ -17,7 +17,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot, norm
+from cvxonline.core.primitives import Array, norm
 from cvxonline.core.settings import (
     given,
     require_bounded,
@@ -42,15 +42,16 @@ class OnePointState(NamedTuple):
     energy: float  # the sum of the squared estimates, if the step is self-tuned
     baseline: float  # the last value seen, likewise
     anchor: Array  # z
-    direction: Array  # the unit vector along which x was displaced
+    offset: Array  # delta v
     origin: Array  # the first z
 
 
 class TwoPointState(NamedTuple):
-    x: Array  # z
+    x: Array  # the midpoint of the two queries
     step: float
     exploration: float
     energy: float
+    anchor: Array
     origin: Array
 
 
@@ -87,11 +88,11 @@ class OnePointBandit(Learner):
 
     def init(self, x: Array, context: Context) -> OnePointState:
         _require_room(self, context.domain)
-        played, direction = self._displaced(x, 1, context)
-        return OnePointState(played, 0.0, 0.0, 0.0, 0.0, x, direction, x)
+        played, offset = self._displaced(x, 1, context)
+        return OnePointState(played, 0.0, 0.0, 0.0, 0.0, x, offset, x)
 
     def update(self, state: OnePointState, loss: Loss, context: Context) -> OnePointState:
-        x, step, _, energy, baseline, anchor, direction, origin = state
+        x, step, _, energy, baseline, anchor, offset, origin = state
         domain, t = context.domain, context.t
         value, delta = loss.value(x), self._exploration(domain, t)
         order, shrink = domain.degrees_of_freedom, 1.0 - delta / domain.inradius
@@ -105,13 +106,13 @@ class OnePointBandit(Learner):
             slope = order * (value - baseline) / delta if t > 1 else 0.0
             energy, baseline = energy + (shrink * slope) ** 2, value
             step = shrink**2 * self_tuned_step(domain.diameter, energy)
-        anchor = domain.project(anchor - (step * slope / shrink) * direction)
-        x, direction = self._displaced(anchor, t + 1, context)
-        return OnePointState(x, step, delta, energy, baseline, anchor, direction, origin)
+        anchor = domain.project(anchor - (step * slope / (shrink * delta)) * offset)
+        x, offset = self._displaced(anchor, t + 1, context)
+        return OnePointState(x, step, delta, energy, baseline, anchor, offset, origin)
 
     def _exploration(self, domain: Domain, t: int) -> float:
         if self.exploration is not None:
-            return 1.0 * given(self.exploration, 1.0)
+            return _fitted(given(self.exploration, 1.0), domain)
         widest = domain.inradius / 2.0
         first = widest
         if self.loss_bound is not None and self.lipschitz is not None:
@@ -120,8 +121,9 @@ class OnePointBandit(Learner):
         return min(first / given(self.horizon, t) ** 0.25, widest)
 
     def _displaced(self, anchor: Array, t: int, context: Context) -> tuple[Array, Array]:
-        delta, direction = self._exploration(context.domain, t), _random_direction(context)
-        return _shrunk(context.domain, anchor, delta) + delta * direction, direction
+        delta = self._exploration(context.domain, t)
+        offset = _random_offset(context, delta)
+        return _shrunk(context.domain, anchor, delta) + offset, offset
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Expected static regret is O(T^(3/4)) against an adversary that does not react."""
@@ -150,7 +152,7 @@ class TwoPointBandit(Learner):
     """Pays the mean of f at y + delta v and y - delta v, and steps along their difference.
 
     The estimate is k (f+ - f-) v / (2 delta). By default delta is r / (t + 1) and the step is
-    self-tuned. The decisions on record are the points z, each within delta R / r of its y.
+    self-tuned. The decisions on record are the midpoints y.
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
@@ -175,25 +177,35 @@ class TwoPointBandit(Learner):
 
     def init(self, x: Array, context: Context) -> TwoPointState:
         _require_room(self, context.domain)
-        return TwoPointState(x, 0.0, 0.0, 0.0, x)
+        middle = _shrunk(context.domain, x, self._exploration(context.domain, 1))
+        return TwoPointState(middle, 0.0, 0.0, 0.0, x, x)
 
     def update(self, state: TwoPointState, loss: Loss, context: Context) -> TwoPointState:
-        x, step, _, energy, origin = state
-        domain, rounds = context.domain, given(self.horizon, context.t)
-        delta = 1.0 * given(self.exploration, domain.inradius / (rounds + 1))
+        x, step, _, energy, anchor, origin = state
+        domain, t = context.domain, context.t
+        delta = self._exploration(domain, t)
         order, shrink = domain.degrees_of_freedom, 1.0 - delta / domain.inradius
-        middle, direction = _shrunk(domain, x, delta), _random_direction(context)
-        offset = delta * direction
-        slope = order * (loss.value(middle + offset) - loss.value(middle - offset)) / (2.0 * delta)
+        if context.sets_move:
+            anchor = domain.project(anchor)
+            x = _shrunk(domain, anchor, delta)
+        offset = _random_offset(context, delta)
+        slope = order * (loss.value(x + offset) - loss.value(x - offset)) / (2.0 * delta)
         if self.step is not None:
-            step = scheduled(self.step, context.t, 0.0)
+            step = scheduled(self.step, t, 0.0)
         elif self.lipschitz is not None:
-            step = domain.radius / (order * given(self.lipschitz, 1.0) * math.sqrt(rounds))
+            root = math.sqrt(given(self.horizon, t))
+            step = domain.radius / (order * given(self.lipschitz, 1.0) * root)
         else:
             energy += (shrink * slope) ** 2
             step = shrink**2 * self_tuned_step(domain.diameter, energy)
-        x = domain.project(x - (step * slope / shrink) * direction)
-        return TwoPointState(x, step, delta, energy, origin)
+        anchor = domain.project(anchor - (step * slope / (shrink * delta)) * offset)
+        x = _shrunk(domain, anchor, self._exploration(domain, t + 1))
+        return TwoPointState(x, step, delta, energy, anchor, origin)
+
+    def _exploration(self, domain: Domain, t: int) -> float:
+        if self.exploration is not None:
+            return _fitted(given(self.exploration, 1.0), domain)
+        return domain.inradius / (given(self.horizon, t) + 1)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Expected static regret is O(sqrt(T)) against an adversary that does not react."""
@@ -216,9 +228,14 @@ def _require_room(learner: Any, domain: Domain) -> None:
         )
 
 
-def _random_direction(context: Context) -> Array:
+def _fitted(exploration: float, domain: Domain) -> float:
+    # It fits the first round's set, but a set that moves may shrink.
+    return 1.0 * exploration if exploration < domain.inradius else domain.inradius / 2.0
+
+
+def _random_offset(context: Context, length: float) -> Array:
     direction = context.domain.tangent(context.rng.standard_normal(context.domain.dimension))
-    return direction / math.sqrt(dot(direction, direction))
+    return direction * (length / norm(direction))
 
 
 def _shrunk(domain: Domain, point: Array, delta: float) -> Array:

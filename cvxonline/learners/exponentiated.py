@@ -25,6 +25,7 @@ class Simplex(NamedTuple):
     """The points corner + mass * weights, and the weights that the run starts from."""
 
     corner: Array
+    is_shifted: bool  # whether the corner is not the origin
     mass: float
     log_prior: Array
     surprise: float  # ln(1 / the least of those weights), which is ln d at the centre
@@ -76,7 +77,9 @@ class ExponentiatedGradient(Learner):
             )
         mass = float((x - corner).sum())
         log_prior = np.log((x - corner) / mass)
-        simplex = Simplex(corner.copy(), mass, log_prior, float(-log_prior.min()))
+        simplex = Simplex(
+            corner.copy(), bool(corner.any()), mass, log_prior, float(-log_prior.min())
+        )
         return State(x, 0.0, 0.0, np.zeros_like(x) if self.step is None else log_prior, simplex)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
@@ -84,7 +87,12 @@ class ExponentiatedGradient(Learner):
         gradient = loss.gradient(x)
         if self.step is not None:
             step = scheduled(self.step, context.t, 0.0)
-            logs = scores = scores - step * gradient
+            scores = scores - step * gradient
+            weights = np.exp(scores)
+            weight = total(weights)
+            # Shifting the scores is slow, so it waits until their exponentials need it.
+            if not 1e-10 < weight < 1e10:
+                scores, weights, weight = _shifted(scores)
         else:
             # An offset common to all entries changes nothing, and would cost the sum its digits.
             gradient = gradient - largest(gradient)
@@ -95,10 +103,9 @@ class ExponentiatedGradient(Learner):
                 rounds = context.t + 1.0 if self.horizon is None else given(self.horizon, 1) / 2.0
                 step = math.sqrt(simplex.surprise / rounds) / given(self.lipschitz, 1.0)
             scores = scores + gradient
-            logs = simplex.log_prior - step * scores
-        weights = np.exp(logs - largest(logs))
-        x = simplex.corner + weights * (simplex.mass / total(weights))
-        return State(x, step, energy, scores, simplex)
+            _, weights, weight = _shifted(simplex.log_prior - step * scores)
+        x = weights * (simplex.mass / weight)
+        return State(x + simplex.corner if simplex.is_shifted else x, step, energy, scores, simplex)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Static regret is at most ln d / step + the sum of min(step w^2 / 8, w)."""
@@ -121,3 +128,10 @@ class ExponentiatedGradient(Learner):
             assumptions,
             [Constant("w", float(ranges.max()), "measured")],
         )
+
+
+def _shifted(logs: Array) -> tuple[Array, Array, float]:
+    """The logs less their largest, the exponentials of those, and their sum."""
+    logs = logs - largest(logs)
+    weights = np.exp(logs)
+    return logs, weights, total(weights)

@@ -15,6 +15,7 @@ from cvxonline.core.guarantee import Assumption, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.notices import warn
 from cvxonline.core.primitives import (
+    EPSILON,
     Array,
     diagonal,
     dot,
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 # A curvature below this share of the diagonal is too faint to solve with in one step.
 _FAINT = 1e-9
+# How much of a sum of many gradients is put down to rounding.
+_NOISE = 1e-12
 _MOST_PROXIMAL_STEPS = 200
 _NO_LEADER = (
     "FollowTheLeader has no leader to follow: the sum of the losses so far, or of their models, "
@@ -92,7 +95,7 @@ class FollowTheLeader(Learner):
         curvature, slope = curvature + own, slope + gradient - matvec(own, x - origin)
         weight = 1.0 * scheduled(self.regulariser, context.t, 0.0)
         hessian = curvature + diagonal(np.full(len(x), weight))
-        x = _leader(domain, x, hessian, domain.tangent(slope + matvec(hessian, x - origin)))
+        x = _leader(domain, x, hessian, slope, origin)
         return State(x, weight, modelled, curvature, slope, origin)
 
     @interpreted
@@ -145,39 +148,47 @@ def _curvature_from_below(loss: Loss, gradient: Array, diameter: float) -> Array
     return outer(exp_concave_weight(loss.exp_concavity, length, diameter) * gradient, gradient)
 
 
-def _leader(domain: Domain, x: Array, hessian: Array, gradient: Array) -> Array:
-    """A minimiser over the set of the quadratic with this Hessian, and this gradient at x."""
+def _leader(domain: Domain, x: Array, hessian: Array, slope: Array, origin: Array) -> Array:
+    """A minimiser over the set of the quadratic with this Hessian, and this slope at `origin`."""
+    gradient = domain.tangent(slope + matvec(hessian, x - origin))
     newton = solve_definite(hessian, gradient, _FAINT)
     # A distant target would cost the projection its digits.
     if norm(newton) < 1e4 * domain.diameter:
         return nearest_in_norm(domain, x - newton, hessian)
     if norm(gradient) == 0.0 or domain.diameter == 0.0:
         return x
-    entries = np.array([hessian[k, k] for k in range(len(x))])
-    if total(entries) == 0.0 and domain.diameter < math.inf:
+    if total(_diagonal_of(hessian)) == 0.0 and domain.diameter < math.inf:
         return domain.extreme(-gradient)
-    return _proximal_leader(domain, x, hessian, gradient, entries)
+    sizes = np.abs(slope) + np.abs(gradient) + matvec(np.abs(hessian), np.abs(x) + np.abs(origin))
+    return _proximal_leader(domain, x, hessian, gradient, _NOISE * sizes)
 
 
 def _proximal_leader(
-    domain: Domain, x: Array, hessian: Array, gradient: Array, entries: Array
+    domain: Domain, x: Array, hessian: Array, gradient: Array, noise: Array
 ) -> Array:
-    """The same for a singular Hessian with the diagonal `entries`, by long proximal steps."""
-    trace, pull = total(entries), norm(gradient)
-    if trace == 0.0:
-        trace = pull / (1.0 + norm(x))
+    """The same for a singular Hessian: proximal steps, until they gain no more than noise would."""
+    entries, pull = _diagonal_of(hessian), norm(gradient)
+    trace = total(entries) if total(entries) > 0.0 else pull / (1.0 + norm(x))
     # Damping all entries alike leads to the minimiser nearest x, but would stall the faintest.
-    damping = _FAINT * np.minimum(1e3 * entries + trace * (entries <= 0.0), trace)
-    metric = hessian + diagonal(damping + 1e-4 * pull / domain.diameter)
-    gained = 0.0
+    damping, share = np.minimum(1e3 * entries + trace * (entries <= 0.0), trace), 1e-2
     for _ in range(_MOST_PROXIMAL_STEPS):
+        # Light damping lets rounding move x along the minimisers, so it comes only if needed.
+        share = max(share / 10.0, _FAINT)
+        metric = hessian + diagonal(share * damping + 1e-4 * pull / domain.diameter)
         point = nearest_in_norm(domain, x - solve_definite(metric, gradient, 0.0), metric)
         move = point - x
         change = matvec(hessian, move)
-        gain = -dot(gradient + change / 2.0, move)
-        if not gain > 1e-15 * (gained + dot(np.abs(gradient), np.abs(x))):
+        rounding = dot(noise, np.abs(move)) + 4 * EPSILON * dot(np.abs(gradient), np.abs(x))
+        if not -dot(gradient + change / 2.0, move) > rounding:
             return x
-        x, gradient, gained = point, gradient + change, gained + gain
+        x, gradient = point, gradient + change
     if domain.diameter == math.inf:
         raise Error(_NO_LEADER)
     return x
+
+
+def _diagonal_of(matrix: Array) -> Array:
+    entries = np.empty(len(matrix))
+    for k in range(len(matrix)):
+        entries[k] = matrix[k, k]
+    return entries

@@ -154,7 +154,8 @@ def _aligned(result: Result, features: Any) -> tuple[Array, Array]:
         ]
     else:
         raise DataError("The decision has several variables: give {variable: features} for each.")
-    voters, rows = [], []
+    voters: list[Array] = []
+    rows: list[Array] = []
     for played, final, own in parts:
         shape, table = np.shape(final), np.asarray(own, dtype=float)
         is_aligned = table.shape[1:] == shape and table.ndim > 0

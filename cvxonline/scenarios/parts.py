@@ -14,7 +14,7 @@ from cvxonline.core.primitives import Array, norm
 def require_counts(least: int = 1, /, **settings: Any) -> None:
     """Raise unless each setting is a whole number from `least` up."""
     for name, value in settings.items():
-        if not (isinstance(value, numbers.Integral) and value >= least):
+        if not (isinstance(value, numbers.Integral) and int(value) >= least):
             raise Error(
                 f"A scenario's {name} must be a whole number, at least {least}; got {value!r}."
             )
