@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from catalogue import SETS, set_case
 from oracles import cvxpy_minimum, cvxpy_projection, like
+from scipy.optimize import nnls
 
 import cvxonline as co
 
@@ -106,3 +107,19 @@ def test_projection_in_a_diagonal_norm(number, rng):
     y, weights = 2 * rng.normal(size=domain.dimension), 10 ** rng.uniform(-1, 1, domain.dimension)
     expected = domain.project_in_norm(y, np.diag(weights))
     np.testing.assert_allclose(domain.project_in_diagonal_norm(y, weights), expected, atol=1e-8)
+
+
+def test_projection_in_a_badly_scaled_norm(rng):
+    x, sizes = cp.Variable(5), np.array([1e-3, 1, 1e3, 1, 1e-3])
+    for _ in range(20):
+        root, y = rng.normal(size=(5, 5)) * sizes, rng.normal(size=5) / sizes
+        nearest = domain_of(x, [x >= 0]).project_in_norm(y, root.T @ root)
+        np.testing.assert_allclose(nearest * sizes, nnls(root / sizes, root @ y)[0], atol=1e-7)
+
+
+@pytest.mark.parametrize("dimension", [2, 33, 150, 600])
+def test_capped_simplex_in_many_dimensions(dimension, rng):
+    x, y = cp.Variable(dimension), 3 * rng.normal(size=dimension) / dimension
+    constraints = [x >= 0, x <= 1.5 / dimension, cp.sum(x) == 1]
+    expected = cvxpy_projection(x, constraints, y)
+    np.testing.assert_allclose(domain_of(x, constraints).project(y), expected, atol=1e-9)

@@ -59,11 +59,12 @@ def _least_change(
     least = -outer.support(-gradients) - np.vecdot(gradients, points)
     # The linear bound loses digits in proportion to the set's size, which may dwarf the point's.
     least = least - ROUNDING * np.abs(least)
-    if (is_curved := curvature > 0).any():
-        pull = np.where(is_curved[:, None], gradients / curvature[:, None], 0.0)
-        moves = outer.project_many(points - pull) - points
-        curved = np.vecdot(gradients, moves) + curvature * np.vecdot(moves, moves) / 2
-        least = np.where(is_curved, np.fmax(least, curved), least)
+    is_loose = ~(least >= -ROUNDING * steepness * norm(points))
+    if len(rows := np.flatnonzero(is_loose & (curvature > 0))):
+        here, slopes, bend = points[rows], gradients[rows], curvature[rows]
+        moves = outer.take(rows).project_many(here - slopes / bend[:, None]) - here
+        curved = np.vecdot(slopes, moves) + bend * np.vecdot(moves, moves) / 2
+        least[rows] = np.fmax(least[rows], curved)
     if np.isneginf(least).any():
         least = np.fmax(least, _within_rounding(outer, frame, gradients, steepness))
     return least

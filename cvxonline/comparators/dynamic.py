@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from operator import call
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from cvxonline.comparators.rays import UNATTAINED, UNBOUNDED
 from cvxonline.comparators.search import INTERIOR, Minima, Search, fast_routes
-from cvxonline.comparators.solutions import nearest_minimiser, rigid_directions
+from cvxonline.comparators.solutions import Outline, nearest_minimiser, outlines
 from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.stream import Chunk, Losses
@@ -139,19 +139,17 @@ class DynamicComparator:
             depth = sets.support(-found.gradients) + np.vecdot(found.gradients, found.points)
             is_open &= ~(depth < 1e-9 * norm(found.gradients) * sets.size)
         owners, places = losses.locations
-        recent: dict[Any, tuple[Chunk, list[Array]]] = {}
+        recent: dict[Any, tuple[Chunk, list[Outline]]] = {}
         sets = sets.fresh() if hasattr(sets, "fresh") else sets
         for t in np.flatnonzero(is_open):
             chunk = losses.chunks[owners[t]]
             if recent.get(chunk.family, (None,))[0] is not chunk:
-                recent[chunk.family] = (
-                    chunk,
-                    rigid_directions(chunk.block(), found.points[chunk.rounds]),
-                )
-            rigid = recent[chunk.family][1][places[t]]
-            if len(rigid) < sets.dimension:
-                own = Minima(*(each[t] for each in found)), rigid, losses[t], sets.at(t)
-                yield t, lambda target, own=own: nearest_minimiser(target, *own)  # type: ignore[misc]
+                own = chunk.rounds
+                recent[chunk.family] = chunk, outlines(chunk.block(), found.points[own], found.is_central[own])
+            outline = recent[chunk.family][1][places[t]]
+            if len(outline.rigid) < sets.dimension:
+                minimum = Minima(*[each[t] for each in found])
+                yield t, partial(nearest_minimiser, found=minimum, outline=outline, loss=losses[t], domain=sets.at(t))
 
     def _noise(self, points: Array) -> Array:
         """How far rounding alone may have moved each point."""

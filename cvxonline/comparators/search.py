@@ -36,8 +36,8 @@ _CONIC_ENTRIES = 6000
 class Minima(NamedTuple):
     """For each problem: the best point found, its value and slope, and the bracket.
 
-    `outcome` is ATTAINED, UNATTAINED or UNBOUNDED; see `comparators.rays`. `is_unique` marks
-    minimisers that a solver has found to be the only ones.
+    `outcome` is ATTAINED, UNATTAINED or UNBOUNDED; see `comparators.rays`. An interior-point
+    method finds a minimiser that `is_central` among all, and can tell whether it `is_unique`.
     """
 
     points: Array
@@ -47,6 +47,7 @@ class Minima(NamedTuple):
     upper: Array
     rounding: Array
     outcome: Array
+    is_central: Array
     is_unique: Array
 
     @staticmethod
@@ -54,7 +55,7 @@ class Minima(NamedTuple):
         """Before anything has been found."""
         count = len(points)
         values, lower, upper, rounding = np.outer([np.inf, -np.inf, np.inf, 0.0], np.ones(count))
-        flags = np.full(count, ATTAINED), np.zeros(count, dtype=bool)
+        flags = np.full(count, ATTAINED), *np.zeros((2, count), dtype=bool)
         return Minima(points, values, 0 * points, lower, upper, rounding, *flags)
 
 
@@ -168,7 +169,8 @@ class Search:
         is_asked = not self.objective.pooled and not self.curvature[rows].all()
         if is_asked and answer.objective.dimension <= LARGEST_NEWTON:
             is_same = norm(answer.points[:, : self.domain.dimension] - self._best.points[rows]) < 1e-6 * frame.radii
-            self._best.is_unique[rows] = is_same & ~self._is_open[rows] & is_isolated(answer.whole, answer.points, frame)
+            self._best.is_central[rows] = is_central = is_same & ~self._is_open[rows]
+            self._best.is_unique[rows] = is_central & is_isolated(answer.whole, answer.points, frame)
 
     def _multipliers(self, rows: Array) -> None:
         objective, constraints, frame = self._lifted(rows, 1.0)

@@ -6,7 +6,7 @@ minimisers is cut out by tangents of the loss and of the feasible set, added unt
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,31 +25,49 @@ _MOST_CUTS = 200
 _LARGEST_LISTED = 500
 
 
-def rigid_directions(block: Block, points: Array) -> list[Array]:
-    """For each round, orthonormal rows along which no minimiser differs from the given one."""
-    dimension, sweep = block.program.dimension, block.sweep(points)
-    is_wide = dimension > LARGEST_JACOBIAN
-    rows = [np.zeros((block.count, 0, dimension))]
+class Outline(NamedTuple):
+    """What is known of a round's minimisers, as moves from the one that was found.
+
+    They have no part along the orthonormal `rigid` rows, and keep normals @ move <= rooms.
+    """
+
+    rigid: Array
+    normals: Array
+    rooms: Array
+
+
+def outlines(block: Block, points: Array, is_central: Array) -> list[Outline]:
+    """The outline of each round. A central point is in the relative interior of its minimisers."""
+    count, dimension, sweep = block.count, block.program.dimension, block.sweep(points)
+    is_wide, none = dimension > LARGEST_JACOBIAN, np.zeros((count, 0, dimension))
+    rigid, normals, rooms = [none], [none], [np.zeros((count, 0))]
     for node in block.program.nodes:
-        rule = node.rule
-        is_too_large = is_wide and (node.is_nested or node.argument.size * dimension > 2e7)
-        if is_too_large or (rule.kinked and node.width == 1):
+        rule, is_used = node.rule, block.by_round(sweep.weights[node] != 0, 1)
+        if is_wide and (node.is_nested or count * node.argument.size * dimension > 1e8):
             continue
-        rigidity = rule.weigh_curvature(
-            1.0 * (sweep.weights[node] != 0), sweep.at(node, "rigidity")
-        )
-        if rigidity.any():
-            jacobian = _wide_jacobian(block, node) if is_wide else sweep.jacobians[node]
-            bent = block.by_round(np.nan_to_num(dense(rule.bend(rigidity, jacobian))), 2)
-            lengths = norm(bent)[..., None]
-            is_real = lengths > 1e-13 * lengths.max(axis=1, keepdims=True) * (node.width > 1)
-            rows.append(np.where(is_real, bent / lengths, 0.0))
-    stacked = np.concatenate(rows, axis=1)
-    if not stacked.shape[1]:
-        return list(stacked)
-    _, values, directions = np.linalg.svd(stacked, full_matrices=False)
-    ranks = (values > 1e-11 * values[:, :1]).sum(axis=1)
-    return [own[:rank] for own, rank in zip(directions, ranks, strict=True)]
+        jacobian = _wide_jacobian(block, node) if is_wide else sweep.jacobians[node]
+        if not (rule.kinked and node.width == 1):
+            rigidity = rule.weigh_curvature(1.0 * is_used, sweep.at(node, "rigidity"))
+            if rigidity.any():
+                bent = block.by_round(np.nan_to_num(dense(rule.bend(rigidity, jacobian))), 2)
+                lengths = norm(bent)[..., None]
+                is_real = lengths > 1e-13 * lengths.max(axis=1, keepdims=True) * (node.width > 1)
+                rigid.append(np.where(is_real, bent / lengths, 0.0))
+        elif not node.is_nested and node not in block.program.feeders:
+            # The loss is affine on its minimisers, so no argument crosses its kink among them.
+            rows = block.by_round(dense(jacobian), 2)
+            lengths = np.where(is_used & rows.any(axis=-1), norm(rows), np.inf)
+            distances, rows = sweep.arguments[node] / lengths, rows / lengths[..., None]
+            is_on = np.abs(distances) <= 1e-9 * norm(points)[:, None] + 1e-12 * np.abs(distances).max(axis=1, keepdims=True)
+            rigid.append(rows * (is_on & is_central[:, None])[..., None])
+            normals.append(rows * (-np.sign(distances) * ~is_on)[..., None])
+            rooms.append(np.abs(distances))
+    stacked = np.concatenate(rigid, axis=1)
+    bases = list(stacked)
+    if stacked.shape[1]:
+        _, values, directions = np.linalg.svd(stacked, full_matrices=False)
+        bases = [own[:rank] for own, rank in zip(directions, (values > 1e-11).sum(axis=1), strict=True)]
+    return list(map(Outline, bases, np.concatenate(normals, axis=1), np.concatenate(rooms, axis=1)))
 
 
 def _wide_jacobian(block: Block, node: Any) -> Array:
@@ -62,7 +80,7 @@ def _wide_jacobian(block: Block, node: Any) -> Array:
 
 
 def nearest_minimiser(
-    target: Array, found: Minima, rigid: Array, loss: Loss, domain: Domain
+    target: Array, found: Minima, outline: Outline, loss: Loss, domain: Domain
 ) -> Array:
     """The minimiser nearest `target`. `found` holds one round's minimiser, value and slope."""
     anchor, value, slope = found[:3]
@@ -72,7 +90,13 @@ def nearest_minimiser(
         pressed = domain.project(target - slope * (1e5 * (domain.size + norm(target)) / steepness))
         if norm(pressed - anchor) <= 1e-9 * (domain.size + norm(target)):
             return anchor
-    cuts = _Cuts(anchor, target, rigid, slope, domain)
+    elif not steepness and not len(outline.rooms):
+        # Often nothing limits the move at all.
+        point = anchor + _free_part(target - anchor, outline.rigid)
+        if domain.route == "closed form" and (domain.project(point) == point).all() and loss.value(point) <= ceiling:
+            return point
+    cuts = _Cuts(anchor, target, outline.rigid, slope, domain)
+    cuts.add(outline.normals, outline.rooms)
     length, move = norm(cuts.wanted), cuts.wanted
     for _ in range(_MOST_CUTS):
         if length <= 1e-14 * norm(anchor) or (move := cuts.nearest()) is None:
@@ -101,7 +125,9 @@ def nearest_minimiser(
 class _Cuts:
     """Inequalities normal @ move <= room on moves from the anchor, in the directions left free."""
 
-    def __init__(self, anchor: Array, target: Array, rigid: Array, slope: Array, domain: Domain) -> None:
+    def __init__(
+        self, anchor: Array, target: Array, rigid: Array, slope: Array, domain: Domain
+    ) -> None:
         rows = domain.rows if domain.dimension <= _LARGEST_LISTED else None
         self.rigid = rigid if rows is None else _with_face(rigid, anchor, slope, rows)
         self.wanted = _free_part(target - anchor, self.rigid) * (len(self.rigid) < len(anchor))
@@ -109,15 +135,23 @@ class _Cuts:
         self._ball = None
         if rows is not None and self.wanted.any():
             normals, activity = rows.normals(), rows.activity(anchor)
-            self.add(np.concatenate([normals, -normals]), np.append(rows.upper - activity, activity - rows.lower))
+            self.add(
+                np.concatenate([normals, -normals]),
+                np.append(rows.upper - activity, activity - rows.lower),
+            )
         elif isinstance(domain, Ball):
             middle = _free_part(domain.middle - anchor, rigid)
-            self._ball = middle, max(domain.radius**2 - norm(domain.middle - anchor) ** 2, 0.0) + middle @ middle
+            self._ball = (
+                middle,
+                max(domain.radius**2 - norm(domain.middle - anchor) ** 2, 0.0) + middle @ middle,
+            )
         if slope.any():
             self.add(slope[None] / norm(slope), np.zeros(1))
 
     def add(self, normals: Array, rooms: Array) -> bool:
         """Whether any of them limits a free direction."""
+        if not len(rooms):
+            return False
         normals = _free_part(normals, self.rigid)
         lengths = norm(normals)
         kept = (lengths > 1e-9) & np.isfinite(rooms)
@@ -145,7 +179,9 @@ class _Cuts:
             move = self._projected(middle + pull * (self.wanted - middle))
             if move is None or abs(excess := norm(move - middle) ** 2 - squared) <= 1e-13 * squared:
                 break
-            (inner, low), (outer, high) = ((inner, low), (move, pull)) if excess > 0 else ((move, pull), (outer, high))
+            (inner, low), (outer, high) = (
+                ((inner, low), (move, pull)) if excess > 0 else ((move, pull), (outer, high))
+            )
         return move
 
     def _projected(self, move: Array) -> Any:
@@ -164,11 +200,15 @@ def _with_face(rigid: Array, anchor: Array, slope: Array, rows: Rows) -> Array:
     if slope.any():
         size = np.array([norm(anchor) or 1.0])
         pull = (slope * size / norm(slope))[None]
-        _, (multipliers,) = minimise_quadratics(rows, np.eye(len(anchor))[None], pull, anchor[None], size)
+        _, (multipliers,) = minimise_quadratics(
+            rows, np.eye(len(anchor))[None], pull, anchor[None], size
+        )
         is_held = is_held | (np.abs(multipliers) > 1e-7 * size)
     if not is_held.any():
         return rigid
-    _, values, directions = np.linalg.svd(np.concatenate([rigid, rows.normals()[is_held]]), full_matrices=False)
+    _, values, directions = np.linalg.svd(
+        np.concatenate([rigid, rows.normals()[is_held]]), full_matrices=False
+    )
     return directions[values > 1e-9]
 
 

@@ -5,7 +5,7 @@ Each takes one vector or a stack of rows.
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, descending, dot, largest, norm, running_total, total
+from cvxonline.core.primitives import EPSILON, Array, descending, dot, largest, matvec, norm, outer, running_total, total
 
 
 def onto_simplex(y: Array, mass: float) -> Array:
@@ -43,18 +43,19 @@ def onto_weighted_sphere(y: Array, weights: Array) -> Array:
 
 def onto_box_slice(y: Array, lower: Array, upper: Array, normal: Array, level: float) -> Array:
     """The nearest point to one vector in a finite box with normal @ x == level; no normal is 0."""
-    # As the multiplier grows, normal @ x falls piecewise linearly: bisect on the corners.
+    # As the multiplier grows, normal @ x falls piecewise linearly: search the corners, many at a time.
     corners = -descending(np.concatenate(((lower - y) / normal, (upper - y) / normal)))
     left, right = 0, len(corners) - 1
-    while right - left > 1:
-        middle = (left + right) // 2
-        x = np.minimum(np.maximum(y - corners[middle] * normal, lower), upper)
-        if total(normal * x) > level:
-            left = middle
-        else:
-            right = middle
-    before = np.minimum(np.maximum(y - corners[left] * normal, lower), upper)
-    after = np.minimum(np.maximum(y - corners[right] * normal, lower), upper)
-    excess, drop = total(normal * before) - level, total(normal * (before - after))
-    share = min(max(excess / drop, 0.0), 1.0) if drop > 0.0 else 0.0
-    return before + share * (after - before)
+    while True:
+        stride = 1 + (right - left) * len(y) // 2048 if len(y) < 512 else (right - left + 1) // 2
+        tried = corners[left : right + stride : stride]
+        if left + (len(tried) - 1) * stride < right:
+            tried = np.append(tried, corners[-1])
+        points = np.minimum(np.maximum(y - outer(tried, normal), lower), upper)
+        levels = matvec(points, normal)
+        k = min(max(np.count_nonzero(levels > level) - 1, 0), len(tried) - 2)
+        if stride == 1:
+            drop = levels[k] - levels[k + 1]
+            share = min(max((levels[k] - level) / drop, 0.0), 1.0) if drop > 0.0 else 0.0
+            return points[k] + share * (points[k + 1] - points[k])
+        left, right = left + k * stride, min(left + (k + 1) * stride, len(corners) - 1)

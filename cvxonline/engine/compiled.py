@@ -62,7 +62,7 @@ class CompiledLoop:
             state = entry(
                 frozen_learner, freeze(state), freeze(source), places, context, frozen_tape, queried
             )
-        except Exception:
+        except Exception as error:
             # Compiled code cannot word an error, so play the same rounds again in Python.
             opening.rng.bit_generator.state = rng
             for projector, start in zip(opening.domain.projectors, starts, strict=True):
@@ -70,7 +70,9 @@ class CompiledLoop:
             if queried is not None:
                 queried[opening.t - tape.first :] = np.nan
             state = play(learner, state, *rest)
-            freeze.notice(source)
+            if not freeze.notice(source):
+                self._prepared[type(source)] = None
+                warn(f"{describe(learner)} runs on uncompiled, since its compiled code raised {error!r}")
             return state
         tape.calls[:] = frozen_tape.calls.tolist()
         return state

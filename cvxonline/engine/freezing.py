@@ -15,9 +15,8 @@ from collections import namedtuple
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
-from numba import extending
+from numba import extending, objmode
 
 from cvxonline.core.calls import table
 from cvxonline.engine.kernels import KERNELS
@@ -25,6 +24,7 @@ from cvxonline.engine.members import add_method, add_property
 from cvxonline.engine.pipeline import INNER_OPTIONS
 
 _LIBRARIES = ("numpy", "scipy", "numba", "cvxpy", "pandas", "builtins", "math", "functools")
+_interpreted: list[Any] = []
 _numbers = itertools.count()
 # The objects whose `interpreted` methods compiled code may call, by `id()`.
 _hosts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -68,9 +68,11 @@ class Freezer:
             return None
         return self._frozen(value)
 
-    def notice(self, host: Any) -> None:
-        """Note which of an object's tables have been used, to work them out for its like too."""
+    def notice(self, host: Any) -> bool:
+        """Note an object's tables that are in use, to work them out for its like. True if any is new."""
+        count = len(self._used)
         self._used.update(vars(host))
+        return len(self._used) > count
 
     def _frozen(self, host: Any) -> Any:
         kind, fields = type(host), dict[str, Any](host_id=id(host))
@@ -174,16 +176,18 @@ def _make_jitable(function: Any) -> None:
 def _callback(method: Any) -> Any:
     """A method that calls `method` on the original object, back in Python."""
     parameters = ", ".join(list(inspect.signature(method).parameters)[1:])
+    _interpreted.append(method)
     source = f"""def callback(self, {parameters}):
         host = self.host_id
         with objmode(result="float64[::1]"):
-            result = call(host, {parameters})
+            result = _call_back({len(_interpreted) - 1}, host, {parameters})
         return result"""
+    return _function(source, {"objmode": objmode, "_call_back": _call_back})
 
-    def call(host: int, *arguments: Any) -> Any:
-        return np.require(method(_hosts[host], *arguments), float, "CW")
 
-    return _function(source, {"objmode": numba.objmode, "call": call})
+def _call_back(method: int, host: int, *arguments: Any) -> Any:
+    # Numba looks the names in a callback up in this module, so they cannot be closures.
+    return np.require(_interpreted[method](_hosts[host], *arguments), float, "CW")
 
 
 def _function(source: str, namespace: dict[str, Any]) -> Any:

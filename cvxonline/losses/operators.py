@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from cvxonline.core.primitives import (
     diagonal,
+    dot,
     join,
     matmul,
     matvec,
@@ -18,7 +19,7 @@ from cvxonline.core.primitives import (
 )
 from cvxonline.core.sparse import Sparse, flip, sparse_matmul, sparse_matvec
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.tracing import call
+from cvxonline.losses.tracing import Row, call
 
 
 class Diagonal(NamedTuple):
@@ -72,12 +73,12 @@ class Product:
 
     def apply(self, matrix: Any, vector: Any) -> Any:
         if self.columns == 1:
-            return call(matvec, matrix, vector)
+            return call(dot if isinstance(matrix, Row) else matvec, matrix, vector)
         return self._times(matrix, vector, self.columns)
 
     def adjoint(self, matrix: Any, vector: Any) -> Any:
         if self.columns == 1:
-            return call(vecmat, vector, matrix)
+            return vector * matrix if isinstance(matrix, Row) else call(vecmat, vector, matrix)
         return self._times(call(self._transpose, matrix), vector, self.columns)
 
     def push(self, matrix: Any, jacobian: Any, dimension: int) -> Any:

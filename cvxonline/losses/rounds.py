@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,9 +14,11 @@ from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array, set_row
 from cvxonline.core.sparse import Sparse, sparse_round
 from cvxonline.losses.block import Block, require_room_for_hessian
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.operators import Product, Scale
 from cvxonline.losses.program import Program
 from cvxonline.losses.sweep import Sweep, settle, settle_one
-from cvxonline.losses.tracing import Symbol, call, generate
+from cvxonline.losses.tracing import Row, Symbol, call, generate
 
 if TYPE_CHECKING:
     from cvxonline.losses.stream import Chunk
@@ -110,7 +114,7 @@ class BanditLoss(NamedTuple):
     def value(self, x: Array) -> float:
         """f(x)."""
         for query in range(len(self.queried)):
-            if np.isnan(self.queried[query, 0]):
+            if math.isnan(self.queried[query, 0]):
                 set_row(self.queried, query, x)
                 self.calls[0] += 1
                 return self.source.value_at(self.place, x)
@@ -129,6 +133,7 @@ class Source:
     gradient_at: Any
     hessian_at: Any
     unsettled_at: Any
+    broadcast_gradient_at: Any
 
     def __init__(self, block: Block, tables: Chunk) -> None:
         program = block.program
@@ -155,7 +160,7 @@ class Source:
 
     def gradients_at(self, place: int, rows: Array) -> Array:
         """One round's gradient at many points."""
-        gradients = self.gradient_at(place, rows)
+        gradients = self.broadcast_gradient_at(place, rows)
         return gradients if gradients.ndim == 2 else np.tile(gradients, (len(rows), 1))
 
     def gradients_at_compiled(self, place: int, rows: Array) -> Array:
@@ -173,25 +178,52 @@ class Source:
 def source_class(block: Block) -> type[Source]:
     """The `Source` for blocks of this one's program. Programs of one shape share a class."""
     program = block.program
-    slots = {}
-    for name, each in zip(_slot_names(len(block.values)), block.values, strict=True):
-        slot = Symbol(f"self.{name}")
-        if each.varies and isinstance(block.values[each], Sparse):
-            slot = call(sparse_round, slot, Symbol("place"))
-        elif each.varies:
-            slot = Symbol(f"self.{name}[place]")
-        slots[each] = slot
-    sweep = Sweep(program, slots, Symbol("x"))
-    gradient = sweep.gradient()
-    if any(gradient is slot for slot in slots.values()):
-        gradient = Symbol("{}.copy()", gradient)
+    sweep = Sweep(program, _slots(block, as_scalars=False), Symbol("x"))
+    single = Sweep(program, _slots(block, as_scalars=True), Symbol("x")) if _has_scalars(program) else sweep
     results = {
         "value_at": call(settle_one, Symbol("float({})", sweep.value())),
         "unsettled_at": sweep.value(),
-        "gradient_at": gradient,
+        "gradient_at": _gradient(single),
+        "broadcast_gradient_at": _gradient(sweep),
         "hessian_at": _hessian(program, sweep),
     }
     return _subclass(*(generate(name, "self, place, x", each) for name, each in results.items()))
+
+
+def _slots(block: Block, as_scalars: bool) -> dict[Coefficient, Symbol]:
+    """The code that reads each coefficient; `as_scalars` takes the entry or row of one that has one."""
+    slots = {}
+    for name, (each, value) in zip(_slot_names(len(block.values)), block.values.items(), strict=True):
+        if isinstance(value, Sparse):
+            slots[each] = call(sparse_round, Symbol(f"self.{name}"), Symbol("place")) if each.varies else Symbol(f"self.{name}")
+            continue
+        is_single = as_scalars and np.shape(value)[each.varies :][:1] == (1,)
+        where = ", ".join(["place"] * each.varies + ["0"] * is_single)
+        slots[each] = (Row if is_single else Symbol)(f"self.{name}[{where}]" if where else f"self.{name}")
+    return slots
+
+
+def _has_scalars(program: Program) -> bool:
+    """Whether every vector of one entry is a row times a vector, scaled, so that it can be a number.
+
+    Arithmetic on an array of one entry takes ten times as long.
+    """
+    for node in program.nodes:
+        if node.width > 1 or node.is_nested:
+            return False
+        for _, chain in node.argument.terms:
+            single = list(dropwhile(lambda link: link.size > 1, chain))
+            if single and not (type(single[0]) is Product and single[0].columns == 1):
+                return False
+            if not all(isinstance(link, Scale) for link in single[1:]):
+                return False
+    return program.dimension > 1
+
+
+def _gradient(sweep: Sweep) -> Symbol:
+    # A learner may change the gradient in place, which must not reach the data.
+    gradient = sweep.gradient()
+    return Symbol("{}.copy()", gradient) if any(gradient is slot for slot in sweep.values.values()) else gradient
 
 
 def _hessian(program: Program, sweep: Sweep) -> Symbol:

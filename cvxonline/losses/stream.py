@@ -146,9 +146,11 @@ class Losses:
         chunks = []
         for family in self.families:
             program = family.program
-            is_wide = program.dimension > LARGEST_JACOBIAN
-            floats = program.floats_per_round if is_wide else program.floats_per_hessian
-            length = max(1, CHUNK_FLOATS // floats)
+            length = max(1, CHUNK_FLOATS // program.floats_per_round)
+            if program.dimension <= LARGEST_JACOBIAN:
+                # Hessians are seldom formed in many dimensions, so there they may take more room.
+                room = CHUNK_FLOATS * (1 if program.dimension < 60 else 20)
+                length = max(1, min(length, room // program.floats_per_hessian))
             starts = range(0, len(family.rounds), length)
             chunks += [Chunk(family, slice(start, start + length), self) for start in starts]
         return chunks

@@ -30,6 +30,10 @@ class Symbol:
     __radd__, __rmul__ = __add__, __mul__
 
 
+class Row(Symbol):
+    """The one row of a matrix, or the one entry of a vector."""
+
+
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call now, or record the call if an argument is a symbol."""
     if any(isinstance(argument, Symbol) for argument in arguments):

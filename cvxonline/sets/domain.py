@@ -209,18 +209,8 @@ class Domain(ABC):
         rows = self.rows
         assert rows is not None
         hessians = definite(hessians, damping)
-        trace = np.einsum("...ii->...", hessians)[:, None, None] / self.dimension
-        equalities = rows.normals()[rows.lower == rows.upper]
-        if len(equalities):
-            # Curvature across the equalities changes no answer, and improves the conditioning.
-            misses = np.vecmat(
-                points @ equalities.T - rows.upper[rows.lower == rows.upper], equalities
-            )
-            hessians, gradients = (
-                hessians + trace * (equalities.T @ equalities),
-                gradients + trace[:, 0] * misses,
-            )
-        sizes = np.maximum(np.minimum(self.size, norm(gradients) / trace[:, 0, 0]), norm(points))
+        curvature = np.einsum("...ii->...", hessians) / self.dimension
+        sizes = np.maximum(np.minimum(self.size, norm(gradients) / curvature), norm(points))
         sizes = np.where(sizes > 0, sizes, self.size)
         targets, multipliers = quadratic.minimise_quadratics(
             rows, hessians, gradients, points, sizes
@@ -265,6 +255,15 @@ class Domain(ABC):
     def barrier(self) -> Barrier:
         """A self-concordant barrier for the inequalities that the losses do not guard themselves."""
         return self.general.make_barrier(self)
+
+
+def project_outsiders(domain: Domain, points: Array, size: float) -> Array:
+    """`project_many` for a polyhedron whose projection takes one point at a time."""
+    assert domain.rows is not None
+    is_outside = ~(domain.rows.excess(points) <= 1e-15 * (size + norm(points)))
+    points = points.copy()
+    points[is_outside] = Domain.project_many(domain, points[is_outside])
+    return points
 
 
 def weighted_ends(directions: Array, lower: Any, upper: Any) -> Array:

@@ -23,7 +23,8 @@ class SpectralSet(Domain):
         self, name: str, inner: Domain, embedding: Any, shift: Array, shape: tuple[int, int]
     ) -> None:
         self.name, self.inner, self.shift, self.shape = name, inner, shift, shape
-        self.embedding, self._back, self.dimension = embedding, embedding.T.tocsr(), len(shift)
+        self.embedding = embedding.toarray() if len(shift) <= 100 else embedding
+        self._back, self.dimension = self.embedding.T, len(shift)
 
     @abstractmethod
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
@@ -77,7 +78,7 @@ class SpectralSet(Domain):
         return self._back @ np.eye(*self.shape).ravel()
 
     def _decomposed(self, rows: Array) -> tuple[Array, Array, Array]:
-        return self._factors((self.embedding @ np.nan_to_num(rows).T).T.reshape(-1, *self.shape))
+        return self._factors((self.embedding @ np.where(np.isfinite(rows), rows, 0.0).T).T.reshape(-1, *self.shape))
 
     def _composed(self, left: Array, spectra: Array, right: Array) -> Array:
         return self.shift + (self._back @ join((left * spectra[:, None, :]) @ right).T).T

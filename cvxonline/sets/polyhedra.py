@@ -12,7 +12,7 @@ from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import Array, norm
 from cvxonline.sets.boxes import Box
-from cvxonline.sets.domain import MEMBERSHIP, Domain
+from cvxonline.sets.domain import MEMBERSHIP, Domain, project_outsiders
 from cvxonline.sets.proofs import box_from_cuts, support_from_cut
 from cvxonline.solvers.linear import deepest_point
 from cvxonline.solvers.quadratic import Cut, Projector, Rows
@@ -45,14 +45,11 @@ class Polyhedron(Domain):
             x, _ = self._projector(x)
         return np.minimum(np.maximum(x, self._lower), self._upper)
 
-    def contains(self, points: Array) -> Any:
-        return self._excess(points) <= MEMBERSHIP
-
     def project_many(self, rows: Array) -> Array:
-        points, outside = rows.copy(), np.flatnonzero(~(self._excess(rows) <= 1e-15))
-        if len(outside):
-            points[outside] = Domain.project_many(self.fresh(), rows[outside])
-        return points
+        return project_outsiders(self.fresh(), rows, self._length)
+
+    def contains(self, points: Array) -> Any:
+        return self.rows.excess(points) <= MEMBERSHIP * (self._length + norm(points))
 
     def support(self, directions: Array) -> Array:
         return support_from_cut(directions, self._climb(directions)[1], self.enclosure)
@@ -139,12 +136,6 @@ class Polyhedron(Domain):
                 return normals, depth, *inequalities, basis, origin
             # With no room inside, the limiting inequalities hold as equalities on the whole set.
             is_tight[kept[depth.limiting]] = True
-
-    def _excess(self, points: Array) -> Array:
-        """How far each point breaks a constraint, relative to its own size and the set's."""
-        activity = self.rows.activity(points)
-        excess = np.maximum(activity - self.rows.upper, self.rows.lower - activity).max(axis=-1)
-        return excess / (self._length + norm(points))
 
     def _climb(self, directions: Array) -> tuple[Array, Cut]:
         """Maximise along each direction by proximal steps, which end at a vertex."""

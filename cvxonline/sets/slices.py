@@ -9,7 +9,7 @@ import numpy as np
 from cvxonline.core.primitives import EPSILON, Array, dot, largest, mark_largest, norm
 from cvxonline.core.projections import onto_box_slice, onto_simplex
 from cvxonline.sets.boxes import Box
-from cvxonline.sets.domain import Domain, weighted_ends
+from cvxonline.sets.domain import Domain, project_outsiders, weighted_ends
 from cvxonline.solvers.quadratic import Rows
 
 
@@ -31,6 +31,9 @@ class BoxSlice(Domain):
             return x
         level = min(max(level, self.low), self.high)
         return onto_box_slice(y, self.lower, self.upper, self.normal, level)
+
+    def project_many(self, rows: Array) -> Array:
+        return project_outsiders(self, rows, self.size)
 
     def project_in_diagonal_norm(self, y: Array, weights: Array) -> Array:
         x = np.minimum(np.maximum(y, self.lower), self.upper)

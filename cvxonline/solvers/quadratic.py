@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import daqp
 import numpy as np
+from scipy.optimize import nnls
 
 from cvxonline.core.errors import SolverError
 from cvxonline.core.primitives import Array, norm
@@ -15,6 +16,7 @@ _ACTIVE, _AT_LOWER, _EQUALITY = 1, 2, 5
 # DAQP's tolerances are absolute, so every problem is scaled to unit size first.
 _TOLERANCES = (1e-13, 1e-11, 1e-9)
 _SECONDS = 60.0
+_EVEN = 1e7
 
 
 class Cut(NamedTuple):
@@ -34,6 +36,11 @@ class Rows(NamedTuple):
     def activity(self, points: Array) -> Array:
         """[x, matrix @ x]."""
         return np.concatenate([points, points @ self.matrix.T], axis=-1)
+
+    def excess(self, points: Array) -> Array:
+        """By how much each point breaks the constraint that it breaks most."""
+        activity = self.activity(points)
+        return np.maximum(activity - self.upper, self.lower - activity).max(axis=-1)
 
     def normals(self) -> Array:
         """The matrix that gives `activity`."""
@@ -58,19 +65,47 @@ def minimise_quadratics(
 
     `sizes` are typical lengths. Where DAQP fails, both results are NaN.
     """
-    curvature = np.einsum("...ii->...", hessians) / points.shape[-1]
-    hessians = hessians / curvature[:, None, None]
+    entries = np.einsum("...ii->...i", hessians)
+    is_even = entries.max(axis=1) <= _EVEN * entries.min(axis=1)
+    steps, multipliers = np.empty(points.shape), np.empty((len(points), len(rows.lower)))
+    activity = rows.activity(points)
+    lower, upper = rows.lower - activity, rows.upper - activity
+    if is_even.any():
+        own = slice(None) if is_even.all() else is_even
+        problems = hessians[own], gradients[own], lower[own], upper[own], sizes[own]
+        steps[own], multipliers[own] = _steps(rows.matrix, rows.kinds(), *problems)
+    for k in np.flatnonzero(~is_even):
+        # DAQP takes a matrix whose entries differ so much in size for singular, unless it is rescaled.
+        stretch = np.sqrt(entries[k].min() / entries[k])
+        matrix = rows.matrix * stretch
+        lengths = np.append(stretch, norm(matrix))
+        scaled = hessians[k] * np.outer(stretch, stretch), gradients[k] * stretch, lower[k] / lengths, upper[k] / lengths
+        size = max(norm(points[k] / stretch), min(sizes[k] / stretch.min(), norm(scaled[1]) / entries[k].min()), sizes[k])
+        problem = (*(each[None] for each in scaled), np.array([size]))
+        (step,), (found,) = _steps(matrix / lengths[len(stretch) :, None], rows.kinds(), *problem)
+        steps[k], multipliers[k] = step * stretch, found / lengths
+    return points + steps, multipliers
+
+
+def _steps(
+    matrix: Array, kinds: Array, hessians: Array, gradients: Array, lower: Array, upper: Array, sizes: Array
+) -> tuple[Array, Array]:
+    """The least of g's + s'Hs/2 with lower <= [s, matrix @ s] <= upper, and the multipliers."""
+    dimension = matrix.shape[1]
+    curvature = np.einsum("...ii->...", hessians) / dimension
     units = (curvature * sizes)[:, None]
-    gradients, activity, kinds = gradients / units, rows.activity(points), rows.kinds()
-    upper, lower = (
-        np.clip((end - activity) / sizes[:, None], -_FAR, _FAR) for end in (rows.upper, rows.lower)
-    )
-    steps, multipliers = np.full(points.shape, np.nan), np.full(activity.shape, np.nan)
+    hessians, gradients = hessians / curvature[:, None, None], gradients / units
+    lower, upper = (np.clip(end / sizes[:, None], -_FAR, _FAR) for end in (lower, upper))
+    if (is_equality := kinds == _EQUALITY).any():
+        # Curvature across the equalities changes no answer, and improves the conditioning.
+        normals = np.concatenate([np.eye(dimension), matrix])[is_equality]
+        hessians, gradients = hessians + normals.T @ normals, gradients - upper[:, is_equality] @ normals
     # The constraints that a point already touches are the likeliest to be active.
     touching = np.where(upper < 1e-11, _ACTIVE, np.where(lower > -1e-11, _ACTIVE | _AT_LOWER, 0))
     guesses = np.maximum(touching, kinds).astype(np.intc)
-    model = _model(rows.matrix, upper[0], lower[0], kinds) if len(points) > 1 else None
-    for k in range(len(points)):
+    steps, multipliers = np.full(gradients.shape, np.nan), np.full(upper.shape, np.nan)
+    model = _model(matrix, upper[0], lower[0], kinds) if len(sizes) > 1 else None
+    for k in range(len(sizes)):
         flag = 0
         if model is not None:
             model.update(H=hessians[k], f=gradients[k], bupper=upper[k], blower=lower[k], sense=guesses[k])
@@ -78,23 +113,27 @@ def minimise_quadratics(
         for tolerance in _TOLERANCES:
             if flag > 0:
                 break
-            problem = hessians[k], gradients[k], rows.matrix, upper[k], lower[k], kinds
+            problem = hessians[k], gradients[k], matrix, upper[k], lower[k], kinds
             step, _, flag, info = daqp.solve(*problem, primal_tol=tolerance, time_limit=_SECONDS)
         if flag > 0:
             steps[k], multipliers[k] = step, info["lam"]
-    return points + steps * sizes[:, None], multipliers * units
+    return steps * sizes[:, None], multipliers * units
 
 
 def least_distance(matrix: Array, upper: Array) -> Array | None:
-    """The shortest w with matrix @ w <= upper, for rows of unit length; None if DAQP fails."""
-    height, width = matrix.shape
-    # The answer is a combination of the rows, so few long rows make a small problem.
-    basis = np.linalg.qr(matrix.T)[0] if height < width else np.eye(width)
-    order, free = basis.shape[1], np.full(basis.shape[1], np.inf)
-    rows = Rows(matrix @ basis, np.full(order + height, -np.inf), np.concatenate([free, upper]))
-    origin, size = np.zeros((1, order)), np.array([max(-upper.min(), 1e-300)])
-    (point,), _ = minimise_quadratics(rows, np.eye(order)[None], origin, origin, size)
-    return None if np.isnan(point).any() else basis @ point
+    """The shortest w with matrix @ w <= upper, for rows of unit length; None if none is found.
+
+    This is Lawson and Hanson's reduction to non-negative least squares, which does not mind
+    constraints that are degenerate, as those of a set of minimisers are.
+    """
+    size = -upper.min()
+    stacked = np.vstack([matrix.T, upper / size + 1e-14])
+    try:
+        weights, _ = nnls(stacked, np.append(np.zeros(matrix.shape[1]), -1.0))
+    except RuntimeError:
+        return None
+    residual = stacked @ weights
+    return -size * residual[:-1] / (residual[-1] + 1.0) if residual[-1] + 1.0 > 1e-12 else None
 
 
 class Projector:
