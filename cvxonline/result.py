@@ -194,7 +194,7 @@ class Result(Measures):
         return figures.plot_gaps(self, measure, ax)
 
     def plot_growth(self, ax: Any = None, *, measure: str = "dynamic_regret") -> Any:
-        """Draw a regret on log-log axes with its fitted slope, and return the axes."""
+        """Draw a regret on log-log axes with the slope of `growth_exponent`, and return the axes."""
         return figures.plot_growth(self, measure, ax)
 
     def plot_decisions(self, ax: Any = None, *, names: Any = None) -> Any:
@@ -234,6 +234,10 @@ class Result(Measures):
     @property
     def _dynamic_gaps(self) -> Array:
         return self._compared.gaps(REGRETS[1])
+
+    @property
+    def _dynamic_exponent(self) -> float:
+        return self.growth_exponent()
 
     @property
     @quietly

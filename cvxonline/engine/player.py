@@ -51,11 +51,10 @@ class Played:
 
 
 class Mark(NamedTuple):
-    """All of a player that a round changes. Restoring it repeats later rounds to the last bit."""
+    """All of a player that a round changes, besides its random generator."""
 
     state: Any
     rounds: int
-    rng: Any
     calls: list[int]
     warm_starts: list[Array]
 
@@ -109,11 +108,11 @@ class Player:
     def mark(self) -> tuple[Any, ...]:
         """The fields of a `Mark`, as a plain tuple since every live round takes one."""
         starts = self._projectors and [each.warm_start for each in self._projectors]
-        return self.state, self.rounds, self.rng.bit_generator.state, self.calls[:], starts
+        return self.state, self.rounds, self.calls[:], starts
 
     def restore(self, mark: tuple[Any, ...]) -> None:
         """Go back, or forward, to a mark that was taken on this set."""
-        self.state, self.rounds, self.rng.bit_generator.state, self.calls[:], starts = mark
+        self.state, self.rounds, self.calls[:], starts = mark
         for projector, start in zip(self._projectors, starts, strict=True):
             projector.warm_start = start
 

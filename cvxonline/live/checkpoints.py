@@ -79,6 +79,7 @@ def write_checkpoint(path: str | PathLike[str], point: Checkpoint) -> None:
     if point.player:
         mark = Mark(*point.player.mark())
         content["player"] = mark._asdict() | {"state": dict(leaves(mark.state))}
+        content["rng"] = point.player.rng.bit_generator.state
         content["history"] = _stretch_record(history.whole(intake), intake)
     write_file(path, "live run", content)
 
@@ -100,6 +101,7 @@ def read_checkpoint(path: str | PathLike[str], original: Blueprint, learner: Lea
     player, stretches = None, ()
     if content["rounds"]:
         player = _player(path, content["player"], start, intake, given["first"], given["limits"])
+        player.rng.bit_generator.state = content["rng"]
         stretches = (_stretch(content["history"], intake),)  # type: ignore[assignment]
     history = History(content["keeps"], stretches, content["totals"], content["counted"])
     return Checkpoint(

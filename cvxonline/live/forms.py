@@ -16,6 +16,7 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient, evaluate
 from cvxonline.losses.program import Program
 from cvxonline.losses.rounds import Source, source_class
+from cvxonline.losses.tracing import Symbol, generate
 from cvxonline.saving.recipes import Recipe, builder, recipe_of
 
 # Some rounds' values of each leaf that changes, by `id()`, with rounds along axis 0.
@@ -41,9 +42,6 @@ class Form:
         self.program, self.template, self.slots, self._layout = program, template, slots, layout
         self.keys = [id(slot) for slot in slots]
         self.recipe: Recipe = recipe_of([template], self._describe)
-        varying = [each for each in program.schedule if each.varies]
-        needed = {source for each in varying for source in each.inputs}.union(varying)
-        self._schedule = [each for each in program.schedule if each in needed]
         self._class: Any = None
 
     def source(self, data: Data, tables: Any) -> Source:
@@ -53,14 +51,10 @@ class Form:
         """
         if self._class is None:
             self._prepare(data, tables)
-        values = evaluate(self._schedule, data)
         source = object.__new__(self._class)
-        source.__dict__ = fields = self._fields.copy()
-        fields[self._tables] = tables
-        for name, coefficient, is_derived in self._varying:
-            fields[name] = value = values[coefficient]
-            if is_derived and not math.isfinite((flat := value.ravel()).dot(flat)):
-                tables.require_defined()
+        source.__dict__, size = self._fields(data, tables, self._known)
+        if not size < math.inf:
+            tables.require_defined()
         return source
 
     def expressions(self, data: Data, fixed: Mapping[int, Any]) -> Callable[[int], Any]:
@@ -82,20 +76,39 @@ class Form:
         return {"slot": self.keys.index(id(leaf)), "shape": leaf.shape}
 
     def _prepare(self, data: Data, tables: Any) -> None:
-        """Find out, from a real `Source`, which of its fields change with the round."""
+        """Trace how a real `Source` gets its fields from the data, as straight-line code."""
         tables.require_defined()
-        block = Block.of(self.program, data, 1)
-        made = source_class(block)
-        markers = {each: each if each.varies else value for each, value in block.values.items()}
-        self._fields = vars(made(Block(self.program, markers, 1), tables))
-        (self._tables,) = (name for name, value in self._fields.items() if value is tables)
-        self._fields[self._tables] = None
-        self._varying = [
-            (name, each, _is_derived(block.values[each], data))
-            for name, each in self._fields.items()
-            if isinstance(each, Coefficient)
-        ]
-        self._class = made
+        program, values = self.program, evaluate(self.program.schedule, data)
+        self._known: list[Any] = []
+
+        def known(value: Any) -> Symbol:
+            self._known.append(value)
+            return Symbol(f"known[{len(self._known) - 1}]")
+
+        symbols: dict[Coefficient, Symbol] = {}
+        sizes = Symbol("0.0")
+        for each in program.schedule:
+            value = values[each]
+            key = next((k for k in data if _is_reshaped(value, data[k])), each.key)
+            if not each.varies:
+                symbols[each] = known(value)
+            elif key is not None:
+                column = Symbol("data[{}]", known(key))
+                is_same = value.shape == data[key].shape
+                symbols[each] = column if is_same else Symbol("{}.reshape({})", column, value.shape)
+            else:
+                inputs = [symbols[source] for source in each.inputs]
+                pattern = "{}(" + ", ".join(["{}"] * len(inputs)) + ")"
+                symbols[each] = Symbol(pattern, known(each.function), *inputs)
+                if each in program.coefficients and not isinstance(value, Sparse):
+                    flat = Symbol("{}.ravel()", symbols[each])
+                    sizes += Symbol("{}.dot({})", flat, flat)
+        made = source_class(Block(program, {c: values[c] for c in program.coefficients}, 1))
+        traced = Block(program, {c: symbols[c] for c in program.coefficients}, 1)
+        fields = vars(made(traced, Symbol("tables")))  # type: ignore[arg-type]
+        pattern = "{{" + ", ".join(f"{name!r}: {{}}" for name in fields) + "}}, {}"
+        result = Symbol(pattern, *fields.values(), sizes)
+        self._fields, self._class = generate("fields", "data, tables, known", result), made
 
 
 def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) -> Any:
@@ -108,7 +121,12 @@ def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) ->
     return cp.Constant(value.reshape(shape) if sp.issparse(value) else np.reshape(value, shape))
 
 
-def _is_derived(value: Any, data: Data) -> bool:
-    """Whether a coefficient is more than a view of the data, which has been checked already."""
-    dense = (array for array in data.values() if not sp.issparse(array))
-    return not isinstance(value, Sparse) and not any(np.shares_memory(value, a) for a in dense)
+def _is_reshaped(value: Any, column: Any) -> bool:
+    """Whether a coefficient is a column of the data in another shape, and so checked already."""
+    return (
+        isinstance(value, np.ndarray)
+        and isinstance(column, np.ndarray)
+        and value.flags.c_contiguous
+        and column.flags.c_contiguous
+        and (value.ctypes.data, value.size) == (column.ctypes.data, column.size)
+    )

@@ -67,7 +67,7 @@ class Intake:
             if key in self.kinds
         }
         self._plain_shapes = {
-            key: (each.shape, (1, *each.shape))
+            key: each.shape
             for key, each in self.parameters.items()
             if self.kinds.get(key) is False and not _has_attributes(each)
         }
@@ -88,19 +88,18 @@ class Intake:
 
     def quick(self, values: dict[Any, Any]) -> Data | None:
         """`read`, if every changing parameter is there as finite floats of its shape; else None."""
-        data, shapes = {}, self._plain_shapes
+        data, shapes, size = {}, self._plain_shapes, 0.0
         for parameter, value in values.items():
-            key = id(parameter)
-            if isinstance(value, float):
+            if type(value) is not np.ndarray:
+                if not isinstance(value, float):
+                    return None
                 value = np.array(value)
-            if type(value) is not np.ndarray or value.dtype is not _FLOAT or key not in shapes:
+            if value.dtype is not _FLOAT or value.shape != shapes.get(key := id(parameter)):
                 return None
-            shape, stacked = shapes[key]
-            flat = value.flatten()
-            if value.shape != shape or not math.isfinite(flat.dot(flat)):
-                return None
-            data[key] = flat.reshape(stacked)
-        return data if len(data) == len(self.kinds) else None
+            own = value.copy()
+            data[key], flat = own[None], own.ravel()
+            size += flat.dot(flat)
+        return data if size < math.inf and len(data) == len(self.kinds) else None
 
     def read(self, values: Mapping[Any, Any], position: int) -> tuple[Intake, Data]:
         """One round's values, and the intake in which all of their parameters change."""

@@ -27,6 +27,27 @@ class Start(NamedTuple):
     rng: np.random.Generator
 
 
+class Dice(np.random.Generator):
+    """A player's generator, which notes its state before its first use in a round.
+
+    Reading the state takes half as long as a whole round, and most learners never draw.
+
+    Args:
+        rng: The generator to draw from.
+        notes: The state is appended to this list if it is empty.
+    """
+
+    def __init__(self, rng: np.random.Generator, notes: list[Any]) -> None:
+        super().__init__(rng.bit_generator)
+        vars(self).update(notes=notes)
+
+    def __getattribute__(self, name: str) -> Any:
+        own = super().__getattribute__
+        if name[0] != "_" and not (notes := own("__dict__")["notes"]):
+            notes.append(own("bit_generator").state)
+        return own(name)
+
+
 class Opening(NamedTuple):
     """A player whose decision is ready for the coming round.
 
@@ -35,12 +56,16 @@ class Opening(NamedTuple):
         limits: The values of the constraints' parameters.
         sets: The round's set, if sets move.
         switching: `context.switching`, if it is the same in every round.
+        dice: `context.rng`.
+        notes: Where `dice` notes the generator's state.
     """
 
     player: Player
     limits: Data
     sets: MovingSets | None
     switching: Any
+    dice: Dice
+    notes: list[Any]
 
 
 def open_round(start: Start, last: Player | None, intake: Intake, known: Data) -> Opening:
@@ -62,7 +87,8 @@ def open_round(start: Start, last: Player | None, intake: Intake, known: Data) -
     elif last is not None:
         player.adopt(domain)
     switching = _switching(intake, {}, player.domain) if intake.is_steady else None
-    return Opening(player, limits, sets, switching)
+    notes: list[Any] = []
+    return Opening(player, limits, sets, switching, Dice(player.rng, notes), notes)
 
 
 class Round:

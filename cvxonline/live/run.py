@@ -17,7 +17,7 @@ import scipy.sparse as sp
 
 from cvxonline.blueprint import Blueprint
 from cvxonline.core.errors import DataError, Error
-from cvxonline.core.learner import Context, Learner, describe, outside_domain
+from cvxonline.core.learner import Learner, describe, outside_domain
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.trees import label as name_of
 from cvxonline.engine.loop import play
@@ -199,7 +199,7 @@ class Live:
         label: Any,
     ) -> None:
         """Play one round, or raise and change nothing."""
-        player, _, sets, switching = opening
+        player, _, sets, switching, dice, notes = opening
         page, history = self._page, self._history
         if page is None or len(page.rows) == page.room:
             if page is not None:
@@ -213,8 +213,9 @@ class Live:
             switching = this.instance.switching(0, player.domain)
         if sets:
             page.tape.iterates[row] = before.x
-        context = Context(player.domain, player.rounds + 1, player.rng, switching)
+        context: Any = player.domain, player.rounds + 1, dice, switching
         mark = player.mark()
+        notes.clear()
         try:
             state = play(player.learner, before, source, (0, 1), context, page.tape, queried)
             if reading.program.has_domain or not state.x.dot(state.x) < DIVERGED:
@@ -225,6 +226,8 @@ class Live:
             self._player, self._page, self._history = player, page, history
         except BaseException:
             player.restore(mark)
+            if notes:
+                player.rng.bit_generator.state = notes[0]
             del page.rows[row:]
             if queried is not None:
                 queried[row] = np.nan

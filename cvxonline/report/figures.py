@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -64,21 +65,30 @@ def plot_gaps(result: Any, measure: str, ax: Any) -> Any:
 
 
 def plot_growth(result: Any, measure: str, ax: Any) -> Any:
-    """A regret against t on logarithmic axes, with a line fitted to the last nine tenths."""
-    curve, name = result.regret_curve(measure), measure.replace("_", " ")
-    rounds, is_shown = np.arange(1, len(curve) + 1), (curve > 0) & np.isfinite(curve)
-    # Evenly spaced on the axis, or else the last rounds would decide the fit alone.
-    fitted = np.unique(np.geomspace(max(len(curve) // 10, 1), len(curve), 200).round().astype(int))
+    """A regret against t on logarithmic axes, with the line of its growth exponent."""
+    name, is_static = measure.replace("_", " "), measure == "static_regret"
+    if is_static:
+        # Each prefix has a best point of its own, so only some are worked out.
+        rounds = np.unique(np.geomspace(1, max(result.rounds, 1), 25).round().astype(int))
+        regrets = np.array([result.interval_regret(0, int(stop)).regret for stop in rounds])
+    else:
+        rounds, regrets = np.arange(1, result.rounds + 1), result.regret_curve(measure)
+    is_shown = (regrets > 0) & np.isfinite(regrets)
     if not is_shown.any():
         raise Error(f"The {name} is never positive, so it has no logarithm. Use plot().")
-    ax = axes(ax)
-    ax.loglog(rounds, np.where(is_shown, curve, np.nan), color="0.55", linewidth=2.5, label=name)
-    if len(fitted) > 1 and is_shown[fitted[0] - 1 :].all():
-        slope, level = np.polyfit(np.log(fitted), np.log(curve[fitted - 1]), 1)
-        label = f"slope {slope:.2f}, fitted to rounds {fitted[0]:,} to {fitted[-1]:,}"
-        ax.loglog(fitted, np.exp(level) * fitted**slope, "k--", label=label)
-    else:
+    ax, style = axes(ax), {"color": "0.6", "linewidth": 2.5, "marker": "o" * is_static}
+    ax.loglog(rounds, np.where(is_shown, regrets, np.nan), label=name, **style)
+    try:
+        slope = result.growth_exponent(measure) if is_static else result._dynamic_exponent
+    except Error:
         ax.plot([], [], " ", label="no slope: too few rounds, or not positive throughout")
+    else:
+        ends = np.array([math.ceil(result.rounds / 10), result.rounds])
+        logs = np.linspace(*np.log(ends))
+        heights = np.interp(logs, np.log(rounds[is_shown]), np.log(regrets[is_shown]))
+        line = np.exp(np.mean(heights - slope * logs)) * ends**slope
+        label = f"slope {slope:.2f}, fitted to rounds {ends[0]:,} to {ends[1]:,}"
+        ax.loglog(ends, line, "k--", label=label)
     ax.set_xlabel("round")
     return finish(ax, result_title(result), "regret so far")
 

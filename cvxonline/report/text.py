@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import cause
 from cvxonline.core.interval import Interval
 
 WIDTH = 100
@@ -39,7 +40,7 @@ def attempt(describe: Callable[[], str]) -> str:
 
 def undefined(error: Error) -> str:
     """The first sentence of the reason why something is not defined."""
-    return "undefined. " + str(error).split(". ")[0].rstrip(".") + "."
+    return "undefined. " + cause(error) + "."
 
 
 def facts(rows: Sequence[tuple[str, str]]) -> str:

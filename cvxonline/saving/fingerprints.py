@@ -103,7 +103,7 @@ def _settings(holder: Any, rounds: int) -> dict[str, Any]:
         settings = {
             each.name: value
             for each, value in fields
-            if each.compare and (type(value) is not type(each.default) or value != each.default)
+            if each.compare and _plain(value) != _plain(each.default)
         }
     else:
         settings = {k: v for k, v in getattr(holder, "__dict__", {}).items() if k[0] != "_"}

@@ -13,7 +13,13 @@ from cvxonline.saving.indexes import index_record, restore_index
 OF_RESULT = (
     *("name", "feedback", "rounds", "index", "oracle_calls", "seconds", "trace", "state"),
     *("has_switching_cost", "loss_values", "switching_costs", "total_loss", "total_switching_cost"),
-    *("next_decision", "competitive_ratio", "path_length", "squared_path_length"),
+    *(
+        "next_decision",
+        "competitive_ratio",
+        "path_length",
+        "squared_path_length",
+        "_dynamic_exponent",
+    ),
     *("_names", "_named", "_named_minimisers", "_static_gaps", "_dynamic_gaps", "_outlines"),
 )
 OF_CERTIFICATE = ("checks", "static_regret", "dynamic_regret")
