@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +24,11 @@ REGRETS = ("static_regret", "dynamic_regret")
 # How far a projection may miss, relative to the set and the point, by a word in the set's route.
 # A conic solver that gets the squared distance right to 1e-10 places the point only to its root.
 PROJECTION_ACCURACY = {"conic": 1e-5, "DAQP": 1e-9}
+
+
+def rounding_of(terms: Array) -> float:
+    """The allowance for rounding in a sum of these terms."""
+    return float(32 * EPSILON * np.abs(terms[np.isfinite(terms)]).sum())
 
 
 class Path(NamedTuple):
@@ -67,6 +73,7 @@ class Run:
         )
         self.decisions, self.iterates = played.decisions, played.iterates
         self.state, self.trace = played.state, played.trace
+        self._budgeted: dict[float, Any] = {}
 
     @cached_property
     def loss_values(self) -> Array:
@@ -127,9 +134,27 @@ class Run:
 
     def budgeted_regret(self, budget: float) -> Interval:
         """A proved bracket on the regret against the best path no longer than `budget`."""
-        if budget == 0 or self.rounds == 1:
-            return self.regret(REGRETS[0])
-        return self._against(self.instance.budgeted_comparator(budget))
+        return self._against(self._within(budget))
+
+    def budgeted_points(self, budget: float) -> Array:
+        """That path."""
+        comparator = self._within(budget)
+        if comparator is self.instance.static_comparator:
+            return np.broadcast_to(comparator.point, self.decisions.shape)
+        return comparator.points
+
+    def _within(self, budget: float) -> Any:
+        if budget not in self._budgeted:
+            # This solves nothing yet, but refuses a problem on which a budget has no meaning.
+            comparator = self.instance.budgeted_comparator(budget)
+            if budget == 0 or self.rounds == 1:
+                comparator = self.instance.static_comparator
+            else:
+                with suppress(Error):
+                    is_ample = self.moves.sum() <= budget
+                    comparator = self.instance.dynamic_comparator if is_ample else comparator
+            self._budgeted[budget] = comparator
+        return self._budgeted[budget]
 
     def allowance(self, measure: str) -> float:
         """How much of a difference between a regret and its bound is put down to rounding."""
@@ -248,15 +273,20 @@ class Run:
         return newton_decrements(self.losses, basis, scales, self.iterates[1:], barrier)
 
     @cached_property
-    def first_infeasible(self) -> int | None:
-        """The position of the first round in which a point played was outside the set."""
+    def is_feasible(self) -> Array:
+        """Whether every point played in each round was in the set."""
         sets, queried = self.instance.sets, self.played.queried
         is_inside = sets.contains(self.decisions)
         for points in () if queried is None else queried.swapaxes(0, 1):
             is_inside = is_inside & sets.contains(
                 np.where(np.isnan(points), self.decisions, points)
             )
-        return None if is_inside.all() else int(is_inside.argmin())
+        return is_inside
+
+    @property
+    def first_infeasible(self) -> int | None:
+        """The position of the first round in which a point played was outside the set."""
+        return None if self.is_feasible.all() else int(self.is_feasible.argmin())
 
     def regret_against(self, points: Array) -> float:
         """The regret against any flat sequence, or one point."""
@@ -269,7 +299,7 @@ class Run:
 
     @cached_property
     def _cost_rounding(self) -> float:
-        return float(32 * EPSILON * np.abs(self.costs[np.isfinite(self.costs)]).sum())
+        return rounding_of(self.costs)
 
     def _against(self, comparator: Any) -> Interval:
         least = Interval(comparator.lower, comparator.upper).increasing(

@@ -1,0 +1,174 @@
+"""How far each loss, and each gradient, can be from the one before, anywhere on the set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from cvxonline.comparators.peaks import Peaks, Quadratics
+from cvxonline.core.interval import Interval
+from cvxonline.core.primitives import EPSILON, Array, matvec, norm
+from cvxonline.core.sparse import Sparse, sparse_round
+from cvxonline.losses.block import Block
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.stream import Losses
+from cvxonline.regret.spans import overlapping_spans
+from cvxonline.regret.variation import gradient_changes, value_changes
+from cvxonline.sets.domain import Domain
+
+# Above this dimension the quadratics' Hessians are not formed.
+_LARGEST_EXACT = 300
+_DIRECTIONS = 16
+
+
+class Variation:
+    """Brackets with an entry for each round after the first.
+
+    Args:
+        losses: The rounds; there are at least two.
+        domain: The feasible set.
+        decisions: A feasible point for each round, as one more sample.
+    """
+
+    def __init__(self, losses: Losses, domain: Domain, decisions: Array) -> None:
+        self.losses, self.domain, self.decisions = losses, domain, decisions
+        self._peaks = Peaks(domain)
+
+    def of_values(self) -> Interval:
+        """The maximum of |f_t - f_(t-1)|."""
+        domain, (values, slopes) = self.domain, self._at_center
+        shift, exact = np.diff(values), np.full(len(slopes) - 1, np.nan)
+        if (is_affine := self._is_affine).any():
+            tilts = np.diff(slopes, axis=0)[is_affine]
+            ends = (sign * shift[is_affine] + self._rise(sign * tilts) for sign in (1, -1))
+            exact[is_affine] = np.maximum(*ends)
+
+        def by_constants() -> Array:
+            floor, ceiling = self.losses.table("floor"), self.losses.table("ceiling")
+            by_range = np.maximum(ceiling[1:] - floor[:-1], ceiling[:-1] - floor[1:])
+            tilts = np.diff(slopes, axis=0)
+            tangent = np.maximum(shift + self._rise(tilts), self._rise(-tilts) - shift)
+            by_bend = tangent + self._bend * domain.radius**2 / 2
+            by_slope = np.abs(shift) + self._steepness * domain.radius
+            return np.fmin(by_range, np.fmin(by_bend, by_slope))
+
+        def peak(changes: Quadratics) -> Interval:
+            return -(-self._peaks(changes)).minimum(-self._peaks(changes.negated()))
+
+        return self._bracket(exact, peak, value_changes, by_constants)
+
+    def of_gradients(self) -> Interval:
+        """The maximum of |gradient of f_t - gradient of f_(t-1)|^2, along the affine hull."""
+        tilts = norm(np.diff(self._at_center[1], axis=0))
+
+        def by_constants() -> Array:
+            return np.fmin(self._steepness, tilts + self._bend * self.domain.radius) ** 2
+
+        def peak(changes: Quadratics) -> Interval:
+            slopes, forms = changes.slopes, self.domain.tangent(changes.forms)
+            squares = np.vecdot(slopes, slopes), 2 * matvec(forms, slopes), 2 * forms @ forms.mT
+            return self._peaks(Quadratics(*squares))
+
+        exact = np.where(self._is_affine, tilts**2, np.nan)
+        return self._bracket(exact, peak, gradient_changes, by_constants)
+
+    def _bracket(
+        self,
+        exact: Array,
+        peak: Callable[[Quadratics], Interval],
+        changes: Callable[[Losses, Array], Array],
+        by_constants: Callable[[], Array],
+    ) -> Interval:
+        """What is known exactly (the rest is NaN), then quadratics, then samples and constants."""
+        is_open = np.isnan(exact)
+        lower, upper = np.where(is_open, 0.0, exact), np.where(is_open, np.inf, exact)
+        if is_open.any() and self._has_peaks:
+            values, slopes = self._at_center
+            for span, some in overlapping_spans(self.losses, 8 * self.domain.dimension**2):
+                forms = np.diff(some.hessians(self.domain.center), axis=0)
+                found = Quadratics(np.diff(values[span]), np.diff(slopes[span], axis=0), forms)
+                if (rows := np.flatnonzero(is_open[span.start : span.stop - 1])).size:
+                    ends = peak(found.take(rows))
+                    lower[span.start + rows], upper[span.start + rows] = ends.lower, ends.upper
+        elif is_open.any():
+            for points in self._samples():
+                lower = np.where(is_open, np.fmax(lower, changes(self.losses, points)), lower)
+            upper = np.where(is_open, np.maximum(np.fmin(upper, by_constants()), lower), upper)
+        return Interval(lower, upper) * Interval(1 - 64 * EPSILON, 1 + 64 * EPSILON)
+
+    @cached_property
+    def _at_center(self) -> tuple[Array, Array]:
+        losses, center = self.losses, self.domain.center
+        values = losses.values(center)
+        slopes = self.domain.tangent(losses.gradients(center))
+        return values, np.where(np.isfinite(values)[:, None], slopes, np.nan)
+
+    @property
+    def _has_peaks(self) -> bool:
+        domain = self.domain
+        is_small = domain.dimension <= _LARGEST_EXACT and domain.degrees_of_freedom > 0
+        return self.losses.is_quadratic and is_small and domain.diameter < np.inf
+
+    @cached_property
+    def _is_affine(self) -> Array:
+        """Whether each loss differs from the one before by an affine function."""
+        marks = self.losses.gather(_curved_parts)
+        is_affine = marks[1:] == marks[:-1]
+        if self.losses.is_quadratic and self.domain.dimension <= _LARGEST_EXACT:
+            for span, some in overlapping_spans(self.losses, self.domain.dimension**2):
+                forms = np.diff(some.hessians(self.domain.center), axis=0)
+                is_affine[span.start : span.stop - 1] |= ~forms.any(axis=(1, 2))
+        return is_affine & np.isfinite(np.diff(self._at_center[0]))
+
+    @cached_property
+    def _bend(self) -> Array:
+        """A bound on the norm of the difference of two neighbours' Hessians."""
+        most, least = self.losses.table("smoothness"), self.losses.table("strong_convexity")
+        return np.maximum(most[1:] - least[:-1], most[:-1] - least[1:])
+
+    @cached_property
+    def _steepness(self) -> Array:
+        """A bound on the length of the difference of two neighbours' gradients."""
+        lipschitz = self.losses.table("lipschitz")
+        return lipschitz[1:] + lipschitz[:-1]
+
+    def _rise(self, tilts: Array) -> Array:
+        """The most that each linear function gains on the set, over its value at the centre."""
+        rise = self.domain.support(np.nan_to_num(tilts)) - tilts @ self.domain.center
+        return np.where(tilts.any(axis=1), rise, 0.0)
+
+    def _samples(self) -> list[Array]:
+        """Feasible points, a row for each pair of rounds: the decisions, and the set's far ends."""
+        domain, shape = self.domain.fresh(), self.decisions[1:].shape
+        directions = np.random.default_rng(0).normal(size=(_DIRECTIONS, domain.dimension))
+        tilts = np.nan_to_num(np.diff(self._at_center[1], axis=0))
+        tilts = tilts / np.maximum(norm(tilts), 1e-300)[:, None]
+        ends = [
+            domain.project_many(domain.center + 100 * domain.size * away)
+            for away in (np.r_[directions, -directions], tilts, -tilts)
+        ]
+        fixed = [np.broadcast_to(x, shape) for x in (domain.center, *ends[0])]
+        return [self.decisions[1:], self.decisions[:-1], *ends[1:], *fixed]
+
+
+def _curved_parts(block: Block) -> Array:
+    """A digest for each round that two rounds share only if all but their affine terms agree."""
+    program, used = block.program, list[Any]()
+    for node in program.nodes:
+        used += [link.coefficient for term in node.argument.terms for link in term.chain]
+        used += [node.argument.offset, program.weights.get(node), *node.settings]
+    varying = [block.values[c] for c in used if isinstance(c, Coefficient) and c.varies]
+    marks = []
+    for place in range(block.count):
+        digest = blake2b(str(id(program)).encode() * bool(program.nodes), digest_size=16)
+        for value in varying:
+            for part in (
+                sparse_round(value, place)[:3] if isinstance(value, Sparse) else [value[place]]
+            ):
+                digest.update(part.tobytes())
+        marks.append(digest.digest())
+    return np.array(marks, dtype="S16")

@@ -1,0 +1,100 @@
+"""Static regret on a stretch of rounds, and the stretch where it is worst."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import NotAttainedError
+from cvxonline.core.interval import Interval
+from cvxonline.core.primitives import Array, norm
+from cvxonline.regret.run import rounding_of
+
+if TYPE_CHECKING:
+    from cvxonline.regret.run import Run
+
+# A window that could be worse than the worst one solved by only this share is not solved.
+_TIE = 1e-10
+
+
+class Window(NamedTuple):
+    """The regret from position `start` up to `stop`, with its bracket and its best point."""
+
+    start: int
+    stop: int
+    regret: float
+    bracket: Interval
+    point: Array | None
+
+
+def window(run: Run, start: int, stop: int) -> Window:
+    """One stretch. The move into its first round is not charged, as it is not for a whole run."""
+    comparator = run.instance.interval_comparator(start, stop)
+    moves = slice(start + 1, stop)
+    charged = run.switching_costs[moves] - run.instance.standing_costs[moves]
+    costs = np.append(run.loss_values[start:stop], charged)
+    total, rounding = float(costs.sum()), rounding_of(costs)
+    bracket = Interval(total - comparator.upper - rounding, total - comparator.lower + rounding)
+    try:
+        point = comparator.point
+    except NotAttainedError:
+        point = None
+    return Window(start, stop, total - float(comparator.values.sum()), bracket, point)
+
+
+def worst_window(run: Run, length: int) -> Window:
+    """The stretch of this length with the most regret. Its bracket holds that maximum.
+
+    Each window solved bounds its neighbours, so most of them are never solved.
+    """
+    charged = run.switching_costs - run.instance.standing_costs
+    paid = _sums(run.loss_values + charged, length) - charged[: run.rounds - length + 1]
+    ceilings, is_open = np.full(len(paid), np.inf), np.ones(len(paid), dtype=bool)
+    worst, start, curvatures = None, 0, run.losses.table("strong_convexity")
+    while True:
+        found = window(run, start, start + length)
+        worst = found if worst is None or found.regret > worst.regret else worst
+        if worst.regret == np.inf:
+            return worst
+        if not run.instance.sets_move and found.point is not None:
+            first, last = max(start - length, 0), min(start + length + 1, len(paid))
+            least = _least_sums(
+                run, found.point, slice(first, last + length - 1), length, curvatures
+            )
+            ceilings[first:last] = np.fmin(ceilings[first:last], paid[first:last] - least)
+        ceilings[start], is_open[start] = found.bracket.upper, False
+        is_open &= ceilings > worst.regret + _TIE * abs(worst.regret)
+        if not is_open.any():
+            return worst._replace(bracket=Interval(worst.bracket.lower, float(ceilings.max())))
+        start = int(np.where(is_open, ceilings, -np.inf).argmax())
+
+
+def _least_sums(run: Run, point: Array, rounds: slice, length: int, curvatures: Array) -> Array:
+    """Lower bounds on the minima of the windows in a stretch, from tangents at one point."""
+    losses = run.losses.between(rounds.start, rounds.stop)
+    values = losses.values(point)
+    if np.isinf(values).any():
+        return np.full(len(losses) - length + 1, -np.inf)
+    gradients, outer = run.domain.tangent(losses.gradients(point)), run.domain.enclosure
+    slopes = _sums(gradients, length)
+    fall = -outer.support(-slopes) - slopes @ point
+    curvature = _sums(curvatures[rounds], length)
+    if (is_curved := curvature > 0).any():
+        pulls = np.where(is_curved[:, None], slopes / curvature[:, None], 0.0)
+        moves = outer.project_many(point - pulls) - point
+        curved = np.vecdot(slopes + curvature[:, None] * moves / 2, moves)
+        fall = np.where(is_curved, np.fmax(fall, curved), fall)
+    rounding = rounding_of(values) + rounding_of(norm(gradients)) * (norm(point) + run.domain.size)
+    return _sums(values, length) + fall - rounding
+
+
+def _sums(rows: Array, length: int) -> Array:
+    """The sum of every `length` consecutive rows. No difference is taken, so none loses digits."""
+    count = len(rows) - length + 1
+    padding = [(0, length - len(rows) % length)] + [(0, 0)] * (rows.ndim - 1)
+    blocks = np.pad(rows, padding).reshape(-1, length, *rows.shape[1:])
+    tails = np.cumsum(blocks[:, ::-1], axis=1)[:, ::-1].reshape(-1, *rows.shape[1:])
+    heads = np.cumsum(blocks, axis=1)
+    heads[:, -1] = 0.0
+    return tails[:count] + heads.reshape(tails.shape)[length - 1 : length - 1 + count]
