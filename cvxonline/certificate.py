@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from cvxonline.core.interval import Interval
 from cvxonline.declaration.model import Declaration
 from cvxonline.regret.certificate import Check, checks_of, overall
 from cvxonline.regret.run import REGRETS, Run
+from cvxonline.report.html import certificate_html
 from cvxonline.report.text import certificate_text
+from cvxonline.verification.claims import claims_of
+from cvxonline.verification.opinion import other_solvers, second_opinion
+from cvxonline.verification.report import Verification
 from cvxonline.views import quietly
 
 
@@ -23,6 +28,9 @@ class Certificate:
 
     def __repr__(self) -> str:
         return f"<Certificate: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        return certificate_html(self)
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
@@ -45,3 +53,23 @@ class Certificate:
     def dynamic_regret(self) -> Interval:
         """A proved bracket on the dynamic regret."""
         return self._run.regret(REGRETS[1])
+
+    @quietly
+    def verify(
+        self,
+        solver: str | None = None,
+        *,
+        rounds: int | Sequence[int] | None = None,
+        tolerance: float = 1e-6,
+    ) -> Verification:
+        """Re-check the losses, the decisions and both comparators with plain CVXPY.
+
+        Args:
+            solver: "ECOS" or "SCS". By default the first of them that confirms each answer,
+                leaving out the one that the problem names.
+            rounds: How many evenly spaced rounds to check, or their positions from 0. By default
+                all. The comparators of the whole run are checked in any case.
+            tolerance: How far two optima may differ, relative to the size of the loss.
+        """
+        solvers = other_solvers(solver, self._run.instance.solver)
+        return second_opinion(self._declaration, claims_of(self._run), solvers, rounds, tolerance)
