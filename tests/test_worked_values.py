@@ -43,6 +43,12 @@ def play(name, learner, solver=None):
     close(result.static_regret, expected["static_regret"])
     close(result.dynamic_regret, expected["dynamic_regret"])
     assert result.certificate.verdict == "holds"
+    constants = {c.name: c.value for check in result.certificate.checks for c in check.constants}
+    for symbol in {"G", "D"} & set(expected):
+        close(constants[symbol], expected[symbol])
+    if "F" in expected:
+        variation = result.functional_variation()
+        close([variation.lower, variation.upper], expected["F"])
     return problem, result, expected, CASES[name]["bounds"]
 
 
@@ -55,6 +61,12 @@ def bound(result, theorem):
 def check_path(problem, result, expected):
     close(problem.dynamic_comparator.points, expected["minimisers"])
     close([result.path_length, result.squared_path_length], [expected["P"], expected["S"]])
+
+
+def check_brackets(path, expected):
+    found = {"P": path.length[-1], "S": path.squared_length[-1], "W": path.pull[-1]}
+    for symbol, bracket in (found | {"e1": path.start}).items():
+        close([bracket.lower, bracket.upper], expected[symbol])
 
 
 @pytest.mark.parametrize("solver", [None, "CLARABEL", "ECOS", "SCS"])
@@ -88,11 +100,21 @@ def test_omgd_on_a_box(learner):
     close(bound(result, "Theorem 1, path length"), bounds["dynamic_path"])
     close(bound(result, "Theorem 1, squared path length"), bounds["dynamic_squared"])
     close(bound(result, "Variation bound"), bounds["dynamic_variation"])
+    path = result._run.path(np.full(result.rounds, 2.0))
+    check_brackets(path, expected)
+    close(result._run.functional_drift.sum(), expected["Fx"])
+    squares = 2 * path.squared_length.lower[-1] + path.start.lower**2
+    close(np.sqrt(path.pull.lower[-1] / (2 * squares)), expected["alpha"])
 
 
 @pytest.mark.parametrize("learner", [co.OMGD(0.5, 5), co.OMGD(smoothness=2, growth=1)])
 def test_omgd_on_semi_strongly_convex_losses(learner):
-    _, result, _, bounds = play("omgd_semi_strong", learner)
+    _, result, expected, bounds = play("omgd_semi_strong", learner)
+    path = result._run.solution_path(np.ones(result.rounds))
+    check_brackets(path, expected)
+    close(np.diff(path.length.lower), expected["q"])
+    close(result._run.projections[0], expected["minimisers"])
+    assert set(result.trace["inner_steps"]) == {expected["K"]}
     close(bound(result, "Theorem 2, path length"), bounds["dynamic_path"])
     close(bound(result, "Theorem 2, squared path length"), bounds["dynamic_squared"])
 
@@ -104,6 +126,11 @@ def test_omnu(name):
     assert result.trace["inner_steps"][:2].tolist() == [expected["K1"], expected["K"]]
     close(bound(result, "Theorem 3, sharper form"), bounds["dynamic"])
     close(bound(result, "Theorem 3, published form"), bounds["dynamic_published"])
+    close(result.gaps()[0], expected["gap1"])
+    run = result._run
+    local = run.local_norms(1.0, run.minimisers, run.domain.barrier)
+    close([local.moves.lower[1:], local.moves.upper[1:]], [expected["p_local"]] * 2)
+    close(local.ratios[1:], expected["mu_t"])
     constants = {each.name: each.value for each in result.certificate.checks[0].constants}
     close(
         [constants[k] for k in ("P", "S", "mu")],

@@ -153,9 +153,13 @@ class Ranges:
         turning = np.clip(node.rule.turning, u.lower, u.upper)
         samples = np.stack([function(at, *settings) for at in (u.lower, turning, u.upper)])
         lower, upper = samples.min(axis=0), samples.max(axis=0)
-        # Rules stop just short of a pole at zero, so a value that is still growing there is one.
+        # Rules stop just short of zero, so a value that is still growing there is a pole, and one
+        # that is still shrinking is a root.
         nearer, near = (function(np.full(1, at), *settings) for at in (TINY, TINY**0.5))
-        pole = (np.abs(nearer) > 1.001 * np.abs(near)) & (u.lower <= TINY) & (u.upper >= 0)
+        has_zero = (u.lower <= TINY) & (u.upper >= 0)
+        pole = has_zero & (np.abs(nearer) > 1.001 * np.abs(near))
+        root = has_zero & (np.abs(nearer) < 0.999 * np.abs(near))
+        lower = np.where(root, np.minimum(lower, 0.0), lower)
         lower = np.where(np.isnan(lower) | (pole & (nearer < 0)), -np.inf, lower)
         return Interval(lower, np.where(np.isnan(upper) | (pole & (nearer > 0)), np.inf, upper))
 
