@@ -193,3 +193,12 @@ def test_comparators_are_shared_and_cannot_be_changed(rng):
     result = problem.run(co.OGD(0.1))
     assert result.regret(against=centres) == pytest.approx(result.dynamic_regret)
     assert result.regret(against=centres.mean(axis=0)) == pytest.approx(result.static_regret)
+
+
+def test_minimisers_that_run_off_to_infinity(rng):
+    x, a = cp.Variable(3), cp.Parameter(3)
+    rows = rng.normal(size=(100, 3)) * 10 ** rng.uniform(-1, 1, size=(100, 1))
+    points, last = co.Problem(cp.pos(1 - a @ x), data={a: rows}).dynamic_comparator.points, np.zeros(3)
+    for row, point in zip(rows, points, strict=True):
+        last = last + row * max(1 - row @ last, 0) / (row @ row)
+        assert_allclose(point, last, atol=1e-9)

@@ -80,8 +80,9 @@ def test_maros_meszaros(shared_data, reference, name):
     problem = co.Problem(loss, [qp["A"] @ x >= qp["l"], qp["A"] @ x <= qp["u"]])
     optimum = 0.0 if name == "HS268" else reference["qp"][name]["recomputed"]
     scale = max(1.0, abs(optimum))
+    # The reference is itself a solver's answer; for QISRAEL it is stated to have seven digits.
+    doubt = (1e-7 if name == "QISRAEL" else 1e-8) * scale
     for best in (problem.static_comparator, problem.dynamic_comparator):
         assert best.upper == pytest.approx(optimum, abs=1e-6 * scale)
-        # The reference is itself a solver's answer, good to about 1e-9.
-        assert best.lower - 1e-8 * scale <= optimum <= best.upper + 1e-8 * scale
+        assert best.lower - doubt <= optimum <= best.upper + doubt
     assert problem.domain.contains(problem.dynamic_comparator.points[0])

@@ -111,7 +111,7 @@ def nearest_minimiser(
         else:
             height, gradient = loss.value(member), loss.gradient(member)
             steepness = norm(gradient)
-            if height <= ceiling + 1e-12 * steepness * (length + norm(anchor)):
+            if height <= ceiling + 1e-12 * steepness * (norm(member) + min(length, domain.size)):
                 return member
             if not np.isfinite(height) or steepness == 0:
                 break

@@ -238,5 +238,5 @@ def _dense(value: Any) -> Any:
 
 
 def _largest_constant_link(affine: Affine) -> float:
-    links = [chain[0] for _, chain in affine.terms if len(chain) == 1]
+    links = [chain[0] for _, chain in affine.plain_terms if len(chain) == 1]
     return max((abs(link).max() for link in links if hasattr(link, "shape")), default=0.0)

@@ -179,7 +179,11 @@ def source_class(block: Block) -> type[Source]:
     """The `Source` for blocks of this one's program. Programs of one shape share a class."""
     program = block.program
     sweep = Sweep(program, _slots(block, as_scalars=False), Symbol("x"))
-    single = Sweep(program, _slots(block, as_scalars=True), Symbol("x")) if _has_scalars(program) else sweep
+    single = (
+        Sweep(program, _slots(block, as_scalars=True), Symbol("x"))
+        if _has_scalars(program)
+        else sweep
+    )
     results = {
         "value_at": call(settle_one, Symbol("float({})", sweep.value())),
         "unsettled_at": sweep.value(),
@@ -193,13 +197,21 @@ def source_class(block: Block) -> type[Source]:
 def _slots(block: Block, as_scalars: bool) -> dict[Coefficient, Symbol]:
     """The code that reads each coefficient; `as_scalars` takes the entry or row of one that has one."""
     slots = {}
-    for name, (each, value) in zip(_slot_names(len(block.values)), block.values.items(), strict=True):
+    for name, (each, value) in zip(
+        _slot_names(len(block.values)), block.values.items(), strict=True
+    ):
         if isinstance(value, Sparse):
-            slots[each] = call(sparse_round, Symbol(f"self.{name}"), Symbol("place")) if each.varies else Symbol(f"self.{name}")
+            slots[each] = (
+                call(sparse_round, Symbol(f"self.{name}"), Symbol("place"))
+                if each.varies
+                else Symbol(f"self.{name}")
+            )
             continue
         is_single = as_scalars and np.shape(value)[each.varies :][:1] == (1,)
         where = ", ".join(["place"] * each.varies + ["0"] * is_single)
-        slots[each] = (Row if is_single else Symbol)(f"self.{name}[{where}]" if where else f"self.{name}")
+        slots[each] = (Row if is_single else Symbol)(
+            f"self.{name}[{where}]" if where else f"self.{name}"
+        )
     return slots
 
 
@@ -213,7 +225,9 @@ def _has_scalars(program: Program) -> bool:
             return False
         for _, chain in node.argument.terms:
             single = list(dropwhile(lambda link: link.size > 1, chain))
-            if single and not (type(single[0]) is Product and single[0].columns == 1):
+            if single and type(single[0]) is not Product:
+                return False
+            if any(getattr(link, "columns", 1) > 1 for link in chain):
                 return False
             if not all(isinstance(link, Scale) for link in single[1:]):
                 return False
@@ -223,7 +237,11 @@ def _has_scalars(program: Program) -> bool:
 def _gradient(sweep: Sweep) -> Symbol:
     # A learner may change the gradient in place, which must not reach the data.
     gradient = sweep.gradient()
-    return Symbol("{}.copy()", gradient) if any(gradient is slot for slot in sweep.values.values()) else gradient
+    return (
+        Symbol("{}.copy()", gradient)
+        if any(gradient is slot for slot in sweep.values.values())
+        else gradient
+    )
 
 
 def _hessian(program: Program, sweep: Sweep) -> Symbol:

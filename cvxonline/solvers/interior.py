@@ -42,7 +42,7 @@ def interior_point(objective: Objective, frame: Frame) -> tuple[Objective, Array
     The objective's parts include the constraints.
     """
     entries, points = _Entries(objective, frame), frame.centers.copy()
-    state = entries.start(objective, points)
+    state = entries.start(objective, frame)
     final, active = state.take(np.arange(objective.count)), np.arange(objective.count)
     is_clean, own = np.zeros(objective.count, dtype=bool), objective
     for _ in range(50):
@@ -51,7 +51,9 @@ def interior_point(objective: Objective, frame: Frame) -> tuple[Objective, Array
         points[active] += np.where(is_lost[:, None], 0.0, move)
         final.put(active[~is_lost], state.take(np.flatnonzero(~is_lost)))
         is_done = (state.gap() < 10 * _FINAL) & (norm(move) < 1e-9 * frame.radii[active])
-        is_clean[active] = is_done & (np.minimum(state.parts, state.rooms).max(axis=1, initial=0) < 1e-11)
+        is_clean[active] = is_done & (
+            np.minimum(state.parts, state.rooms).max(axis=1, initial=0) < 1e-11
+        )
         going = np.flatnonzero(~(is_done | is_lost))
         if not len(going):
             break
@@ -59,7 +61,9 @@ def interior_point(objective: Objective, frame: Frame) -> tuple[Objective, Array
             active, own, state = active[going], own.take(going), state.take(going)
     parts = [
         replace(part, slopes={n: n.rule.nearest_slope(s) for n, s in slopes.items()})
-        for part, slopes in zip(objective.parts, entries.split(final.slopes * final.slope_units), strict=True)
+        for part, slopes in zip(
+            objective.parts, entries.split(final.slopes * final.slope_units), strict=True
+        )
     ]
     return replace(objective, parts=parts), points, is_clean
 
@@ -73,6 +77,8 @@ class _State:
     rooms: Array
     reaches: Array
     slope_units: Array
+    origins: Array
+    pull: Array
 
     def gap(self) -> Array:
         return np.vecdot(self.parts, self.rooms) / max(self.parts.shape[1], 1)
@@ -91,11 +97,15 @@ class _Entries:
         parts, self.pooled = list(objective.parts), objective.pooled
         self._scales = [Scales(part.block, frame) for part in parts]
         self._units = slope_units(objective, self._scales)
-        kinks = [(k, n) for k, part in enumerate(parts) for n in part.block.program.kinks if n.width == 1]
+        kinks = [
+            (k, n) for k, part in enumerate(parts) for n in part.block.program.kinks if n.width == 1
+        ]
         self.kinks = sorted(kinks, key=lambda pair: np.isinf(pair[1].rule.slope_range).sum())
         sizes = [node.size * (parts[k].block.count if self.pooled else 1) for k, node in self.kinks]
         self._cuts, self._count = np.cumsum([0, *sizes]), len(parts)
-        ends = np.repeat([node.rule.slope_range for _, node in self.kinks] or np.zeros((0, 2)), sizes, axis=0)
+        ends = np.repeat(
+            [node.rule.slope_range for _, node in self.kinks] or np.zeros((0, 2)), sizes, axis=0
+        )
         self.low, self.high = (end[np.isfinite(end)] for end in ends.T)
 
     def join(self, arrays: list[dict[Node, Array]], count: int) -> Array:
@@ -121,16 +131,19 @@ class _Entries:
         total[:, : len(self.high)] += sign * sides[:, len(self.low) :]
         return total
 
-    def start(self, objective: Objective, points: Array) -> _State:
+    def start(self, objective: Objective, frame: Frame) -> _State:
         """Slopes midway, and parts that leave room."""
-        count, both = objective.count, len(self.high)
+        count, both, points = objective.count, len(self.high), frame.centers
         reaches, units = self._balanced(objective)
         u = self.join([part.sweep(points).arguments for part in objective.parts], count) / reaches
         slopes = np.zeros_like(u)
-        slopes[:, : len(self.low)] = np.append((self.low[:both] + self.high) / 2, self.low[both:] + 0.5)
+        slopes[:, : len(self.low)] = np.append(
+            (self.low[:both] + self.high) / 2, self.low[both:] + 0.5
+        )
         rooms = self.signed(slopes) + np.append(-self.low, self.high)
         parts = np.maximum(-self.signed(np.nan_to_num(u)), 0.0) + 0.3
-        return _State(slopes, parts, rooms, reaches, units)
+        pull = loss_scale(objective, self._scales)[:, 0] / (max(self._cuts[-1], 1) * frame.radii**2)
+        return _State(slopes, parts, rooms, reaches, units, points, pull)
 
     def _balanced(self, objective: Objective) -> tuple[Array, Array]:
         """Units of argument and of slope in which every entry's product weighs the same in the loss."""
@@ -140,7 +153,9 @@ class _Entries:
         weights = self.join([_top_weights(part) for part in objective.parts], count)
         is_constraint = np.arange(self._cuts[-1]) >= len(self.high)
         balanced = np.minimum(share / weights, 1e6 * reaches)
-        return np.where(is_constraint | np.isnan(weights), reaches, balanced), np.where(is_constraint, units / total, units)
+        return np.where(is_constraint | np.isnan(weights), reaches, balanced), np.where(
+            is_constraint, units / total, units
+        )
 
 
 class _Linearised(Sweep):
@@ -158,16 +173,27 @@ class _Linearised(Sweep):
         return self._given[function][node]
 
 
-def _step(objective: Objective, entries: _Entries, points: Array, state: _State) -> tuple[Array, _State]:
+def _step(
+    objective: Objective, entries: _Entries, points: Array, state: _State
+) -> tuple[Array, _State]:
     """One predictor-corrector step: the move of the points, and the next state."""
-    slopes, parts, rooms, reaches, units = (getattr(state, each.name) for each in fields(state))
-    stiffness, gap, count = 1.0 / (entries.added(parts / rooms, 1.0) + _SOFTNESS), state.gap(), len(points)
+    slopes, parts, rooms, reaches, units, *_ = (getattr(state, each.name) for each in fields(state))
+    stiffness, gap, count = (
+        1.0 / (entries.added(parts / rooms, 1.0) + _SOFTNESS),
+        state.gap(),
+        len(points),
+    )
     # A kink's value exceeds s u by its two products.
     given = slopes * units, stiffness * units / reaches, entries.added(parts * rooms, 1.0) * reaches
     pairs = zip(objective.parts, *map(entries.split, given), strict=True)
     sweeps = {part: _Linearised(part, points, *own) for part, *own in pairs}
     gradient, hessian = objective.derivatives(points, sweeps)
-    hessian = definite(np.nan_to_num(hessian), np.zeros(count))
+    # A pull that fades with the gap keeps the points near where the minimisers run off to infinity.
+    pull = gap * state.pull
+    gradient, hessian = (
+        gradient + pull[:, None] * (points - state.origins),
+        definite(np.nan_to_num(hessian), pull),
+    )
     u = entries.join([sweep.arguments for sweep in sweeps.values()], count) / reaches
 
     def direction(targets: Any) -> tuple[Array, Array, Array, Array, Array]:
@@ -176,14 +202,20 @@ def _step(objective: Objective, entries: _Entries, points: Array, state: _State)
         for (part, sweep), own in zip(sweeps.items(), entries.split(pulled * units), strict=True):
             for node, change in own.items():
                 jacobian, change = sweep.jacobians[node], sweep.weights[node] * change
-                back = jacobian.entries * change if isinstance(jacobian, Diagonal) else vecmat(change, jacobian)
+                back = (
+                    jacobian.entries * change
+                    if isinstance(jacobian, Diagonal)
+                    else vecmat(change, jacobian)
+                )
                 total = total + objective.gather(part, back, 1)
         move = -solve(hessian, total)
         changes = [_pushed(sweep, part.own_points(move)) for part, sweep in sweeps.items()]
         turn = pulled + stiffness * entries.join(changes, count) / reaches
         widening = entries.signed(turn)
         growth = (targets - parts * widening) / rooms - parts
-        longest = 1.0 / np.maximum(np.maximum(-growth / parts, -widening / rooms).max(axis=1, initial=0.0), 1e-9)
+        longest = 1.0 / np.maximum(
+            np.maximum(-growth / parts, -widening / rooms).max(axis=1, initial=0.0), 1e-9
+        )
         return move, turn, growth, widening, longest[:, None]
 
     move, _, growth, widening, longest = direction(0.0 * parts)
@@ -198,14 +230,19 @@ def _step(objective: Objective, entries: _Entries, points: Array, state: _State)
                 break
             share[is_outside] /= 2
     moved = (slopes + share * turn, parts + share * growth, rooms + share * widening)
-    return share * move, _State(*moved, reaches, units)
+    return share * move, _State(*moved, reaches, units, state.origins, state.pull)
 
 
 def _top_weights(part: Part) -> dict[Node, Array]:
     """The size of each kink's weight in the loss; NaN if it is inside another atom."""
     block, program = part.block, part.block.program
     return {
-        node: block.by_round(np.full(node.size, np.nan) if node in program.feeders else np.abs(block.values[program.weights[node]]), 1)
+        node: block.by_round(
+            np.full(node.size, np.nan)
+            if node in program.feeders
+            else np.abs(block.values[program.weights[node]]),
+            1,
+        )
         for node in program.kinks
     }
 
@@ -213,4 +250,6 @@ def _top_weights(part: Part) -> dict[Node, Array]:
 def _pushed(sweep: Sweep, move: Array) -> dict[Node, Array]:
     """How each kink's argument changes with a move."""
     jacobians = ((node, sweep.jacobians[node]) for node in sweep.program.kinks)
-    return {n: j.entries * move if isinstance(j, Diagonal) else matvec(j, move) for n, j in jacobians}
+    return {
+        n: j.entries * move if isinstance(j, Diagonal) else matvec(j, move) for n, j in jacobians
+    }

@@ -93,7 +93,9 @@ def slope_units(objective: Objective, scales: list[Scales]) -> list[dict[Node, A
     pairs, value = zip(objective.parts, scales, strict=True), loss_scale(objective, scales)
     return [
         {
-            node: value / scale.reaches[node] if node.rule in CONES else np.ones_like(scale.reaches[node])
+            node: value / scale.reaches[node]
+            if node.rule in CONES
+            else np.ones_like(scale.reaches[node])
             for node in part.block.program.kinks
             if node.rule.slope_change is not None
         }

@@ -147,7 +147,9 @@ class Objective:
         """Each problem's gradient."""
         return _add(self.gather(part, part.sweep(points).gradient(), 1) for part in self.parts)
 
-    def derivatives(self, points: Array, sweeps: Mapping[Part, Sweep] | None = None) -> tuple[Array, Array]:
+    def derivatives(
+        self, points: Array, sweeps: Mapping[Part, Sweep] | None = None
+    ) -> tuple[Array, Array]:
         """Each problem's gradient and Hessian, by the parts' own sweeps or by those given."""
         gradient, hessian = 0.0, 0.0
         for part in self.parts:

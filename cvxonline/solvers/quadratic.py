@@ -79,8 +79,17 @@ def minimise_quadratics(
         stretch = np.sqrt(entries[k].min() / entries[k])
         matrix = rows.matrix * stretch
         lengths = np.append(stretch, norm(matrix))
-        scaled = hessians[k] * np.outer(stretch, stretch), gradients[k] * stretch, lower[k] / lengths, upper[k] / lengths
-        size = max(norm(points[k] / stretch), min(sizes[k] / stretch.min(), norm(scaled[1]) / entries[k].min()), sizes[k])
+        scaled = (
+            hessians[k] * np.outer(stretch, stretch),
+            gradients[k] * stretch,
+            lower[k] / lengths,
+            upper[k] / lengths,
+        )
+        size = max(
+            norm(points[k] / stretch),
+            min(sizes[k] / stretch.min(), norm(scaled[1]) / entries[k].min()),
+            sizes[k],
+        )
         problem = (*(each[None] for each in scaled), np.array([size]))
         (step,), (found,) = _steps(matrix / lengths[len(stretch) :, None], rows.kinds(), *problem)
         steps[k], multipliers[k] = step * stretch, found / lengths
@@ -88,7 +97,13 @@ def minimise_quadratics(
 
 
 def _steps(
-    matrix: Array, kinds: Array, hessians: Array, gradients: Array, lower: Array, upper: Array, sizes: Array
+    matrix: Array,
+    kinds: Array,
+    hessians: Array,
+    gradients: Array,
+    lower: Array,
+    upper: Array,
+    sizes: Array,
 ) -> tuple[Array, Array]:
     """The least of g's + s'Hs/2 with lower <= [s, matrix @ s] <= upper, and the multipliers."""
     dimension = matrix.shape[1]
@@ -99,7 +114,10 @@ def _steps(
     if (is_equality := kinds == _EQUALITY).any():
         # Curvature across the equalities changes no answer, and improves the conditioning.
         normals = np.concatenate([np.eye(dimension), matrix])[is_equality]
-        hessians, gradients = hessians + normals.T @ normals, gradients - upper[:, is_equality] @ normals
+        hessians, gradients = (
+            hessians + normals.T @ normals,
+            gradients - upper[:, is_equality] @ normals,
+        )
     # The constraints that a point already touches are the likeliest to be active.
     touching = np.where(upper < 1e-11, _ACTIVE, np.where(lower > -1e-11, _ACTIVE | _AT_LOWER, 0))
     guesses = np.maximum(touching, kinds).astype(np.intc)
@@ -108,7 +126,9 @@ def _steps(
     for k in range(len(sizes)):
         flag = 0
         if model is not None:
-            model.update(H=hessians[k], f=gradients[k], bupper=upper[k], blower=lower[k], sense=guesses[k])
+            model.update(
+                H=hessians[k], f=gradients[k], bupper=upper[k], blower=lower[k], sense=guesses[k]
+            )
             step, _, flag, info = model.solve()
         for tolerance in _TOLERANCES:
             if flag > 0:
