@@ -170,6 +170,14 @@ def test_restarts_measure_the_variation_at_each_batchs_minimisers():
     assert result.certificate.checks[1].verdict == "not applicable"
 
 
+def test_a_long_batchs_variation_is_sampled_from_below(monkeypatch):
+    problem, learner = regression("ball", ridge=1.0), co.RestartedOGD(period=T)
+    exact = bound(problem.run(learner), "Restarts")
+    monkeypatch.setattr("cvxonline.learners.restarted.MOST_EVALUATIONS", 0)
+    (check,) = problem.run(learner).certificate.checks
+    assert exact / 2 < check.bound < exact < check.bound_interval.upper
+
+
 @pytest.mark.parametrize("threshold", [None, 0.2])
 def test_truncated_gradient(threshold):
     result = regression("space").run(co.TruncatedGradient(0.1, 1.0, threshold))
@@ -255,7 +263,8 @@ def test_adagrad(name):
         close(result.decisions[t], x)
         g = gradient(t, x)
         energies = energies + g**2
-        w = np.sqrt(energies / 2)
+        # The box has widths 2, and the ball's diameter is 2.
+        w = np.sqrt(energies / 2) * (1 if name == "box" else np.sqrt(D))
         x = x - g / w
         if name == "box":
             x = np.clip(x, -1, 1)
@@ -279,6 +288,15 @@ def test_the_leader_in_a_box_even_before_it_is_unique(scales):
     for t in range(1, T):
         best = lsq_linear(features[:t], TARGETS[:t], (-1, 1), "bvls", tol=1e-14)
         close(np.sum((features[:t] @ result.decisions[t] - TARGETS[:t]) ** 2) / 2, best.cost)
+
+
+def test_the_leader_on_a_simplex_needs_curvature_only_along_it():
+    x, y = cp.Variable(2, nonneg=True), cp.Parameter()
+    shares = 0.5 + TARGETS / 20
+    result = co.Problem(cp.square(x[0] - y), [cp.sum(x) == 1], data={y: shares}).run(
+        co.FollowTheLeader()
+    )
+    close(result.decisions[1:, 0], (np.cumsum(shares) / np.arange(1, T + 1))[:-1], 1e-14)
 
 
 def test_the_leader_of_linear_losses_flips_and_a_regulariser_steadies_it():

@@ -11,10 +11,10 @@ import numpy as np
 
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot
+from cvxonline.core.primitives import Array, dot, norm
 from cvxonline.core.settings import require_positive, scheduled
 from cvxonline.learners.stepping import widened_reach
-from cvxonline.learners.telescoping import STATIC, inverses, positive_steps, rises
+from cvxonline.learners.telescoping import STATIC, inverses, positive_steps
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -38,8 +38,9 @@ class State(NamedTuple):
 class AdaGrad(Learner):
     """Entry i takes the step step_i / sqrt(sum g_i^2), and the projection is in the matching norm.
 
-    By default step_i is D_i / sqrt(2), where D_i is the width of the set along entry i. On an
-    unbounded set, D_i is the distance travelled so far, over the root of the dimension.
+    By default step_i is D_i / sqrt(2). On a box, D_i is the width along entry i. On another set
+    it is in proportion to that width, with the sum of the D_i^2 equal to the squared diameter.
+    On an unbounded set the D_i are equal, and the distance travelled stands in for the diameter.
 
     Args:
         step: One step_i for all entries: a number, an array over rounds, or a function of t.
@@ -56,6 +57,8 @@ class AdaGrad(Learner):
             widths = _widths(context.domain)
             # An entry that cannot move may have any scale.
             scales = np.where(widths > 1e-9 * widths.max(), widths, widths.max())
+            # On a ball the widths themselves would give steps sqrt(d) times too long.
+            scales = scales * (context.domain.diameter / norm(widths))
         return State(x, 0.0, 0.0, 0.0, np.zeros_like(x), scales, x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
@@ -80,7 +83,7 @@ class AdaGrad(Learner):
         return State(x, step, floor, reach, energies, scales, origin)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
-        """OGD's bound entry by entry: by default, at most sum_i D_i sqrt(2 sum g_i^2)."""
+        """OGD's bound entry by entry: by default on a box, sum_i D_i sqrt(2 sum g_i^2)."""
         steps, state = run.trace["step"], run.state
 
         def bound() -> Array:
@@ -91,7 +94,10 @@ class AdaGrad(Learner):
             if np.isinf(widths).any():
                 widths = np.abs(run.decisions - run.comparator(STATIC).point).max(axis=0)
                 slack = run.slack(STATIC)
-            spread = (weights[0] + rises(weights)) @ widths**2
+            growth = np.maximum(np.diff(weights, axis=0, prepend=0.0), 0.0)
+            # Each entry's distance to the comparator is bounded, and so is their length together.
+            length = min(run.domain.diameter, norm(widths))
+            spread = np.cumsum(np.minimum(growth @ widths**2, growth.max(axis=1) * length**2))
             return (spread + np.cumsum(np.vecdot(squares, inverses(weights)))) / 2 + slack
 
         yield Guarantee("AdaGrad", STATIC, bound, [positive_steps(run, steps)])

@@ -19,6 +19,7 @@ from cvxonline.core.primitives import (
     Array,
     diagonal,
     dot,
+    matmul,
     matvec,
     norm,
     outer,
@@ -151,13 +152,19 @@ def _curvature_from_below(loss: Loss, gradient: Array, diameter: float) -> Array
 def _leader(domain: Domain, x: Array, hessian: Array, slope: Array, origin: Array) -> Array:
     """A minimiser over the set of the quadratic with this Hessian, and this slope at `origin`."""
     gradient = domain.tangent(slope + matvec(hessian, x - origin))
+    trace = total(_diagonal_of(hessian))
+    if not domain.is_solid:
+        # Only the curvature along the set counts. Any across it leaves the minimisers alone.
+        identity = diagonal(np.ones(len(x)))
+        along = domain.tangent(identity)
+        hessian = matmul(along, matmul(hessian, along)) + (identity - along) * (trace / len(x))
     newton = solve_definite(hessian, gradient, _FAINT)
     # A distant target would cost the projection its digits.
     if norm(newton) < 1e4 * domain.diameter:
         return nearest_in_norm(domain, x - newton, hessian)
     if norm(gradient) == 0.0 or domain.diameter == 0.0:
         return x
-    if total(_diagonal_of(hessian)) == 0.0 and domain.diameter < math.inf:
+    if trace == 0.0 and domain.diameter < math.inf:
         return domain.extreme(-gradient)
     sizes = np.abs(slope) + np.abs(gradient) + matvec(np.abs(hessian), np.abs(x) + np.abs(origin))
     return _proximal_leader(domain, x, hessian, gradient, _NOISE * sizes)
@@ -179,8 +186,9 @@ def _proximal_leader(
         move = point - x
         change = matvec(hessian, move)
         rounding = dot(noise, np.abs(move)) + 4 * EPSILON * dot(np.abs(gradient), np.abs(x))
-        if not -dot(gradient + change / 2.0, move) > rounding:
-            return x
+        gain = -dot(gradient + change / 2.0, move)
+        if not gain > rounding:
+            return point if gain > -rounding else x
         x, gradient = point, gradient + change
     if domain.diameter == math.inf:
         raise Error(_NO_LEADER)
