@@ -14,6 +14,7 @@ from cvxonline.learners.ensembles.pools.optimistic import OptimisticPool
 from cvxonline.learners.ensembles.pools.restarting import RestartingPool
 from cvxonline.learners.ensembles.scream import Scream
 from cvxonline.learners.ensembles.swordpp import SwordPP
+from cvxonline.learners.proximal import ProximalOGD
 
 __all__ = [
     "AdaHedge",
@@ -30,6 +31,7 @@ __all__ = [
     "Mixer",
     "OptimisticPool",
     "Pool",
+    "ProximalOGD",
     "RestartingPool",
     "Scream",
     "SleepingProd",

@@ -15,7 +15,7 @@ from cvxonline.core.guarantee import Assumption, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import EPSILON, dot
 from cvxonline.learners import bounds
-from cvxonline.learners.ensembles.ensemble import STATIC, Mixture
+from cvxonline.learners.ensembles.ensemble import Mixture
 from cvxonline.learners.ensembles.mixers import SleepingProd
 from cvxonline.learners.ensembles.pools.restarting import RestartingPool
 
@@ -62,8 +62,8 @@ class StronglyAdaptive(Mixture):
         ]
         rest = assumptions, [bounds.diameter(run), bounds.largest_gradient(run)]
         name = "Strongly adaptive"
-        yield Guarantee(name, STATIC, lambda: self.interval_bound(run, 0, run.rounds), *rest)
-        if run.instance.is_plain and all(each.established for each in assumptions):
+        yield Guarantee(name, bounds.STATIC, lambda: self.interval_bound(run, 0, run.rounds), *rest)
+        if bounds.is_worth_checking(run, assumptions):
             start, stop = self._tightest(run)
             yield Guarantee(
                 f"{name}, on an interval",

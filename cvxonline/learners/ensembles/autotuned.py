@@ -29,7 +29,7 @@ class AutoTuned(Mixture):
     _: KW_ONLY
     smoothness: float | None = None
 
-    mixer = AdaHedge(share=0.01)
+    mixer = AdaHedge(share=0.1)
     counts_switching = True
 
     def __post_init__(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,23 +11,15 @@ import numpy as np
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, vecmat
+from cvxonline.learners.bounds import DYNAMIC, STATIC
 from cvxonline.learners.ensembles.mixers import AdaHedge
-from cvxonline.learners.ensembles.parts import Mixer, Pool, Scores, Turn, require_part
+from cvxonline.learners.ensembles.moves import FreeMoves, PaidMoves
+from cvxonline.learners.ensembles.parts import Mixer, Pool, Turn, require_part
 from cvxonline.learners.ensembles.pools.descent import DescentPool
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
     from cvxonline.regret.run import Run
-
-STATIC, DYNAMIC = "static_regret", "dynamic_regret"
-
-
-class Moves(NamedTuple):
-    """The last round's decisions, and each expert's switching costs so far."""
-
-    x: Array
-    points: Array
-    fees: Array
 
 
 class State(NamedTuple):
@@ -36,7 +27,7 @@ class State(NamedTuple):
     points: Array  # each expert's next decision
     pool: Any
     mixer: Any
-    moves: Moves
+    moves: Any  # `PaidMoves` or `FreeMoves`
 
 
 class Mixture(Learner):
@@ -55,17 +46,17 @@ class Mixture(Learner):
         prior = self.pool.prior
         points = np.tile(x, (len(prior), 1))
         pool, mixer = self.pool.init(x, context), self.mixer.init(prior, context)
-        return State(x, points, pool, mixer, Moves(x, points, 0.0 * prior))
+        is_paying = self.counts_switching and context.switching.charged
+        moves = PaidMoves(x, points, 0.0 * prior) if is_paying else FreeMoves(0.0 * prior)
+        return State(x, points, pool, mixer, moves)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
         x, points, pool, mixer, moves = state
         if context.sets_move:
             points = context.domain.project_many(points)
-        toll = context.switching.lipschitz if self.counts_switching else 0.0
-        turn = Turn(x, points, toll if toll < math.inf else 0.0)
+        turn = Turn(x, points, moves.toll(context))
         pool, points, scores = self.pool.update(pool, turn, loss, context)
-        if self.counts_switching and context.switching.charged:
-            moves, scores = _with_fees(moves, scores, turn, context)
+        moves, scores = moves.charge(scores, turn, points, context)
         mixer = self.mixer.update(mixer, scores, context)
         # The mean is feasible but for rounding, which a loss with a domain would not forgive.
         x = context.domain.project(vecmat(mixer.weights, points))
@@ -112,16 +103,6 @@ class Mixture(Learner):
                 constants,
                 allows_switching_cost=self.counts_switching,
             )
-
-
-def _with_fees(moves: Moves, scores: Scores, turn: Turn, context: Context) -> tuple[Moves, Scores]:
-    losses, paid, hints, restarted, caution = scores
-    spent = moves.fees
-    if context.t > 1:
-        fees = context.switching.values(turn.points - moves.points)
-        losses, spent = losses + fees, spent + fees
-        paid += context.switching.value(turn.x - moves.x)
-    return Moves(turn.x, turn.points, spent), Scores(losses, paid, hints, restarted, caution)
 
 
 @dataclass(frozen=True)

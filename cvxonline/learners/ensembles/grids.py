@@ -11,10 +11,10 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import Array
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading
-from cvxonline.learners.stepping import self_tuned_step
+from cvxonline.learners.stepping import self_tuned_step, widened_reach
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -170,13 +170,15 @@ class SpanningSteps(Grid):
         own = loss.smoothness if self.smoothness is None else given(self.smoothness, 1.0)
         if 0.0 < own < math.inf:
             smoothness, smooth_rounds = smoothness + own, smooth_rounds + 1.0
+        # One huge gradient, as near the edge of a loss's domain, must not freeze every step.
+        energy += min(reading.energy, 4.0 * energy) if energy > 0.0 else reading.energy
         if energy > 0.0:
-            # One huge gradient, as near the edge of a loss's domain, must not freeze every step.
-            energy += min(reading.energy, 4.0 * energy)
-        elif reading.energy > 0.0:
-            energy, distance = reading.energy, _descent_length(reading, loss, context)
-        if energy > 0.0:
-            distance = max(distance, norm(reading.x - origin))
+            # A large set says little about the steps, unless the loss is linear and will cross it.
+            span = context.domain.diameter if context.domain.diameter > 0.0 else math.inf
+            distance = widened_reach(distance, reading.x, origin, reading.gradient, loss)
+            if own == 0.0 and span < math.inf:
+                distance = span
+            distance = min(distance, span)
             shortest = longest = distance / math.sqrt(energy / context.t)
             if smoothness > 0.0:
                 # Where the loss is nearly linear, 1/L is far longer than the set is wide.
@@ -185,21 +187,3 @@ class SpanningSteps(Grid):
             shortest, longest = shortest / (16.0 * context.t), 4.0 * longest
             steps = shortest * np.exp(math.log(longest / shortest) * self.heights)
         return SpanningState(steps, origin, distance, energy, smoothness, smooth_rounds)
-
-
-def _descent_length(reading: Reading, loss: Loss, context: Context) -> float:
-    """How far against the gradient the loss keeps falling at half its first rate, within a factor 2.
-
-    It is the first measure of the problem's units. A loss that is linear, or that has a kink at
-    the point, gives none.
-    """
-    slope, diameter = norm(reading.gradient), context.domain.diameter
-    guess = diameter if 0.0 < diameter < math.inf else 1.0 + norm(reading.x)
-    longest = guess if guess == diameter else guess * 2.0**40
-    length, value = longest, loss.value(reading.x)
-    while length > guess * 2.0**-40:
-        fall = value - loss.value(reading.x - (length / slope) * reading.gradient)
-        if fall > 0.49 * length * slope:
-            return length if length < longest else guess
-        length /= 2.0
-    return guess

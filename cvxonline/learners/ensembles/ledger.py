@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cvxonline.core.primitives import Array
+from cvxonline.learners.bounds import STATIC
 
 if TYPE_CHECKING:
     from cvxonline.regret.run import Run
@@ -37,4 +38,4 @@ def descent_regrets(ledger: Ledger, run: Run, measure: str, span: Any) -> Array:
 
 def travel(run: Run, measure: str, span: Any) -> Any:
     """D^2 + 2 D P, for the path length P of a regret's comparator."""
-    return span**2 + 2 * span * (0.0 if measure == "static_regret" else run.moves.sum())
+    return span**2 + 2 * span * (0.0 if measure == STATIC else run.moves.sum())

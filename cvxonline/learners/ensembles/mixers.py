@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,12 @@ from cvxonline.learners.ensembles.parts import TINY, Mixer, Scores
 WARMING = math.sqrt(1 / 8)
 
 
-def softmin(prior: Array, losses: Array, temperature: float) -> tuple[Array, float]:
-    """Weights in proportion to prior * exp(-losses / temperature), and the losses' soft minimum."""
-    least = -largest(-losses)
-    weights = prior * np.exp((least - losses) / temperature)
+def softmax(prior: Array, gains: Array, temperature: float) -> tuple[Array, float]:
+    """Weights in proportion to prior * exp(gains / temperature), and the gains' soft maximum."""
+    most = largest(gains)
+    weights = prior * np.exp((gains - most) / temperature)
     mass = total(weights)
-    return weights / mass, least - temperature * math.log(mass)
+    return weights / mass, most + temperature * math.log(mass)
 
 
 def spread(values: Array) -> float:
@@ -35,7 +36,7 @@ def spread(values: Array) -> float:
 class HedgeState(NamedTuple):
     weights: Array
     prior: Array
-    totals: Array  # each expert's losses, beyond the ensemble's
+    leads: Array  # how much less each expert has lost than the weighted mean
     hints: Array  # those that `weights` count on
     temperature: float
     energy: float  # the sum of the squared ranges of losses - hints
@@ -77,19 +78,21 @@ class Hedge(Mixer):
                 require_bounded(self, context.domain, "give it a diameter or a rate")
             span = self.diameter or context.domain.diameter
             temperature = self.lipschitz * span * math.sqrt(self.horizon / 8)
-        return HedgeState(start, start, 0.0 * start, 0.0 * start, max(temperature, TINY), 0.0, 0.0)
+        return HedgeState(
+            start, start, 0.0 * start, 0.0 * start, max(float(temperature), TINY), 0.0, 0.0
+        )
 
     def update(self, state: HedgeState, scores: Scores, context: Context) -> HedgeState:
-        weights, prior, totals, hints, temperature, energy, gap = state
+        weights, prior, leads, hints, temperature, energy, gap = state
         surprise, mean = spread(scores.losses - hints), dot(weights, scores.losses)
         gap += scores.paid - mean + surprise * min(1.0, surprise / (8.0 * temperature))
         energy += surprise * surprise
         if self.rate is None and self.horizon is None:
             temperature = max(temperature, scores.caution + WARMING * math.sqrt(energy))
-        totals = totals + (scores.losses - mean)
+        leads = leads + (mean - scores.losses)
         hints = scores.hints if len(scores.hints) else np.zeros(len(prior))
-        weights, _ = softmin(prior, totals + hints, temperature)
-        return HedgeState(weights, prior, totals, hints, temperature, energy, gap)
+        weights, _ = softmax(prior, leads - hints, temperature)
+        return HedgeState(weights, prior, leads, hints, temperature, energy, gap)
 
     def regrets(self, state: HedgeState, rounds: int) -> Array:
         """The bound of optimistic follow-the-regularised-leader, whose temperature never falls."""
@@ -99,7 +102,7 @@ class Hedge(Mixer):
 class AdaHedgeState(NamedTuple):
     weights: Array
     prior: Array
-    deficits: Array  # without hints, the weights are prior * exp(-deficits / temperature)
+    leads: Array  # without hints, the weights are prior * exp(leads / temperature)
     temperature: float
     gap: float  # what the ensemble paid beyond the soft minimum of each round's losses
 
@@ -108,8 +111,8 @@ class AdaHedgeState(NamedTuple):
 class AdaHedge(Mixer):
     """Exponential weights that follow the leader until that has proved costly.
 
-    The temperature, 1 / rate, is the most that the ensemble has paid beyond the soft minimum of the
-    experts' losses, over ln(1 + N). Because it counts what was really paid, curved losses keep it
+    The temperature, 1 / rate, sums what the ensemble has paid beyond the soft minimum of each
+    round's losses, over ln(1 + N). Because it counts what was really paid, curved losses keep it
     low and switching costs raise it.
 
     Args:
@@ -123,26 +126,31 @@ class AdaHedge(Mixer):
         if not (isinstance(self.share, numbers.Real) and 0 <= self.share <= 1):
             raise Error(f"AdaHedge's share must be a number from 0 to 1; got {self.share!r}.")
 
+    @cached_property
+    def is_sharing(self) -> bool:
+        """A flag, so that the other branch is not compiled."""
+        return bool(self.share > 0)
+
     def init(self, start: Array, context: Context) -> AdaHedgeState:
         return AdaHedgeState(start, start, 0.0 * start, TINY, 0.0)
 
     def update(self, state: AdaHedgeState, scores: Scores, context: Context) -> AdaHedgeState:
-        _, prior, deficits, temperature, gap = state
-        deficits = deficits + (scores.losses - scores.paid)
-        weights, level = softmin(prior, deficits, temperature)
-        gap -= level
-        if gap > temperature * math.log(1.0 + len(prior)):
-            temperature = gap / math.log(1.0 + len(prior))
-            weights, level = softmin(prior, deficits, temperature)
-        if self.share > 0:
+        _, prior, leads, temperature, gap = state
+        leads = leads + (scores.paid - scores.losses)
+        weights, level = softmax(prior, leads, temperature)
+        if level > 0.0:
+            gap += level
+            temperature = max(gap / math.log(1.0 + len(prior)), TINY)
+            weights, level = softmax(prior, leads, temperature)
+        if self.is_sharing:
             returned = self.share / (context.t + 1.0)
             weights = (1.0 - returned) * weights + returned * prior
-            deficits = -temperature * np.log(weights / prior)
+            leads = temperature * np.log(weights / prior)
         else:
-            deficits = deficits - level
+            leads = leads - level
         if len(scores.hints):
-            weights, _ = softmin(prior, deficits + scores.hints, temperature)
-        return AdaHedgeState(weights, prior, deficits, temperature, gap)
+            weights, _ = softmax(prior, leads - scores.hints, temperature)
+        return AdaHedgeState(weights, prior, leads, temperature, gap)
 
     def regrets(self, state: AdaHedgeState, rounds: int) -> Array:
         """The gap, plus the temperature times the log of the weight that an expert is sure to keep."""

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 # Stands in for a length, a sum of squares or a temperature that is still 0, so that it can divide.
 TINY = 1e-150
-NOTHING = np.zeros(0)
+
+
+def nothing() -> Array:
+    """An empty field of `Scores`. Numba would type a global array as read-only."""
+    return np.zeros(0)
 
 
 class Turn(NamedTuple):

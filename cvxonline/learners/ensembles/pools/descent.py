@@ -14,14 +14,15 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, largest, norm, scale_rows, set_row
+from cvxonline.learners.bounds import STATIC
 from cvxonline.learners.ensembles.grids import SpanningSteps
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import (
-    NOTHING,
     Grid,
     Reading,
     Scores,
     Turn,
+    nothing,
 )
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
 
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 
 # An expert has diverged when it is this many times farther out than the run has had reason to go.
 _LEASH = 32.0
+# An expert whose step made the last loss worse is expected to do this many times as badly on the
+# next. It keeps a lucky run of long steps from taking the weight while there is little evidence.
+_OVERSHOOT = 8.0
 # A squared gradient past this stands for infinity.
 _STEEP = 1e100
 
@@ -39,7 +43,7 @@ class State(NamedTuple):
     grid: Any
     ledger: Ledger
     origin: Array
-    farthest: Array  # how far each expert has been from the origin
+    farthest: Array  # the square of how far each expert has been from the origin
     leash: float
 
 
@@ -90,51 +94,53 @@ class DescentPool(SteppedPool):
         grid, ledger, origin, farthest, leash = state
         domain, x, is_first_move = context.domain, turn.x, leash == 0.0
         losses, paid = true_losses(turn, loss)
-        gradient = domain.tangent(loss.gradient(x))
-        if not dot(gradient, gradient) < _STEEP:
-            gradient = np.zeros(len(x))
-        grid = self.grid.update(grid, Reading(x, gradient, dot(gradient, gradient)), loss, context)
+        gradient = _tamed(domain.tangent(loss.gradient(x)), 1.0 * is_first_move)
+        slope, away = norm(gradient), norm(x - origin)
+        grid = self.grid.update(grid, Reading(x, gradient, slope * slope), loss, context)
         steps = self._steps(grid.steps, loss)
-        leash = max(leash, _LEASH * max(norm(x - origin), largest(steps) * norm(gradient) / 8.0))
+        leash = max(leash, _LEASH * away, 4.0 * largest(steps) * slope)
 
         gradients = domain.tangent(loss.gradients(turn.points))
         squares = dot(gradients, gradients)
         ledger = entered(ledger, steps, squares)
-        targets = turn.points - scale_rows(steps, gradients)
         if not largest(squares) < _STEEP:
-            _restart(targets, squares < _STEEP, x, ledger)
-        points = domain.project_many(targets)
+            for k in range(len(steps)):
+                set_row(gradients, k, _tamed(gradients[k], slope))
+                if not squares[k] < _STEEP:
+                    ledger.spent[k] = math.inf
+        points = domain.project_many(turn.points - scale_rows(steps, gradients))
         for k in range(len(self.counts)):
             row = len(grid.steps) + k
             set_row(points, row, _descend(points[row], steps[row], self.counts[k], loss, context))
 
-        offsets = points - origin
-        distances = np.sqrt(dot(offsets, offsets))
-        is_sound = distances <= leash
-        if loss.smoothness == math.inf and loss.lipschitz == math.inf:
-            is_sound = is_sound & (loss.values(points) < math.inf)
-        _restart(points, is_sound, x, ledger)
-        farthest = np.maximum(farthest, np.where(is_sound, distances, norm(x - origin)))
-        # No expert has a record yet, so the loss just seen is the only guide.
-        hints = loss.values(points) if is_first_move and leash > 0.0 else NOTHING
-        scores = Scores(losses, paid, hints, NOTHING, 0.0)
-        return State(grid, ledger, origin, farthest, leash), points, scores
+        offsets, rises = points - origin, loss.values(points) - paid
+        strays = dot(offsets, offsets)
+        if not (largest(strays) <= leash * leash and largest(rises) < math.inf):
+            for k in range(len(steps)):
+                if not (strays[k] <= leash * leash and rises[k] < math.inf):
+                    set_row(points, k, x)
+                    strays[k], rises[k], ledger.inverses[k] = away * away, 0.0, 0.0
+        # Before any expert has a record, the loss just seen is the only guide.
+        hints = np.maximum(_OVERSHOOT * rises, -math.inf if is_first_move else 0.0)
+        state = State(grid, ledger, origin, np.maximum(farthest, strays), leash)
+        return state, points, Scores(losses, paid, hints, nothing(), 0.0)
 
     def _steps(self, own: Array, loss: Loss) -> Array:
         smoothness = loss.smoothness
-        inner = own[len(own) // 2]
-        if 0.0 < smoothness < math.inf:
-            inner = 1.0 / smoothness
-        return np.concatenate((own, np.full(len(self.counts), inner)))
+        inner = 1.0 / smoothness if 0.0 < smoothness < math.inf else own[len(own) // 2]
+        steps = np.empty(len(own) + len(self.counts))
+        for k in range(len(steps)):
+            steps[k] = own[k] if k < len(own) else inner
+        return steps
 
     def assumptions(self, state: State, run: Run) -> list[Assumption]:
         is_bounded = np.isfinite(state.ledger.spent[: len(state.grid.steps)]).any()
         return [Assumption("some expert's gradients are all finite", bool(is_bounded), "measured")]
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
-        points = run.comparator(measure).point if measure == "static_regret" else run.minimisers
+        points = run.comparator(measure).point if measure == STATIC else run.minimisers
         away = np.max(norm(points - state.origin))
-        span = np.minimum(run.domain.diameter, state.farthest + away)
+        span = np.minimum(run.domain.diameter, np.sqrt(state.farthest) + away)
         regrets = descent_regrets(state.ledger, run, measure, span)
         regrets[len(state.grid.steps) :] = np.inf
         return np.where(np.isnan(regrets), np.inf, regrets)
@@ -144,8 +150,11 @@ def true_losses(turn: Turn, loss: Loss) -> tuple[Array, float]:
     """The experts' losses and the ensemble's. An expert outside the domain scores as the worst."""
     losses, paid = loss.values(turn.points), loss.value(turn.x)
     if largest(losses) == math.inf:
-        worst = max(paid, largest(np.where(losses < math.inf, losses, paid)))
-        losses = np.minimum(losses, worst)
+        worst = paid
+        for k in range(len(losses)):
+            worst = losses[k] if worst < losses[k] < math.inf else worst
+        for k in range(len(losses)):
+            losses[k] = min(losses[k], worst)
     return losses, paid
 
 
@@ -159,9 +168,9 @@ def _descend(x: Array, step: float, count: int, loss: Loss, context: Context) ->
     return x
 
 
-def _restart(points: Array, is_sound: Array, x: Array, ledger: Ledger) -> None:
-    """Put the other experts at x, in place. To the ledger, their next step is a first one."""
-    for k in range(len(points)):
-        if not is_sound[k]:
-            set_row(points, k, x)
-            ledger.inverses[k] = 0.0
+def _tamed(gradient: Array, length: float) -> Array:
+    """The gradient; or where it is infinite, as on a domain's edge, its direction at this length."""
+    if dot(gradient, gradient) < _STEEP:
+        return gradient
+    size = largest(np.abs(gradient))
+    return gradient * (length / size) if size < math.inf else np.zeros(len(gradient))

@@ -10,7 +10,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context, Learner, describe
 from cvxonline.core.primitives import Array, set_row
-from cvxonline.learners.ensembles.parts import NOTHING, Pool, Scores, Turn
+from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, nothing
 from cvxonline.learners.ensembles.pools.descent import true_losses
 
 if TYPE_CHECKING:
@@ -33,9 +33,17 @@ class Chain:
         rest = () if self.rest is None else self.rest.init(x, context)
         return States(self.first.init(x.copy(), context), rest)
 
+    def placed(self, state: Any, context: Context) -> Any:
+        """The state with its decision in the round's set, as the engine gives it to a learner."""
+        return state._replace(x=context.domain.project(state.x)) if context.sets_move else state
+
+    def placed_compiled(self, state: Any, context: Context) -> Any:
+        # Numba has no `_replace`, and a run whose sets move is never compiled.
+        return state
+
     def advance(self, states: States, points: Array, loss: Loss, context: Context) -> States:
         """Update each learner, and write its next decision into its row of `points`."""
-        first = self.first.update(states.first, loss, context)
+        first = self.first.update(self.placed(states.first, context), loss, context)
         set_row(points, 0, first.x)
         if self.rest is None:
             return States(first, states.rest)
@@ -91,4 +99,4 @@ class LearnerPool(Pool):
         losses, paid = true_losses(turn, loss)
         points = np.empty(turn.points.shape)
         state = self.chain.advance(state, points, loss, context)
-        return state, points, Scores(losses, paid, NOTHING, NOTHING, 0.0)
+        return state, points, Scores(losses, paid, nothing(), nothing(), 0.0)

@@ -10,7 +10,7 @@ from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer
 from cvxonline.learners.ensembles.grids import DoublingSteps
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
-from cvxonline.learners.ensembles.parts import NOTHING, Grid, Reading, Scores, Turn
+from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, nothing
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class LinearisedPool(SteppedPool):
         square = dot(gradient, gradient)
         reading = Reading(x, gradient, square + 2.0 * toll * math.sqrt(square))
         grid = self.grid.update(state.grid, reading, loss, context)
-        scores = Scores(matvec(points, gradient), dot(x, gradient), NOTHING, NOTHING, 0.0)
+        scores = Scores(matvec(points, gradient), dot(x, gradient), nothing(), nothing(), 0.0)
         points = context.domain.project_many(points - outer(grid.steps, gradient))
         return State(grid, entered(state.ledger, grid.steps, square)), points, scores
 

@@ -14,7 +14,7 @@ from cvxonline.core.primitives import Array, dot, matvec, outer
 from cvxonline.core.settings import given, require_bounded, require_positive
 from cvxonline.learners.ensembles.grids import DoublingSteps, widest
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
-from cvxonline.learners.ensembles.parts import NOTHING, TINY, Grid, Reading, Scores, Turn
+from cvxonline.learners.ensembles.parts import TINY, Grid, Reading, Scores, Turn, nothing
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class OptimisticPool(SteppedPool):
         state = State(
             grid, ledger, anchors, gradient, steps, penalties, penalised, variation, most, span
         )
-        return state, points, Scores(losses, paid, hints, NOTHING, most * span * span)
+        return state, points, Scores(losses, paid, hints, nothing(), most * span * span)
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
         return descent_regrets(state.ledger, run, measure, run.domain.diameter) + state.penalised

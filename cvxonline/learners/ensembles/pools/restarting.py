@@ -14,7 +14,7 @@ from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer, set_row
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
 from cvxonline.learners.ensembles.grids import widest
-from cvxonline.learners.ensembles.parts import NOTHING, TINY, Pool, Scores, Turn
+from cvxonline.learners.ensembles.parts import TINY, Pool, Scores, Turn, nothing
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -78,7 +78,7 @@ class RestartingPool(Pool):
             set_row(points, level, x)
             restarted[level], energies[level] = 1.0, TINY**2
             level += 1
-        return State(energies, span), points, Scores(losses, paid, NOTHING, restarted, 0.0)
+        return State(energies, span), points, Scores(losses, paid, nothing(), restarted, 0.0)
 
     def lives(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Cut the positions from `start` up to `stop` into pieces that each begin an expert's life."""

@@ -1,0 +1,136 @@
+"""Gradient descent with the switching cost inside the update."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.interval import Interval
+from cvxonline.core.learner import Context, Learner
+from cvxonline.core.primitives import Array, dot
+from cvxonline.core.settings import require_positive, scheduled
+from cvxonline.learners import bounds
+from cvxonline.learners.bounds import DYNAMIC, STATIC
+from cvxonline.learners.stepping import self_tuned_step, set_reach
+
+if TYPE_CHECKING:
+    from cvxonline.losses.rounds import Loss
+    from cvxonline.regret.run import Run
+
+
+class State(NamedTuple):
+    x: Array
+    step: float  # the step just taken
+    energy: float  # these two serve only if the step is self-tuned; see OGD
+    reach: float
+    origin: Array
+    target: Array  # with `carry`, where the same gradients would have led if moving were free
+
+
+@dataclass(frozen=True)
+class ProximalOGD(Learner):
+    """x <- argmin gradient @ y + |y - x|^2 / (2 step) + cost(y - x), over the feasible set.
+
+    Under a fee such as c |move|_1, an entry does not trade while its gradient is within the fee.
+    The round's own switching cost stands in for the next. Without one, this is OGD.
+
+    Args:
+        step: A number, an array, or a function of t = 1, 2, ... By default it is OGD's
+            self-tuned step.
+        carry: Add to the gradient those that the cost has held back. A pull that is weaker than
+            the fee then trades in the end, where it otherwise never does.
+        diameter: D, in place of the set's own bound.
+    """
+
+    step: Any = None
+    _: KW_ONLY
+    carry: bool = False
+    diameter: float | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "step", "diameter")
+        if not isinstance(self.carry, bool):
+            raise Error(f"ProximalOGD's carry must be True or False; got {self.carry!r}.")
+
+    def init(self, x: Array, context: Context) -> State:
+        return State(x, 0.0, 0.0, float(self.diameter or 0.0), x, x)
+
+    def update(self, state: State, loss: Loss, context: Context) -> State:
+        x, step, energy, reach, origin, target = state
+        domain = context.domain
+        gradient = domain.tangent(loss.gradient(x))
+        if self.step is not None:
+            step = scheduled(self.step, context.t, 0.0)
+        else:
+            energy += dot(gradient, gradient)
+            if self.diameter is None:
+                reach = set_reach(domain.diameter, reach, x, origin, gradient, loss)
+            step = self_tuned_step(reach, energy)
+        if self.carry and step > 0.0:
+            target = domain.project(target - step * gradient)
+            gradient = (x - target) / step
+        x = context.switching.step(x, gradient, step)
+        return State(x, step, energy, reach, origin, target)
+
+    def guarantees(self, run: Run) -> Iterator[Guarantee]:
+        """Zinkevich's bound for the steps taken, plus the price of lagging behind."""
+        steps, squares = run.trace["step"], run.gradient_norms**2
+        assumptions = [
+            bounds.bounded(run),
+            bounds.positive_steps(run, steps),
+            Assumption("the switching cost is the same in every round", run.instance.is_steady),
+        ]
+        constants = [bounds.diameter(run), bounds.largest_gradient(run)]
+        if self.carry:
+            toll = _toll(run)
+            assumptions.append(Assumption("the switching cost's slope is bounded", toll < np.inf))
+            constants.append(Constant("C", toll, "derived"))
+
+        def bound(measure: str) -> Interval:
+            is_static = measure == STATIC
+            points = run.comparator(measure).point if is_static else run.minimisers
+            points = np.broadcast_to(points, run.decisions.shape)
+            lag = _carried_lag(run, steps) if self.carry else _lag(run, points)
+            own = run.instance.switching_costs(points).sum()
+            return bounds.descent_bracket(run, measure, steps, squares)[-1] + (lag - own)
+
+        name = "Proximal steps, carried" if self.carry else "Proximal steps"
+        for measure, ending in ((STATIC, ""), (DYNAMIC, ", moving comparator")):
+            yield Guarantee(
+                name + ending,
+                measure,
+                lambda m=measure: bound(m),
+                assumptions,
+                constants,
+                allows_switching_cost=True,
+            )
+
+
+def _toll(run: Run) -> float:
+    return float(run.instance.switching(0, run.domain).lipschitz)
+
+
+def _lag(run: Run, points: Array) -> float:
+    """What it would cost to jump from each decision to the comparator's. It can grow as T."""
+    costs = run.instance.costs
+    if costs is None:
+        return 0.0
+    # The step after the last round is in the sum, but was never paid for.
+    unpaid = costs.values(run.iterates[-1] - run.iterates[-2])[-1]
+    return float(costs.values(points - run.decisions).sum() - unpaid)
+
+
+def _carried_lag(run: Run, steps: Array) -> float:
+    """The losses and fees from following the target, which is never more than step * C away."""
+    toll, slopes, taken = _toll(run), run.gradient_norms, steps[steps > 0]
+    # A round without a step leaves the gap to the target as the last step left it.
+    latest = steps[np.maximum.accumulate(np.where(steps > 0, np.arange(len(steps)), 0))]
+    gaps = np.minimum(toll * taken, run.domain.diameter)
+    stiffening = gaps[:-1] ** 2 @ np.maximum(np.diff(1 / taken), 0.0) / 2
+    trailing = toll * (latest[:-1] @ slopes[1:] + steps @ slopes)
+    return float(trailing + stiffening + run.instance.standing_costs.sum())
