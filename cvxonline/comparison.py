@@ -64,7 +64,7 @@ class Comparison:
         return self.results[key]
 
     def to_frame(self) -> Any:
-        """A pandas table with a row a run: costs, regrets, verdict, oracle calls, time and error."""
+        """A pandas table, a row a run: costs, regrets, oracle calls, time, verdict and error."""
         return comparisons.runs_frame(self)
 
     def summary(self) -> Any:
@@ -72,7 +72,7 @@ class Comparison:
         return comparisons.summary_frame(self)
 
     def curves(self, name: str, measure: str = "dynamic_regret") -> Array:
-        """One learner's regret up to each round, or its "cost", with a row for each finished run."""
+        """One learner's regret up to each round, or its "cost", with a row for each run."""
         if name not in self.names:
             raise Error(f"There is no learner {name!r}. There are: {', '.join(self.names)}.")
         curves = [

@@ -163,7 +163,7 @@ class Result(Measures):
 
     @quietly
     def regret(self, against: Any) -> float:
-        """The regret against any sequence of points, with rounds along axis 0, or against one point."""
+        """The regret against one point, or against a sequence with rounds along axis 0."""
         try:
             points = self._layout.flat(against, "The sequence", self.rounds)
         except Error as error:
@@ -194,7 +194,7 @@ class Result(Measures):
         return figures.plot_gaps(self, measure, ax)
 
     def plot_growth(self, ax: Any = None, *, measure: str = "dynamic_regret") -> Any:
-        """Draw a regret on log-log axes with the slope of `growth_exponent`, and return the axes."""
+        """Draw a regret on log-log axes with its `growth_exponent`, and return the axes."""
         return figures.plot_growth(self, measure, ax)
 
     def plot_decisions(self, ax: Any = None, *, names: Any = None) -> Any:

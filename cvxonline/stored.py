@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from cvxonline.certificate import Certificate
 from cvxonline.core.errors import Error
+from cvxonline.report.text import attempt
 from cvxonline.result import Result
 from cvxonline.saving.results import OF_CERTIFICATE, OF_RESULT, read_result
 from cvxonline.views import read_only
@@ -19,25 +21,21 @@ _NEEDS_DECLARATION = (
 )
 
 
-def _answering(*names: str) -> type:
-    """A base class whose attributes of these names come from `_known`, or raise why not."""
+class _Stored:
+    """Gives a subclass attributes that come from `known`, or raise the error that says why not."""
 
-    def answer(name: str) -> property:
-        def get(self: Any) -> Any:
-            value = self._known.get(name, self._otherwise)
-            if isinstance(value, Error):
-                raise type(value)(*value.args)
-            return _protected(value)
-
-        return property(get)
-
-    def begin(self: Any, known: dict[str, Any], otherwise: Error) -> None:
+    def __init__(self, known: dict[str, Any], otherwise: Error) -> None:
         self._known, self._otherwise = known, otherwise
 
-    unknown = "_run", "_declaration", "_layout"
-    return type(
-        "Stored", (), {"__init__": begin} | {name: answer(name) for name in names + unknown}
-    )
+    def __init_subclass__(cls, names: tuple[str, ...]) -> None:
+        for name in (*names, "_run", "_declaration", "_layout"):
+            setattr(cls, name, property(partial(cls._answer, name=name)))
+
+    def _answer(self, name: str) -> Any:
+        value = self._known.get(name, self._otherwise)
+        if isinstance(value, Error):
+            raise type(value)(*value.args)
+        return _protected(value)
 
 
 def _protected(value: Any) -> Any:
@@ -46,16 +44,14 @@ def _protected(value: Any) -> Any:
     return read_only(value) if isinstance(value, np.ndarray) else value
 
 
-class StoredCertificate(_answering(*OF_CERTIFICATE), Certificate):  # type: ignore[misc]
+class StoredCertificate(_Stored, Certificate, names=OF_CERTIFICATE):
     """The checks and the brackets, as they were worked out."""
 
     def __repr__(self) -> str:
-        return (
-            super().__repr__() if isinstance(self._known.get("checks"), tuple) else "<Certificate>"
-        )
+        return f"<Certificate: {attempt(lambda: self.verdict)}>"
 
 
-class StoredResult(_answering(*OF_RESULT, "decisions"), Result):  # type: ignore[misc]
+class StoredResult(_Stored, Result, names=(*OF_RESULT, "decisions")):
     """A result made from its attributes by name, and the error for anything else."""
 
     @property

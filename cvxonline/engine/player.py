@@ -107,7 +107,7 @@ class Player:
 
     def mark(self) -> tuple[Any, ...]:
         """The fields of a `Mark`, as a plain tuple since every live round takes one."""
-        starts = self._projectors and [each.warm_start for each in self._projectors]
+        starts = [each.warm_start for each in self._projectors] if self._projectors else []
         return self.state, self.rounds, self.calls[:], starts
 
     def restore(self, mark: tuple[Any, ...]) -> None:
@@ -174,6 +174,8 @@ class Player:
         witness = self._witness
         tape, queried, (count, state, calls) = witness.tape, witness.queried, witness.latest
         iterates = tape.iterates[: count + 1]
+        # An unfinished round may have moved the last one into its own set.
+        iterates[-1] = state.x
         return Played(
             iterates,
             iterates[1:] if self.learner.feedback == "clairvoyant" else iterates[:-1],
@@ -215,7 +217,8 @@ def generator(seed: Any) -> np.random.Generator:
 def first_decision(domain: Domain, has_domain: bool, given: Array | None) -> Array:
     """The user's start if it is feasible, or by default the centre of the set.
 
-    On an unbounded set the default is the point nearest the origin, unless a loss may be infinite there.
+    On an unbounded set the default is the point nearest the origin, unless a loss may be infinite
+    there.
     """
     domain = domain.fresh()
     if given is None:

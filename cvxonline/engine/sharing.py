@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, as_completed
 from contextlib import closing
@@ -102,7 +103,11 @@ def _submit(executor: Executor, job: Job) -> Future[Parcel]:
 
 def _perform(job: Parcel) -> Parcel:
     with np.errstate(all="ignore"):
-        return Parcel(job.open()())
+        outcome = _attempted(lambda: job.open()())
+    if isinstance(outcome, Exception) and not isinstance(outcome, Error):
+        outcome.add_note("In the worker:\n" + "".join(traceback.format_tb(outcome.__traceback__)))
+    # An exception goes in a parcel too: one that a process pool cannot unpickle would break it.
+    return Parcel(outcome)
 
 
 def _collect(future: Future[Parcel]) -> Any:

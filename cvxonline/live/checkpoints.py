@@ -26,6 +26,7 @@ from cvxonline.saving.indexes import index_of, index_record, restore_index
 from cvxonline.saving.recipes import builder
 
 _GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+_BY_PARAMETER = ("announced", "first", "limits", "columns")
 
 
 @dataclass(frozen=True)
@@ -98,18 +99,15 @@ def read_checkpoint(path: str | PathLike[str], original: Blueprint, learner: Lea
     keys = list(intake.parameters)
     given = {name: _by_key(content[name], keys) for name in _BY_PARAMETER}
     start = Start(learner, content["x0"], _generator(content["seeded"]))
-    player, stretches = None, ()
+    player, stretches = None, list[Stretch]()
     if content["rounds"]:
         player = _player(path, content["player"], start, intake, given["first"], given["limits"])
         player.rng.bit_generator.state = content["rng"]
-        stretches = (_stretch(content["history"], intake),)  # type: ignore[assignment]
-    history = History(content["keeps"], stretches, content["totals"], content["counted"])
+        stretches.append(_stretch(content["history"], intake))
+    history = History(content["keeps"], tuple(stretches), content["totals"], content["counted"])
     return Checkpoint(
         start, intake, history, player, content["seconds"], is_shown=content["shown"], **given
     )
-
-
-_BY_PARAMETER = ("announced", "first", "limits", "columns")
 
 
 def _by_place(values: Mapping[int, Any], keys: list[int]) -> list[Any]:
@@ -192,7 +190,7 @@ def _stretch(saved: dict[str, Any], intake: Intake) -> Stretch:
     index = restore_index(saved["labels"])
     labels = [None] * len(saved["decisions"]) if index is None else list(index)
     shared = _by_key(saved["shared"], keys)
-    return Stretch(**saved | {"parts": parts, "shared": shared, "labels": labels})
+    return Stretch(parts, shared, saved["decisions"], saved["queried"], saved["scalars"], labels)
 
 
 def _template(recipe: Any, values: list[Any], intake: Intake) -> Any:

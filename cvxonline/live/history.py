@@ -63,11 +63,9 @@ class Stretch:
 
         part = next(each for each in self.parts if each.rounds[-1] == len(self) - 1)
         queried = None if self.queried is None else self.queried[[-1]]
-        return Stretch(
-            [Part(part.form, np.arange(1), ends(part.data))],
-            ends(self.shared),
-            *(self.decisions[[-1]], queried, self.scalars[[-1]], self.labels[-1:]),  # type: ignore[arg-type]
-        )
+        parts, shared = [Part(part.form, np.arange(1), ends(part.data))], ends(self.shared)
+        decisions, scalars = self.decisions[[-1]], self.scalars[[-1]]
+        return Stretch(parts, shared, decisions, queried, scalars, self.labels[-1:])
 
     def families(self, intake: Intake) -> list[Family]:
         """The losses, for an `Instance`."""
@@ -218,7 +216,7 @@ def _keys(form: Form | None, intake: Intake) -> list[int]:
 def _joined(
     pieces: Sequence[Data], keys: list[int], intake: Intake, counts: list[int] | None = None
 ) -> Data:
-    """Pieces of data, one after another. Before a parameter was first observed, it had its value."""
+    """Pieces of data, one after another. Until a parameter is observed, it has its value."""
     joined = {}
     for key in keys:
         arrays = [

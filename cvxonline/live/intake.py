@@ -162,8 +162,10 @@ class Intake:
         """`Blueprint.instance`, with sets that are built already or not needed."""
         blueprint = self.blueprint
         cost = blueprint.cost and Family(blueprint.cost, shared, np.arange(count))
-        where = {"moving": sets, "cost": cost, "labels": labels, "first": first}
-        return Instance(families, blueprint.domain, blueprint.solver, **where)  # type: ignore[arg-type]
+        domain, solver = blueprint.domain, blueprint.solver
+        return Instance(
+            families, domain, solver, moving=sets, cost=cost, labels=labels, first=first
+        )
 
     def _changing(self, roots: list[Any]) -> list[int]:
         return [id(each) for each in leaves(roots, cp.Parameter) if id(each) in self.kinds]

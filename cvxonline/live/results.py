@@ -38,7 +38,7 @@ def result_of(point: Checkpoint, opening: Opening | None) -> Result:
 def _totals(point: Checkpoint, player: Any, reason: str) -> Result:
     intake, learner = point.intake, point.start.learner
     history = point.history.folded(player, intake) if point.player else point.history
-    known = {
+    known: dict[str, Any] = {
         "name": describe(learner),
         "feedback": learner.feedback,
         "rounds": player.rounds if player else 0,

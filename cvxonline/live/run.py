@@ -124,14 +124,21 @@ class Live:
         return result_of(self._checkpoint(), self._opening)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write all that `problem.resume` needs. An earlier file stays whole until the new one is."""
+        """Write all that `problem.resume` needs. A crash leaves an earlier file whole."""
         write_checkpoint(path, self._checkpoint())
 
     def _checkpoint(self) -> Checkpoint:
-        history = self._history.plus(self._page, self._intake)
         return Checkpoint(
-            *(self._start, self._intake, history, self._player, self._seconds),
-            *(self._announced, self._is_shown, self._first, self._limits, self._columns),
+            self._start,
+            self._intake,
+            self._history.plus(self._page, self._intake),
+            self._player,
+            self._seconds,
+            self._announced,
+            self._is_shown,
+            self._first,
+            self._limits,
+            self._columns,
         )
 
     @np.errstate(all="ignore")
@@ -283,5 +290,5 @@ def _require_finite(
 
 
 def _differ(one: Any, other: Any) -> bool:
-    dense = (each.toarray() if sp.issparse(each) else each for each in (one, other))
-    return not np.array_equal(*map(np.ravel, dense))
+    one, other = (each.toarray() if sp.issparse(each) else each for each in (one, other))
+    return not np.array_equal(one.ravel(), other.ravel())

@@ -10,6 +10,17 @@ import numpy as np
 COLOURS = ("#000000", "#E69F00", "#0072B2", "#CC79A7", "#009E73", "#56B4E9", "#D55E00", "#999999")
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 _DASHES = ("-", "--", "-.", ":")
+_LEGENDS: dict[str, dict[str, Any]] = {
+    "inside": {"loc": "best"},
+    "beside": {"loc": "center left", "bbox_to_anchor": (1.0, 0.5), "frameon": False},
+    "below": {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, 0.0),
+        "frameon": False,
+        "ncols": 2,
+        "borderaxespad": 4.0,
+    },
+}
 
 
 def axes(ax: Any) -> Any:
@@ -59,13 +70,12 @@ def literal(name: Any) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
-def finish(ax: Any, title: str, vertical: str, beside: bool = False) -> Any:
+def finish(ax: Any, title: str, vertical: str, legend: str = "inside") -> Any:
     """Add the title, the label of the vertical axis and the legend, and return the axes."""
     ax.set_title(literal(title), fontsize="medium", wrap=True)
     ax.set_ylabel(literal(vertical))
     if ax.get_legend_handles_labels()[0]:
-        place = {"loc": "center left", "bbox_to_anchor": (1.0, 0.5), "frameon": False}
-        ax.legend(fontsize="small", handlelength=3.0, **(place if beside else {"loc": "best"}))
+        ax.legend(fontsize="small", handlelength=3.0, handleheight=1.2, **_LEGENDS[legend])
     return ax
 
 

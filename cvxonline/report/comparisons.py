@@ -16,7 +16,6 @@ from cvxonline.report.text import WIDTH, number, table, undefined
 _MEASURES = ("total_loss", "total_switching_cost", "static_regret", "dynamic_regret")
 _HEADINGS = {"total_switching_cost": "switching cost", "hessian_calls": "Hessians"}
 _HEADINGS |= {"value_calls": "values", "gradient_calls": "gradients"}
-_FEEDBACK = {"clairvoyant": " (clairvoyant)", "bandit": " (bandit)"}
 
 
 def title(comparison: Any) -> str:
@@ -47,11 +46,12 @@ def summary_frame(comparison: Any) -> Any:
 
     rows = []
     for name in comparison.names:
-        row: dict[str, Any] = {"runs": len(_results(comparison, name))}
+        row: dict[str, Any] = {"runs": len(results := _results(comparison, name))}
         for column, (mean, spread) in _statistics(comparison, name).items():
             row |= {column: mean, f"{column}_std": spread}
-        rows.append(row | {"verdicts": _verdicts(comparison, name)})
-    return pd.DataFrame(rows, index=pd.Index(list(_labels(comparison).values()), name="learner"))
+        feedback = results[0].feedback if results else None
+        rows.append(row | {"verdicts": _verdicts(comparison, name), "feedback": feedback})
+    return pd.DataFrame(rows, index=pd.Index(comparison.names, name="learner"))
 
 
 def comparison_text(comparison: Any) -> str:
@@ -95,9 +95,14 @@ def _results(comparison: Any, name: str) -> list[Any]:
 
 
 def _labels(comparison: Any) -> dict[str, str]:
-    """Each learner's name, with its kind of feedback where that is not the usual one."""
+    """Each learner's name, with its kind of feedback if that is unusual and not in the name."""
     kinds = {name: result.feedback for (name, _), result in comparison.results.items()}
-    return {name: name + _FEEDBACK.get(kinds.get(name, ""), "") for name in comparison.names}
+    return {
+        name: name
+        if (kind := kinds.get(name, "full")) in f"full {name.lower()}"
+        else f"{name} ({kind})"
+        for name in comparison.names
+    }
 
 
 def _columns(comparison: Any) -> list[str]:

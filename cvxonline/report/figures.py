@@ -14,10 +14,9 @@ from cvxonline.report.axes import COLOURS, axes, finish, literal, marked, timeli
 from cvxonline.report.tables import entries
 from cvxonline.report.text import result_title
 
-_MOST_LINES, _MOST_LAYERS = 4, 8
+_MOST_LINES, _MOST_LAYERS = 3, 8
 _HATCHES = ("", "///", "...", "\\\\\\", "xx", "--", "||", "oo")
-# A bound this many times the regret would flatten it on a linear scale.
-_FAR_ABOVE = 30
+_FAR_ABOVE, _CROWDED = 15, 300
 
 
 def plot_regret(result: Any, ax: Any) -> Any:
@@ -43,11 +42,9 @@ def plot_regret(result: Any, ax: Any) -> Any:
         else:
             ax.plot(times, check.curve, linestyle="--", linewidth=1.1, **style)
         highest = max(highest, check.bound)
-    size = max(np.abs(each[np.isfinite(each)]).max(initial=0.0) for each in curves.values())
-    if highest > _FAR_ABOVE * size > 0:
-        ax.set_yscale("symlog", linthresh=10.0 ** np.ceil(np.log10(size)), linscale=1.5)
-        ax.autoscale()
-    return finish(ax, result_title(result), "regret so far")
+    sizes = [np.abs(each[np.isfinite(each)]).max(initial=0.0) for each in curves.values()]
+    _compress(ax, min(sizes), max(highest, *sizes))
+    return finish(ax, result_title(result), "regret so far", legend="below")
 
 
 def plot_gaps(result: Any, measure: str, ax: Any) -> Any:
@@ -60,6 +57,8 @@ def plot_gaps(result: Any, measure: str, ax: Any) -> Any:
         sums = np.append(0.0, np.cumsum(gaps))
         means = (sums[window:] - sums[:-window]) / window
         ax.plot(times[window - 1 :], means, color="k", label=f"mean of the last {window:,} rounds")
+    if (sizes := np.abs(gaps[np.isfinite(gaps)])).size:
+        _compress(ax, np.quantile(sizes, 0.9), sizes.max())
     rival = "best sequence" if measure == "dynamic_regret" else "best fixed decision"
     return finish(ax, result_title(result), f"cost above the {rival}")
 
@@ -103,21 +102,26 @@ def plot_decisions(result: Any, names: Any, ax: Any) -> Any:
     if len(names) == 2:
         _plot_plane(ax, decisions, best, rival, result._outlines)
         ax.set_xlabel(literal(names[0]))
-        return finish(ax, result_title(result), names[1], beside=True)
+        return finish(ax, result_title(result), names[1], legend="beside")
     times = timeline(ax, result.index, result.rounds)
     shown = np.sort(np.argsort(-decisions.std(axis=0), kind="stable")[:_MOST_LINES])
+    hollow = {"linestyle": "", "markerfacecolor": "none", "markersize": 3, "markeredgewidth": 0.6}
+    hollow |= {
+        "markevery": None,
+        "alpha": 0.8 if result.rounds < _CROWDED else 0.35,
+        "rasterized": result.rounds >= _CROWDED,
+    }
     for number, entry in enumerate(shown):
         style = marked(number, result.rounds)
         ax.plot(times, decisions[:, entry], label=literal(names[entry]), zorder=3, **style)
         if best is not None:
-            style |= {"markerfacecolor": "white", "linewidth": 0.8, "alpha": 0.6}
-            ax.plot(times, best[:, entry], linestyle=":", **style)
+            ax.plot(times, best[:, entry], **style | hollow)
     if best is not None:
-        ax.plot(times[:0], [], ":", color="0.3", linewidth=0.8, label=rival)
+        ax.plot(times[:0], [], color="0.3", marker="o", label=rival, **hollow)
     some = f", the {len(shown)} of {len(names):,} entries that vary most" * (
         len(shown) < len(names)
     )
-    return finish(ax, result_title(result), f"decision{some}", beside=True)
+    return finish(ax, result_title(result), f"decision{some}", legend="beside")
 
 
 def plot_weights(result: Any, names: Any, ax: Any) -> Any:
@@ -139,7 +143,14 @@ def plot_weights(result: Any, names: Any, ax: Any) -> Any:
                 ax.fill_between(times, level, level + sign * height, label=label, **fill, **edge)
             level = level + sign * height
     ax.margins(0.0)
-    return finish(ax, result_title(result), "weight", beside=True)
+    return finish(ax, result_title(result), "weight", legend="beside")
+
+
+def _compress(ax: Any, typical: float, largest: float) -> None:
+    """Go logarithmic beyond the typical size, if on a linear scale the largest would flatten it."""
+    if largest > _FAR_ABOVE * typical and typical > 1e-9 * largest:
+        ax.set_yscale("symlog", linthresh=10.0 ** np.floor(np.log10(typical)))
+        ax.autoscale()
 
 
 def _entries(result: Any, names: Any) -> tuple[list[str], Array]:
@@ -163,7 +174,7 @@ def _plot_plane(
     from matplotlib.patches import Polygon
 
     if best is not None:
-        ax.plot(*best.T, "x", color=COLOURS[1], markersize=3.5, markeredgewidth=0.7, label=rival)
+        ax.plot(*best.T, "x", color=COLOURS[6], markersize=4, markeredgewidth=0.7, label=rival)
     ax.plot(*decisions.T, "-", color="k", linewidth=1.0, label="decisions")
     ax.plot(*decisions[0], "o", color="k", markerfacecolor="white", label="first decision")
     ax.plot(*decisions[-1], "s", color="k", label="last decision")
@@ -171,8 +182,8 @@ def _plot_plane(
     span = np.ptp(ax.dataLim.get_points(), axis=0).max()
     labels = ["feasible set"] if len(outlines) == 1 else ["first round's set", "last round's set"]
     for outline, label, dashes in zip(outlines, labels, ("-", "--"), strict=False):
-        fill = {"facecolor": ("0.5", 0.13), "edgecolor": "0.35", "linestyle": dashes}
-        patch = Polygon(outline, label=label, zorder=0, **fill)
+        patch = Polygon(outline, label=label, zorder=0, linestyle=dashes)
+        patch.set(facecolor=("0.5", 0.13), edgecolor="0.35")
         if np.ptp(outline, axis=0).max() < 12 * span or not span:
             ax.add_patch(patch)
         else:

@@ -28,7 +28,7 @@ _DEEPEST = 12
 def problem_fingerprint(
     declaration: Declaration, solver: str | None, observed: Collection[int] = ()
 ) -> dict[str, str]:
-    """A digest of each part of a problem. Neither data nor the `observed` parameters' values count."""
+    """A digest of each part of a problem. Data and `observed` parameters' values are left out."""
     cost, moves = declaration.switching or (None, None)
     variables = [*declaration.lifted_layout.variables, *(moves.variables if moves else ())]
     places = {

@@ -1,0 +1,37 @@
+"""Every example runs as a user would run it."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+def test_script(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(script)])
+    runpy.run_path(str(script), run_name="__main__")
+    plt.close("all")
+    printed = capsys.readouterr().out
+    assert printed or list(tmp_path.glob("*.png"))
+    assert not {"violated", "failed:", "nan"} & set(printed.split())
+
+
+def test_a_comparison_takes_at_most_twelve_lines():
+    body = (EXAMPLES / "compare_learners.py").read_text().split("import cvxonline as co\n")[1]
+    assert len([line for line in body.splitlines() if line]) <= 12
+
+
+def test_notebook(tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")
+    notebook = nbformat.read(EXAMPLES / "tutorial.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    shown = [each.get("data", {}) for cell in notebook.cells for each in cell.get("outputs", ())]
+    assert sum("image/png" in each for each in shown) == 3
+    assert sum("<table" in each.get("text/html", "") for each in shown) == 5
