@@ -60,10 +60,10 @@ class Blueprint:
         labels: Any = None,
         first: int = 0,
     ) -> Instance:
-        """The rounds of `families`. `data` is their data for the constraints and the switching cost."""
+        """The rounds of `families`, with `data` for their constraints and switching cost."""
         count = sum(len(family.rounds) for family in families)
         moving = self.moving_sets(data, count, labels, first) if self.moving else None
-        cost = self.cost and Family(self.cost, data, np.arange(count))
+        cost = Family(self.cost, data, np.arange(count)) if self.cost else None
         return Instance(
             families, self.domain, self.solver, moving=moving, cost=cost, labels=labels, first=first
         )

@@ -47,7 +47,9 @@ class Instance:
     ) -> None:
         self.domain, self.solver, self.sets = domain, solver, moving or domain
         self.losses = Losses(families, domain, self._minimiser, labels, first)
-        self.costs = cost and Losses([cost], _moves_within(domain), self._minimiser, labels, first)
+        self.costs: Losses | None = None
+        if cost is not None:
+            self.costs = Losses([cost], _moves_within(domain), self._minimiser, labels, first)
 
     @property
     def sets_move(self) -> bool:

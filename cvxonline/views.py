@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def quietly(function: Function) -> Function:
-    """Run without NumPy's warnings: infinities are ordinary values here, and results are checked."""
+    """Run without NumPy's warnings: infinities are ordinary here, and results are checked."""
 
     @wraps(function)
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -106,6 +106,11 @@ class FeasibleSet:
         """What the set was recognised as."""
         return self._domain.name
 
+    @property
+    def route(self) -> str:
+        """How it is projected on."""
+        return self._domain.route
+
     @quietly
     def project(self, y: Any) -> Any:
         """The nearest point of the set."""
@@ -113,7 +118,7 @@ class FeasibleSet:
 
     @quietly
     def project_in_norm(self, y: Any, metric: Any) -> Any:
-        """The member x for which (x - y)' metric (x - y) is least; `metric` is laid out like a Hessian."""
+        """The member x with the least (x - y)' metric (x - y), for a metric like a Hessian."""
         matrix = self._layout.over_flat(as_floats(metric, "The metric"))
         matrix = (matrix + matrix.T) / 2
         spectrum = np.linalg.eigvalsh(np.nan_to_num(matrix))
@@ -135,7 +140,7 @@ class FeasibleSet:
 
     @quietly
     def support(self, direction: Any) -> float:
-        """The largest inner product of a member with `direction`, rounded up; it may be infinite."""
+        """A proved bound on the inner product of a member with `direction`, or infinity."""
         return float(self._domain.support(self._layout.flat(direction, "The direction")[None])[0])
 
     @property

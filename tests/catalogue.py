@@ -33,7 +33,9 @@ OF_VECTOR = {
     "entr": lambda x: -cp.entr(x),
     "logistic": lambda x: cp.logistic(A @ x),
     "xexp": lambda x: cp.xexp(cp.pos(x)),
-    "kl_div": lambda x: cp.kl_div(x[:2], x[2:]) + cp.kl_div(x[:2], 0.5) + cp.kl_div([0, 0.7], x[2:]),
+    "kl_div": lambda x: (
+        cp.kl_div(x[:2], x[2:]) + cp.kl_div(x[:2], 0.5) + cp.kl_div([0, 0.7], x[2:])
+    ),
     "rel_entr": lambda x: cp.rel_entr(x, np.abs(A) + 0.1) + cp.rel_entr(x[0], x[1]),
     "maximum": lambda x: cp.maximum(x, A, x[0] / 2),
     "minimum": lambda x: -cp.minimum(x, 0.7) - cp.minimum(x - 1, 0),
@@ -57,25 +59,41 @@ OF_VECTOR = {
     "log_sum_exp": lambda x: cp.log_sum_exp(A @ x),
     "sum_squares": lambda x: cp.sum_squares(A @ x - 1),
     "quad_over_lin": lambda x: cp.quad_over_lin(x[:3] - 1, x[3]) + cp.quad_over_lin(1, x[0]),
-    "quad_form": lambda x: cp.quad_form(x - v, P) - cp.quad_form(x, -P) + cp.quad_form(x, sp.eye_array(4)),
+    "quad_form": lambda x: (
+        cp.quad_form(x - v, P) - cp.quad_form(x, -P) + cp.quad_form(x, sp.eye_array(4))
+    ),
     "matrix_frac": lambda x: cp.matrix_frac(x, P),
-    "geo_mean": lambda x: -cp.geo_mean(x, approx=False) - cp.geo_mean(x, [1, 0, 2, 3]) + cp.inv_prod(x[:2]),
+    "geo_mean": lambda x: (
+        -cp.geo_mean(x, approx=False) - cp.geo_mean(x, [1, 0, 2, 3]) + cp.inv_prod(x[:2])
+    ),
     "tv": lambda x: cp.tv(x),
-    "nested": lambda x: cp.square(cp.pos(cp.log_sum_exp(x) - 1)) + cp.exp(cp.norm(x) - 2) - cp.log(cp.min(x)),
-    "nested kinks": lambda x: cp.maximum(cp.norm1(x - 1), cp.sum_squares(x) / 3, cp.norm(cp.abs(x) + 1)),
+    "nested": lambda x: (
+        cp.square(cp.pos(cp.log_sum_exp(x) - 1)) + cp.exp(cp.norm(x) - 2) - cp.log(cp.min(x))
+    ),
+    "nested kinks": lambda x: cp.maximum(
+        cp.norm1(x - 1), cp.sum_squares(x) / 3, cp.norm(cp.abs(x) + 1)
+    ),
 }
 
 # Each takes a 3 x 4 matrix of positive entries.
 OF_MATRIX = {
-    "reshapes": lambda X: cp.square(X.reshape((2, 6), order="F") - X.T.reshape((2, 6), order="C") * 2),
+    "reshapes": lambda X: cp.square(
+        X.reshape((2, 6), order="F") - X.T.reshape((2, 6), order="C") * 2
+    ),
     "products": lambda X: cp.square(B @ X @ P) + cp.trace(X @ A.T),
     "kron": lambda X: cp.square(cp.kron(B, X) - cp.kron(X, B)),
     "einsum": lambda X: cp.square(cp.einsum("ij,kj->ik", X, A)),
     "diagonals": lambda X: cp.square(cp.diag(X[:, :3]) + cp.upper_tri(X[:, 1:]).flatten(order="C")),
-    "three axes": lambda X: cp.max(cp.transpose(X.reshape((3, 2, 2), order="C"), (2, 0, 1)), axis=1),
+    "three axes": lambda X: cp.max(
+        cp.transpose(X.reshape((3, 2, 2), order="C"), (2, 0, 1)), axis=1
+    ),
     "sum by axis": lambda X: cp.square(cp.sum(X, axis=0, keepdims=True) + cp.cumsum(X, axis=1)),
-    "max by axis": lambda X: cp.max(X, axis=0) - cp.min(X, axis=1, keepdims=True) + cp.cummax(X, axis=1),
-    "norms by axis": lambda X: cp.norm(X - 1, 2, axis=0) + cp.norm1(X - 1, axis=0) + cp.norm_inf(X - 1, axis=0),
+    "max by axis": lambda X: (
+        cp.max(X, axis=0) - cp.min(X, axis=1, keepdims=True) + cp.cummax(X, axis=1)
+    ),
+    "norms by axis": lambda X: (
+        cp.norm(X - 1, 2, axis=0) + cp.norm1(X - 1, axis=0) + cp.norm_inf(X - 1, axis=0)
+    ),
     "log_sum_exp by axis": lambda X: cp.log_sum_exp(X, axis=1, keepdims=True),
     "sum_squares by axis": lambda X: cp.sum_squares(X - 1, axis=0),
     "sum_largest by axis": lambda X: cp.sum_largest(X, 2, axis=1),
@@ -95,7 +113,9 @@ OF_SYMMETRIC = {
     "von_neumann_entr": lambda S: -cp.von_neumann_entr(S),
     "matrix_frac of both": lambda S: cp.matrix_frac(S[0] - 1, S),
     "quad_form of the matrix": lambda S: cp.square(cp.quad_form(v[:3], S)),
-    "quantum_rel_entr": lambda S: cp.quantum_rel_entr(cp.symmetric_wrap(S[:2, :2]), cp.symmetric_wrap(S[1:, 1:] + np.eye(2))),
+    "quantum_rel_entr": lambda S: cp.quantum_rel_entr(
+        cp.symmetric_wrap(S[:2, :2]), cp.symmetric_wrap(S[1:, 1:] + np.eye(2))
+    ),
 }
 
 ATOMS = {**OF_VECTOR, **OF_MATRIX, **OF_SYMMETRIC}
@@ -135,7 +155,7 @@ SETS = [
     ("box", lambda: cp.Variable(4, nonneg=True), lambda x: []),
     ("ball", None, lambda x: [cp.norm(x) <= 1]),
     ("ball", None, lambda x: [cp.sum_squares(x - v) <= 4]),
-    ("ball", None, lambda x: [3 >= 2 * cp.norm(2 * x - 1) + 1]),
+    ("ball", None, lambda x: [2 * cp.norm(2 * x - 1) + 1 <= 3]),
     ("ball", None, lambda x: [cp.SOC(cp.Constant(2), x)]),
     ("ball", None, lambda x: [cp.sum(x**2) - v @ x <= 1, x <= 10]),
     ("ball", None, lambda x: [cp.quad_form(x, 2 * np.eye(4)) <= 1]),
@@ -147,8 +167,8 @@ SETS = [
     ("ellipsoid", None, lambda x: [cp.norm(P @ x - 1) <= 3]),
     ("ellipsoid", None, lambda x: [cp.norm(cp.multiply(v, x)) <= 1]),
     ("simplex", None, lambda x: [x >= 0, cp.sum(x) == 1]),
-    ("simplex", None, lambda x: [0 <= x, x <= 1, np.ones(4) @ x <= 1, cp.mean(x) >= 0.25]),
-    ("simplex", lambda: cp.Variable(4, nonneg=True), lambda x: [2 == cp.sum(x)]),
+    ("simplex", None, lambda x: [x >= 0, x <= 1, np.ones(4) @ x <= 1, cp.mean(x) >= 0.25]),
+    ("simplex", lambda: cp.Variable(4, nonneg=True), lambda x: [cp.sum(x) == 2]),
     ("simplex", None, lambda x: [x >= 0.1, cp.sum(x) == 1]),
     ("capped simplex", None, lambda x: [x >= 0, x <= 0.4, cp.sum(x) == 1]),
     ("capped simplex", None, lambda x: [x >= 0, cp.sum(x) <= 1]),
@@ -170,7 +190,11 @@ SETS = [
     ("nuclear ball", _symmetric, lambda X: [cp.normNuc(X) <= 1]),
     ("spectral ball", lambda: cp.Variable((2, 3)), lambda X: [cp.sigma_max(X - B) <= 1]),
     ("product of ball, box", None, lambda x: [cp.norm(x[:2]) <= 1, cp.abs(x[2:]) <= 2]),
-    ("product of 2 x simplex", lambda: cp.Variable((2, 3)), lambda X: [X >= 0, cp.sum(X, axis=1) == 1]),
+    (
+        "product of 2 x simplex",
+        lambda: cp.Variable((2, 3)),
+        lambda X: [X >= 0, cp.sum(X, axis=1) == 1],
+    ),
     ("product of 3 x ball", lambda: cp.Variable((2, 3)), lambda X: [cp.norm(X, 2, axis=0) <= 1]),
     ("polyhedron", None, lambda x: [A @ x <= 1, cp.abs(x) <= 2]),
     ("polyhedron", None, lambda x: [A @ x <= 1]),

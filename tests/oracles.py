@@ -21,7 +21,10 @@ def cvxpy_minimum(expression, constraints=()):
 
 def cvxpy_projection(variable, constraints, point):
     # SCS takes no infinite bound.
-    finite = [c.tree_copy({id(leaf): cp.Constant(np.clip(leaf.value, -99, 99)) for leaf in c.constants()}) for c in constraints]
+    finite = [
+        c.tree_copy({id(leaf): cp.Constant(np.clip(leaf.value, -99, 99)) for leaf in c.constants()})
+        for c in constraints
+    ]
     problem = cp.Problem(cp.Minimize(cp.sum_squares(variable - point)), finite)
     problem.solve(cp.SCS, eps_abs=1e-11, eps_rel=1e-11)
     return variable.value
@@ -41,6 +44,8 @@ def like(variable, rng):
 def assert_derivatives(loss, point, direction):
     """The gradient and the Hessian agree with differences, at a point that is on no kink."""
     slope = central_difference(loss.value, point, direction)
-    np.testing.assert_allclose(np.vdot(loss.gradient(point), direction), slope, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(
+        np.vdot(loss.gradient(point), direction), slope, rtol=1e-5, atol=1e-6
+    )
     bend = central_difference(loss.gradient, point, direction).ravel()
     np.testing.assert_allclose(loss.hessian(point) @ direction.ravel(), bend, rtol=1e-4, atol=1e-5)

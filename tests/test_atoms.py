@@ -11,7 +11,6 @@ import cvxonline as co
 from cvxonline.declaration.trees import nodes
 from cvxonline.losses.rules import REFUSALS, RULES
 
-
 BASES = ("Wrap", "LogicExpression", "_NaryLogicExpression")
 
 
@@ -30,7 +29,9 @@ def test_every_atom_has_a_rule_or_a_reason():
 
 def test_the_catalogue_uses_every_nonlinear_rule(rng):
     used = {type(node) for name in ATOMS for node in nodes([atom_case(name, rng)[1]])}
-    nonlinear = {a for a in RULES if a.__module__.startswith("cvxpy") and ".affine." not in a.__module__}
+    nonlinear = {
+        a for a in RULES if a.__module__.startswith("cvxpy") and ".affine." not in a.__module__
+    }
     assert not nonlinear - used
 
 
@@ -69,8 +70,12 @@ def test_minimum_in_each_round(name, rng):
     for t in range(2):
         tilt.value = tilts[t]
         if name not in ("real", "rel_entr"):  # CVXPY evaluates these two, but cannot solve them.
-            assert best.upper[t] == pytest.approx(cvxpy_minimum(expression, constraints), rel=2e-6, abs=2e-6)
+            assert best.upper[t] == pytest.approx(
+                cvxpy_minimum(expression, constraints), rel=2e-6, abs=2e-6
+            )
         assert problem.losses[t].value(best.points[t]) == pytest.approx(best.upper[t], abs=1e-9)
     np.testing.assert_allclose(best.lower, best.upper, rtol=1e-7, atol=1e-7)
-    assert problem.static_comparator.lower == pytest.approx(problem.static_comparator.upper, rel=1e-7, abs=1e-7)
+    assert problem.static_comparator.lower == pytest.approx(
+        problem.static_comparator.upper, rel=1e-7, abs=1e-7
+    )
     assert problem.static_comparator.upper >= best.lower.sum()

@@ -59,7 +59,9 @@ def test_a_tiny_drift_is_measured(drift, shape, kind, rng):
     rounds, x, matrix, target = 200, cp.Variable(4), cp.Parameter((6, 4)), cp.Parameter(4)
     centres = 0.2 + drift * np.arange(rounds)[:, None] * np.array([0.6, 0, -0.8, 0])
     data = {matrix: rng.normal(size=(rounds, 6, 4)), target: centres}
-    result = co.Problem(LOSSES[shape](matrix @ (x - target)), SETS[kind](x), data=data).run(co.OGD())
+    result = co.Problem(LOSSES[shape](matrix @ (x - target)), SETS[kind](x), data=data).run(
+        co.OGD()
+    )
     assert result.path_length == pytest.approx(drift * (rounds - 1), rel=1e-4, abs=1e-10)
 
 
@@ -80,7 +82,9 @@ def test_of_many_minimisers_the_one_nearest_the_last(kind, atom, solver, rng):
     problem = co.Problem(atom(a @ x - y), SETS[kind](x), data={a: rows, y: levels}, solver=solver)
     last = problem.domain.center
     for row, level, point in zip(rows, levels, problem.dynamic_comparator.points, strict=True):
-        nearest = cp.Problem(cp.Minimize(cp.sum_squares(x - last)), [row @ x == level, *SETS[kind](x)])
+        nearest = cp.Problem(
+            cp.Minimize(cp.sum_squares(x - last)), [row @ x == level, *SETS[kind](x)]
+        )
         nearest.solve(cp.SCS, eps_abs=1e-11, eps_rel=1e-11)
         assert_allclose(point, last := x.value, atol=1e-7)
 
@@ -88,7 +92,9 @@ def test_of_many_minimisers_the_one_nearest_the_last(kind, atom, solver, rng):
 def test_a_flat_loss_keeps_the_last_minimiser():
     x, c = cp.Variable(2), cp.Parameter(2)
     linear = co.Problem(c @ x, [cp.abs(x) <= 1], data={c: [[1, 1], [0, -1], [0, 0], [-1, 0]]})
-    assert_allclose(linear.dynamic_comparator.points, [[-1, -1], [-1, 1], [-1, 1], [1, 1]], atol=1e-10)
+    assert_allclose(
+        linear.dynamic_comparator.points, [[-1, -1], [-1, 1], [-1, 1], [1, 1]], atol=1e-10
+    )
     hinge = co.Problem(cp.pos(1 - c @ x), [cp.norm(x) <= 3], data={c: [[1, 0], [2, 0], [0, 1]]})
     assert_allclose(hinge.dynamic_comparator.points, [[1, 0], [1, 0], [1, 1]], atol=1e-9)
 
@@ -137,7 +143,11 @@ def test_an_infimum_that_is_not_attained(rounds, solver, rng):
         with pytest.raises(co.NotAttainedError, match="sum of the losses has no minimiser"):
             _ = problem.static_comparator.point
     else:
-        assert_allclose(sum(loss.gradient(problem.static_comparator.point) for loss in problem.losses), 0, atol=1e-9)
+        assert_allclose(
+            sum(loss.gradient(problem.static_comparator.point) for loss in problem.losses),
+            0,
+            atol=1e-9,
+        )
 
 
 @pytest.mark.parametrize(
@@ -160,7 +170,13 @@ def test_other_ways_not_to_attain_it(loss, infimum):
 @pytest.mark.parametrize("solver", [None, "CLARABEL"])
 @pytest.mark.parametrize(
     "tail",
-    [lambda u: -u, lambda u: -cp.log(u), lambda u: -cp.sqrt(u), lambda u: cp.abs(u) - 2 * u, lambda u: -1e-6 * u],
+    [
+        lambda u: -u,
+        lambda u: -cp.log(u),
+        lambda u: -cp.sqrt(u),
+        lambda u: cp.abs(u) - 2 * u,
+        lambda u: -1e-6 * u,
+    ],
 )
 def test_an_unbounded_round_is_named(tail, solver):
     x = cp.Variable(2)
@@ -198,7 +214,10 @@ def test_comparators_are_shared_and_cannot_be_changed(rng):
 def test_minimisers_that_run_off_to_infinity(rng):
     x, a = cp.Variable(3), cp.Parameter(3)
     rows = rng.normal(size=(100, 3)) * 10 ** rng.uniform(-1, 1, size=(100, 1))
-    points, last = co.Problem(cp.pos(1 - a @ x), data={a: rows}).dynamic_comparator.points, np.zeros(3)
+    points, last = (
+        co.Problem(cp.pos(1 - a @ x), data={a: rows}).dynamic_comparator.points,
+        np.zeros(3),
+    )
     for row, point in zip(rows, points, strict=True):
         last = last + row * max(1 - row @ last, 0) / (row @ row)
         assert_allclose(point, last, atol=1e-9)

@@ -51,7 +51,12 @@ def test_omnu(rng):
 
 def test_sparse_data_and_rowwise_atoms_on_a_simplex(rng):
     a = cp.Parameter(4)
-    loss = cp.square(a @ x - 1) + cp.log_sum_exp(2 * x) + cp.norm(x - 2) + cp.sum_largest(x + np.arange(4), 2)
+    loss = (
+        cp.square(a @ x - 1)
+        + cp.log_sum_exp(2 * x)
+        + cp.norm(x - 2)
+        + cp.sum_largest(x + np.arange(4), 2)
+    )
     data = {a: sp.random_array((20, 4), density=0.5, rng=rng)}
     assert_compiles(co.Problem(loss, [x >= 0, cp.sum(x) == 1], data=data), co.OGD())
 
@@ -76,7 +81,9 @@ class UsesScipy(co.Learner):
 
 def test_what_cannot_compile_says_so_once_and_runs(rng):
     problem = declare(rng)
-    with pytest.warns(RuntimeWarning, match="UsesScipy.*uncompiled.*test_compile.py.*eye_array") as caught:
+    with pytest.warns(
+        RuntimeWarning, match="UsesScipy.*uncompiled.*test_compile.py.*eye_array"
+    ) as caught:
         result = problem.run(UsesScipy(), compile=True)
     assert [each.filename for each in caught] == [__file__]
     assert_allclose(result.decisions, problem.run(UsesScipy(), compile=True).decisions)

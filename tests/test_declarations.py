@@ -31,10 +31,18 @@ def test_scalar_variable():
 
 def test_weights_and_a_bias(rng):
     features, targets = rng.normal(size=(20, 3)), rng.normal(size=20)
-    w, bias, x, a, y = cp.Variable(3), cp.Variable(), cp.Variable(4), cp.Parameter(3), cp.Parameter()
+    w, bias, x, a, y = (
+        cp.Variable(3),
+        cp.Variable(),
+        cp.Variable(4),
+        cp.Parameter(3),
+        cp.Parameter(),
+    )
     data = {a: features, y: targets}
     apart = co.Problem(cp.square(a @ w + bias - y), [cp.norm(w) <= 1, cp.abs(bias) <= 2], data=data)
-    joined = co.Problem(cp.square(a @ x[:3] + x[3] - y), [cp.norm(x[:3]) <= 1, cp.abs(x[3]) <= 2], data=data)
+    joined = co.Problem(
+        cp.square(a @ x[:3] + x[3] - y), [cp.norm(x[:3]) <= 1, cp.abs(x[3]) <= 2], data=data
+    )
     assert_same_run(apart, joined)
     result = apart.run(co.OGD(), x0={w: [0.1, 0, 0], bias: 1})
     assert result[w].shape == (20, 3)
@@ -44,11 +52,23 @@ def test_weights_and_a_bias(rng):
 
 @pytest.mark.parametrize(
     "attributes",
-    [{}, {"symmetric": True}, {"PSD": True}, {"NSD": True}, {"diag": True}, {"nonneg": True},
-     {"bounds": [-0.2, 0.3]}, {"sparsity": ([0, 1, 2], [1, 1, 0])}],
-)  # fmt: skip
+    [
+        {},
+        {"symmetric": True},
+        {"PSD": True},
+        {"NSD": True},
+        {"diag": True},
+        {"nonneg": True},
+        {"bounds": [-0.2, 0.3]},
+        {"sparsity": ([0, 1, 2], [1, 1, 0])},
+    ],
+)
 def test_matrix_variables(attributes, rng):
-    X, target, targets = cp.Variable((3, 3), **attributes), cp.Parameter((3, 3)), rng.normal(size=(4, 3, 3))
+    X, target, targets = (
+        cp.Variable((3, 3), **attributes),
+        cp.Parameter((3, 3)),
+        rng.normal(size=(4, 3, 3)),
+    )
     loss = cp.sum_squares(X - target)
     problem = co.Problem(loss, data={target: targets})
     # One step of 1/2 lands on the minimiser only if distances are Frobenius distances.
@@ -70,10 +90,19 @@ def test_variables_that_only_constraints_use(rng):
 
 @pytest.mark.parametrize(
     ("atom", "is_restricted"),
-    [(lambda x: x**3, True), (lambda x: x**6, True), (cp.inv_pos, True), (lambda x: x**-2, True),
-     (lambda x: -cp.sqrt(x), True), (lambda x: cp.quad_over_lin(1, x), True), (lambda x: -0 * cp.log(x), True),
-     (lambda x: x**2.0, False), (lambda x: x**4.0, False), (lambda x: cp.power(x, 6, approx=False), False)],
-)  # fmt: skip
+    [
+        (lambda x: x**3, True),
+        (lambda x: x**6, True),
+        (cp.inv_pos, True),
+        (lambda x: x**-2, True),
+        (lambda x: -cp.sqrt(x), True),
+        (lambda x: cp.quad_over_lin(1, x), True),
+        (lambda x: -0 * cp.log(x), True),
+        (lambda x: x**2.0, False),
+        (lambda x: x**4.0, False),
+        (lambda x: cp.power(x, 6, approx=False), False),
+    ],
+)
 def test_the_domains_that_atoms_imply(atom, is_restricted):
     problem = co.Problem(atom(cp.Variable()))
     assert problem.domain.contains(-2) != is_restricted
@@ -89,7 +118,9 @@ def test_an_atom_in_a_constraint_keeps_its_domain():
 
 def test_broadcast_arguments_and_fractional_counts():
     x = cp.Variable(2)
-    assert_allclose(co.Problem(cp.sum(cp.maximum(x, np.zeros((3, 2))))).losses[0].gradient([1, 1]), [3, 3])
+    assert_allclose(
+        co.Problem(cp.sum(cp.maximum(x, np.zeros((3, 2))))).losses[0].gradient([1, 1]), [3, 3]
+    )
     y = cp.Variable(3)
     assert_allclose(co.Problem(cp.sum_largest(y, 1.5)).losses[0].gradient([1, 1, 0.5]), [1, 0.5, 0])
 
@@ -97,7 +128,9 @@ def test_broadcast_arguments_and_fractional_counts():
 def test_the_exponent_is_the_one_that_solvers_use():
     x = cp.Variable()
     assert co.Problem(x**1.0001).losses[0].value(3) == 3
-    assert co.Problem(cp.square(x - 1) + x**2.0001).dynamic_comparator.points[0] == pytest.approx(0.5)
+    assert co.Problem(cp.square(x - 1) + x**2.0001).dynamic_comparator.points[0] == pytest.approx(
+        0.5
+    )
 
 
 def test_an_asymmetric_form_is_symmetrised():
@@ -108,13 +141,25 @@ def test_an_asymmetric_form_is_symmetrised():
 
 def test_parameters_anywhere(rng):
     x, c, form = cp.Variable(3), cp.Parameter(3), cp.Parameter((3, 3), PSD=True)
-    threshold, weights, fixed = cp.Parameter(nonneg=True), cp.Parameter(2), cp.Parameter(nonneg=True, value=0.5)
+    threshold, weights, fixed = (
+        cp.Parameter(nonneg=True),
+        cp.Parameter(2),
+        cp.Parameter(nonneg=True, value=0.5),
+    )
     roots = rng.normal(size=(4, 3, 2))
-    data = {c: rng.normal(size=(4, 3)), form: 1e6 * roots @ roots.mT, threshold: rng.uniform(size=4), weights: rng.normal(size=(4, 2))}
+    data = {
+        c: rng.normal(size=(4, 3)),
+        form: 1e6 * roots @ roots.mT,
+        threshold: rng.uniform(size=4),
+        weights: rng.normal(size=(4, 2)),
+    }
     loss = (
-        cp.exp(c) @ x + 1e-6 * cp.quad_form(x - c, cp.psd_wrap(form)) + cp.sum(cp.huber(x, threshold))
-        + cp.dotsort(x, weights) + fixed * cp.norm(c) * cp.sum_squares(x / (1 + threshold))
-    )  # fmt: skip
+        cp.exp(c) @ x
+        + 1e-6 * cp.quad_form(x - c, cp.psd_wrap(form))
+        + cp.sum(cp.huber(x, threshold))
+        + cp.dotsort(x, weights)
+        + fixed * cp.norm(c) * cp.sum_squares(x / (1 + threshold))
+    )
     problem = co.Problem(loss, data=data)
     for t in range(4):
         for parameter, values in data.items():
@@ -130,7 +175,9 @@ def test_a_sequence_runs_like_its_parameter_form(rng):
     features, targets = rng.normal(size=(30, 2, 3)), rng.normal(size=(30, 2))
     loss = lambda a, y: cp.sum(cp.huber(a @ x - y, 0.7)) + 0.1 * cp.sum_squares(x)  # noqa: E731
     listed = co.Problem(map(loss, features, targets), [cp.norm(x) <= 1])
-    assert_same_run(listed, co.Problem(loss(a, y), [cp.norm(x) <= 1], data={a: features, y: targets}), co.OMGD())
+    assert_same_run(
+        listed, co.Problem(loss(a, y), [cp.norm(x) <= 1], data={a: features, y: targets}), co.OMGD()
+    )
     assert "forms" not in str(listed)
 
 
@@ -138,35 +185,66 @@ def test_a_sequence_of_mixed_forms_and_batch_sizes(rng):
     x, losses = cp.Variable(3), []
     for t in range(12):
         residual = rng.normal(size=(1 + t % 3, 3)) @ x - rng.normal()
-        losses.append([cp.sum_squares(residual), cp.norm1(residual) + x[t % 3], cp.Constant(2.0)][t % 2 + (t == 7)])
+        losses.append(
+            [cp.sum_squares(residual), cp.norm1(residual) + x[t % 3], cp.Constant(2.0)][
+                t % 2 + (t == 7)
+            ]
+        )
     constraints = [cp.abs(x) <= 1]
     problem = co.Problem(losses, constraints)
     result = problem.run(co.OGD())
     for t, loss in enumerate(losses):
         x.value = result.decisions[t]
         assert result.loss_values[t] == pytest.approx(loss.value)
-        assert problem.dynamic_comparator.upper[t] == pytest.approx(cvxpy_minimum(loss, constraints), abs=1e-7)
-    assert problem.static_comparator.lower == pytest.approx(cvxpy_minimum(cp.sum(losses), constraints), abs=1e-7)
+        assert problem.dynamic_comparator.upper[t] == pytest.approx(
+            cvxpy_minimum(loss, constraints), abs=1e-7
+        )
+    assert problem.static_comparator.lower == pytest.approx(
+        cvxpy_minimum(cp.sum(losses), constraints), abs=1e-7
+    )
     assert result.certificate.verdict == "holds"
 
 
 def test_rounds_that_differ_only_in_a_setting():
     x = cp.Variable(3)
-    losses = [cp.pnorm(x, 3), cp.pnorm(x, 4), cp.sum(x**2), cp.sum(x**4), cp.sum_largest(x, 1), cp.sum_largest(x, 2),
-              x[0], x[1], cp.sum(cp.huber(x, 1)), cp.sum(cp.huber(x, 2)), cp.geo_mean(x, [1, 1, 2]) * -1, cp.geo_mean(x) * -1,
-              cp.sum(x[[0, 1]]), cp.sum(x[[0, 2]])]  # fmt: skip
+    losses = [
+        cp.pnorm(x, 3),
+        cp.pnorm(x, 4),
+        cp.sum(x**2),
+        cp.sum(x**4),
+        cp.sum_largest(x, 1),
+        cp.sum_largest(x, 2),
+        x[0],
+        x[1],
+        cp.sum(cp.huber(x, 1)),
+        cp.sum(cp.huber(x, 2)),
+        cp.geo_mean(x, [1, 1, 2]) * -1,
+        cp.geo_mean(x) * -1,
+        cp.sum(x[[0, 1]]),
+        cp.sum(x[[0, 2]]),
+    ]
     x.value = np.array([1.0, 2, 3])
-    assert_allclose([loss.value(x.value) for loss in co.Problem(losses).losses], [loss.value for loss in losses])
+    assert_allclose(
+        [loss.value(x.value) for loss in co.Problem(losses).losses], [loss.value for loss in losses]
+    )
 
 
 def test_sparse_data_runs_like_dense(rng):
     x, a, rows = cp.Variable(6), cp.Parameter(6), cp.Parameter((2, 6))
-    vectors, matrices = (rng.normal(size=shape) * (rng.random(shape) < 0.4) for shape in ((15, 6), (15, 2, 6)))
-    loss, ball = cp.logistic(a @ x) + cp.sum_squares(rows @ x - 1) + 0.1 * cp.sum_squares(x), [cp.norm(x) <= 2]
+    vectors, matrices = (
+        rng.normal(size=shape) * (rng.random(shape) < 0.4) for shape in ((15, 6), (15, 2, 6))
+    )
+    loss, ball = (
+        cp.logistic(a @ x) + cp.sum_squares(rows @ x - 1) + 0.1 * cp.sum_squares(x),
+        [cp.norm(x) <= 2],
+    )
     dense = co.Problem(loss, ball, data={a: vectors, rows: matrices})
     sparse = {a: sp.csr_matrix(vectors), rows: [sp.csc_array(each) for each in matrices]}
     assert_same_run(co.Problem(loss, ball, data=sparse), dense, co.OMGD())
-    listed = [cp.logistic(v @ x) + cp.sum_squares(sp.csr_array(m) @ x - 1) + 0.1 * cp.sum_squares(x) for v, m in zip(vectors, matrices, strict=True)]
+    listed = [
+        cp.logistic(v @ x) + cp.sum_squares(sp.csr_array(m) @ x - 1) + 0.1 * cp.sum_squares(x)
+        for v, m in zip(vectors, matrices, strict=True)
+    ]
     assert_same_run(co.Problem(listed, ball), dense)
 
 
@@ -192,7 +270,9 @@ def test_thousands_of_terms_do_not_overflow_the_stack():
         deep = 0.999 * deep + cp.square(x[k % 2] - 1)
     assert_allclose(co.Problem(flat).dynamic_comparator.points[0], [1, 1])
     problem = co.Problem(deep)
-    assert problem.run(co.OGD(), x0=[0, 0]).loss_values[0] == pytest.approx((1 - 0.999**1500) / 0.001)
+    assert problem.run(co.OGD(), x0=[0, 0]).loss_values[0] == pytest.approx(
+        (1 - 0.999**1500) / 0.001
+    )
 
 
 class Cosh(Elementwise):
@@ -219,7 +299,10 @@ class Cosh(Elementwise):
 
 def test_an_atom_of_ones_own():
     x, c = cp.Variable(2), cp.Parameter(2)
-    declare = lambda: co.Problem(cp.sum(Cosh(x - c)), [cp.abs(x) <= 1], data={c: [[0.5, 2], [-3, 0]]})  # noqa: E731
+
+    def declare():
+        return co.Problem(cp.sum(Cosh(x - c)), [cp.abs(x) <= 1], data={c: [[0.5, 2], [-3, 0]]})
+
     with pytest.raises(co.Error, match="no rule for the atom Cosh"):
         declare()
 
@@ -238,6 +321,14 @@ def test_an_atom_of_ones_own():
 def test_printing_a_problem_tells_what_was_found():
     x, r = cp.Variable(2, nonneg=True, name="weights"), cp.Parameter(2)
     text = str(co.Problem(-cp.log(r @ x), [cp.sum(x) == 1], data={r: [[1, 2], [2, 1]]}))
-    for expected in ("2 rounds", "weights", "simplex", "closed form", "Newton", "L = 0.5", "alpha = 1"):
+    for expected in (
+        "2 rounds",
+        "weights",
+        "simplex",
+        "closed form",
+        "Newton",
+        "L = 0.5",
+        "alpha = 1",
+    ):
         assert expected in text
     assert "no data yet" in str(co.Problem(-cp.log(r @ x), [cp.sum(x) == 1]))

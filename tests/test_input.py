@@ -30,7 +30,10 @@ def run(data, learner=None, **options):
         lambda: {a: pd.Series(list(FEATURES)), y: pd.Series(TARGETS, dtype="category")},
         lambda: {a: (row for row in FEATURES), y: iter(TARGETS)},
         lambda: ({a: row, y: target} for row, target in zip(FEATURES, TARGETS, strict=True)),
-        lambda: [{a: row, y: [target]} for (_, row), target in zip(pd.DataFrame(FEATURES).iterrows(), TARGETS, strict=True)],
+        lambda: [
+            {a: row, y: [target]}
+            for (_, row), target in zip(pd.DataFrame(FEATURES).iterrows(), TARGETS, strict=True)
+        ],
     ],
 )
 def test_forms_of_data(data):
@@ -52,7 +55,12 @@ def test_nothing_of_the_users_is_changed_or_shared():
     z, c, weight = cp.Variable(2), cp.Parameter(2), cp.Parameter(nonneg=True, value=2.0)
     centres, start, shift = FEATURES.copy(), np.zeros(2), np.ones(2)
     z.value = [7, 7]
-    declare = lambda: co.Problem(weight * cp.norm1(z - c + shift), [cp.pnorm(z, 3) <= 1], data={c: centres})  # noqa: E731
+
+    def declare():
+        return co.Problem(
+            weight * cp.norm1(z - c + shift), [cp.pnorm(z, 3) <= 1], data={c: centres}
+        )
+
     expected, result = declare().run(co.OGD(), x0=start), declare().run(co.OGD(), x0=start)
     text = str(expected)
     assert_array_equal(z.value, [7, 7])
@@ -73,10 +81,16 @@ def test_nothing_of_the_users_is_changed_or_shared():
         (lambda: co.Problem(cp.Minimize(cp.norm(x))), "without cp.Minimize"),
         (lambda: co.Problem(lambda z: z @ z), "CVXPY expression, not function"),
         (lambda: co.Problem([cp.norm(x), -cp.norm(x)]), "round 2 is concave"),
-        (lambda: co.Problem([cp.norm(x), cp.norm(x - np.inf)]), "round 2 has a missing or infinite"),
+        (
+            lambda: co.Problem([cp.norm(x), cp.norm(x - np.inf)]),
+            "round 2 has a missing or infinite",
+        ),
         (lambda: co.Problem([]), "empty"),
         (lambda: co.Problem(cp.Constant(1)), "no variable"),
-        (lambda: co.Problem(cp.norm(x), [cp.norm(x) >= 1]), r"constraints\[0\] does not describe a convex set"),
+        (
+            lambda: co.Problem(cp.norm(x), [cp.norm(x) >= 1]),
+            r"constraints\[0\] does not describe a convex set",
+        ),
         (lambda: co.Problem(cp.norm(x), [True]), "CVXPY constraint, not bool"),
         (lambda: co.Problem(cp.norm(x), {a: FEATURES}), "data="),
         (lambda: co.Problem(cp.norm(x), [cp.FiniteSet(x, [0, 1])]), "FiniteSet"),
@@ -90,7 +104,12 @@ def test_nothing_of_the_users_is_changed_or_shared():
         (lambda: co.Problem(cp.norm(x), [x >= 1e-6, x <= 0]), "empty"),
         (lambda: co.Problem(cp.norm(x), [x >= 0, cp.sum(x) <= -1e-9]), "empty"),
         (lambda: co.Problem(cp.norm(x), [cp.norm(x) <= -1]), "empty"),
-        (lambda: co.Problem(cp.norm(x), [x[0] + x[1] >= 1 + 1e-6, x[0] - x[1] <= 0, x[1] <= 0.5]), "empty"),
+        (
+            lambda: co.Problem(
+                cp.norm(x), [x[0] + x[1] >= 1 + 1e-6, x[0] - x[1] <= 0, x[1] <= 0.5]
+            ),
+            "empty",
+        ),
         (lambda: co.Problem(cp.norm(x), [cp.norm(x) <= 1, x[0] + x[1] >= 2]), "empty"),
         (lambda: co.Problem(cp.norm(x), [cp.norm(x) <= 1, x[0] >= 1 + 1e-7]), "empty"),
         (lambda: co.Problem(-cp.log(x[0]), [x <= -1]), "empty"),
@@ -98,36 +117,72 @@ def test_nothing_of_the_users_is_changed_or_shared():
         (lambda: co.Problem(LOSS).run(co.OGD()), "no data for the parameter a"),
         (lambda: co.Problem(LOSS, data={"a": FEATURES}), "cp.Parameter objects"),
         (lambda: co.Problem(LOSS, data=FEATURES), "parameter: values"),
-        (lambda: co.Problem(cp.norm(x), data={y: TARGETS}), "parameter y, which the problem does not use"),
+        (
+            lambda: co.Problem(cp.norm(x), data={y: TARGETS}),
+            "parameter y, which the problem does not use",
+        ),
         (lambda: run({a: FEATURES.T, y: TARGETS}), "parameter a has shape.*first axis"),
-        (lambda: run({a: FEATURES, y: TARGETS[:2]}), "3 for the parameter a, 2 for the parameter y"),
+        (
+            lambda: run({a: FEATURES, y: TARGETS[:2]}),
+            "3 for the parameter a, 2 for the parameter y",
+        ),
         (lambda: run({a: [[1, 2], [1]], y: [1, 2]}), "ragged"),
         (lambda: run({a: [], y: []}), "no rounds"),
         (lambda: run({a: FEATURES, y: ["1", "b", "c"]}), "real numbers"),
         (lambda: run({a: FEATURES, y: TARGETS + 1j}), "real numbers"),
         (lambda: run({a: pd.DataFrame({"day": DAYS, "u": TARGETS}), y: TARGETS}), "column 'day'"),
-        (lambda: run({a: pd.DataFrame(FEATURES, DAYS), y: pd.Series(TARGETS, DAYS[::-1])}), "different indexes"),
-        (lambda: run({a: FEATURES, y: pd.Series([1, None, 2], DAYS)}), "y has a missing value.*round 2.*2020-01-02"),
+        (
+            lambda: run({a: pd.DataFrame(FEATURES, DAYS), y: pd.Series(TARGETS, DAYS[::-1])}),
+            "different indexes",
+        ),
+        (
+            lambda: run({a: FEATURES, y: pd.Series([1, None, 2], DAYS)}),
+            "y has a missing value.*round 2.*2020-01-02",
+        ),
         (lambda: run({a: FEATURES, y: [1, 2, np.inf]}), "y has an infinite value in round 3"),
         (lambda: run({a: FEATURES, y: np.ma.masked_equal(TARGETS, 0)}), "missing value.*round 2"),
         (lambda: co.Problem(x[0] / y, data={y: TARGETS}), "undefined in round 2"),
-        (lambda: co.Problem((w := cp.Parameter(nonneg=True)) * cp.norm(x), data={w: [1, -1]}), "`nonneg` attribute in round 2"),
-        (lambda: co.Problem(cp.quad_form(x, Q := cp.Parameter((2, 2), PSD=True)), data={Q: [np.eye(2), np.diag([1e-9, -1e-9])]}), "`PSD` attribute in round 2"),
+        (
+            lambda: co.Problem((w := cp.Parameter(nonneg=True)) * cp.norm(x), data={w: [1, -1]}),
+            "`nonneg` attribute in round 2",
+        ),
+        (
+            lambda: co.Problem(
+                cp.quad_form(x, Q := cp.Parameter((2, 2), PSD=True)),
+                data={Q: [np.eye(2), np.diag([1e-9, -1e-9])]},
+            ),
+            "`PSD` attribute in round 2",
+        ),
         (lambda: run({a: FEATURES, y: TARGETS}, x0=[2, 0]), "outside the feasible set, by 1"),
         (lambda: run({a: FEATURES, y: TARGETS}, x0=[0, 0, 0]), r"x0 has shape \(3,\)"),
         (lambda: run({a: FEATURES, y: TARGETS}, x0=[np.nan, 0]), "x0 has missing"),
         (lambda: run({a: FEATURES, y: TARGETS}, co.OGD), r"not its class: OGD\(\)"),
-        (lambda: run({a: FEATURES, y: TARGETS}, co.OGD([0.1, 0.1])), "2 entries, so none for round 3"),
+        (
+            lambda: run({a: FEATURES, y: TARGETS}, co.OGD([0.1, 0.1])),
+            "2 entries, so none for round 3",
+        ),
         (lambda: run({a: FEATURES, y: TARGETS}, co.OGD(lambda t: 2 - t)), "gives -1 at t = 3"),
         (lambda: co.OGD(-1), "step must be a positive"),
         (lambda: co.OMGD(inner_steps=1.5), "whole number"),
-        (lambda: co.Problem(cp.square(x[0] - y), data={y: np.ones(400)}).run(co.OGD(5)), "diverge.*round 105"),
+        (
+            lambda: co.Problem(cp.square(x[0] - y), data={y: np.ones(400)}).run(co.OGD(5)),
+            "diverge.*round 105",
+        ),
         (lambda: co.Problem(cp.norm1(x)).run(co.OMNU()), "no Hessian"),
-        (lambda: co.Problem(cp.square(x[0] - 1) + 1e-9 * cp.square(x[1])).run(co.OMGD()), "100,000.*inner_steps"),
-        (lambda: co.Problem(-cp.log(x[0] - y), [x <= 9], data={y: [-9, 99]}).run(co.OGD()), "infinite at the decision.*round 2"),
-        (lambda: co.Problem(cp.sum(cp.exp(x)), [x >= 0], solver="OSQP").static_comparator.point, "OSQP cannot handle"),
+        (
+            lambda: co.Problem(cp.square(x[0] - 1) + 1e-9 * cp.square(x[1])).run(co.OMGD()),
+            "100,000.*inner_steps",
+        ),
+        (
+            lambda: co.Problem(-cp.log(x[0] - y), [x <= 9], data={y: [-9, 99]}).run(co.OGD()),
+            "infinite at the decision.*round 2",
+        ),
+        (
+            lambda: co.Problem(cp.sum(cp.exp(x)), [x >= 0], solver="OSQP").static_comparator.point,
+            "OSQP cannot handle",
+        ),
     ],
-)  # fmt: skip
+)
 def test_bad_input_names_its_cause(declare, message):
     with pytest.raises(co.Error, match=message):
         declare()

@@ -33,7 +33,9 @@ SETS = {
 def test_decisions_and_optima(kind, loss, cost, rng):
     constrain, x, c, u = SETS[kind], cp.Variable(3), cp.Parameter(3), cp.Parameter(3)
     centres, limits = rng.normal(size=(5, 3)) + 0.5, rng.uniform(0.1, 1, size=(5, 3))
-    problem = co.Problem(loss(x - c), constrain(x, u), data={c: centres, u: limits}, switching_cost=cost)
+    problem = co.Problem(
+        loss(x - c), constrain(x, u), data={c: centres, u: limits}, switching_cost=cost
+    )
     assert kind in str(problem)
     result = problem.run(co.OGD())
     for t, limit in enumerate(limits):
@@ -44,11 +46,18 @@ def test_decisions_and_optima(kind, loss, cost, rng):
     points = [cp.Variable(3) for _ in centres]
     total = cp.sum([loss(point - centre) for point, centre in zip(points, centres, strict=True)])
     total += cp.sum([cost(points[t] - points[t - 1]) for t in range(1, 5)]) if cost else 0
-    offline = cvxpy_minimum(total, [each for pair in zip(points, limits, strict=True) for each in constrain(*pair)])
-    fixed = cvxpy_minimum(cp.sum([loss(x - each) for each in centres]), [each for limit in limits for each in constrain(x, limit)])
+    offline = cvxpy_minimum(
+        total, [each for pair in zip(points, limits, strict=True) for each in constrain(*pair)]
+    )
+    fixed = cvxpy_minimum(
+        cp.sum([loss(x - each) for each in centres]),
+        [each for limit in limits for each in constrain(x, limit)],
+    )
     best = problem.dynamic_comparator
     assert_allclose([best.lower.sum(), best.upper.sum()], offline, atol=1e-6)
-    assert_allclose([problem.static_comparator.lower, problem.static_comparator.upper], fixed, atol=1e-6)
+    assert_allclose(
+        [problem.static_comparator.lower, problem.static_comparator.upper], fixed, atol=1e-6
+    )
     assert result.certificate.verdict == "not applicable"
 
 
@@ -96,6 +105,10 @@ def test_later_sets_do_not_change_earlier_decisions(rng):
 
     def decisions(count):
         data = {c: centres[:count], u: limits[:count]}
-        return co.Problem(cp.sum_squares(x - c), SETS["polyhedron"](x, u), data=data).run(co.OGD()).decisions
+        return (
+            co.Problem(cp.sum_squares(x - c), SETS["polyhedron"](x, u), data=data)
+            .run(co.OGD())
+            .decisions
+        )
 
     np.testing.assert_array_equal(decisions(9)[:4], decisions(4))

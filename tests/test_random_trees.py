@@ -11,22 +11,47 @@ import cvxonline as co
 
 SIZE = 3
 OF_AFFINE = [
-    cp.square, cp.abs, cp.huber, cp.exp, cp.logistic, cp.pos, cp.neg, cp.norm, cp.norm1, cp.norm_inf,
-    cp.sum_squares, cp.log_sum_exp, cp.max, lambda u: cp.sum_largest(u, 2), lambda u: cp.pnorm(u, 3),
-    lambda u: -cp.log(u + 20), lambda u: cp.inv_pos(u + 20), lambda u: -cp.entr(u + 20),
-    lambda u: -cp.geo_mean(u + 20), lambda u: u**4,
-]  # fmt: skip
+    cp.square,
+    cp.abs,
+    cp.huber,
+    cp.exp,
+    cp.logistic,
+    cp.pos,
+    cp.neg,
+    cp.norm,
+    cp.norm1,
+    cp.norm_inf,
+    cp.sum_squares,
+    cp.log_sum_exp,
+    cp.max,
+    lambda u: cp.sum_largest(u, 2),
+    lambda u: cp.pnorm(u, 3),
+    lambda u: -cp.log(u + 20),
+    lambda u: cp.inv_pos(u + 20),
+    lambda u: -cp.entr(u + 20),
+    lambda u: -cp.geo_mean(u + 20),
+    lambda u: u**4,
+]
 INCREASING = [
-    cp.pos, cp.logistic, cp.log_sum_exp, cp.max, cp.sum, lambda f: cp.square(cp.pos(f)) / 4,
-    lambda f: cp.norm(cp.pos(f)), lambda f: cp.huber(cp.pos(f)), lambda f: 0.5 * f - 1,
-]  # fmt: skip
+    cp.pos,
+    cp.logistic,
+    cp.log_sum_exp,
+    cp.max,
+    cp.sum,
+    lambda f: cp.square(cp.pos(f)) / 4,
+    lambda f: cp.norm(cp.pos(f)),
+    lambda f: cp.huber(cp.pos(f)),
+    lambda f: 0.5 * f - 1,
+]
 JOINS = [lambda f, g: f + g, cp.maximum, lambda f, g: f + 2 * cp.sum(g)]
 
 leaves = st.tuples(st.just("leaf"), st.sampled_from(OF_AFFINE), st.sampled_from(range(4)))
 trees = st.recursive(
     leaves,
-    lambda tree: st.tuples(st.just("wrap"), st.sampled_from(INCREASING), tree)
-    | st.tuples(st.just("join"), st.sampled_from(JOINS), tree, tree),
+    lambda tree: (
+        st.tuples(st.just("wrap"), st.sampled_from(INCREASING), tree)
+        | st.tuples(st.just("join"), st.sampled_from(JOINS), tree, tree)
+    ),
     max_leaves=4,
 )
 seeds = st.integers(0, 2**32 - 1)
@@ -39,7 +64,12 @@ def grow(tree, x, data, rng):
     matrix, vector = cp.Parameter((SIZE, SIZE)), cp.Parameter(SIZE)
     data |= {each: rng.normal(size=(2, *each.shape)) / 2 for each in (matrix, vector)}
     constant = rng.normal(size=(SIZE, SIZE)) / 2
-    forms = matrix @ x - vector, cp.multiply(vector, constant @ x), x - vector, vector[0] * (x @ matrix) + 1
+    forms = (
+        matrix @ x - vector,
+        cp.multiply(vector, constant @ x),
+        x - vector,
+        vector[0] * (x @ matrix) + 1,
+    )
     return function(forms[rest[0]])
 
 
@@ -53,7 +83,11 @@ def declare(tree, rng, constrain):
 
 
 def random_constraints(x, kind, rng):
-    middle, size, rows = rng.normal(size=SIZE) / 3, rng.uniform(0.5, 1.5), rng.normal(size=(SIZE, SIZE))
+    middle, size, rows = (
+        rng.normal(size=SIZE) / 3,
+        rng.uniform(0.5, 1.5),
+        rng.normal(size=(SIZE, SIZE)),
+    )
     return [
         [cp.norm(x - middle) <= size],
         [cp.abs(x - middle) <= size],
@@ -72,7 +106,9 @@ def test_values_derivatives_and_subgradients(tree, seed):
     rng = np.random.default_rng(seed)
     x, expression, problem = declare(tree, rng, lambda x: [])
     loss, point = problem.losses[1], rng.normal(size=SIZE)
-    assert loss.value(point) == pytest.approx(cvxpy_value(expression, x, point), rel=1e-10, abs=1e-12)
+    assert loss.value(point) == pytest.approx(
+        cvxpy_value(expression, x, point), rel=1e-10, abs=1e-12
+    )
     assert_derivatives(loss, point, rng.normal(size=SIZE))
     # The origin and the data's own vectors lie on kinks.
     for kink in (np.zeros(SIZE), *(p.value for p in expression.parameters() if p.ndim == 1)):
@@ -89,7 +125,9 @@ def test_brackets_hold_the_minimum(tree, kind, seed):
     best, expected = problem.dynamic_comparator, cvxpy_minimum(expression, constrain(x))
     assert best.upper[1] == pytest.approx(expected, rel=1e-6, abs=1e-6)
     np.testing.assert_allclose(best.lower, best.upper, rtol=1e-7, atol=1e-7)
-    assert cvxpy_value(expression, x, best.points[1]) == pytest.approx(best.upper[1], rel=1e-9, abs=1e-9)
+    assert cvxpy_value(expression, x, best.points[1]) == pytest.approx(
+        best.upper[1], rel=1e-9, abs=1e-9
+    )
     assert problem.domain.contains(best.points[1])
 
 
@@ -98,5 +136,7 @@ def test_brackets_hold_the_minimum(tree, kind, seed):
 def test_short_cuts_agree_with_the_general_route(kind, seed, distance):
     rng, x = np.random.default_rng(seed), cp.Variable(SIZE)
     constraints, y = random_constraints(x, kind, rng), distance * rng.normal(size=SIZE)
-    short, general = (co.Problem(cp.sum(x), constraints, solver=each).domain for each in (None, "CLARABEL"))
+    short, general = (
+        co.Problem(cp.sum(x), constraints, solver=each).domain for each in (None, "CLARABEL")
+    )
     np.testing.assert_allclose(short.project(y), general.project(y), atol=1e-8)

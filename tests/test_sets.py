@@ -96,7 +96,9 @@ def test_exact_diameters():
     assert domain_of(x, [cp.norm(x) <= 2]).diameter == 4
     assert domain_of(x, [cp.abs(x) <= 1]).diameter == pytest.approx(6)
     assert domain_of(x, [x >= 0, cp.sum(x) == 1]).diameter == pytest.approx(np.sqrt(2))
-    assert domain_of(x, [x >= 0, cp.sum(x) == 1, x[0] + x[1] <= 0.5]).diameter == pytest.approx(np.sqrt(2))
+    assert domain_of(x, [x >= 0, cp.sum(x) == 1, x[0] + x[1] <= 0.5]).diameter == pytest.approx(
+        np.sqrt(2)
+    )
     assert domain_of(x, [x >= 0]).diameter == np.inf
 
 

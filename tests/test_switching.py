@@ -52,9 +52,13 @@ def test_costs_and_optima(name, kind, rng):
     fixed = cvxpy_minimum(total_cost(loss, cost, [x] * 8, centres), constrain(x))
     for measure, best in (("dynamic_regret", offline), ("static_regret", fixed)):
         interval = getattr(result.certificate, measure)
-        assert_allclose([getattr(result, measure), interval.lower, interval.upper], paid - best, atol=1e-6)
+        assert_allclose(
+            [getattr(result, measure), interval.lower, interval.upper], paid - best, atol=1e-6
+        )
     assert result.competitive_ratio == pytest.approx(paid / offline, rel=1e-6)
-    assert result.regret(against=problem.dynamic_comparator.points) == pytest.approx(result.dynamic_regret)
+    assert result.regret(against=problem.dynamic_comparator.points) == pytest.approx(
+        result.dynamic_regret
+    )
     assert result.certificate.verdict == "not applicable"
     assert "no switching cost" in result.certificate.checks[0].reason
 
@@ -77,13 +81,17 @@ def test_a_fee_that_changes_by_the_round():
     problem = co.Problem(cp.abs(x - c), data=data, switching_cost=lambda move: fee * cp.abs(move))
     assert problem.dynamic_comparator.upper.sum() == pytest.approx(1.5, abs=1e-7)
     result = problem.run(co.OGD(0.5), x0=0)
-    assert_allclose(result.switching_costs, np.abs(np.diff(result.decisions, prepend=0)) * [0, 9, 0, 0.5])
+    assert_allclose(
+        result.switching_costs, np.abs(np.diff(result.decisions, prepend=0)) * [0, 9, 0, 0.5]
+    )
 
 
 def test_several_variables_and_their_signs():
     u, v, c = cp.Variable(2, nonneg=True), cp.Variable(), cp.Parameter()
     cost = lambda move: cp.sum(cp.abs(move[u]) ** 3) + cp.abs(move[v])  # noqa: E731
-    problem = co.Problem(cp.sum_squares(u - c) + cp.square(v - c), data={c: [2, 0, 0]}, switching_cost=cost)
+    problem = co.Problem(
+        cp.sum_squares(u - c) + cp.square(v - c), data={c: [2, 0, 0]}, switching_cost=cost
+    )
     assert_allclose(problem.run(co.OGD(0.5)).switching_costs, [0, 18, 18])
 
 
@@ -95,7 +103,9 @@ def test_one_round_has_no_move():
 
 def test_the_ratio_needs_a_positive_optimum():
     x, c = cp.Variable(), cp.Parameter()
-    result = co.Problem(c * x, [cp.abs(x) <= 1], data={c: [1, 1]}, switching_cost=cp.abs).run(co.OGD())
+    result = co.Problem(c * x, [cp.abs(x) <= 1], data={c: [1, 1]}, switching_cost=cp.abs).run(
+        co.OGD()
+    )
     with pytest.raises(co.Error, match="not positive"):
         _ = result.competitive_ratio
     assert "switching cost" in str(result)
@@ -103,7 +113,11 @@ def test_the_ratio_needs_a_positive_optimum():
 
 @pytest.mark.parametrize(
     ("cost", "message"),
-    [(0.1, "function of the move"), (lambda move: -cp.norm(move), "concave"), (lambda move: move, "scalar")],
+    [
+        (0.1, "function of the move"),
+        (lambda move: -cp.norm(move), "concave"),
+        (lambda move: move, "scalar"),
+    ],
 )
 def test_bad_costs(cost, message):
     with pytest.raises(co.Error, match=message):

@@ -20,7 +20,7 @@ from cvxonline.losses.simple import length_block, quadratic_block
 from cvxonline.losses.stream import Losses
 from cvxonline.solvers.conic import DEFAULT_SOLVERS, Conic, Piece, local_frame
 from cvxonline.solvers.general import Answer
-from cvxonline.solvers.objective import Minorant, Objective, Part
+from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.scaling import Frame, Scales, natural_length
 
 _TIGHT = 1e-8
@@ -161,7 +161,7 @@ class CoupledComparator:
                 replace(objective, dimension=lifted.shape[1]),
                 constraints.take(rounds),
             )
-            below: Minorant = objective.minorant(points[rounds])
+            below = objective.minorant(points[rounds])
             sets, here = self.sets.take(rounds), points[rounds]
             found = bracket(
                 objective.value(here),

@@ -46,9 +46,7 @@ class DynamicComparator:
             searches = (_search(chunk, places, self.sets, self.solver) for chunk, places in pieces)
             for (chunk, places), part in zip(pieces, apply(call, searches), strict=True):
                 rounds = chunk.rounds[places]
-                require_minima(
-                    part, lambda k, own=rounds: f"The loss of {self.losses.name(own[k])}"
-                )
+                require_minima(part, partial(_loss_name, self.losses, rounds))
                 for whole, own in zip(found, part, strict=True):
                     whole[rounds] = own
             self._found = found
@@ -95,7 +93,7 @@ class DynamicComparator:
     def errors(self, curvature: Array) -> Array:
         """How far each of `points` can be from the nearest true minimiser.
 
-        The loss must exceed its minimum by curvature distance^2 / 2; where that is 0, it is infinite.
+        The loss must exceed its minimum by curvature distance^2 / 2. With none, it is infinite.
         """
         points, sets = self.points, self.sets
         with np.errstate(all="ignore"):
@@ -141,15 +139,27 @@ class DynamicComparator:
         owners, places = losses.locations
         recent: dict[Any, tuple[Chunk, list[Outline]]] = {}
         sets = sets.fresh() if hasattr(sets, "fresh") else sets
-        for t in np.flatnonzero(is_open):
+        for t in np.flatnonzero(is_open).tolist():
             chunk = losses.chunks[owners[t]]
             if recent.get(chunk.family, (None,))[0] is not chunk:
                 own = chunk.rounds
-                recent[chunk.family] = chunk, outlines(chunk.block(), found.points[own], found.is_central[own])
+                recent[chunk.family] = (
+                    chunk,
+                    outlines(chunk.block(), found.points[own], found.is_central[own]),
+                )
             outline = recent[chunk.family][1][places[t]]
             if len(outline.rigid) < sets.dimension:
                 minimum = Minima(*[each[t] for each in found])
-                yield t, partial(nearest_minimiser, found=minimum, outline=outline, loss=losses[t], domain=sets.at(t))
+                yield (
+                    t,
+                    partial(
+                        nearest_minimiser,
+                        found=minimum,
+                        outline=outline,
+                        loss=losses[t],
+                        domain=sets.at(t),
+                    ),
+                )
 
     def _noise(self, points: Array) -> Array:
         """How far rounding alone may have moved each point."""
@@ -204,6 +214,10 @@ def not_attained(name: str) -> NotAttainedError:
         f"{name} has no minimiser: it only approaches its infimum as the decision grows without "
         f"end, so there are no points and no path. {BOUND_IT}"
     )
+
+
+def _loss_name(losses: Losses, rounds: Array, position: int) -> str:
+    return f"The loss of {losses.name(rounds[position])}"
 
 
 def _search(

@@ -9,12 +9,15 @@ import numpy as np
 from cvxonline.comparators.search import Search
 from cvxonline.core.calls import interpreted
 from cvxonline.core.primitives import Array, norm
+from cvxonline.losses.affine import Term
 from cvxonline.losses.atoms.extremes import Abs, Pos
+from cvxonline.losses.atoms.norms import Norm2
 from cvxonline.losses.atoms.powers import Square
 from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounds import Loss
 from cvxonline.losses.simple import quadratic_block
+from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.quadratic import Rows, minimise_quadratics
@@ -83,7 +86,7 @@ class ChargedMoves(FreeMoves):
                 if is_round
                 else self.domain.project_in_norm(target, metric)
             )
-        y = self._split_step(x, gradient, length) if self._fees and self.domain.rows else None
+        y = self._short_step(x, gradient, length)
         if y is None or np.isnan(y).any():
             near = quadratic_block((gradient - x / length)[None], ridge=0.5 / length)
             objective = Objective([Part(near), Part(shifted(self._block, -x))], 1, len(x))
@@ -91,9 +94,51 @@ class ChargedMoves(FreeMoves):
         # Inside the no-trade region an entry stays exactly as it is.
         return np.where(np.abs(y - x) <= 1e-12 * (norm(x) + length * norm(gradient)), x, y)
 
+    def _short_step(self, x: Array, gradient: Array, length: float) -> Array | None:
+        """The step without a general solve, where the cost and the set allow that."""
+        domain = self.domain
+        if self._fees and isinstance(domain, Box):
+            return domain.project(self._free_step(x, gradient, length))
+        if self._fees and domain.rows:
+            return self._split_step(x, gradient, length)
+        if not (self._fees or self._toll) or domain.route not in ("closed form", "DAQP"):
+            return None
+        # Dykstra's method: the set's normal joins the gradient until both steps agree.
+        normal = np.zeros_like(x)
+        for _ in range(200):
+            free = self._free_step(x, gradient + normal / length, length)
+            y = domain.project(free + normal)
+            if norm(y - free) <= 1e-13 * (norm(x) + length * norm(gradient)):
+                return y
+            normal += free - y
+        return None
+
+    def _free_step(self, x: Array, gradient: Array, length: float) -> Array:
+        """The step if there were no set."""
+        if self._fees:
+            up, down, curvature = self._fees
+            excess = np.minimum(gradient + up, 0.0) + np.maximum(gradient + down, 0.0)
+            return x - excess / (curvature + 1 / length)
+        return x - length * gradient * max(1 - self._toll / max(norm(gradient), 1e-300), 0.0)
+
+    @cached_property
+    def _toll(self) -> float:
+        """The c of a cost c |move|, or 0 for any other cost."""
+        block, (node, *others) = self._block, self._block.program.nodes
+        is_plain = node.argument.offset is None and node.argument.terms == (Term(None),)
+        if (
+            node.rule is not Norm2
+            or others
+            or not is_plain
+            or node.size > 1
+            or None in block.program.weights
+        ):
+            return 0.0
+        return float(np.ravel(block.values[block.program.weights[node]])[0])
+
     @cached_property
     def _fees(self) -> tuple[Array, Array, Array] | None:
-        """For a cost that is entry by entry a fee plus a square: both slopes at 0, and the curvature."""
+        """For an entrywise fee plus a square: both slopes at 0, and the curvature."""
         block = self._block
         for node in block.program.nodes:
             is_plain = (

@@ -69,7 +69,9 @@ def fast_routes(programs: list[Program], domain: Any, solver: str | None) -> lis
     routes = {
         GRADIENTS: is_smooth and is_large and domain.route == "closed form",
         NEWTON: has_newton,
-        INTERIOR: not has_newton and is_small and all(map(suits, [*programs, domain.constraints(1).program])),
+        INTERIOR: not has_newton
+        and is_small
+        and all(map(suits, [*programs, domain.constraints(1).program])),
     }
     return [name for name, applies in routes.items() if applies]
 
@@ -131,8 +133,15 @@ class Search:
 
     def _routes(self) -> Iterator[Callable[[Array], None]]:
         names = fast_routes(self._programs, self.domain, self.solver)
-        yield from ({GRADIENTS: self._gradient_steps, NEWTON: self._newton, INTERIOR: self._interior}[n] for n in names)
-        if self.objective.pooled and self.solver is None and self.domain.dimension <= LARGEST_NEWTON:
+        yield from (
+            {GRADIENTS: self._gradient_steps, NEWTON: self._newton, INTERIOR: self._interior}[n]
+            for n in names
+        )
+        if (
+            self.objective.pooled
+            and self.solver is None
+            and self.domain.dimension <= LARGEST_NEWTON
+        ):
             yield self._multipliers
         first, *others = [self.solver] if self.solver else DEFAULT_SOLVERS
         yield partial(self._conic, first, 1.0)
@@ -157,7 +166,9 @@ class Search:
 
     def _interior(self, rows: Array) -> None:
         objective, constraints, frame = self._lifted(rows, 1.0)
-        whole, points, is_clean = interior_point(Answer(frame.centers, objective, Part(constraints)).whole, frame)
+        whole, points, is_clean = interior_point(
+            Answer(frame.centers, objective, Part(constraints)).whole, frame
+        )
         answer = Answer.of(whole, points)
         self._offer_answer(rows, answer)
         if len(rough := np.flatnonzero(~is_clean | self._is_open[rows])):
@@ -168,9 +179,14 @@ class Search:
     def _note_unique(self, rows: Array, answer: Answer, frame: Frame) -> None:
         is_asked = not self.objective.pooled and not self.curvature[rows].all()
         if is_asked and answer.objective.dimension <= LARGEST_NEWTON:
-            is_same = norm(answer.points[:, : self.domain.dimension] - self._best.points[rows]) < 1e-6 * frame.radii
+            is_same = (
+                norm(answer.points[:, : self.domain.dimension] - self._best.points[rows])
+                < 1e-6 * frame.radii
+            )
             self._best.is_central[rows] = is_central = is_same & ~self._is_open[rows]
-            self._best.is_unique[rows] = is_central & is_isolated(answer.whole, answer.points, frame)
+            self._best.is_unique[rows] = is_central & is_isolated(
+                answer.whole, answer.points, frame
+            )
 
     def _multipliers(self, rows: Array) -> None:
         objective, constraints, frame = self._lifted(rows, 1.0)
@@ -240,9 +256,7 @@ class Search:
         values, minorant = objective.value(points), objective.minorant(points)
         if any(part.slopes for part in objective.parts):
             # A slope chosen at a kink may drop the curvature of the atoms inside it.
-            curvature = curvature * all(
-                n.rule.kinked for p in self._programs for n in p.feeders
-            )
+            curvature = curvature * all(n.rule.kinked for p in self._programs for n in p.feeders)
         if np.isinf(self.domain.diameter):
             at_start = np.nan_to_num(
                 norm(self.objective.take(rows).gradient(self._start[rows])), posinf=0.0

@@ -58,7 +58,9 @@ def outlines(block: Block, points: Array, is_central: Array) -> list[Outline]:
             rows = block.by_round(dense(jacobian), 2)
             lengths = np.where(is_used & rows.any(axis=-1), norm(rows), np.inf)
             distances, rows = sweep.arguments[node] / lengths, rows / lengths[..., None]
-            is_on = np.abs(distances) <= 1e-9 * norm(points)[:, None] + 1e-12 * np.abs(distances).max(axis=1, keepdims=True)
+            is_on = np.abs(distances) <= 1e-9 * norm(points)[:, None] + 1e-12 * np.abs(
+                distances
+            ).max(axis=1, keepdims=True)
             rigid.append(rows * (is_on & is_central[:, None])[..., None])
             normals.append(rows * (-np.sign(distances) * ~is_on)[..., None])
             rooms.append(np.abs(distances))
@@ -66,7 +68,9 @@ def outlines(block: Block, points: Array, is_central: Array) -> list[Outline]:
     bases = list(stacked)
     if stacked.shape[1]:
         _, values, directions = np.linalg.svd(stacked, full_matrices=False)
-        bases = [own[:rank] for own, rank in zip(directions, (values > 1e-11).sum(axis=1), strict=True)]
+        bases = [
+            own[:rank] for own, rank in zip(directions, (values > 1e-11).sum(axis=1), strict=True)
+        ]
     return list(map(Outline, bases, np.concatenate(normals, axis=1), np.concatenate(rooms, axis=1)))
 
 
@@ -93,7 +97,11 @@ def nearest_minimiser(
     elif not steepness and not len(outline.rooms):
         # Often nothing limits the move at all.
         point = anchor + _free_part(target - anchor, outline.rigid)
-        if domain.route == "closed form" and (domain.project(point) == point).all() and loss.value(point) <= ceiling:
+        if (
+            domain.route == "closed form"
+            and (domain.project(point) == point).all()
+            and loss.value(point) <= ceiling
+        ):
             return point
     cuts = _Cuts(anchor, target, outline.rigid, slope, domain)
     cuts.add(outline.normals, outline.rooms)

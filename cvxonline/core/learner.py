@@ -26,8 +26,8 @@ class Context(NamedTuple):
         domain: The round's feasible set.
         t: The round, counted from 1.
         rng: The run's random generator.
-        switching: The cost of moving, with `value(move)`, `values(moves)`, `gradient(move)` and the proximal
-            `step(x, gradient, length)`. Where the problem has none, `charged` is False.
+        switching: The cost of moving, with `value(move)`, `values(moves)`, `gradient(move)`
+            and the proximal `step(x, gradient, length)`. With no cost, `charged` is False.
     """
 
     domain: Domain

@@ -97,12 +97,12 @@ def join(rows: Array) -> Array:
 
 def total(rows: Array) -> Any:
     """Each row's sum, shaped to broadcast against the rows."""
-    return np.add.reduce(rows, axis=-1, keepdims=rows.ndim > 1)
+    return np.add.reduce(rows, axis=-1, keepdims=rows.ndim > 1)  # type: ignore[call-overload]
 
 
 def largest(rows: Array) -> Any:
     """Each row's maximum, shaped to broadcast against the rows."""
-    return np.maximum.reduce(rows, axis=-1, keepdims=rows.ndim > 1)
+    return np.maximum.reduce(rows, axis=-1, keepdims=rows.ndim > 1)  # type: ignore[call-overload]
 
 
 def by_rank(rows: Array, weights: Array) -> Array:

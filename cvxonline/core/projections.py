@@ -5,7 +5,18 @@ Each takes one vector or a stack of rows.
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, descending, dot, largest, matvec, norm, outer, running_total, total
+from cvxonline.core.primitives import (
+    EPSILON,
+    Array,
+    descending,
+    dot,
+    largest,
+    matvec,
+    norm,
+    outer,
+    running_total,
+    total,
+)
 
 
 def onto_simplex(y: Array, mass: float) -> Array:
@@ -43,7 +54,7 @@ def onto_weighted_sphere(y: Array, weights: Array) -> Array:
 
 def onto_box_slice(y: Array, lower: Array, upper: Array, normal: Array, level: float) -> Array:
     """The nearest point to one vector in a finite box with normal @ x == level; no normal is 0."""
-    # As the multiplier grows, normal @ x falls piecewise linearly: search the corners, many at a time.
+    # As the multiplier grows, normal @ x falls piecewise linearly: try many corners at a time.
     corners = -descending(np.concatenate(((lower - y) / normal, (upper - y) / normal)))
     left, right = 0, len(corners) - 1
     while True:
@@ -53,7 +64,7 @@ def onto_box_slice(y: Array, lower: Array, upper: Array, normal: Array, level: f
             tried = np.append(tried, corners[-1])
         points = np.minimum(np.maximum(y - outer(tried, normal), lower), upper)
         levels = matvec(points, normal)
-        k = min(max(np.count_nonzero(levels > level) - 1, 0), len(tried) - 2)
+        k = min(max(int(np.count_nonzero(levels > level)) - 1, 0), len(tried) - 2)
         if stride == 1:
             drop = levels[k] - levels[k + 1]
             share = min(max((levels[k] - level) / drop, 0.0), 1.0) if drop > 0.0 else 0.0

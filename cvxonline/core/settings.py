@@ -24,7 +24,7 @@ def scheduled(schedule: Any, t: int, default: Any) -> Any:
         return schedule
     if callable(schedule):
         value = schedule(t)
-        if isinstance(value, float | numbers.Real) and not 0 <= value < math.inf:
+        if isinstance(value, float | numbers.Real) and not 0 <= float(value) < math.inf:
             raise Error(
                 f"A schedule must be finite and not negative, but gives {value} at t = {t}."
             )
@@ -55,7 +55,7 @@ def require_count(learner: Any, *fields: str) -> None:
     """Raise unless each field is None or a whole number from 1 up."""
     for field in fields:
         value = getattr(learner, field)
-        if value is not None and not (isinstance(value, numbers.Integral) and value >= 1):
+        if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= 1):
             raise Error(
                 f"{type(learner).__name__}'s {field} must be a whole number, at least 1; "
                 f"got {value!r}."

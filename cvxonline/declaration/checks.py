@@ -40,7 +40,9 @@ def check_loss(loss: Any, name: str = "The loss") -> None:
 def check_constraints(constraints: Any) -> list[Any]:
     """The constraints as a list, once each is known to be DCP."""
     if isinstance(constraints, Mapping):
-        raise DeclarationError("The second argument is the constraints. Give the data as data={...}.")
+        raise DeclarationError(
+            "The second argument is the constraints. Give the data as data={...}."
+        )
     listed = [constraints] if isinstance(constraints, Constraint) else list(constraints or ())
     for position, constraint in enumerate(listed):
         name = f"constraints[{position}]"

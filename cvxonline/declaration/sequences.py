@@ -50,7 +50,7 @@ def group_rounds(expressions: Sequence[Any]) -> list[Group]:
 def structure(expression: Any) -> tuple[Hashable, list[Any]]:
     """A key that expressions share if they differ only in numbers, and those constant leaves."""
     places: dict[int, int] = {}
-    key: list[Hashable] = []
+    key: list[Any] = []
     constants = []
     for node in nodes([expression]):
         places[id(node)] = len(places)

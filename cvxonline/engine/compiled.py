@@ -72,7 +72,7 @@ class CompiledLoop:
             state = play(learner, state, *rest)
             if not freeze.notice(source):
                 self._prepared[type(source)] = None
-                warn(f"{describe(learner)} runs on uncompiled, since its compiled code raised {error!r}")
+                warn(f"{describe(learner)} goes on uncompiled: its compiled code raised {error!r}")
             return state
         tape.calls[:] = frozen_tape.calls.tolist()
         return state
@@ -107,7 +107,7 @@ class CompiledLoop:
 
 
 def _tabulated(learner: Any, rounds: int) -> Any:
-    """The learner with each schedule, its experts' too, as an array, since Numba cannot call one."""
+    """The learner with each schedule, its parts' too, as an array: Numba cannot call one."""
     twin = copy.copy(learner)
     for name, value in vars(learner).items():
         if name in getattr(learner, "schedules", ()) and (callable(value) or np.ndim(value)):

@@ -55,7 +55,7 @@ class Freezer:
         ):
             return value
         if isinstance(value, np.ndarray):
-            return np.require(value, requirements="CW")
+            return np.require(value, requirements=["C", "W"])
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             self._expose(type(value), type(value))
             return type(value)(*map(self, value))
@@ -69,13 +69,14 @@ class Freezer:
         return self._frozen(value)
 
     def notice(self, host: Any) -> bool:
-        """Note an object's tables that are in use, to work them out for its like. True if any is new."""
+        """Note which tables an object uses, to work them out for its like. True if any is new."""
         count = len(self._used)
         self._used.update(vars(host))
         return len(self._used) > count
 
     def _frozen(self, host: Any) -> Any:
-        kind, fields = type(host), dict[str, Any](host_id=id(host))
+        kind: Any = type(host)
+        fields: dict[str, Any] = {"host_id": id(host)}
         if id(host) in self._open:
             return None
         self._open.add(id(host))
@@ -91,8 +92,8 @@ class Freezer:
         self._expose(kind, frozen)
         return frozen(**fields)
 
-    def _expose(self, kind: type, frozen: type) -> None:
-        """Give a tuple class the methods of `kind` that are named, and a real tuple its properties."""
+    def _expose(self, kind: Any, frozen: type) -> None:
+        """Give a tuple class the named methods of `kind`, and a real tuple its properties."""
         for name in self.names & _attributes(kind):
             member = inspect.getattr_static(kind, name)
             if (method := _method(kind, name)) is not None:
@@ -187,7 +188,7 @@ def _callback(method: Any) -> Any:
 
 def _call_back(method: int, host: int, *arguments: Any) -> Any:
     # Numba looks the names in a callback up in this module, so they cannot be closures.
-    return np.require(_interpreted[method](_hosts[host], *arguments), float, "CW")
+    return np.require(_interpreted[method](_hosts[host], *arguments), float, ["C", "W"])
 
 
 def _function(source: str, namespace: dict[str, Any]) -> Any:

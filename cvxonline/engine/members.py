@@ -64,7 +64,7 @@ def _template(function: Any) -> type:
         key = object()
 
         def generic(self, arguments: Any, keywords: Any) -> Any:
-            plain = tuple(map(types.unliteral, (self.this, *arguments)))  # type: ignore[attr-defined]
+            plain = tuple(map(types.unliteral, (self.this, *arguments)))
             return (
                 types.Dispatcher(dispatcher)
                 .get_call_type(self.context, plain, keywords)

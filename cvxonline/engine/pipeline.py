@@ -29,7 +29,7 @@ class _LinkOnly(codegen.JITCodeLibrary):
 
 @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
 class _FoldSettings(compiler_machinery.FunctionPass):
-    """Make `self.setting` a constant where it is None, so that the branches it rules out are dropped."""
+    """Make `self.setting` a constant where it is None or a flag, to drop dead branches."""
 
     _name = "cvxonline_fold_settings"
 

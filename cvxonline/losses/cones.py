@@ -109,8 +109,8 @@ def _excess(read: Reader, constraint: Any) -> Affine:
         pairs = Affine.side_by_side([read(args[1]), read(args[2])])
         return read(args[0]) + read.node(RelativeEntropy, pairs, width=2)
     if issubclass(kind, cones.PowCone3D):
-        first = np.broadcast_to(constraint.alpha.value, args[0].shape or 1).ravel()
-        weights = Coefficient.constant(np.column_stack([first, 1.0 - first]))
+        alpha = np.broadcast_to(constraint.alpha.value, args[0].shape or 1).ravel()
+        weights = Coefficient.constant(np.column_stack([alpha, 1.0 - alpha]))
         bases = Affine.side_by_side([read(args[0]), read(args[1])])
         return read.node(Abs, read(args[2])) - read.node(GeometricMean, bases, weights, width=2)
     if kind is cones.PowConeND:

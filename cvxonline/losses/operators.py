@@ -136,7 +136,7 @@ def constant_operator(matrix: Any) -> Operator | None:
         return Product(Coefficient.constant(np.ascontiguousarray(matrix)), height)
     if height * width <= max(SMALL_MATRIX, 4 * stored):
         return Product(Coefficient.constant(matrix.toarray(order="C")), height)
-    return SparseProduct(Coefficient(stored, Sparse.of(matrix)), height)
+    return SparseProduct(Coefficient(int(stored), Sparse.of(matrix)), height)
 
 
 def block_diagonal(blocks: Any) -> Any:

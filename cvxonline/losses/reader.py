@@ -94,7 +94,7 @@ class Reader:
         """Sparse data as a coefficient of `Sparse` matrices; None for any other expression."""
         if type(expression) is transpose and expression.ndim == 2 and expression.axes is None:
             return self.sparse_rounds(expression.args[0], shape[::-1], not flipped)
-        data = self._data.get(id(expression))
+        data: Any = self._data.get(id(expression))
         if not sp.issparse(data):
             return None
         leaf = Coefficient(1 + 3 * data.nnz // max(data.shape[0], 1), key=id(expression))
@@ -203,7 +203,7 @@ class Reader:
                 f"There is no rule for the atom {type(node).__name__} in {excerpt(node)}. "
                 "Register one with cvxonline.atoms.rule."
             )
-        self._atom_name = type(node).__name__.removesuffix("Approx").removesuffix("Atom")
+        self._atom_name = _usual_name(node)
         return getattr(entry, "lower", entry)(node, self)
 
 
@@ -225,6 +225,18 @@ class _Numeric:
         else:
             values = [_dense(atom.numeric(list(row))) for row in zip(*inputs, strict=True)]
         return np.asarray(values, dtype=float).reshape(count, atom.size)
+
+
+def _usual_name(atom: Any) -> str:
+    """The function that a user would have called to get this atom."""
+    name = type(atom).__name__.removesuffix("Approx").removesuffix("Atom")
+    if name == "quad_over_lin" and atom.args[1].is_constant():
+        return "sum_squares"
+    if name == "Power":
+        return {2: "square", 0.5: "sqrt", -1: "inv_pos"}.get(atom.p_used, "power")
+    return {"Pnorm": "norm", "Huber": "huber", "QuadForm": "quad_form", "GeoMean": "geo_mean"}.get(
+        name, name
+    )
 
 
 def _flat_rounds(values: Any) -> Array:

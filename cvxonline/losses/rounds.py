@@ -195,7 +195,7 @@ def source_class(block: Block) -> type[Source]:
 
 
 def _slots(block: Block, as_scalars: bool) -> dict[Coefficient, Symbol]:
-    """The code that reads each coefficient; `as_scalars` takes the entry or row of one that has one."""
+    """The code that reads each coefficient; `as_scalars` unwraps a lone entry or row."""
     slots = {}
     for name, (each, value) in zip(
         _slot_names(len(block.values)), block.values.items(), strict=True
@@ -216,7 +216,7 @@ def _slots(block: Block, as_scalars: bool) -> dict[Coefficient, Symbol]:
 
 
 def _has_scalars(program: Program) -> bool:
-    """Whether every vector of one entry is a row times a vector, scaled, so that it can be a number.
+    """Whether every vector of one entry is a scaled inner product, which can be a number.
 
     Arithmetic on an array of one entry takes ten times as long.
     """

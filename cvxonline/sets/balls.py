@@ -6,8 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, dot, mark_largest, matvec, norm, vecmat
-from cvxonline.core.projections import onto_l1_ball, onto_unit_ball, onto_weighted_sphere
+from cvxonline.core.primitives import (
+    EPSILON,
+    Array,
+    dot,
+    mark_largest,
+    matvec,
+    norm,
+    scale_rows,
+    vecmat,
+)
+from cvxonline.core.projections import onto_l1_ball, onto_weighted_sphere
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.quadratic import Cut
 
@@ -55,10 +64,9 @@ class Ball(Centred):
         return self.middle + self.radius * onto_weighted_sphere(offset, weights)
 
     def project_many(self, rows: Array) -> Array:
-        offsets = (rows - self.middle) / self.radius
-        return np.where(
-            norm(offsets)[:, None] <= 1, rows, self.middle + self.radius * onto_unit_ball(offsets)
-        )
+        offsets = rows - self.middle if self.is_shifted else rows
+        offsets = scale_rows(self.radius / np.maximum(norm(offsets), self.radius), offsets)
+        return self.middle + offsets if self.is_shifted else offsets
 
     def support(self, directions: Array) -> Array:
         return directions @ self.middle + self.radius * norm(directions)
@@ -121,7 +129,7 @@ class Ellipsoid(Centred):
 
 def trust_region(hessians: Array, gradients: Array, offsets: Array, radius: float) -> Array:
     """The steps s with |offset + s| <= radius for which g's + s'Hs/2 is least."""
-    is_finite = np.isfinite(hessians).all(axis=(1, 2))
+    is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
     spectra, vectors = np.linalg.eigh(np.where(is_finite[:, None, None], hessians, 0.0))
     slopes, starts = vecmat(gradients, vectors), vecmat(offsets, vectors)
     top, rounding = spectra[:, -1:], 4 * spectra.shape[1] * EPSILON

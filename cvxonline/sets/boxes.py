@@ -35,14 +35,16 @@ class Box(Domain):
     def project(self, y: Array) -> Array:
         return np.minimum(np.maximum(y, self.lower), self.upper)
 
-    project_many = project
+    project_many = project  # type: ignore[assignment]
 
     def project_in_diagonal_norm(self, y: Array, weights: Array) -> Array:
         return self.project(y)
 
     def support(self, directions: Array) -> Array:
         if np.isfinite(self.upper - self.lower).all():
-            return np.maximum(directions, 0.0) @ self.upper + np.minimum(directions, 0.0) @ self.lower
+            return (
+                np.maximum(directions, 0.0) @ self.upper + np.minimum(directions, 0.0) @ self.lower
+            )
         return weighted_ends(directions, self.lower, self.upper).sum(axis=-1)
 
     def extreme(self, direction: Array) -> Array:
@@ -122,7 +124,7 @@ class AffineSet(Domain):
     def project(self, y: Array) -> Array:
         return y - vecmat(matvec(self.normals, y) - self.levels, self.normals)
 
-    project_many = project
+    project_many = project  # type: ignore[assignment]
 
     def support(self, directions: Array) -> Array:
         is_normal = norm(self.tangent(directions)) <= 64 * EPSILON * norm(directions)
@@ -151,7 +153,7 @@ class AffineSet(Domain):
 
 
 def _newton_steps(hessians: Array, gradients: Array, damping: Array) -> Array:
-    is_finite = np.isfinite(hessians).all(axis=(1, 2))
+    is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
     if not is_finite.all():
         hessians = np.where(is_finite[:, None, None], hessians, np.eye(gradients.shape[-1]))
     return solve(definite(hessians, damping), np.where(is_finite[:, None], gradients, np.nan))

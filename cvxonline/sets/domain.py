@@ -138,7 +138,7 @@ class Domain(ABC):
         widths = np.maximum(upper - lower, 0.0)
         if np.isinf(widths).any():
             return np.inf
-        # Two members lie in one orthant at the box's corner, and |x - lower|^2 <= widths'(x - lower).
+        # Members lie in one orthant at the box's corner, and |x - lower|^2 <= widths'(x - lower).
         corner = self.support(widths[None])[0] - widths @ lower
         return float(np.sqrt(min(widths @ widths, 2.0 * max(corner, 0.0))))
 
@@ -253,7 +253,7 @@ class Domain(ABC):
 
     @cached_property
     def barrier(self) -> Barrier:
-        """A self-concordant barrier for the inequalities that the losses do not guard themselves."""
+        """A self-concordant barrier for the inequalities that the losses do not guard."""
         return self.general.make_barrier(self)
 
 

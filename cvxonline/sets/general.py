@@ -157,7 +157,7 @@ class General(Domain):
         return box_from_cuts(self._climb(axes)[1], lower, upper)
 
     @cached_property
-    def enclosure(self) -> Domain:  # type: ignore[override]
+    def enclosure(self) -> Domain:
         box = Box.between(*self.bounds)
         return (
             self.outline.enclosure

@@ -44,7 +44,7 @@ class Directions:
         normals = sp.csr_array(sp.diags_array(1.0 / self._factors) @ normals)
         normals.sort_indices()
         self._groups = normals.indices[firsts].astype(np.intp)
-        distinct: dict[bytes, tuple[int, int]] = {}
+        distinct: dict[bytes, tuple[int, Any]] = {}
         for k in np.flatnonzero(counts[self._used] > 1):
             own = slice(normals.indptr[k], normals.indptr[k + 1])
             key = normals.indices[own].tobytes() + np.round(normals.data[own], 14).tobytes()

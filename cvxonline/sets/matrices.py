@@ -78,7 +78,9 @@ class SpectralSet(Domain):
         return self._back @ np.eye(*self.shape).ravel()
 
     def _decomposed(self, rows: Array) -> tuple[Array, Array, Array]:
-        return self._factors((self.embedding @ np.where(np.isfinite(rows), rows, 0.0).T).T.reshape(-1, *self.shape))
+        return self._factors(
+            (self.embedding @ np.where(np.isfinite(rows), rows, 0.0).T).T.reshape(-1, *self.shape)
+        )
 
     def _composed(self, left: Array, spectra: Array, right: Array) -> Array:
         return self.shift + (self._back @ join((left * spectra[:, None, :]) @ right).T).T

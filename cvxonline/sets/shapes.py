@@ -137,7 +137,7 @@ def eigenvalue_set(shapes: list[Placed], linear: Linear | None, offsets: Array) 
     first, order = shapes[0], shapes[0].shape.height
     if not all(each.stretch and each.is_symmetric and not each.tilt.any() for each in shapes):
         return None
-    embedding = first.inner / np.copysign(first.stretch, first.inner.data[0])
+    embedding = first.inner / np.copysign(first.stretch or 1.0, first.inner.data[0])
     identity = embedding.T @ np.eye(order).ravel()
     lower, upper, shift = -np.inf, np.inf, np.zeros(len(identity))
     for each in shapes:

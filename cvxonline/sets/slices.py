@@ -75,7 +75,7 @@ class BoxSlice(Domain):
     @cached_property
     def _knapsack(self) -> tuple[float, Array]:
         least = np.where(self.normal > 0, self.lower, self.upper)
-        return self.normal @ least, np.abs(self.normal) * (self.upper - self.lower)
+        return float(self.normal @ least), np.abs(self.normal) * (self.upper - self.lower)
 
     @cached_property
     def center(self) -> Array:
@@ -121,7 +121,7 @@ class Simplex(BoxSlice):
             return self.lower + onto_simplex(y - self.lower, self.mass)
         return onto_simplex(y, self.mass)
 
-    project_many = project
+    project_many = project  # type: ignore[assignment]
 
     def support(self, directions: Array) -> Array:
         return directions @ self.lower + self.mass * largest(directions).reshape(

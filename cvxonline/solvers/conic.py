@@ -44,7 +44,8 @@ def check_solver(solver: Any) -> str | None:
     """The name of an installed solver, as CVXPY spells it."""
     if solver is not None and str(solver).upper() not in cp.installed_solvers():
         raise DeclarationError(
-            f"The solver {solver!r} is not installed. These are: {', '.join(cp.installed_solvers())}."
+            f"The solver {solver!r} is not installed. These are: "
+            f"{', '.join(cp.installed_solvers())}."
         )
     return solver and str(solver).upper()
 
@@ -113,7 +114,9 @@ class Conic:
         entries = sp.eye_array(program.dimension, frame.centers.shape[1])
         by_variable = sp.kron(mixing @ sp.diags_array(frame.radii), entries, "csr")
         # Each source is matrix @ expression + shift.
-        sources = {None: (by_variable, self.variable, own.centers[:, : program.dimension].ravel())}
+        sources: dict[Node | None, Any] = {
+            None: (by_variable, self.variable, own.centers[:, : program.dimension].ravel())
+        }
         duals = {}
         for node in program.nodes:
             rule, settings = node.rule, block.settings_by_output(node)

@@ -47,7 +47,7 @@ def interior_point(objective: Objective, frame: Frame) -> tuple[Objective, Array
     is_clean, own = np.zeros(objective.count, dtype=bool), objective
     for _ in range(50):
         move, state = _step(own, entries, points[active], state)
-        is_lost = ~np.isfinite(move).all(axis=1)
+        is_lost = ~np.isfinite(move.sum(axis=1))
         points[active] += np.where(is_lost[:, None], 0.0, move)
         final.put(active[~is_lost], state.take(np.flatnonzero(~is_lost)))
         is_done = (state.gap() < 10 * _FINAL) & (norm(move) < 1e-9 * frame.radii[active])
@@ -70,7 +70,7 @@ def interior_point(objective: Objective, frame: Frame) -> tuple[Objective, Array
 
 @dataclass
 class _State:
-    """In units of each entry's own sizes. `parts` is every q and then every p; `rooms` pairs with it."""
+    """In each entry's own units. `parts` is every q, then every p; `rooms` pairs with it."""
 
     slopes: Array
     parts: Array
@@ -146,7 +146,7 @@ class _Entries:
         return _State(slopes, parts, rooms, reaches, units, points, pull)
 
     def _balanced(self, objective: Objective) -> tuple[Array, Array]:
-        """Units of argument and of slope in which every entry's product weighs the same in the loss."""
+        """Units of argument and slope in which every product weighs the same in the loss."""
         count, total = objective.count, max(self._cuts[-1], 1)
         reaches = self.join([scale.reaches for scale in self._scales], count)
         units, share = self.join(self._units, count), loss_scale(objective, self._scales) / total

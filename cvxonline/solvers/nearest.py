@@ -23,7 +23,7 @@ _SCS = {"eps_abs": 1e-12, "eps_rel": 1e-12, "max_iters": 3000, "time_limit_secs"
 
 
 class Nearest:
-    """The constraints in SCS's form, made once. Each call is solved from cold, so none affects another."""
+    """The constraints in SCS's form, made once. Calls start cold, so none affects another."""
 
     def __init__(
         self, block: Block, dimension: int, frame: Frame, solver: str | None, space: Domain

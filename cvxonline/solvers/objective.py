@@ -151,7 +151,8 @@ class Objective:
         self, points: Array, sweeps: Mapping[Part, Sweep] | None = None
     ) -> tuple[Array, Array]:
         """Each problem's gradient and Hessian, by the parts' own sweeps or by those given."""
-        gradient, hessian = 0.0, 0.0
+        gradient: Any = 0.0
+        hessian: Any = 0.0
         for part in self.parts:
             sweep = sweeps[part] if sweeps else part.sweep(points)
             gradient = gradient + self.gather(part, sweep.gradient(), 1)
@@ -159,7 +160,7 @@ class Objective:
                 hessian = hessian + self._padded(part.block.total_hessian(sweep)[None], 2)
             else:
                 hessian = hessian + self.gather(part, sweep.hessian(), 2)
-        return gradient, hessian  # type: ignore[return-value]
+        return gradient, hessian
 
     def minorant(self, points: Array) -> Minorant:
         """Each problem's minorant."""

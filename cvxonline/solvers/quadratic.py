@@ -75,7 +75,7 @@ def minimise_quadratics(
         problems = hessians[own], gradients[own], lower[own], upper[own], sizes[own]
         steps[own], multipliers[own] = _steps(rows.matrix, rows.kinds(), *problems)
     for k in np.flatnonzero(~is_even):
-        # DAQP takes a matrix whose entries differ so much in size for singular, unless it is rescaled.
+        # Unless it is rescaled, DAQP takes a matrix with such uneven entries for singular.
         stretch = np.sqrt(entries[k].min() / entries[k])
         matrix = rows.matrix * stretch
         lengths = np.append(stretch, norm(matrix))
@@ -173,7 +173,7 @@ class Projector:
         return Projector, (self.rows, self.size)
 
     def inherit(self, other: Projector) -> None:
-        """Start from another polyhedron's active constraints, if its constraints are of the same kinds."""
+        """Start from another polyhedron's active constraints, if they are of the same kinds."""
         if np.array_equal(self._kinds, other._kinds):
             is_lower = other.warm_start == (_ACTIVE | _AT_LOWER)
             is_there = np.isfinite(np.where(is_lower, self.rows.lower, self.rows.upper))

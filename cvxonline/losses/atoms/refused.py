@@ -2,8 +2,8 @@
 
 import cvxpy as cp
 from cvxpy.atoms.elementwise import hyperbolic, logic, trig
-from cvxpy.atoms.elementwise.normcdf import normcdf
 from cvxpy.atoms.elementwise.ceil import ceil, floor
+from cvxpy.atoms.elementwise.normcdf import normcdf
 from cvxpy.atoms.perspective import PerspectiveAtom
 from cvxpy.atoms.quad_form import SymbolicQuadForm
 from cvxpy.atoms.suppfunc import SuppFuncAtom

@@ -1,0 +1,1 @@
+"""Speed, beside baselines that a competent user would write."""

@@ -1,0 +1,31 @@
+"""Print the table of speeds as Markdown: `python -m benchmarks [--full] [group ...]`."""
+
+import argparse
+import os
+
+# CPU time is comparable only on one thread.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["MPLBACKEND"] = "Agg"
+
+
+def main():
+    from benchmarks import certified, doors, learners, peers  # noqa: F401  (they register groups)
+    from benchmarks.harness import GROUPS
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    parser.add_argument(
+        "--full", action="store_true", help="run the headline baselines on every round"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"unknown groups: {', '.join(unknown)}")
+    for name in arguments.groups or GROUPS:
+        print(f"\n### {GROUPS[name].__doc__}\n")
+        print("| work | cvxonline | baseline | ratio | goal |\n|---|--:|--:|--:|---|")
+        for row in GROUPS[name](arguments.full):
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""Learners alone, beside loops written by hand in NumPy."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+import cvxonline as co
+from benchmarks.cases import case
+from benchmarks.harness import Row, agree, group, timed
+
+
+def onto_ball(y):
+    length = np.linalg.norm(y)
+    return y / length if length > 1 else y
+
+
+def ridge_gradient(A, b, x):
+    return 2 * A.T @ (A @ x - b) + 0.2 * x
+
+
+# Each loop takes the matrices and the vectors, and gives the decisions.
+def ogd(As, bs):
+    x, energy, played = np.zeros(As.shape[2]), 0.0, np.empty((len(As), As.shape[2]))
+    for t in range(len(As)):
+        played[t] = x
+        gradient = 2 * As[t].T @ (As[t] @ x - bs[t]) + 0.2 * x
+        energy += gradient @ gradient
+        x = x - 2 / np.sqrt(2 * energy) * gradient
+        length = np.linalg.norm(x)
+        if length > 1:
+            x /= length
+    return played
+
+
+def looped(update, start):
+    def loop(As, bs):
+        state, played = start(As.shape[2]), np.empty((len(As), As.shape[2]))
+        for t in range(len(As)):
+            played[t] = state[0]
+            state = update(As[t], bs[t], *state)
+        return played
+
+    return loop
+
+
+def constant_step(A, b, x):
+    return (onto_ball(x - 0.01 * ridge_gradient(A, b, x)),)
+
+
+def three_steps(A, b, x):
+    for _ in range(3):
+        x = onto_ball(x - 0.01 * ridge_gradient(A, b, x))
+    return (x,)
+
+
+def optimistic(A, b, x, y):
+    gradient = ridge_gradient(A, b, x)
+    y = onto_ball(y - 0.01 * gradient)
+    return onto_ball(y - 0.01 * gradient), y
+
+
+def exponentiated(A, b, x):
+    x = x * np.exp(-0.01 * ridge_gradient(A, b, x))
+    return (x / x.sum(),)
+
+
+def logistic_step(A, b, x):
+    return (onto_ball(x - 0.01 * A[0] / (1 + np.exp(b[0] - A[0] @ x))),)
+
+
+def origin(dimension):
+    return (np.zeros(dimension),)
+
+
+RIDGE = "ridge least squares"
+BY_HAND = [
+    (co.OGD(), (RIDGE, "ball", 5), ogd),
+    (co.OGD(0.01), (RIDGE, "ball", 5), looped(constant_step, origin)),
+    (co.OGD(0.01), ("logistic", "ball", 1), looped(logistic_step, origin)),
+    (co.OMGD(0.01, 3), (RIDGE, "ball", 5), looped(three_steps, origin)),
+    (co.OptimisticOGD(0.01), (RIDGE, "ball", 5), looped(optimistic, lambda d: origin(d) * 2)),
+    (
+        co.ExponentiatedGradient(0.01),
+        (RIDGE, "simplex", 5),
+        looped(exponentiated, lambda d: (np.full(d, 1 / d),)),
+    ),
+]
+
+
+def beside_hand(learner, shape, loop, dimension, rounds, goal):
+    own = case(*shape, dimension, rounds)
+    problem = own.problem()
+    theirs, expected = timed(lambda: loop(*own.data.values()), 3)
+    problem.run(learner, compile=True)
+    for compile in (False, True):
+        ours, result = timed(lambda: problem.run(learner, compile=compile), 3)  # noqa: B023
+        agree(result.decisions, expected, 1e-8)
+        name = (
+            f"{result.name}, {shape[0]} ({shape[2]} x {dimension}), {shape[1]}"
+            + ", compiled" * compile
+        )
+        yield Row(
+            name,
+            ours / rounds,
+            theirs / rounds,
+            **({"faster": goal} if compile else {"slower": 1.5}),
+        )
+
+
+@group
+def by_hand(full):
+    """A learner alone beside a hand-written NumPy loop, a round"""
+    for learner, shape, loop in BY_HAND:
+        yield from beside_hand(learner, shape, loop, 10, 10_000, 10)
+    for dimension, rounds in ((2, 10_000), (20, 10_000), (200, 5000), (2000, 1000)):
+        yield from beside_hand(*BY_HAND[0], dimension, rounds, 10 if dimension <= 20 else 1)
+
+
+def every_learner():
+    for name in co.__all__:
+        kind = getattr(co, name)
+        if (
+            isinstance(kind, type)
+            and issubclass(kind, co.Learner)
+            and name not in ("Learner", "Ensemble")
+        ):
+            yield kind(**{"RestartedOGD": {"variation_budget": 100}}.get(name, {}))
+
+
+@group
+def learners(full):
+    """Each learner with its defaults, compiled beside uncompiled, a round (20 x 10)"""
+    own = {
+        "ExponentiatedGradient": (RIDGE, "simplex", 20),
+        "Perceptron": ("hinge", "whole space", 1),
+    }
+    own["TruncatedGradient"] = RIDGE, "whole space", 20
+    own["OMNU"] = "ridge logistic", "whole space", 20
+    for learner in every_learner():
+        name = type(learner).__name__
+        problem = case(*own.get(name, (RIDGE, "ball", 20)), 10, 2000).problem()
+        theirs, plain = timed(lambda: problem.run(learner))  # noqa: B023
+        problem.run(learner, compile=True)
+        ours, compiled = timed(lambda: problem.run(learner, compile=True), 2)  # noqa: B023
+        agree(compiled.decisions[:5], plain.decisions[:5], 1e-6)
+        yield Row(name, ours / 2000, theirs / 2000)
+
+
+COMPILE = """
+import time, cvxonline as co
+from benchmarks.cases import case
+problem = case("ridge least squares", "ball", 5, 10, 3).problem()
+start = time.process_time()
+problem.run(co.{}(), compile=True)
+print(time.process_time() - start)
+"""
+
+
+@group
+def compiling(full):
+    """The wait for the compiler in a new process, Numba's import included"""
+    for name in ("OGD", "OMGD", "OMNU", "Ader", "SwordPP", "StronglyAdaptive", "AutoTuned"):
+        output = subprocess.check_output([sys.executable, "-c", COMPILE.format(name)], text=True)
+        yield Row(name, float(output), within={"OGD": 3, "OMGD": 3, "OMNU": None}.get(name, 8))

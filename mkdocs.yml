@@ -1,0 +1,54 @@
+site_name: cvxonline
+site_description: Online convex optimisation in changing environments, with certified regret
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+exclude_docs: "*.py"
+
+nav:
+  - index.md
+  - tutorial.md
+  - How to:
+      - declaring.md
+      - learners.md
+      - ensembles.md
+      - switching.md
+      - live.md
+      - comparing.md
+      - figures.md
+      - saving.md
+      - measures.md
+      - scenarios.md
+      - writing-a-learner.md
+      - compiling.md
+  - Reference:
+      - theorems.md
+      - comparators.md
+      - atoms.md
+      - sets.md
+      - limits.md
+      - speed.md
+      - reference.md
+      - architecture.md
+
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
