@@ -161,7 +161,7 @@ class Intake:
     ) -> Instance:
         """`Blueprint.instance`, with sets that are built already or not needed."""
         blueprint = self.blueprint
-        cost = blueprint.cost and Family(blueprint.cost, shared, np.arange(count))
+        cost = Family(blueprint.cost, shared, np.arange(count)) if blueprint.cost else None
         domain, solver = blueprint.domain, blueprint.solver
         return Instance(
             families, domain, solver, moving=sets, cost=cost, labels=labels, first=first
