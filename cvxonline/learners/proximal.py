@@ -95,7 +95,7 @@ class ProximalOGD(Learner):
             is_static = measure == STATIC
             points = run.comparator(measure).point if is_static else run.minimisers
             points = np.broadcast_to(points, run.decisions.shape)
-            lag = _carried_lag(run, steps) if self.carry else _lag(run, points)
+            lag = _carried_lag(run, steps) if self.carry else _lag(run, steps, points)
             own = run.instance.switching_costs(points).sum()
             return bounds.descent_bracket(run, measure, steps, squares)[-1] + (lag - own)
 
@@ -115,14 +115,15 @@ def _toll(run: Run) -> float:
     return float(run.instance.switching(0, run.domain).lipschitz)
 
 
-def _lag(run: Run, points: Array) -> float:
+def _lag(run: Run, steps: Array, points: Array) -> float:
     """What it would cost to jump from each decision to the comparator's. It can grow as T."""
     costs = run.instance.costs
     if costs is None:
         return 0.0
+    jumps = np.where(steps[:, None] > 0, points - run.decisions, 0.0)
     # The step after the last round is in the sum, but was never paid for.
     unpaid = costs.values(run.iterates[-1] - run.iterates[-2])[-1]
-    return float(costs.values(points - run.decisions).sum() - unpaid)
+    return float(costs.values(jumps).sum() - unpaid)
 
 
 def _carried_lag(run: Run, steps: Array) -> float:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvxonline.core.guarantee import Assumption, Guarantee
+from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import EPSILON, dot
 from cvxonline.learners import bounds
-from cvxonline.learners.ensembles.ensemble import Mixture
+from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.mixers import SleepingProd
 from cvxonline.learners.ensembles.pools.restarting import RestartingPool
 
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 _MARKS = 13
 
 
-@dataclass(frozen=True)
-class StronglyAdaptive(Mixture):
+@dataclass(frozen=True, kw_only=True)
+class StronglyAdaptive(BoundedMixture):
     """OGD restarted every 1, 2, 4, ... rounds, mixed by `SleepingProd`.
 
     On any interval of n rounds, its regret against the interval's own best point is of order
@@ -39,10 +39,7 @@ class StronglyAdaptive(Mixture):
         diameter: D, in place of the set's own bound.
     """
 
-    _: KW_ONLY
-    horizon: int | None = None
     lipschitz: float | None = None
-    diameter: float | None = None
 
     mixer = SleepingProd()
     counts_switching = False
@@ -56,14 +53,11 @@ class StronglyAdaptive(Mixture):
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """The bound on the whole run, and on the interval where it looks tightest."""
-        assumptions = [
-            bounds.bounded(run),
-            Assumption("D is the set's own bound", self.diameter in (None, run.domain.diameter)),
-        ]
+        assumptions = self.on_own_diameter(run)
         rest = assumptions, [bounds.diameter(run), bounds.largest_gradient(run)]
         name = "Strongly adaptive"
         yield Guarantee(name, bounds.STATIC, lambda: self.interval_bound(run, 0, run.rounds), *rest)
-        if bounds.is_worth_checking(run, assumptions):
+        if bounds.is_worth_checking(run, assumptions) and run.gradient_norms.any():
             start, stop = self._tightest(run)
             yield Guarantee(
                 f"{name}, on an interval",
@@ -87,7 +81,8 @@ class StronglyAdaptive(Mixture):
     def _tightest(self, run: Run) -> tuple[int, int]:
         """The interval on which the regret of the losses' tangents is the most of its bound."""
         marks = np.unique(np.linspace(0, run.rounds, _MARKS).astype(int)).tolist()
-        intervals, paid = list(combinations(marks, 2)), dot(run.gradients, run.decisions)
+        intervals = [(a, b) for a, b in combinations(marks, 2) if run.gradient_norms[a:b].any()]
+        paid = dot(run.gradients, run.decisions)
         pulls = np.array([-run.gradients[a:b].sum(axis=0) for a, b in intervals])
         regrets = run.domain.support(pulls) + [paid[a:b].sum() for a, b in intervals]
         limits = [self.interval_bound(run, a, b) or 1.0 for a, b in intervals]
@@ -96,6 +91,5 @@ class StronglyAdaptive(Mixture):
 
 def _interval_regret(run: Run, start: int, stop: int) -> Interval:
     best, paid = run.instance.interval_comparator(start, stop), run.loss_values[start:stop]
-    # The bound is 0 where every gradient is, so rounding must not count against it.
-    rounding = 4 * (32 * EPSILON * np.abs(paid).sum() + np.sum(best.rounding))
-    return float(paid.sum() - rounding) - Interval(best.lower, best.upper)
+    rounding = 32 * EPSILON * np.abs(paid).sum()
+    return float(paid.sum()) - Interval(best.lower, best.upper) + Interval(-rounding, rounding)

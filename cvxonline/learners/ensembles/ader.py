@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ import numpy as np
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
-from cvxonline.learners.ensembles.ensemble import Mixture
+from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.grids import DoublingSteps
 from cvxonline.learners.ensembles.ledger import travel
 from cvxonline.learners.ensembles.mixers import AdaHedge, Hedge
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from cvxonline.regret.run import Run
 
 
-@dataclass(frozen=True)
-class Ader(Mixture):
+@dataclass(frozen=True, kw_only=True)
+class Ader(BoundedMixture):
     """OGD at doubling steps on one shared gradient, mixed by exponential weights.
 
     With no settings the steps and the mixer's rate tune themselves. With `horizon` and `lipschitz`
@@ -36,10 +36,7 @@ class Ader(Mixture):
         diameter: D, in place of the set's own bound.
     """
 
-    _: KW_ONLY
-    horizon: int | None = None
     lipschitz: float | None = None
-    diameter: float | None = None
 
     counts_switching = False
 
@@ -56,7 +53,7 @@ class Ader(Mixture):
     @cached_property
     def mixer(self) -> Hedge | AdaHedge:
         """What weighs them."""
-        if self.horizon and self.lipschitz:
+        if self.horizon and self.lipschitz and not self.counts_switching:
             return Hedge(lipschitz=self.lipschitz, horizon=self.horizon, diameter=self.diameter)
         return AdaHedge()
 
@@ -64,7 +61,7 @@ class Ader(Mixture):
         """The closed form for self-tuned or for constant steps, then the bound for any steps."""
         if self.lipschitz is None:
             yield from self._self_tuned(run)
-        elif self.horizon is not None:
+        elif self.horizon is not None and not self.counts_switching:
             yield from self._constant(run, self.lipschitz, self.horizon)
         yield from super().guarantees(run)
 
@@ -90,8 +87,7 @@ class Ader(Mixture):
 
         is_short = run.gradient_norms <= lipschitz * (1 + bounds.ROUNDING)
         assumptions = [
-            bounds.bounded(run),
-            Assumption("D is the set's own bound", self.diameter in (None, span)),
+            *self.on_own_diameter(run),
             Assumption("the run ends by the horizon", run.rounds <= horizon, "measured"),
             Assumption.each_round("no gradient is longer than G", is_short, "measured"),
         ]

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, vecmat
+from cvxonline.core.settings import require_count, require_positive
+from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, STATIC
+from cvxonline.learners.ensembles.grids import first_span
 from cvxonline.learners.ensembles.mixers import AdaHedge
 from cvxonline.learners.ensembles.moves import FreeMoves, PaidMoves
 from cvxonline.learners.ensembles.parts import Mixer, Pool, Turn, require_part
@@ -88,11 +92,13 @@ class Mixture(Learner):
         They must hold against any sequence whose own moves are free.
         """
 
-        def bound(measure: str) -> float:
+        def bound(measure: str) -> Interval:
             own = run.instance.standing_costs
             if measure == DYNAMIC:
                 own = run.instance.switching_costs(run.minimisers)
-            return float(np.min(regrets(measure)) - own.sum()) + run.slack(measure)
+            exact = float(np.min(regrets(measure)) - own.sum()) + run.slack(measure)
+            # The errors of a solver's projections are not added up, so they could excuse any miss.
+            return Interval(exact, exact if run.domain.route == "closed form" else np.inf)
 
         for measure, name in ((STATIC, theorem), (DYNAMIC, f"{theorem}, moving comparator")):
             yield Guarantee(
@@ -103,6 +109,28 @@ class Mixture(Learner):
                 constants,
                 allows_switching_cost=self.counts_switching,
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundedMixture(Mixture):
+    """An ensemble that scales its steps to the set's diameter."""
+
+    horizon: int | None = None
+    diameter: float | None = None
+
+    def __post_init__(self) -> None:
+        require_count(self, "horizon")
+        require_positive(self, *(each.name for each in fields(self)))
+
+    def init(self, x: Array, context: Context) -> State:
+        # Its parts would refuse an unbounded set too, but under their own names.
+        first_span(self, context)
+        return super().init(x, context)
+
+    def on_own_diameter(self, run: Run) -> list[Assumption]:
+        """That the set is bounded, and that the steps were scaled to its proved diameter."""
+        is_own = self.diameter in (None, run.domain.diameter)
+        return [bounds.bounded(run), Assumption("D is the set's own bound", is_own)]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, norm
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading
 from cvxonline.learners.stepping import self_tuned_step, widened_reach
@@ -68,7 +69,8 @@ class DoublingSteps(Grid):
     """OGD's self-tuned step D / sqrt(2 sum |g|^2), times 1, 2, 4, ...
 
     One of them is within a factor 2 of the best step for any path length. Step i has the prior
-    1 / (i (i + 1)), so that short paths cost least.
+    1 / (i (i + 1)), so that short paths cost least. Under a switching cost with Lipschitz
+    constant C, |g|^2 counts as |g|^2 + 2 C |g|, and G^2 likewise.
 
     Args:
         experts: How many steps. By default 16, or as many as the horizon needs.
@@ -99,21 +101,26 @@ class DoublingSteps(Grid):
         return (1 + 1 / ranks[-1]) / (ranks * (ranks + 1))
 
     def init(self, start: Array, context: Context) -> DoublingState:
-        if self.diameter is None:
-            require_bounded(self, context.domain, "give it a diameter")
-        return DoublingState(0.0 * self.factors, TINY**2, max(self.diameter or 0.0, TINY))
+        return DoublingState(0.0 * self.factors, TINY**2, first_span(self, context))
 
     def update(
         self, state: DoublingState, reading: Reading, loss: Loss, context: Context
     ) -> DoublingState:
-        energy, span = state.energy + reading.energy, state.span
-        if self.diameter is None:
-            span = widest(span, context)
+        span = widest(state.span, context) if self.diameter is None else state.span
+        energy = state.energy + reading.energy + 2.0 * reading.toll * math.sqrt(reading.energy)
         if self.lipschitz is None:
             first = self_tuned_step(span, energy)
         else:
-            first = span / (given(self.lipschitz, 1.0) * math.sqrt(given(self.horizon, context.t)))
+            slope, rounds = given(self.lipschitz, 1.0), given(self.horizon, context.t)
+            first = span / math.sqrt(slope * (slope + 2.0 * reading.toll) * rounds)
         return DoublingState(first * self.factors, energy, span)
+
+
+def first_span(part: Any, context: Context) -> float:
+    """D at the start: the part's stated `diameter`, or else that of the set, which must have one."""
+    if part.diameter is None:
+        require_bounded(part, context.domain, "give it a diameter")
+    return max(float(part.diameter or context.domain.diameter), TINY)
 
 
 def widest(span: float, context: Context) -> float:
@@ -125,6 +132,7 @@ def widest(span: float, context: Context) -> float:
 class SpanningState(NamedTuple):
     steps: Array
     origin: Array
+    unit: float  # the first distance
     distance: float  # how far the run has had to travel
     energy: float
     smoothness: float  # the sum of L over the rounds that have one
@@ -149,7 +157,11 @@ class SpanningSteps(Grid):
 
     def __post_init__(self) -> None:
         require_positive(self, "smoothness")
-        require_count(self, "experts")
+        if not (isinstance(self.experts, numbers.Integral) and self.experts >= 2):
+            raise Error(
+                "To span the steps, experts must be a whole number, at least 2; "
+                f"got {self.experts!r}."
+            )
 
     @cached_property
     def heights(self) -> Array:
@@ -161,24 +173,28 @@ class SpanningSteps(Grid):
         return np.full(self.experts, 1.0 / self.experts)
 
     def init(self, start: Array, context: Context) -> SpanningState:
-        return SpanningState(np.ones(self.experts) / TINY, start, 0.0, 0.0, 0.0, 0.0)
+        return SpanningState(np.ones(self.experts) / TINY, start, 0.0, 0.0, 0.0, 0.0, 0.0)
 
     def update(
         self, state: SpanningState, reading: Reading, loss: Loss, context: Context
     ) -> SpanningState:
-        steps, origin, distance, energy, smoothness, smooth_rounds = state
+        steps, origin, unit, distance, energy, smoothness, smooth_rounds = state
         own = loss.smoothness if self.smoothness is None else given(self.smoothness, 1.0)
         if 0.0 < own < math.inf:
             smoothness, smooth_rounds = smoothness + own, smooth_rounds + 1.0
         # One huge gradient, as near the edge of a loss's domain, must not freeze every step.
         energy += min(reading.energy, 4.0 * energy) if energy > 0.0 else reading.energy
         if energy > 0.0:
-            # A large set says little about the steps, unless the loss is linear and will cross it.
-            span = context.domain.diameter if context.domain.diameter > 0.0 else math.inf
-            distance = widened_reach(distance, reading.x, origin, reading.gradient, loss)
-            if own == 0.0 and span < math.inf:
-                distance = span
-            distance = min(distance, span)
+            if own == 0.0:
+                # A linear loss has no length of its own, and will cross a bounded set.
+                distance = max(distance, _plain_length(origin, context))
+            else:
+                distance = widened_reach(distance, reading.x, origin, reading.gradient, loss)
+            unit = unit if unit > 0.0 else distance
+            # Longer steps lead farther out, which lengthens them. The cap stops that running away.
+            distance = min(distance, unit * float(context.t) ** 3)
+            if context.domain.diameter > 0.0:
+                distance = min(distance, context.domain.diameter)
             shortest = longest = distance / math.sqrt(energy / context.t)
             if smoothness > 0.0:
                 # Where the loss is nearly linear, 1/L is far longer than the set is wide.
@@ -186,4 +202,11 @@ class SpanningSteps(Grid):
                 shortest, longest = min(shortest, inverse), max(longest, inverse)
             shortest, longest = shortest / (16.0 * context.t), 4.0 * longest
             steps = shortest * np.exp(math.log(longest / shortest) * self.heights)
-        return SpanningState(steps, origin, distance, energy, smoothness, smooth_rounds)
+        return SpanningState(steps, origin, unit, distance, energy, smoothness, smooth_rounds)
+
+
+def _plain_length(origin: Array, context: Context) -> float:
+    """The set's diameter, or failing that the start's length, or 1."""
+    length = widest(0.0, context)
+    length = length if length > 0.0 else norm(origin)
+    return length if length > 0.0 else 1.0

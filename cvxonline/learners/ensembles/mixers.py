@@ -13,7 +13,8 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, largest, total
-from cvxonline.core.settings import require_bounded, require_count, require_positive
+from cvxonline.core.settings import require_count, require_positive
+from cvxonline.learners.ensembles.grids import first_span
 from cvxonline.learners.ensembles.parts import TINY, Mixer, Scores
 
 # Hedge's self-tuned temperature is this times the root of the sum of the squared ranges.
@@ -74,10 +75,7 @@ class Hedge(Mixer):
         if self.rate:
             temperature = 1.0 / self.rate
         elif self.lipschitz and self.horizon:
-            if self.diameter is None:
-                require_bounded(self, context.domain, "give it a diameter or a rate")
-            span = self.diameter or context.domain.diameter
-            temperature = self.lipschitz * span * math.sqrt(self.horizon / 8)
+            temperature = self.lipschitz * first_span(self, context) * math.sqrt(self.horizon / 8)
         return HedgeState(
             start, start, 0.0 * start, 0.0 * start, max(float(temperature), TINY), 0.0, 0.0
         )

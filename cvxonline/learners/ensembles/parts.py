@@ -64,11 +64,13 @@ class Reading(NamedTuple):
         x: The ensemble's decision.
         gradient: The gradient there, along the set's affine hull.
         energy: The squared length of the vector that the steps should be scaled to.
+        toll: See `Turn`.
     """
 
     x: Array
     gradient: Array
     energy: float
+    toll: float
 
 
 class Part(ABC):

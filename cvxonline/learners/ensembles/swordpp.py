@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.guarantee import Constant, Guarantee
 from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
-from cvxonline.learners.ensembles.ensemble import Mixture
+from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.grids import DoublingSteps
 from cvxonline.learners.ensembles.ledger import travel
 from cvxonline.learners.ensembles.mixers import WARMING, Hedge
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from cvxonline.regret.run import Run
 
 
-@dataclass(frozen=True)
-class SwordPP(Mixture):
+@dataclass(frozen=True, kw_only=True)
+class SwordPP(BoundedMixture):
     """Sword++: optimistic OGD at doubling steps on one shared gradient, mixed optimistically.
 
     For smooth losses its dynamic regret is of order sqrt((1 + P + V) (1 + P)), where V sums the
@@ -36,10 +36,7 @@ class SwordPP(Mixture):
         diameter: D, in place of the set's own bound.
     """
 
-    _: KW_ONLY
     smoothness: float | None = None
-    horizon: int | None = None
-    diameter: float | None = None
 
     mixer = Hedge()
     counts_switching = False
@@ -52,7 +49,7 @@ class SwordPP(Mixture):
     @cached_property
     def pool(self) -> OptimisticPool:
         """The experts."""
-        return OptimisticPool(self.grid, smoothness=self.smoothness)
+        return OptimisticPool(self.grid, smoothness=self.smoothness, diameter=self.diameter)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """The bound in the gradient variation, then the bound for any steps."""
@@ -70,8 +67,7 @@ class SwordPP(Mixture):
             return root * math.sqrt(variation + (2 * most * span) ** 2) + fixed
 
         assumptions = [
-            bounds.bounded(run),
-            Assumption("D is the set's own bound", self.diameter in (None, span)),
+            *self.on_own_diameter(run),
             smooth.assumption,
         ]
         constants = [bounds.diameter(run), smooth.constant, Constant("V", variation, "measured")]

@@ -96,7 +96,7 @@ class DescentPool(SteppedPool):
         losses, paid = true_losses(turn, loss)
         gradient = _tamed(domain.tangent(loss.gradient(x)), 1.0 * is_first_move)
         slope, away = norm(gradient), norm(x - origin)
-        grid = self.grid.update(grid, Reading(x, gradient, slope * slope), loss, context)
+        grid = self.grid.update(grid, Reading(x, gradient, slope * slope, turn.toll), loss, context)
         steps = self._steps(grid.steps, loss)
         leash = max(leash, _LEASH * away, 4.0 * largest(steps) * slope)
 

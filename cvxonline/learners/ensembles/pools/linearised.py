@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,8 +26,6 @@ class State(NamedTuple):
 class LinearisedPool(SteppedPool):
     """Gradient descent on the loss's tangent at the ensemble's decision: one gradient a round.
 
-    A switching cost with Lipschitz constant C shortens the steps: |g|^2 counts as |g|^2 + 2 C |g|.
-
     Args:
         grid: The steps.
     """
@@ -44,7 +41,7 @@ class LinearisedPool(SteppedPool):
         x, points, toll = turn
         gradient = context.domain.tangent(loss.gradient(x))
         square = dot(gradient, gradient)
-        reading = Reading(x, gradient, square + 2.0 * toll * math.sqrt(square))
+        reading = Reading(x, gradient, square, toll)
         grid = self.grid.update(state.grid, reading, loss, context)
         scores = Scores(matvec(points, gradient), dot(x, gradient), nothing(), nothing(), 0.0)
         points = context.domain.project_many(points - outer(grid.steps, gradient))

@@ -11,8 +11,8 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer
-from cvxonline.core.settings import given, require_bounded, require_positive
-from cvxonline.learners.ensembles.grids import DoublingSteps, widest
+from cvxonline.core.settings import given, require_positive
+from cvxonline.learners.ensembles.grids import DoublingSteps, first_span, widest
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading, Scores, Turn, nothing
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
@@ -50,22 +50,23 @@ class OptimisticPool(SteppedPool):
     Args:
         grid: The steps.
         smoothness: L, if known. By default it is the largest of the rounds seen.
+        diameter: D, in place of the set's own bound, for the mixer's caution L D^2.
     """
 
     grid: Grid = DoublingSteps()  # noqa: RUF009
     _: KW_ONLY
     smoothness: float | None = None
+    diameter: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "smoothness")
+        require_positive(self, "smoothness", "diameter")
 
     def init(self, start: Array, context: Context) -> State:
         grid, zeros = self.grid.init(start, context), 0.0 * self.prior
-        if (span := getattr(grid, "span", None)) is None:
-            require_bounded(self, context.domain)
+        span = first_span(self, context)
         anchors, ledger = np.tile(start, (len(zeros), 1)), empty_ledger(len(zeros))
-        return State(grid, ledger, anchors, 0.0 * start, zeros, zeros, zeros, 0.0, 0.0, span or 0.0)
+        return State(grid, ledger, anchors, 0.0 * start, zeros, zeros, zeros, 0.0, 0.0, span)
 
     def update(
         self, state: State, turn: Turn, loss: Loss, context: Context
@@ -75,11 +76,11 @@ class OptimisticPool(SteppedPool):
         own = loss.smoothness if self.smoothness is None else given(self.smoothness, 1.0)
         if own == math.inf:
             raise Error(_NOT_SMOOTH)
-        most, span = max(most, own), widest(span, context)
+        most, span = max(most, own), widest(span, context) if self.diameter is None else span
         gradient = domain.tangent(loss.gradient(turn.x))
         surprise = gradient - earlier
         square = dot(surprise, surprise)
-        grid = self.grid.update(grid, Reading(turn.x, gradient, square), loss, context)
+        grid = self.grid.update(grid, Reading(turn.x, gradient, square, turn.toll), loss, context)
         steps = np.minimum(grid.steps, 0.25 / max(most, TINY))
         # Until a gradient has been seen, no decision rests on a step, so it can still be chosen.
         taken = taken if variation > 0.0 else steps

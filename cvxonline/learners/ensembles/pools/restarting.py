@@ -12,8 +12,8 @@ import numpy as np
 
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer, set_row
-from cvxonline.core.settings import given, require_bounded, require_count, require_positive
-from cvxonline.learners.ensembles.grids import widest
+from cvxonline.core.settings import given, require_count, require_positive
+from cvxonline.learners.ensembles.grids import first_span, widest
 from cvxonline.learners.ensembles.parts import TINY, Pool, Scores, Turn, nothing
 
 if TYPE_CHECKING:
@@ -59,9 +59,7 @@ class RestartingPool(Pool):
         return np.full(self.levels, 1.0 / self.levels)
 
     def init(self, start: Array, context: Context) -> State:
-        if self.diameter is None:
-            require_bounded(self, context.domain, "give it a diameter")
-        return State(np.full(self.levels, TINY**2), float(self.diameter or 0.0))
+        return State(np.full(self.levels, TINY**2), first_span(self, context))
 
     def update(
         self, state: State, turn: Turn, loss: Loss, context: Context
