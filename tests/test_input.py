@@ -85,6 +85,13 @@ def test_nothing_of_the_users_is_changed_or_shared():
             lambda: co.Problem([cp.norm(x), cp.norm(x - np.inf)]),
             "round 2 has a missing or infinite",
         ),
+        (lambda: co.Problem([c * cp.norm(x) for c in (1, 2, -1, 3)]), "round 3 is concave"),
+        (
+            lambda: co.Problem([cp.quad_form(x, np.diag([1, c])) for c in (1, -1)]),
+            "round 2 is not convex",
+        ),
+        (lambda: co.Problem([cp.norm(x - c) for c in (1, 1j)]), "round 2 is complex"),
+        (lambda: co.Problem([cp.norm(x), 0.5]), "round 2 must be a CVXPY expression"),
         (lambda: co.Problem([]), "empty"),
         (lambda: co.Problem(cp.Constant(1)), "no variable"),
         (

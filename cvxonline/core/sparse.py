@@ -80,6 +80,13 @@ def sparse_matvec(matrix: Sparse, vector: Array) -> Array:
     if vector.ndim == 1 and len(matrix.starts) == 0:
         products = matrix.values * vector[matrix.columns]
         return np.bincount(matrix.rows, products, matrix.height).astype(float, copy=False)
+    if (count := len(matrix.starts) - 1) > 0:
+        owners = matrix.owners
+        products = (
+            matrix.values * np.broadcast_to(vector, (count, matrix.width))[owners, matrix.columns]
+        )
+        sums = np.bincount(owners * matrix.height + matrix.rows, products, count * matrix.height)
+        return sums.astype(float, copy=False).reshape(count, matrix.height)
     return sparse_matmul(matrix, vector[..., None])[..., 0]
 
 

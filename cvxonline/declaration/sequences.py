@@ -7,7 +7,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.expressions.leaf import Leaf
+from cvxpy.atoms.elementwise.power import Power, PowerApprox
+from cvxpy.atoms.quad_form import QuadForm
 
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
@@ -31,18 +32,23 @@ def group_rounds(expressions: Sequence[Any]) -> list[Group]:
     """Group the rounds by structure, and lift the constants that change within a group."""
     members: dict[Hashable, list[tuple[int, list[Any]]]] = {}
     for position, expression in enumerate(expressions):
-        name = f"The loss of round {position + 1}"
-        check_loss(expression, name)
+        if not isinstance(expression, cp.Expression):
+            _check(expressions, position)
         key, constants = structure(expression)
         members.setdefault(key, []).append((position, constants))
     groups = []
     for rounds in members.values():
         positions = np.array([position for position, _ in rounds])
+        _check(expressions, positions[0])
         data = {}
         for column in zip(*(constants for _, constants in rounds), strict=True):
             values = lift(column, positions)
             if not _all_alike(values):
                 data[id(column[0])] = values
+        # The DCP rules look at nothing but the structure and the constants' signs.
+        signs = np.column_stack([np.zeros(len(positions)), *map(_signs, data.values())])
+        for first in np.sort(np.unique(signs, axis=0, return_index=True)[1])[1:]:
+            _check(expressions, positions[first])
         groups.append(Group(expressions[positions[0]], data, positions))
     return groups
 
@@ -54,15 +60,22 @@ def structure(expression: Any) -> tuple[Hashable, list[Any]]:
     constants = []
     for node in nodes([expression]):
         places[id(node)] = len(places)
-        if isinstance(node, cp.Variable):
-            key.append(id(node))
-        elif isinstance(node, Leaf):
+        kind = type(node)
+        if arguments := children(node):
+            inputs = [places[id(child)] for child in arguments]
+            settings = None if len(inputs) > len(node.args) else node.get_data()
+            key.append((kind, node.shape, settings and _hashable(settings), *inputs))
+            # The rules for these two depend on more than structure.
+            if kind is QuadForm:
+                key.append((node.is_atom_convex(), node.is_atom_concave()))
+            elif kind in (Power, PowerApprox) and node.p_used != 2:
+                key.append(node.args[0].is_nonneg())
+        elif issubclass(kind, cp.Constant | cp.Parameter) and kind is not cp.CallbackParam:
             constants.append(node)
-            key.append((node.shape, sp.issparse(node.value)))
+            value = node.value
+            key.append((node.shape, sp.issparse(value), np.iscomplexobj(value)))
         else:
-            inputs = [places[id(child)] for child in children(node)]
-            settings = None if len(inputs) > len(node.args) else _hashable(node.get_data())
-            key.append((type(node), node.shape, settings, *inputs))
+            key.append(id(node))
     return tuple(key), constants
 
 
@@ -95,6 +108,16 @@ def constant_value(leaf: Any) -> Any:
             "its .value if it is the same in every round."
         )
     return value
+
+
+def _check(expressions: Sequence[Any], position: int) -> None:
+    check_loss(expressions[position], f"The loss of round {position + 1}")
+
+
+def _signs(values: Any) -> Array:
+    """For each round: 1 if its constant has a positive entry, plus 2 if it has a negative one."""
+    rows = values if sp.issparse(values) else values.reshape(len(values), -1)
+    return 1.0 * ((rows > 0).sum(axis=1) > 0) + 2.0 * ((rows < 0).sum(axis=1) > 0)
 
 
 def _all_alike(values: Any) -> bool:

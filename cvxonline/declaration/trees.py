@@ -9,12 +9,14 @@ from cvxpy.transforms.indicator import indicator
 
 from cvxonline.core.graph import postorder
 
+_SPECIAL = {indicator, HuberAtom, HuberPerspectiveAtom}
+
 
 def children(node: Any) -> list[Any]:
     """A node's arguments, and the threshold that Huber keeps outside them."""
-    if type(node) is indicator:
-        return []
-    return [*node.args, node.M] if type(node) in (HuberAtom, HuberPerspectiveAtom) else node.args
+    if type(node) not in _SPECIAL:
+        return node.args
+    return [] if type(node) is indicator else [*node.args, node.M]
 
 
 def nodes(roots: Iterable[Any]) -> list[Any]:

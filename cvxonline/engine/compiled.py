@@ -21,8 +21,9 @@ from cvxonline.engine.pipeline import OPTIONS
 from cvxonline.losses.rounds import BanditLoss, Loss
 
 _compiled_play = numba.njit(**OPTIONS)(play)
-# Why each set of argument types failed to compile, so that it is tried, and said, only once.
-_failures: dict[Any, str] = {}
+_freezers: dict[Any, Freezer] = {}
+# None where compiling failed, so that it is tried, and said, only once.
+_entries: dict[Any, Any] = {}
 
 
 class CompiledLoop:
@@ -88,22 +89,39 @@ class CompiledLoop:
         queried: Any,
     ) -> Any:
         self._learner = self._learner or _tabulated(learner, self._rounds)
-        freeze = Freezer(play, [Loss, BanditLoss], [self._learner, state, source, opening, tape])
+        roots = [self._learner, state, source, opening, tape]
+        kinds = _kinds((self._learner, source, opening.domain, opening.switching, tape))
+        if kinds not in _freezers:
+            _freezers[kinds] = Freezer(play, [Loss, BanditLoss], roots)
+        freeze = _freezers[kinds].fresh()
         freeze.notice(self._first)
-        arguments = [
-            freeze(each) for each in (self._learner, state, source, places, opening, tape, queried)
-        ]
-        signature = tuple(map(numba.typeof, arguments))
-        if signature in _failures:
-            return None
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", numba.NumbaWarning)
-                return _compiled_play.compile(signature), freeze, arguments[0], *arguments[4:6]
-        except (NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
-            _failures[signature] = _reason(error)
-            warn(f"{describe(learner)} runs uncompiled on this problem: {_failures[signature]}")
-            return None
+        arguments = tuple(map(freeze, (*roots[:3], places, *roots[3:], queried)))
+        if (key := _kinds(arguments)) not in _entries:
+            _entries[key] = _compile(learner, arguments)
+        return _entries[key] and (_entries[key], freeze, arguments[0], *arguments[4:6])
+
+
+def _compile(learner: Any, arguments: tuple[Any, ...]) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", numba.NumbaWarning)
+            return _compiled_play.compile(tuple(map(numba.typeof, arguments)))
+    except (NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
+        warn(f"{describe(learner)} runs uncompiled on this problem: {_reason(error)}")
+        return None
+
+
+def _kinds(value: Any) -> Any:
+    """What compiled code depends on in a value. It is much quicker to find than Numba's types."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim
+    if isinstance(value, tuple):
+        return type(value), *map(_kinds, value)
+    return (
+        (type(value), *map(_kinds, vars(value).values()))
+        if dataclasses.is_dataclass(value)
+        else type(value)
+    )
 
 
 def _tabulated(learner: Any, rounds: int) -> Any:

@@ -7,6 +7,7 @@ method broadcasts in a way that Numba cannot, `<name>_compiled` is the loop that
 
 from __future__ import annotations
 
+import copy
 import inspect
 import itertools
 import types
@@ -67,6 +68,12 @@ class Freezer:
         if callable(value) or type(value).__module__.split(".")[0] in _LIBRARIES:
             return None
         return self._frozen(value)
+
+    def fresh(self) -> Freezer:
+        """One for another run on objects of the same kinds."""
+        twin = copy.copy(self)
+        twin._used, twin._open = set(), set()
+        return twin
 
     def notice(self, host: Any) -> bool:
         """Note which tables an object uses, to work them out for its like. True if any is new."""

@@ -120,7 +120,8 @@ class Block:
         faults = [
             np.flatnonzero(~np.isfinite(value).reshape(self.count if each.varies else 1, -1).all(1))
             for each, value in self.values.items()
-            if not isinstance(value, Sparse) and not np.isfinite(value).all()
+            if not (each.is_plain_data or isinstance(value, Sparse))
+            and not np.isfinite(value).all()
         ]
         return min((int(fault[0]) for fault in faults), default=None)
 

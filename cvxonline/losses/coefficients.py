@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxonline.core.graph import postorder
 from cvxonline.core.primitives import Array
@@ -37,6 +39,12 @@ class Coefficient:
     def varies(self) -> bool:
         """Whether it depends on the round."""
         return self.value is None
+
+    @property
+    def is_plain_data(self) -> bool:
+        """Whether it is the user's data as it was checked, at most in another shape."""
+        reshapes = getattr(self.function, "func", self.function) in (flat_rounds, _unflatten)
+        return self.key is not None or (reshapes and self.inputs[0].is_plain_data)
 
     def map(self, function: Callable[..., Any], *others: Coefficient, size: int = 0) -> Coefficient:
         """`function(self, *others)`. It must broadcast over a leading axis, and pickle."""
@@ -74,6 +82,13 @@ def evaluate(ordered: list[Coefficient], data: Mapping[int, Any]) -> dict[Coeffi
         else:
             values[each] = each.value if each.key is None else data[each.key]
     return values
+
+
+def flat_rounds(values: Any) -> Array:
+    """Data with each round as a dense row."""
+    if sp.issparse(values):
+        return values.toarray()
+    return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
 def _unflatten(shape: tuple[int, ...], flat: Array) -> Array:

@@ -1,6 +1,5 @@
 """Reading a CVXPY tree once, atom by atom, into a program."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,7 +24,7 @@ from cvxonline.declaration.sequences import constant_value
 from cvxonline.declaration.trees import children, excerpt, nodes
 from cvxonline.losses import atoms  # noqa: F401  (fills the table of rules)
 from cvxonline.losses.affine import Affine, Term, places, rows_along
-from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.coefficients import Coefficient, flat_rounds
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import REFUSALS, RULES
 
@@ -190,7 +189,7 @@ class Reader:
                 raise DeclarationError(f"The variable {node.name()} is not one of the problem's.")
             return Affine(node.size, (Term(None, (self._layout.embedding(position),)),))
         if isinstance(node, Leaf):
-            return Affine(node.size, (), Coefficient(node.size, key=id(node)).map(_flat_rounds))
+            return Affine(node.size, (), Coefficient(node.size, key=id(node)).map(flat_rounds))
         entry = RULES.get(type(node))
         # The rules of affine atoms serve for data too; the others' domains do not apply to it.
         if kind == _PER_ROUND and not getattr(
@@ -237,12 +236,6 @@ def _usual_name(atom: Any) -> str:
     return {"Pnorm": "norm", "Huber": "huber", "QuadForm": "quad_form", "GeoMean": "geo_mean"}.get(
         name, name
     )
-
-
-def _flat_rounds(values: Any) -> Array:
-    if sp.issparse(values):
-        return values.toarray()
-    return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
 def _dense(value: Any) -> Any:

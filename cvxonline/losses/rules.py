@@ -83,6 +83,7 @@ class Rule:
         slope_range: Bounds on every entry of the slope.
         curvature_range: Bounds on the size of the curvature.
         barrier: The atom's negative is self-concordant.
+        plain_slope: `slope` only adds and multiplies, so generated code can hold it inline.
         on_data: The rule also evaluates the atom where its arguments hold no variable.
     """
 
@@ -94,6 +95,7 @@ class Rule:
     homogeneous: ClassVar[bool] = False
     half_line: ClassVar[bool] = False
     barrier: ClassVar[bool] = False
+    plain_slope: ClassVar[bool] = False
     on_data: ClassVar[bool] = False
     slope_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     curvature_range: ClassVar[tuple[float, float]] = (0.0, np.inf)

@@ -51,6 +51,8 @@ class Sweep:
 
     def at(self, node: Node, function: str) -> Any:
         """The rule's "value", "slope" or "curvature" at the node's argument."""
+        if function == "slope" and node.rule.plain_slope:
+            return node.rule.slope(self.arguments[node])
         return call(getattr(node.rule, function), self.arguments[node], *self.settings(node))
 
     def output(self, source: Node | None) -> Any:

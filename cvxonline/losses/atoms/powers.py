@@ -24,7 +24,7 @@ class Square(Elementwise):
     """u^2."""
 
     atom = staticmethod(cp.square)
-    quadratic = strict = steady = True
+    quadratic = strict = steady = plain_slope = True
     curvature_range = (2.0, 2.0)
     turning = 0.0
 
@@ -34,7 +34,7 @@ class Square(Elementwise):
 
     @staticmethod
     def slope(u: Array) -> Array:
-        return u + u
+        return 2.0 * u
 
     @staticmethod
     def curvature(u: Array) -> Array:
