@@ -23,6 +23,8 @@ import numpy as np
 import cvxonline as co
 
 TIGHT = 1e-7
+RESCALED_EVERY = 7
+DEFAULTS = co.OGD(), co.OMGD(), co.OMNU()
 # What evaluating a loss in other units can change it by, at unit scale.
 ROUNDING = 1e-11
 
@@ -136,7 +138,7 @@ class Draw:
 
     def learners(self) -> Iterator[co.Learner]:
         """The three defaults, and two of the tuned forms that suit the problem's constants."""
-        yield from (co.OGD(), co.OMGD(), co.OMNU())
+        yield from DEFAULTS
         losses, unit = self.problem.losses, self.length**2 / self.factor
         most, least = max(f.smoothness for f in losses), min(f.strong_convexity for f in losses)
         tuned = [co.OMNU(mu=2), co.OMNU(inner_steps=2), co.OMGD(inner_steps=2)]
@@ -200,6 +202,8 @@ class Study:
                 self._brackets(draw)
                 for learner in draw.learners():
                     self._run(draw, learner)
+                if draw.seed % RESCALED_EVERY == 0:
+                    self._rescaled(draw.seed)
             except Exception as error:
                 self._fault("problems that failed", f"{draw}: {error!r}")
 
@@ -219,14 +223,16 @@ class Study:
             lower, upper = np.divide(ends, draw.factor)
             where = f"{draw}, {f'round {t + 1}' if t < draw.rounds else 'the sum'}"
             where += f": [{lower:.15g}, {upper:.15g}]"
-            ours = oracle.value(loss, (point - draw.shift) / draw.length, 1e-9)
-            theirs, unit = oracle.least(loss), 1 + abs(upper)
+            z = (point - draw.shift) / draw.length
+            ours, theirs, unit = oracle.value(loss, z, 1e-9), oracle.least(loss), 1 + abs(upper)
             self.counts["brackets"] += 1
             self.counts["brackets that the solver came within 1e-6 of"] += (
                 theirs <= upper + 1e-6 * unit
             )
-            if lower > theirs + ROUNDING * unit or ours > upper + ROUNDING * unit:
+            if lower > theirs + ROUNDING * unit or min(ours, theirs) > upper + ROUNDING * unit:
                 self._fault("wrong brackets", f"{where}, solver {theirs:.15g}, point {ours:.15g}")
+            if ours > upper + ROUNDING * (unit + np.abs(z).max()):
+                self._fault("points that are no minimisers", f"{where}, point {ours:.15g}")
             if t < draw.rounds:
                 self._width(draw, lower, upper, where)
 
@@ -245,9 +251,12 @@ class Study:
         try:
             result = draw.problem.run(learner)
         except co.Error as error:
-            self.counts[f"runs refused: {type(learner).__name__}, {_cause(error)}"] += 1
-            if _cause(error) not in ("no Hessian", "outside the loss's domain"):
-                self.notes.append(f"refused: {draw}, {learner}: {str(error)[:90]}")
+            name, cause = type(learner).__name__, _cause(error)
+            self.counts[f"runs refused: {name}, {cause}"] += 1
+            # Only inequalities give the barrier whose Hessian is sure to be definite.
+            has_barrier = draw.shape.is_bounded or draw.set == "orthant"
+            if cause in ("diverge", "other") or (cause == "singular" and has_barrier):
+                self.notes.append(f"refused: {draw}, {name}: {str(error)[:90]}")
             return
         self.counts["runs"] += 1
         self.counts[f"runs: {result.certificate.verdict}"] += 1
@@ -264,9 +273,34 @@ class Study:
                 if (excess > check.allowance + 1e-9 * np.abs(check.curve)).any():
                     self._fault("curves that regret crosses", where)
 
+    def _rescaled(self, seed: int) -> None:
+        """The default learners on the same problem, with the loss times 1, 1e-8 and 1e8."""
+        draws = [Draw(seed, factor) for factor in (1.0, 1e-8, 1e8)]
+        for learner in DEFAULTS:
+            (verdicts, ends), *others = (_outcome(draw, learner) for draw in draws)
+            for draw, (own, scaled) in zip(draws[1:], others, strict=True):
+                where = f"{draw}, {type(learner).__name__}"
+                self.counts["rescaled runs"] += 1
+                if own != verdicts:
+                    self.counts["rescaled runs: a verdict changed"] += 1
+                    self.notes.append(f"rescaled: {where}: {set(own) ^ set(verdicts)}")
+                elif not np.allclose(scaled, ends, rtol=1e-6, atol=1e-6):
+                    self.counts["rescaled runs: a regret moved by more than 1e-6"] += 1
+                    self.notes.append(f"rescaled: {where}: {scaled} against {ends}")
+
+
+def _outcome(draw: Draw, learner: co.Learner) -> tuple[list[Any], Any]:
+    """A run's verdicts, and the ends of its two regrets at unit scale."""
+    try:
+        found = draw.problem.run(learner).certificate
+    except co.Error as error:
+        return [_cause(error)], 0.0
+    ends = [(each.lower, each.upper) for each in (found.static_regret, found.dynamic_regret)]
+    return [(check.theorem, check.verdict) for check in found.checks], np.ravel(ends) / draw.factor
+
 
 def _cause(error: co.Error) -> str:
-    causes = ("no Hessian", "singular", "outside the loss's domain", "barrier", "diverge")
+    causes = ("no Hessian", "singular", "outside the loss's domain", "barrier pushes", "diverge")
     return next((each for each in causes if each in str(error)), "other")
 
 

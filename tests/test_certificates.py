@@ -1,6 +1,7 @@
 """Verdicts: broken learners are caught, broken assumptions are named, and units change nothing."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 import cvxpy as cp
 import numpy as np
@@ -267,3 +268,15 @@ def test_a_curve_is_the_bound_of_each_prefix(learner):
         # Srebro's depends on the comparator, and the decrement rule's on a scale set afterwards.
         if found.theorem not in ("Srebro", "Theorem 3, decrement rule"):
             assert found.curve[6] == pytest.approx(check(part, found.theorem).bound)
+
+
+def test_a_regret_bracket_allows_for_terms_that_cancel(rng):
+    # The loss is (x - c)^2 written out, so exact fractions give the regret.
+    centres = 1e4 + rng.normal(size=20)
+    x, c = cp.Variable(), cp.Parameter()
+    problem = co.Problem(cp.square(x) - 2 * c * x + cp.square(c), data={c: centres})
+    result = problem.run(co.OGD(0.3), x0=1e4)
+    pairs = zip(result.decisions, centres, strict=True)
+    exact = float(sum((Fraction(played) - Fraction(centre)) ** 2 for played, centre in pairs))
+    assert exact in result.certificate.dynamic_regret
+    assert abs(result.dynamic_regret - exact) > 1e-10

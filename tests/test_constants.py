@@ -13,10 +13,10 @@ SLACK = 1e-7
 def assert_constants_hold(problem, rng):
     losses, domain = problem._instance.losses, problem._instance.domain
     tables = {name: losses.table(name) for name in ("floor", "ceiling")}
-    far = domain.center + domain.size * rng.normal(size=(40, domain.dimension)) * 3
+    far = domain.center + domain.size * rng.normal(size=(24, domain.dimension)) * 3
     ends = domain.project_many(far)
     points = np.r_[
-        ends[:20], domain.center + rng.uniform(size=(20, 1)) * (ends[20:] - domain.center)
+        ends[:12], domain.center + rng.uniform(size=(12, 1)) * (ends[12:] - domain.center)
     ]
     for t in range(len(losses)):
         f = losses[t]

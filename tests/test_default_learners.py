@@ -18,6 +18,18 @@ def test_ogd_finds_the_scale_of_an_unbounded_set(loss, length):
     assert result.certificate.verdict == "holds"
 
 
+def test_ogd_is_not_held_back_by_a_tiny_first_gradient():
+    result = stream(distance, [[1e-12, 0]] + [[3, 4]] * 20, free).run(co.OGD())
+    np.testing.assert_allclose(result.next_decision, [3, 4], atol=1e-3)
+
+
+@pytest.mark.parametrize("learner", [co.OGD(), co.OMGD(), co.OMGD(inner_steps=3)])
+def test_a_gradient_across_the_set_does_not_throw_a_decision_off_it(learner):
+    rows = [[0.3, 0.3], [1, 0], [0, 1]]
+    result = stream(lambda x, c: c @ x + cp.norm(x), rows, lambda x: [cp.sum(x) == 1]).run(learner)
+    np.testing.assert_allclose(result.decisions.sum(axis=1), 1)
+
+
 def test_ogd_follows_a_set_that_starts_as_a_point():
     x, radius = cp.Variable(2), cp.Parameter(nonneg=True)
     problem = co.Problem(cp.sum(x), [cp.abs(x) <= radius], data={radius: [0.0] + [1.0] * 9})
@@ -134,9 +146,49 @@ def test_omnu_has_a_bound_however_fast_the_minimisers_move():
     [
         (lambda x, c: cp.norm1(x - c), free, "kink"),
         (lambda x, c: cp.square(c @ x - 1), free, "singular"),
-        (distance, lambda x: [cp.sum(cp.exp(x)) <= 9], "barrier"),
+        (distance, lambda x: [cp.sum(cp.exp(x)) <= 9], "need a barrier"),
+        (lambda x, c: cp.square(x[0] - x[1] - c[0]), lambda x: [x >= 0], "without end"),
     ],
 )
 def test_omnu_says_why_it_cannot_run(loss, limits, message):
     with pytest.raises(co.Error, match=message):
         stream(loss, [[1, 1]], limits).run(co.OMNU())
+
+
+def one_point():
+    return stream(distance, circling(3), lambda x: [x == 0.5])
+
+
+def one_round():
+    return stream(distance, [[2, 1]])
+
+
+def flat_rounds():
+    x = cp.Variable(2)
+    losses = [0 * cp.sum(x), cp.sum_squares(x - 1), cp.Constant(2.0), cp.sum_squares(x)]
+    return co.Problem(losses, [cp.norm(x) <= 1])
+
+
+def density_matrices():
+    X, C = cp.Variable((2, 2), PSD=True), cp.Parameter((2, 2))
+    data = {C: [np.eye(2), [[2, 1], [1, 0]], [[0, 1], [1, 2]]]}
+    return co.Problem(cp.sum_squares(X - C), [cp.trace(X) == 1], data=data)
+
+
+def uneven_units():
+    return stream(lambda x, c: distance(cp.multiply([1e-6, 1e6], x), c), circling(4), free)
+
+
+@pytest.mark.parametrize("learner", [co.OGD(), co.OMGD(), co.OMNU()])
+@pytest.mark.parametrize("make", [one_point, one_round, flat_rounds, density_matrices])
+def test_the_defaults_certify_degenerate_problems(make, learner):
+    result = make().run(learner)
+    assert {each.verdict for each in result.certificate.checks} <= {"holds", NA}
+    assert result.certificate.verdict == "holds"
+    assert result.functional_variation().lower >= 0 <= result.gradient_variation().lower
+
+
+def test_omnu_does_not_mind_the_units_of_the_decision():
+    result = uneven_units().run(co.OMNU())
+    np.testing.assert_allclose(result.decisions[1:] * [1e-6, 1e6], circling(3), atol=1e-12)
+    assert check(result, "Theorem 3, decrement rule").verdict == "holds"

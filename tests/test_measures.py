@@ -163,14 +163,14 @@ def test_the_growth_exponent_of_a_known_curve(power):
 
 def test_refusals():
     x, c = cp.Variable(2), cp.Parameter(2)
-    moving = co.Problem(cp.sum(x), [cp.norm(x - c) <= 1], data={c: [[0, 0], [1, 0], [9, 0]]})
+    moving = co.Problem(cp.sum(x), [cp.abs(x - c) <= 1], data={c: [[0, 0], [1, 0], [9, 0]]})
     moving, plain = moving.run(co.OGD()), stream(distance, [[0, 0]] * 4).run(co.OGD())
     charged = stream(distance, circling(3), switching_cost=cp.norm1).run(co.OGD())
     assert moving.interval_regret(0, 2).regret in moving.interval_regret(0, 2).bracket
     assert moving.functional_variation(at_decisions=True).upper == 0
     for call, message in [
         (moving.functional_variation, "at_decisions=True"),
-        (lambda: moving.worst_interval(2), "No decision is feasible in every round"),
+        (lambda: moving.worst_interval(2), "in every round from round 2 to round 3"),
         (lambda: moving.best_sequence(0), "fixed feasible set"),
         (lambda: charged.best_sequence(1), "no switching cost"),
         (lambda: plain.best_sequence(-1), "at least 0"),

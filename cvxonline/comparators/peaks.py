@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from cvxonline.sets.domain import Domain
 
 # Vertices are listed only if there are this few choices of active constraints to try.
 _MOST_CHOICES = 20_000
+_MOST_CORNERS = 4096
 _ASCENT_STEPS = 20
 # A bracket this narrow is not worth another route.
 _TIGHT = 1e-11
@@ -71,6 +72,9 @@ class Peaks:
         domain = self.domain
         if isinstance(domain, L1Ball):
             return domain.radius * np.r_[np.eye(domain.dimension), -np.eye(domain.dimension)]
+        if isinstance(domain, Box) and 2**domain.degrees_of_freedom <= _MOST_CORNERS:
+            ends = map(np.unique, np.transpose(domain.bounds))
+            return np.array(list(product(*ends))) - self.center
         if domain.rows is None:
             return None
         matrix, lower, upper = domain.rows
@@ -92,10 +96,10 @@ class Peaks:
     def _on_ellipsoid(self, quadratics: Quadratics) -> tuple[Array, Array]:
         """The maximum, by duality, and a maximiser, on a ball or an ellipsoid around the set."""
         domain = self.domain
-        is_own = isinstance(domain, Ellipsoid)
-        axes = (
-            domain.from_axes(np.diag(domain.lengths)) if is_own else domain.radius * domain.basis.T
-        )
+        if isinstance(domain, Ellipsoid):
+            axes = domain.from_axes(np.diag(domain.lengths))
+        else:
+            axes = domain.radius * domain.basis.T
         spectra, vectors = np.linalg.eigh(axes @ quadratics.forms @ axes.T)
         pulls = vecmat(quadratics.slopes @ axes.T, vectors)
         # With the multiplier floor + m, the maximiser is pull / (room + m).

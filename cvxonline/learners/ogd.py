@@ -19,7 +19,7 @@ from cvxonline.core.settings import (
     scheduled,
 )
 from cvxonline.learners.ogd_bounds import gradient_guarantees
-from cvxonline.learners.stepping import self_tuned_step, set_reach
+from cvxonline.learners.stepping import self_tuned_step, unbounded_reach
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -98,7 +98,10 @@ class OGD(Learner):
             energy += dot(gradient, gradient)
             # The set is unbounded, or it moves and has grown.
             if self.diameter is None and domain.diameter > reach:
-                reach = set_reach(domain.diameter, reach, x, origin, gradient, loss)
+                if domain.diameter < math.inf:
+                    reach = domain.diameter
+                else:
+                    reach = unbounded_reach(reach, energy, x, origin, gradient, loss)
             step = self_tuned_step(reach, energy)
         return State(domain.project(x - step * gradient), step, energy, reach, origin)
 

@@ -13,7 +13,7 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import given, require_count, require_positive, scheduled
 from cvxonline.learners.omgd_bounds import halving_steps, multiple_step_guarantees
-from cvxonline.learners.stepping import self_tuned_step, set_reach
+from cvxonline.learners.stepping import self_tuned_step, unbounded_reach
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -71,7 +71,7 @@ class OMGD(Learner):
     def update(self, state: State, loss: Loss, context: Context) -> State:
         x, step, count, energy, reach, origin = state
         domain, gradient = context.domain, loss.gradient(x)
-        smoothness = 1.0
+        smoothness, is_self_tuned = 1.0, False
         if self.step is None or self.inner_steps is None:
             smoothness = loss.smoothness if self.smoothness is None else given(self.smoothness, 1.0)
         if self.step is not None:
@@ -79,16 +79,21 @@ class OMGD(Learner):
         elif 0.0 < smoothness < math.inf:
             step = 1.0 / smoothness
         else:
-            along = domain.tangent(gradient)
-            energy += dot(along, along)
-            reach = set_reach(domain.diameter, reach, x, origin, along, loss)
+            # This step may be so long that the gradient's part across the set would swamp x.
+            gradient, is_self_tuned = domain.tangent(gradient), True
+            energy += dot(gradient, gradient)
+            if domain.diameter < math.inf:
+                reach = max(reach, domain.diameter)
+            else:
+                reach = unbounded_reach(reach, energy, x, origin, gradient, loss)
             step = self_tuned_step(reach, energy)
         count = given(self.inner_steps, 1)
         if self.inner_steps is None and smoothness < math.inf and step > 0.0:
             count = self._enough_steps(step, loss)
         x = domain.project(x - step * gradient)
         for _ in range(count - 1):
-            x = domain.project(x - step * loss.gradient(x))
+            gradient = loss.gradient(x)
+            x = domain.project(x - step * (domain.tangent(gradient) if is_self_tuned else gradient))
         return State(x, step, count, energy, reach, origin)
 
     def _enough_steps(self, step: float, loss: Loss) -> int:

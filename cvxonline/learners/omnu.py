@@ -43,6 +43,11 @@ _SINGULAR = (
     "OMNU takes Newton steps, but the Hessian of the loss is singular. Add a ridge term such as "
     "1e-3 * cp.sum_squares(x), or use OMGD."
 )
+_RUNAWAY = (
+    "OMNU's barrier pushes the decision away without end, because the loss is flat along a "
+    "direction in which the feasible set is unbounded. Bound the set, add a ridge term such as "
+    "1e-3 * cp.sum_squares(x), or use OMGD."
+)
 
 
 class State(NamedTuple):
@@ -103,6 +108,7 @@ class OMNU(Learner):
         if scale == 0.0 and domain.barrier.nu > 0.0:
             # The loss is flat at x, so x minimises it, and nothing yet sets the barrier's weight.
             return State(x, scale, 0, 0.0, restarts)
+        start = x
         if self.inner_steps is None and self.mu is None:
             x, count, decrement = _converge(x, scale, loss, domain)
         elif self.mu is not None and (state.scale == 0.0 or restarts > state.restarts):
@@ -114,6 +120,8 @@ class OMNU(Learner):
         else:
             count = given(self.inner_steps, math.ceil(math.log2(16.0 * given(self.mu, 1.0)) / 2.0))
             x, count, decrement = _damped(x, scale, loss, domain, count, -1.0)
+        if domain.barrier.nu > 0.0 and _has_run_away(start, x, loss, domain):
+            raise Error(_RUNAWAY)
         return State(x, scale, count, decrement, restarts)
 
     def _scale(self, before: float, x: Array, loss: Loss, domain: Any) -> float:
@@ -149,6 +157,14 @@ def _inside(x: Array, loss: Loss, domain: Any) -> Array:
             return moved
         share *= 0.1
     return x
+
+
+def _has_run_away(start: Array, x: Array, loss: Loss, domain: Any) -> bool:
+    """Whether a round went very far for next to no gain, which only the barrier can have caused."""
+    distance = norm(x - start)
+    if distance <= 100.0 * (domain.size + norm(start)) or loss.strong_convexity > 0.0:
+        return False
+    return loss.value(start) - loss.value(x) <= 1e-3 * distance * norm(loss.gradient(start))
 
 
 def _newton(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, float]:

@@ -16,13 +16,15 @@ def self_tuned_step(reach: float, energy: float) -> float:
     return reach / math.sqrt(2.0 * energy) if energy > 0.0 else 0.0
 
 
-def set_reach(
-    diameter: float, reach: float, x: Array, origin: Array, gradient: Array, loss: Loss
+def unbounded_reach(
+    reach: float, energy: float, x: Array, origin: Array, gradient: Array, loss: Loss
 ) -> float:
-    """The largest diameter so far, or `widened_reach` on an unbounded set."""
-    if diameter < math.inf:
-        return max(reach, diameter)
-    return widened_reach(reach, x, origin, gradient, loss)
+    """`widened_reach`, begun anew by a gradient that dwarfs the rest of `energy`.
+
+    Otherwise a start next to the first minimiser would keep the steps short for a long time.
+    """
+    is_new = dot(gradient, gradient) > 0.99 * energy
+    return max(reach, widened_reach(0.0 if is_new else reach, x, origin, gradient, loss))
 
 
 def widened_reach(reach: float, x: Array, origin: Array, gradient: Array, loss: Loss) -> float:

@@ -42,9 +42,9 @@ class Constants(Ranges):
 
     def known(self) -> list[str]:
         """The names that cost next to nothing, given what has been worked out."""
-        from_below = ("strong_convexity", "growth") if "_spectrum_from_below" in vars(self) else ()
+        from_below = ["strong_convexity", "growth"] if "_spectrum_from_below" in vars(self) else []
         if self.program.is_quadratic and "_spectrum_from_above" in vars(self) and not self.is_wide:
-            from_below = ("strong_convexity", "growth", "smoothness")
+            from_below = ["strong_convexity", "growth", "smoothness"]
         return [name for name in NAMES if name in vars(self) or name in from_below]
 
     @cached_property
@@ -242,8 +242,8 @@ class Constants(Ranges):
         ):
             return False
         first, second = (self.block.explicit(each.argument)[None] for each in (barrier, node))
-        offsets = (self.block.offset(each.argument) for each in (barrier, node))
-        same = not (first != second).nnz and np.array_equal(*offsets)
+        shift = self.block.offset(barrier.argument) - self.block.offset(node.argument)
+        same = (not (first != second).nnz) & ~shift.any(axis=-1)
         return same & (self.weight(barrier).lower > 0).all(axis=-1)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cvxonline.core.errors import NotAttainedError
+from cvxonline.core.errors import EmptySetError, NotAttainedError
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
 from cvxonline.regret.run import rounding_of
@@ -31,15 +31,21 @@ class Window(NamedTuple):
 def window(run: Run, start: int, stop: int) -> Window:
     """One stretch. The move into its first round is not charged, as it is not for a whole run."""
     comparator = run.instance.interval_comparator(start, stop)
+    try:
+        point = comparator.point
+    except NotAttainedError:
+        point = None
+    except EmptySetError:
+        first, last = run.losses.name(start), run.losses.name(stop - 1)
+        raise EmptySetError(
+            f"No decision is feasible in every round from {first} to {last}, so that interval has "
+            "no static regret. Take a shorter one, or use dynamic regret."
+        ) from None
     moves = slice(start + 1, stop)
     charged = run.switching_costs[moves] - run.instance.standing_costs[moves]
     costs = np.append(run.loss_values[start:stop], charged)
     total, rounding = float(costs.sum()), rounding_of(costs)
     bracket = Interval(total - comparator.upper - rounding, total - comparator.lower + rounding)
-    try:
-        point = comparator.point
-    except NotAttainedError:
-        point = None
     return Window(start, stop, total - float(comparator.values.sum()), bracket, point)
 
 

@@ -19,6 +19,7 @@ from cvxonline.regret.local_norms import LocalNorms, newton_decrements
 if TYPE_CHECKING:
     from cvxonline.engine.player import Played
     from cvxonline.instance import Instance
+    from cvxonline.losses.block import Block
 
 REGRETS = ("static_regret", "dynamic_regret")
 # How far a projection may miss, relative to the set and the point, by a word in the set's route.
@@ -29,6 +30,15 @@ PROJECTION_ACCURACY = {"conic": 1e-5, "DAQP": 1e-9}
 def rounding_of(terms: Array) -> float:
     """The allowance for rounding in a sum of these terms."""
     return float(32 * EPSILON * np.abs(terms[np.isfinite(terms)]).sum())
+
+
+def _term_sizes(block: Block, x: Array) -> Array:
+    """What rounding in each loss is relative to: its terms, and its slope times the point."""
+    sweep = block.sweep(x)
+    terms = block.by_round(sum(map(np.abs, sweep.addends())))
+    by_point = np.vecdot(np.abs(sweep.gradient()), np.abs(x))
+    # At the edge of a domain the slope is all but infinite, and says nothing about rounding.
+    return np.where(np.isfinite(block.value(x)), terms + np.fmin(by_point, 1e6 * terms), 0.0)
 
 
 class Path(NamedTuple):
@@ -94,7 +104,8 @@ class Run:
     @cached_property
     def switching_costs(self) -> Array:
         """The cost of the move into each round. A bandit also pays to go between its queries."""
-        queried, costs = self.played.queried, self.instance.costs
+        queried = self.played.queried
+        costs: Any = self.instance.costs
         if queried is None or costs is None:
             return self.instance.switching_costs(self.decisions)
         within, entry = (
@@ -146,7 +157,7 @@ class Run:
     def _within(self, budget: float) -> Any:
         if budget not in self._budgeted:
             # This solves nothing yet, but refuses a problem on which a budget has no meaning.
-            comparator = self.instance.budgeted_comparator(budget)
+            comparator: Any = self.instance.budgeted_comparator(budget)
             if budget == 0 or self.rounds == 1:
                 comparator = self.instance.static_comparator
             else:
@@ -299,7 +310,8 @@ class Run:
 
     @cached_property
     def _cost_rounding(self) -> float:
-        return rounding_of(self.costs)
+        sizes = self.losses.gather(_term_sizes, self.decisions)
+        return rounding_of(np.fmax(np.abs(self.costs), np.where(sizes < np.inf, sizes, 0.0)))
 
     def _against(self, comparator: Any) -> Interval:
         least = Interval(comparator.lower, comparator.upper).increasing(

@@ -91,7 +91,7 @@ class _Opinion:
         claims, point = self.claims, self.replica.point()
         loss, constraints = self.replica.loss(t, point), self.replica.constraints(t, point)
         unit = self._unit(lambda x: self._value(loss, point, x), t)
-        paid = np.mean([self._value(loss, point, x) for x in claims.played[t]])
+        paid = float(np.mean([self._value(loss, point, x) for x in claims.played[t]]))
         self._compare("loss", t, claims.losses[t], paid, unit)
         if self.is_coupled:
             self._compare("switching cost", t, claims.switching_costs[t], self._moving(t), 0.0)

@@ -59,11 +59,11 @@ def answers(
     objective: Any, constraints: Sequence[Any], solvers: Sequence[str]
 ) -> Iterator[tuple[str, float]]:
     """Minimise with each solver in turn. Yield its name and value while its answer is in place."""
-    problem = cp.Problem(cp.Minimize(objective), constraints)
     for solver in solvers:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
+                problem = cp.Problem(cp.Minimize(objective), constraints)
                 problem.solve(solver=solver, warm_start=False, **SOLVERS[solver])
         except (cp.SolverError, cp.error.DCPError):
             continue
