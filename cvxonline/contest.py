@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.declaration.model import Declaration
 from cvxonline.engine.batch import run_instance, seat
 from cvxonline.engine.player import Played, check_learner
-from cvxonline.engine.sharing import Parcel, as_executor, outcomes, solve_comparator
+from cvxonline.engine.sharing import Job, Parcel, as_executor, outcomes, solve_comparator
 from cvxonline.instance import Instance
 from cvxonline.regret.certificate import Check, checks_of
 from cvxonline.regret.run import Run
@@ -59,17 +58,13 @@ class Contest:
             for name in self.learners
             for seed in arena.seeds
         ]
-        with (
-            progress("comparison", len(runs), "runs") as tick,
-            closing(outcomes(self._executor, self._jobs(runs))) as finished,  # type: ignore[type-var]
+        for position, outcome in self._outcomes_of(
+            self._jobs(runs), len(runs), "comparison", "runs"
         ):
-            for position, outcome in finished:
-                arena, name, seed = runs[position]
-                if not isinstance(outcome, Exception):
-                    outcome = _result(arena, self.learners[name], *outcome)
-                self._outcomes[name, seed] = outcome
-                if tick:
-                    tick(1)
+            arena, name, seed = runs[position]
+            if not isinstance(outcome, Exception):
+                outcome = _result(arena, self.learners[name], *outcome)
+            self._outcomes[name, seed] = outcome
         comparison = self.comparison
         if failures := comparison.failures:
             name, seed, error = failures[0]
@@ -80,20 +75,28 @@ class Contest:
         return comparison
 
     def _prepared(self, arenas: list[Arena]) -> list[Arena]:
-        if self._executor is None or len(arenas) == 1:
-            return [
-                each._replace(instance=_solved(each.instance, self._executor)) for each in arenas
-            ]
-        solved = dict(
-            outcomes(self._executor, (partial(_solved, each.instance) for each in arenas))
-        )
-        # If a problem could not be prepared, each of its runs will say why.
-        return [
-            arena._replace(instance=solved[k]) if isinstance(solved[k], Instance) else arena
-            for k, arena in enumerate(arenas)
-        ]
+        if len(arenas) == 1:
+            with suppress(Error):
+                solve_comparator(arenas[0].instance, self._executor)
+            _solved(arenas[0].instance)
+            return arenas
+        arenas, jobs = list(arenas), (partial(_solved, each.instance) for each in arenas)
+        for position, solved in self._outcomes_of(jobs, len(arenas), "comparators", "problems"):
+            # If a problem could not be prepared, each of its runs will say why.
+            if isinstance(solved, Instance):
+                arenas[position] = arenas[position]._replace(instance=solved)
+        return arenas
 
-    def _jobs(self, runs: list[tuple[Arena, str, int]]) -> Iterator[Callable[[], Any]]:
+    def _outcomes_of(
+        self, jobs: Iterable[Job], count: int, title: str, unit: str
+    ) -> Iterator[tuple[int, Any]]:
+        with progress(title, count, unit) as tick, closing(outcomes(self._executor, jobs)) as done:
+            for outcome in done:
+                yield outcome
+                if tick:
+                    tick(1)
+
+    def _jobs(self, runs: list[tuple[Arena, str, int]]) -> Iterator[Job]:
         packed: dict[int, Any] = {}
         for arena, name, seed in runs:
             if id(arena) not in packed:
@@ -103,10 +106,9 @@ class Contest:
             )
 
 
-def _solved(instance: Instance, executor: Executor | None = None) -> Instance:
+def _solved(instance: Instance) -> Instance:
     """The instance with all that its runs share worked out. What is undefined stays so."""
     with suppress(Error):
-        solve_comparator(instance, executor)
         _ = instance.dynamic_comparator.points
     with suppress(Error):
         _ = instance.static_comparator.values

@@ -259,7 +259,8 @@ def test_a_refused_round_leaves_the_run_as_it_was(kind, objection):
         row = {key: values[t] for key, values in own.data.items()}
         for bad, error, message in [
             (row | {b: [1, 2, np.nan, 4]}, co.DataError, f"missing value.*round {t + 1}"),
-            (row | {b: np.full(4, np.inf)}, co.DataError, "infinite"),
+            (row | {b: np.array([1, 2, 3, np.nan])}, co.DataError, "missing value"),
+            (row | {b: np.array([-np.inf, 2, 3, 4])}, co.DataError, "infinite"),
             (row | {A: np.ones((3, 4))}, co.DataError, "shape"),
             (row | {cp.Parameter(): 1.0}, co.DataError, "does not use"),
             ({A: row[A]}, co.DataError, f"Round {t + 1} has no value for the parameter"),
@@ -335,6 +336,37 @@ def test_a_limit_with_a_value_holds_unless_another_is_announced():
         live.announce(limit)
         live.observe({c: 9.0})
     assert_array_equal(live.result().decisions, [2, 1, 1, 4])
+
+
+def test_a_refused_round_does_not_leave_its_set_behind():
+    x, c, cap = cp.Variable(), cp.Parameter(), cp.Parameter(value=4.0)
+    problem = co.Problem(cp.square(x - c), [x >= 0, x <= cap])
+    live = problem.start(Touchy(), x0=3)
+    live.observe({c: 100.0})
+    with pytest.raises(ValueError):
+        live.observe({c: 1e9, cap: 1.0})
+    with pytest.raises(co.DataError, match="label"):
+        live.observe({c: 1.0}, label=[1, 2])
+    live.observe({c: 1.0})
+    assert_array_equal(live.result().decisions, [3, 4])
+
+
+@dataclass(frozen=True)
+class Rooted(co.OGD):
+    def init(self, x, context):
+        if context.sets_move:
+            raise co.Error("Rooted needs a fixed set.")
+        return super().init(x, context)
+
+
+def test_a_learner_may_refuse_a_set_that_begins_to_move():
+    x, cap = cp.Variable(2), cp.Parameter(value=4.0)
+    live = co.Problem(cp.sum_squares(x - 1), [cp.norm(x) <= cap]).start(Rooted())
+    live.observe()
+    with pytest.raises(co.Error, match="needs a fixed set"):
+        live.announce({cap: 1.0})
+    live.observe()
+    assert live.rounds == 2
 
 
 def test_a_fee_need_not_be_announced():

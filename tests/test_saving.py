@@ -74,6 +74,16 @@ def test_what_is_undefined_stays_undefined(path):
         _ = loaded.dynamic_regret
 
 
+def test_a_result_without_rounds_or_history_can_be_saved(path):
+    own = stream("fees")
+    live = own.problem.start(co.OGD(), history=False)
+    for stop in (0, 3):
+        own.feed(live, stop)
+        live.result().save(path)
+        assert str(co.load(path)) == str(live.result())
+        assert_array_equal(co.load(path).next_decision, live.decision)
+
+
 def test_several_variables_go_by_name(path):
     w, bias, a = cp.Variable((2, 2), name="w"), cp.Variable(name="loss"), cp.Parameter()
     problem = co.Problem(cp.sum_squares(w - a) + cp.square(bias + a), data={a: [1.0, 2.0]})

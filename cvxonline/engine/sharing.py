@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, as_completed
 from contextlib import closing
 from functools import partial
@@ -47,7 +47,9 @@ class Parcel:
         return cloudpickle.loads(self._bytes)
 
 
-def outcomes(executor: Executor | None, jobs: Iterable[Job]) -> Iterator[tuple[int, Any]]:
+def outcomes(
+    executor: Executor | None, jobs: Iterable[Job]
+) -> Generator[tuple[int, Any], None, None]:
     """Each job's position with its value, or with the exception that it raised, as they finish."""
     if executor is None:
         yield from enumerate(map(_attempted, jobs))
@@ -74,7 +76,7 @@ def solve_comparator(instance: Instance, executor: Executor | None = None) -> No
         early, following = {}, 0
         with (
             progress("minimisers", len(instance.losses), "rounds") as tick,
-            closing(outcomes(executor, searches)) as finished,  # type: ignore[type-var]
+            closing(outcomes(executor, searches)) as finished,
         ):
             for position, found in finished:
                 if isinstance(found, Exception):

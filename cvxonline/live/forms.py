@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,11 +16,13 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient, evaluate
 from cvxonline.losses.program import Program
 from cvxonline.losses.rounds import Source, source_class
-from cvxonline.losses.tracing import Symbol, generate
+from cvxonline.losses.tracing import Symbol, call, generate
 from cvxonline.saving.recipes import Recipe, builder, recipe_of
 
 # Some rounds' values of each leaf that changes, by `id()`, with rounds along axis 0.
 Data = dict[int, Any]
+# The byte of each float that holds its sign and the top of its exponent.
+_LEADING = slice(7 if sys.byteorder == "little" else 0, None, 8)
 
 
 class Form:
@@ -52,8 +54,8 @@ class Form:
         if self._class is None:
             self._prepare(data, tables)
         source = object.__new__(self._class)
-        source.__dict__, size = self._fields(data, tables, self._known)
-        if not size < math.inf:
+        source.__dict__, is_defined = self._fields(data, tables, self._known)
+        if not is_defined:
             tables.require_defined()
         return source
 
@@ -86,7 +88,7 @@ class Form:
             return Symbol(f"known[{len(self._known) - 1}]")
 
         symbols: dict[Coefficient, Symbol] = {}
-        sizes = Symbol("0.0")
+        is_defined = Symbol("True")
         for each in program.schedule:
             value = values[each]
             key = next((k for k in data if _is_reshaped(value, data[k])), each.key)
@@ -101,14 +103,20 @@ class Form:
                 pattern = "{}(" + ", ".join(["{}"] * len(inputs)) + ")"
                 symbols[each] = Symbol(pattern, known(each.function), *inputs)
                 if each in program.coefficients and not isinstance(value, Sparse):
-                    flat = Symbol("{}.ravel()", symbols[each])
-                    sizes += Symbol("{}.dot({})", flat, flat)
+                    finite = call(are_finite, Symbol("{}.tobytes()", symbols[each]))
+                    is_defined = Symbol("({} and {})", is_defined, finite)
         made = source_class(Block(program, {c: values[c] for c in program.coefficients}, 1))
         traced = Block(program, {c: symbols[c] for c in program.coefficients}, 1)
         fields = vars(made(traced, Symbol("tables")))  # type: ignore[arg-type]
         pattern = "{{" + ", ".join(f"{name!r}: {{}}" for name in fields) + "}}, {}"
-        result = Symbol(pattern, *fields.values(), sizes)
+        result = Symbol(pattern, *fields.values(), is_defined)
         self._fields, self._class = generate("fields", "data, tables, known", result), made
+
+
+def are_finite(floats: bytes) -> bool:
+    """Whether doubles are finite, and below 2^1009. On a few, this is far faster than NumPy."""
+    leading = floats[_LEADING]
+    return 0x7F not in leading and 0xFF not in leading
 
 
 def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +18,7 @@ from cvxonline.declaration.checks import check_loss
 from cvxonline.declaration.sequences import Group, lift, structure
 from cvxonline.declaration.trees import label, leaves
 from cvxonline.instance import Instance
-from cvxonline.live.forms import Data, Form
+from cvxonline.live.forms import Data, Form, are_finite
 from cvxonline.losses.stream import Family
 from cvxonline.sets.moving import MovingSets
 
@@ -67,7 +66,7 @@ class Intake:
             if key in self.kinds
         }
         self._plain_shapes = {
-            key: each.shape
+            key: (each.shape, (1, *each.shape))
             for key, each in self.parameters.items()
             if self.kinds.get(key) is False and not _has_attributes(each)
         }
@@ -88,18 +87,20 @@ class Intake:
 
     def quick(self, values: dict[Any, Any]) -> Data | None:
         """`read`, if every changing parameter is there as finite floats of its shape; else None."""
-        data, shapes, size = {}, self._plain_shapes, 0.0
+        data, shapes = {}, self._plain_shapes
         for parameter, value in values.items():
             if type(value) is not np.ndarray:
                 if not isinstance(value, float):
                     return None
                 value = np.array(value)
-            if value.dtype is not _FLOAT or value.shape != shapes.get(key := id(parameter)):
+            shape, stacked = shapes.get(key := id(parameter), (None, None))
+            if value.dtype is not _FLOAT or value.shape != shape:
                 return None
-            own = value.copy()
-            data[key], flat = own[None], own.ravel()
-            size += flat.dot(flat)
-        return data if size < math.inf and len(data) == len(self.kinds) else None
+            # The bytes are a private copy in C order.
+            if not are_finite(own := value.tobytes()):
+                return None
+            data[key] = np.ndarray(stacked, _FLOAT, own)
+        return data if len(data) == len(self.kinds) else None
 
     def read(self, values: Mapping[Any, Any], position: int) -> tuple[Intake, Data]:
         """One round's values, and the intake in which all of their parameters change."""

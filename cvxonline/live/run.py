@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from os import PathLike
 from time import perf_counter
@@ -102,6 +102,8 @@ class Live:
             label: The round's entry in the result's index, such as a date.
         """
         began, intake, opening = perf_counter(), self._intake, self._opening
+        if label is not None and not isinstance(label, Hashable):
+            raise DataError(f"A label is a date, a number or a text, not {type(label).__name__}.")
         is_usual = type(loss) is dict and intake.is_steady and not self._announced
         if is_usual and opening and (data := intake.quick(loss)) is not None:
             self._play(intake, opening, None, data, data, label)
@@ -149,6 +151,9 @@ class Live:
 
     def _read(self, values: Mapping[Any, Any]) -> tuple[Intake, Data, dict[int, list[str]]]:
         intake, data = self._intake.read(values, self.rounds)
+        if self._player and intake.shared != self._intake.shared:
+            # The set or the cost begins to change, which the learner's init may refuse.
+            open_round(self._start, None, intake, self._first)
         columns = dict(self._columns)
         for parameter, value in values.items():
             if hasattr(value, "iloc"):
@@ -218,8 +223,6 @@ class Live:
         source = reading.source(data, this)
         if switching is None:
             switching = this.instance.switching(0, player.domain)
-        if sets:
-            page.tape.iterates[row] = before.x
         context: Any = player.domain, player.rounds + 1, dice, switching
         mark = player.mark()
         notes.clear()
@@ -228,6 +231,8 @@ class Live:
             if reading.program.has_domain or not state.x.dot(state.x) < DIVERGED:
                 asked = () if queried is None else queried[row]
                 _require_finite(player.learner, this, source, before.x, asked, state.x)
+            if sets:
+                page.tape.iterates[row] = before.x
             page.rows.append((form, data, shared, label))
             player.state, player.rounds = state, player.rounds + 1
             self._player, self._page, self._history = player, page, history

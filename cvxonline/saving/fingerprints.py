@@ -6,6 +6,7 @@ They are the same in every process: no id, name or address of a CVXPY or Python 
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import hashlib
 import json
@@ -20,9 +21,6 @@ import scipy.sparse as sp
 from cvxonline.core.learner import Learner
 from cvxonline.declaration.model import Declaration
 from cvxonline.saving.recipes import recipe_of
-
-# How far into a learner's settings the digest looks; users' objects may be cyclic.
-_DEEPEST = 12
 
 
 def problem_fingerprint(
@@ -64,16 +62,24 @@ def _digest(plain: Any) -> str:
     return hashlib.sha256(json.dumps(plain).encode()).hexdigest()
 
 
-def _plain(value: Any, rounds: int = 0, depth: int = 0) -> Any:
+def _plain(value: Any, rounds: int = 0, within: tuple[int, ...] = ()) -> Any:
     def inner(each: Any) -> Any:
-        return _plain(each, rounds, depth + 1)
+        return _plain(each, rounds, (*within, id(value)))
 
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, numbers.Real | np.bool_):
         return float(value)
-    if depth > _DEEPEST:
-        return None
+    if id(value) in within:
+        return "itself"
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, cp.Expression):
+        return inner(
+            recipe_of([value], lambda leaf: (leaf.shape, leaf.is_constant() and leaf.value))
+        )
+    if isinstance(value, set | frozenset):
+        return sorted(map(_digest, map(inner, value)))
     if sp.issparse(value):
         entries = sp.coo_array(value, copy=True)
         entries.sum_duplicates()
