@@ -16,7 +16,7 @@ from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import require_positive, scheduled
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, STATIC
-from cvxonline.learners.stepping import self_tuned_step, set_reach
+from cvxonline.learners.stepping import self_tuned_step, unbounded_reach
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -68,8 +68,10 @@ class ProximalOGD(Learner):
             step = scheduled(self.step, context.t, 0.0)
         else:
             energy += dot(gradient, gradient)
-            if self.diameter is None:
-                reach = set_reach(domain.diameter, reach, x, origin, gradient, loss)
+            if self.diameter is None and domain.diameter < np.inf:
+                reach = max(reach, domain.diameter)
+            elif self.diameter is None:
+                reach = unbounded_reach(reach, energy, x, origin, gradient, loss)
             step = self_tuned_step(reach, energy)
         if self.carry and step > 0.0:
             target = domain.project(target - step * gradient)
