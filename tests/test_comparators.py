@@ -221,3 +221,20 @@ def test_minimisers_that_run_off_to_infinity(rng):
     for row, point in zip(rows, points, strict=True):
         last = last + row * max(1 - row @ last, 0) / (row @ row)
         assert_allclose(point, last, atol=1e-9)
+
+
+@pytest.mark.parametrize("radius", [0.2, 5, None])
+@pytest.mark.parametrize(
+    "ridge", [lambda x: cp.sum_squares(x - 0.1), lambda x: np.arange(1, 31) @ x**2]
+)
+def test_few_rows_in_many_dimensions(ridge, radius, rng):
+    x, rows, data = cp.Variable(30), cp.Parameter((2, 30)), rng.normal(size=(3, 2, 30))
+    loss, ball = (
+        cp.log_sum_exp(rows @ x) + ridge(x) + x[0],
+        [cp.norm(x - 0.3) <= radius] if radius else [],
+    )
+    fast, general = (
+        co.Problem(loss, ball, data={rows: data}, solver=each) for each in (None, "ECOS")
+    )
+    assert "span of the rows" in str(fast)
+    assert_allclose(fast.dynamic_comparator.points, general.dynamic_comparator.points, atol=1e-9)

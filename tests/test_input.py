@@ -119,6 +119,7 @@ def test_nothing_of_the_users_is_changed_or_shared():
         ),
         (lambda: co.Problem(cp.norm(x), [cp.norm(x) <= 1, x[0] + x[1] >= 2]), "empty"),
         (lambda: co.Problem(cp.norm(x), [cp.norm(x) <= 1, x[0] >= 1 + 1e-7]), "empty"),
+        (lambda: co.Problem(cp.norm(x), [cp.norm(x) <= 1, x[0] >= 1]), "empty or nearly so"),
         (lambda: co.Problem(-cp.log(x[0]), [x <= -1]), "empty"),
         (lambda: co.Problem(LOSS, data={a: FEATURES}), "no data for the parameter y"),
         (lambda: co.Problem(LOSS).run(co.OGD()), "no data for the parameter a"),

@@ -14,7 +14,8 @@ from cvxonline.comparators.rays import ATTAINED, UNBOUNDED, follow_rays
 from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.constants import Constants
 from cvxonline.losses.program import Program
-from cvxonline.sets.boxes import Box
+from cvxonline.sets.balls import Ball
+from cvxonline.sets.boxes import Box, Space
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
 from cvxonline.solvers.descent import newton, spectral_gradient
 from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Model
@@ -23,8 +24,10 @@ from cvxonline.solvers.multipliers import FROM_COLD, is_isolated
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.quadratic import Cut
 from cvxonline.solvers.scaling import Frame, natural_length
+from cvxonline.solvers.subspace import Subspace, has_few_rows
 
 GRADIENTS, NEWTON, INTERIOR = "gradient steps", "Newton steps", "interior-point steps"
+SUBSPACE = "Newton steps in the span of the rows"
 # A bracket this narrow, relative to the terms of the loss, ends the search.
 TIGHT = 1e-10
 # From this dimension on, gradient steps are tried before Newton's.
@@ -66,7 +69,9 @@ def fast_routes(programs: list[Program], domain: Any, solver: str | None) -> lis
     is_smooth, is_small = not any(p.kinks for p in programs), domain.dimension <= LARGEST_NEWTON
     has_newton = is_smooth and is_small and domain.has_quadratic_route
     is_large = not has_newton or domain.dimension >= _GRADIENTS_FIRST
+    is_radial = isinstance(domain, Ball | Space)
     routes = {
+        SUBSPACE: is_smooth and is_radial and len(programs) == 1 and has_few_rows(programs[0]),
         GRADIENTS: is_smooth and is_large and domain.route == "closed form",
         NEWTON: has_newton,
         INTERIOR: not has_newton
@@ -133,10 +138,13 @@ class Search:
 
     def _routes(self) -> Iterator[Callable[[Array], None]]:
         names = fast_routes(self._programs, self.domain, self.solver)
-        yield from (
-            {GRADIENTS: self._gradient_steps, NEWTON: self._newton, INTERIOR: self._interior}[n]
-            for n in names
-        )
+        routes = {
+            SUBSPACE: self._subspace,
+            GRADIENTS: self._gradient_steps,
+            NEWTON: self._newton,
+            INTERIOR: self._interior,
+        }
+        yield from (routes[n] for n in names if not (n == SUBSPACE and self.objective.pooled))
         if (
             self.objective.pooled
             and self.solver is None
@@ -155,6 +163,18 @@ class Search:
             objective, domain, self._best.points[rows], self._radii[rows], self.curvature[rows]
         )
         self._offer(rows, objective, domain.project_many(points), cut)
+
+    def _subspace(self, rows: Array) -> None:
+        objective, domain = self.objective.take(rows), self.domain
+        span: Any = Subspace.of(objective, domain.center)
+        origin = np.zeros((len(rows), span.bases.shape[-1]))
+        small = (
+            Ball(origin[0], domain.radius)
+            if isinstance(domain, Ball)
+            else Box.everything(origin.shape[1])
+        )
+        coordinates, _ = newton(span, small, origin, self._radii[rows], self.curvature[rows])
+        self._offer(rows, objective, domain.project_many(span.lifted(coordinates)))
 
     def _gradient_steps(self, rows: Array) -> None:
         objective, domain = self.objective.take(rows), self.domain.take(rows)

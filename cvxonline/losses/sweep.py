@@ -34,10 +34,15 @@ def gram(left: Array, right: Array) -> Array:
 
 
 class Sweep:
-    """A program at a point. `values` maps each coefficient to its value or its symbol."""
+    """A program at a point. `values` maps each coefficient to its value or its symbol.
 
-    def __init__(self, program: Program, values: Mapping[Coefficient, Any], x: Any) -> None:
-        self.program, self.values = program, values
+    With a `basis`, Jacobians are by the coordinates along its columns.
+    """
+
+    def __init__(
+        self, program: Program, values: Mapping[Coefficient, Any], x: Any, basis: Any = None
+    ) -> None:
+        self.program, self.values, self._basis = program, values, basis
         self.outputs: dict[Node | None, Any] = {None: x}
         self.arguments: dict[Node, Any] = {}
         for node in program.nodes:
@@ -106,13 +111,16 @@ class Sweep:
     def jacobians(self) -> dict[Node, Any]:
         """The Jacobian of each node's argument by the decision."""
         outputs: dict[Node | None, Any] = {None: Diagonal(self.values[self.program.ones], True)}
+        width = self.program.dimension
+        if self._basis is not None:
+            outputs[None], width = self._basis, self._basis.shape[-1]
         jacobians = {}
         for node in self.program.nodes:
             parts = []
             for source, chain in node.argument.terms:
                 part = outputs[source]
                 for link in chain:
-                    part = link.push(self.values[link.coefficient], part, self.program.dimension)
+                    part = link.push(self.values[link.coefficient], part, width)
                 parts.append(part)
             jacobians[node] = parts[0] if len(parts) == 1 else _add([dense(p) for p in parts])
             if node in self.program.feeders:

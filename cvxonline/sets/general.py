@@ -27,6 +27,10 @@ from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.quadratic import Cut
 from cvxonline.solvers.scaling import Frame, Scales, natural_length
 
+_NEARLY_EMPTY = (
+    "No solver found a point that clearly satisfies the constraints: the feasible set is empty or "
+    "nearly so. Loosen the constraints that only just meet."
+)
 _AT_ONCE = 50
 # Above this dimension the set's box is not worked out, since that takes two solves an entry.
 _LARGEST_BOXED = 300
@@ -145,7 +149,13 @@ class General(Domain):
         else:
             sides = np.linalg.qr(np.random.default_rng(0).normal(size=(self.dimension, 4)))[0].T
         targets = anchor[: self.dimension] + 2 * length * np.concatenate([sides, -sides])
-        return self.project_many(targets).mean(axis=0)
+        members = self.project_many(targets)
+        center = members.mean(axis=0)
+        # Curved constraints that only touch leave a point that rounding blurs, and no multipliers.
+        is_blurred = 1e-13 * length < norm(members - center).max() < 1e-6 * length
+        if is_blurred and self.contains(center + 1e-5 * length * sides).any():
+            raise EmptySetError(_NEARLY_EMPTY)
+        return center
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
@@ -265,10 +275,7 @@ class General(Domain):
             raise EmptySetError(EMPTY)
         if not block.program.nodes:
             raise _Unbounded
-        raise SolverError(
-            "No solver found a point that satisfies the constraints: the feasible set is empty or "
-            "nearly so. Loosen the constraints that only just meet."
-        )
+        raise EmptySetError(_NEARLY_EMPTY)
 
 
 class _Unbounded(SolverError):

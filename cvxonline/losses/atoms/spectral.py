@@ -139,7 +139,7 @@ class LogDet(Spectral):
     def curvature_between(cls, lower: Array, upper: Array, *settings: Any) -> tuple[Any, Any]:
         # Weyl's inequality around the box's centre bounds the spectrum.
         spectrum = eigen((lower + upper) / 2)[0]
-        reach = np.linalg.norm(as_square(upper - lower) / 2, 2, axis=(-2, -1))
+        reach = as_square(upper - lower).sum(axis=-1).max(axis=-1) / 2
         return (spectrum[..., -1] + reach) ** -2.0, np.maximum(spectrum[..., 0] - reach, 0) ** -2.0
 
 
