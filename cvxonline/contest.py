@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from cvxonline.comparison import Comparison
@@ -80,7 +79,7 @@ class Contest:
                 solve_comparator(arenas[0].instance, self._executor)
             _solved(arenas[0].instance)
             return arenas
-        arenas, jobs = list(arenas), (partial(_solved, each.instance) for each in arenas)
+        arenas, jobs = list(arenas), ((_solved, each.instance) for each in arenas)
         for position, solved in self._outcomes_of(jobs, len(arenas), "comparators", "problems"):
             # If a problem could not be prepared, each of its runs will say why.
             if isinstance(solved, Instance):
@@ -101,9 +100,7 @@ class Contest:
         for arena, name, seed in runs:
             if id(arena) not in packed:
                 packed = {id(arena): Parcel(arena.instance) if self._executor else arena.instance}
-            yield partial(
-                _run, packed[id(arena)], self.learners[name], arena.start, seed, self._compile
-            )
+            yield _run, packed[id(arena)], self.learners[name], arena.start, seed, self._compile
 
 
 def _solved(instance: Instance) -> Instance:
@@ -116,9 +113,8 @@ def _solved(instance: Instance) -> Instance:
 
 
 def _run(
-    packed: Instance | Parcel, learner: Learner, start: Array | None, seed: Any, compile: bool
+    instance: Instance, learner: Learner, start: Array | None, seed: Any, compile: bool
 ) -> tuple[Played, tuple[Check, ...]]:
-    instance = packed.open() if isinstance(packed, Parcel) else packed
     run = run_instance(instance, seat(instance, learner, start, seed), compile, is_watched=False)
     _ = run.loss_values
     return run.played, checks_of(run)

@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, as_completed
 from contextlib import closing
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -18,7 +17,8 @@ from cvxonline.report.progress import progress
 if TYPE_CHECKING:
     from cvxonline.instance import Instance
 
-Job = Callable[[], Any]
+# A function and its arguments. On an executor, any of them may be in a `Parcel` already.
+Job = tuple[Any, ...]
 
 
 def as_executor(executor: Any) -> Executor | None:
@@ -52,18 +52,18 @@ def outcomes(
 ) -> Generator[tuple[int, Any], None, None]:
     """Each job's position with its value, or with the exception that it raised, as they finish."""
     if executor is None:
-        yield from enumerate(map(_attempted, jobs))
+        yield from enumerate(_attempted(*job) for job in jobs)
         return
     positions: dict[Future[Any], int] = {}
     try:
         for position, job in enumerate(jobs):
-            future = _attempted(partial(_submit, executor, job))
+            future = _attempted(_submit, executor, job)
             if isinstance(future, Exception):
                 yield position, future
             else:
                 positions[future] = position
         for future in as_completed(positions):
-            yield positions.pop(future), _attempted(partial(_collect, future))
+            yield positions.pop(future), _attempted(_collect, future)
     finally:
         for future in positions:
             future.cancel()
@@ -72,11 +72,11 @@ def outcomes(
 def solve_comparator(instance: Instance, executor: Executor | None = None) -> None:
     """Work out the dynamic comparator, unless that is done, sharing out its rounds."""
 
-    def apply(_: Any, searches: Iterable[Job]) -> Iterator[Any]:
+    def apply(_: Any, searches: Iterable[Callable[[], Any]]) -> Iterator[Any]:
         early, following = {}, 0
         with (
             progress("minimisers", len(instance.losses), "rounds") as tick,
-            closing(outcomes(executor, searches)) as finished,
+            closing(outcomes(executor, zip(searches))) as finished,
         ):
             for position, found in finished:
                 if isinstance(found, Exception):
@@ -92,20 +92,21 @@ def solve_comparator(instance: Instance, executor: Executor | None = None) -> No
         instance.dynamic_comparator.solve(apply)
 
 
-def _attempted(job: Job) -> Any:
+def _attempted(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return job()
+        return function(*arguments)
     except Exception as error:
         return error
 
 
 def _submit(executor: Executor, job: Job) -> Future[Parcel]:
-    return executor.submit(_perform, Parcel(job))
+    parcels = (each if isinstance(each, Parcel) else Parcel(each) for each in job)
+    return executor.submit(_perform, *parcels)
 
 
-def _perform(job: Parcel) -> Parcel:
+def _perform(*job: Parcel) -> Parcel:
     with np.errstate(all="ignore"):
-        outcome = _attempted(lambda: job.open()())
+        outcome = _attempted(*(each.open() for each in job))
     if isinstance(outcome, Exception) and not isinstance(outcome, Error):
         outcome.add_note("In the worker:\n" + "".join(traceback.format_tb(outcome.__traceback__)))
     # An exception goes in a parcel too: one that a process pool cannot unpickle would break it.

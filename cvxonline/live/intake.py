@@ -93,7 +93,7 @@ class Intake:
                 if not isinstance(value, float):
                     return None
                 value = np.array(value)
-            shape, stacked = shapes.get(key := id(parameter), (None, None))
+            shape, stacked = shapes.get(key := id(parameter), (None, ()))
             if value.dtype is not _FLOAT or value.shape != shape:
                 return None
             # The bytes are a private copy in C order.

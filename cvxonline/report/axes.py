@@ -39,7 +39,9 @@ def timeline(ax: Any, index: Any, rounds: int) -> Any:
     times = _dates(index)
     if times is None:
         ax.set_xlabel("round")
-        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        ax.xaxis.set_major_locator(
+            ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        )
         return np.arange(1, rounds + 1)
     locator = dates.AutoDateLocator(tz=times.tz)
     ax.xaxis.set_major_locator(locator)
