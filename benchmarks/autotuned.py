@@ -1,6 +1,6 @@
 """AutoTuned's dynamic regret over that of the best constant-step OGD, chosen in hindsight.
 
-    python benchmarks/autotuned.py [--streams 12] [--seed 1000] [--data FOLDER]
+    python benchmarks/autotuned.py [--streams 12] [--seed 5000] [--data FOLDER]
 
 The baseline is written here in plain NumPy, and tries eight steps an octave around the best of a
 scan over 50 octaves. FOLDER holds bike_day.csv, bike_hour.csv and trump_approval.csv.
@@ -129,7 +129,7 @@ def real_streams(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--streams", type=int, default=12, help="for each drift and scale")
-    parser.add_argument("--seed", type=int, default=1000, help="of the first stream")
+    parser.add_argument("--seed", type=int, default=5000, help="of the first stream")
     parser.add_argument("--data", type=Path, help="the folder of the real streams")
     options = parser.parse_args()
     seeds = iter(range(options.seed, 10**9))

@@ -66,12 +66,12 @@ def test_sleeping_prod_keeps_its_bound_in_every_life(seed):
         state = mixer.update(state, Scores(losses, 0.0, NONE, restarted, 0.0), SimpleNamespace(t=t))
         births[restarted > 0], regrets[restarted > 0], energies[restarted > 0] = t + 1, 0, 0
         # The proof's invariant: the prior-weighted wealth grows by at most 2 an expert a round.
-        wealth = np.exp(state.rates * state.credits) / births**2
+        wealth = np.exp(state.rates * state.credits) / np.sqrt(births)
         assert wealth.sum() <= 2 * experts * (t + 1)
 
 
 def random_problem(seed, has_cost):
-    """Smooth or not, with idle rounds, jumps of scale, and vectors that flip, drift or are noise."""
+    """Smooth or not, with idle rounds, jumps of scale, and vectors that flip or drift."""
     rng = np.random.default_rng(seed)
     size, rounds = rng.integers(1, 5), rng.choice([1, 2, 5, 40, 120])
     x, a, gain = cp.Variable(size), cp.Parameter(size), cp.Parameter(nonneg=True)

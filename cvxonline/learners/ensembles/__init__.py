@@ -4,7 +4,7 @@ from cvxonline.learners.ensembles.adaptive import StronglyAdaptive
 from cvxonline.learners.ensembles.ader import Ader
 from cvxonline.learners.ensembles.autotuned import AutoTuned
 from cvxonline.learners.ensembles.ensemble import Ensemble
-from cvxonline.learners.ensembles.grids import DoublingSteps, FixedSteps, SpanningSteps
+from cvxonline.learners.ensembles.grids import DoublingSteps, FixedSteps
 from cvxonline.learners.ensembles.mixers import AdaHedge, Hedge, SleepingProd
 from cvxonline.learners.ensembles.parts import Grid, Mixer, Pool
 from cvxonline.learners.ensembles.pools.descent import DescentPool
@@ -13,6 +13,7 @@ from cvxonline.learners.ensembles.pools.linearised import LinearisedPool
 from cvxonline.learners.ensembles.pools.optimistic import OptimisticPool
 from cvxonline.learners.ensembles.pools.restarting import RestartingPool
 from cvxonline.learners.ensembles.scream import Scream
+from cvxonline.learners.ensembles.spanning import SpanningSteps
 from cvxonline.learners.ensembles.swordpp import SwordPP
 from cvxonline.learners.proximal import ProximalOGD
 

@@ -68,7 +68,7 @@ class StronglyAdaptive(BoundedMixture):
             )
 
     def interval_bound(self, run: Run, start: int, stop: int) -> float:
-        """The bound on the regret in the positions from `start` up to, but not including, `stop`."""
+        """The bound on the regret from position `start` up to, but not including, `stop`."""
         span, slopes = run.domain.diameter, run.gradient_norms
         bound = scale = span * slopes[:stop].max()
         for first, last in self.pool.lives(start, stop):

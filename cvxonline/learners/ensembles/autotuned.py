@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 from cvxonline.learners.ensembles.ensemble import Mixture
-from cvxonline.learners.ensembles.grids import SpanningSteps
 from cvxonline.learners.ensembles.mixers import AdaHedge
 from cvxonline.learners.ensembles.pools.descent import DescentPool
+from cvxonline.learners.ensembles.spanning import SpanningSteps
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ class AdaHedge(Mixer):
         return AdaHedgeState(weights, prior, leads, temperature, gap)
 
     def regrets(self, state: AdaHedgeState, rounds: int) -> Array:
-        """The gap, plus the temperature times the log of the weight that an expert is sure to keep."""
+        """The gap, less the temperature times the log of the weight that an expert must keep."""
         kept = np.log1p(-self.share / np.arange(2.0, rounds + 1)).sum()
         return state.gap - state.temperature * (np.log(state.prior) + kept)
 
@@ -174,8 +174,8 @@ class ProdState(NamedTuple):
 class SleepingProd(Mixer):
     """Multiplicative weights with a rate for each expert, and a clean record after each restart.
 
-    An expert born in round b starts with a wealth of 1 and a prior of 1 / b^2, and bets on its own
-    advantage over the ensemble. Hints and the pool's prior are not used.
+    An expert born in round b starts with a wealth of 1 and a prior of 1 / sqrt(b), and bets on its
+    own advantage over the ensemble. Hints and the pool's prior are not used.
     """
 
     def init(self, start: Array, context: Context) -> ProdState:
@@ -197,7 +197,7 @@ class SleepingProd(Mixer):
             credits, energies = lives_on * credits, lives_on * energies
             births = np.maximum(births, scores.restarted * (context.t + 1.0))
         rates = _rates(births, energies, scale)
-        stakes = rates * np.exp(rates * credits) / (births * births)
+        stakes = rates * np.exp(rates * credits) / np.sqrt(births)
         return ProdState(stakes / total(stakes), births, credits, energies, rates, scale)
 
     @staticmethod
@@ -207,7 +207,7 @@ class SleepingProd(Mixer):
         `energy` and `scale` bound the sum of its squared regrets and any one regret so far.
         """
         # Each expert adds at most 1 to the prior-weighted wealth by a birth, and 1 by a new rate.
-        wealth = math.log(2 * experts * (end + 1) * birth**2)
+        wealth = math.log(2 * experts * (end + 1) * math.sqrt(birth))
         boldness = math.log((1 + experts) * birth)
         return (wealth + 2 * boldness) * math.sqrt(energy / boldness + 4 * scale**2)
 

@@ -5,9 +5,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array
-from cvxonline.learners.ensembles.parts import Scores, Turn
+from cvxonline.core.primitives import Array, largest
+from cvxonline.learners.ensembles.parts import Scores, Turn, cap_infinite
+
+_TOO_FAR = (
+    "The ensemble made a move whose switching cost is infinite: a change of weights can move it "
+    "farther than any one expert. Use a cost that is finite for every move, or ProximalOGD."
+)
 
 
 class PaidMoves(NamedTuple):
@@ -31,8 +37,14 @@ class PaidMoves(NamedTuple):
         if context.t > 1:
             fees = cost.values(turn.points - self.points)
             losses, spent, paid = losses + fees, spent + fees, paid + cost.value(turn.x - self.x)
+            if paid == math.inf and scores.paid < math.inf:
+                raise Error(_TOO_FAR)
+            if largest(fees) == math.inf:
+                cap_infinite(losses, paid)
         if len(hints):
             hints = hints + cost.values(coming - turn.points)
+            if largest(hints) == math.inf:
+                cap_infinite(hints, 0.0)
         return PaidMoves(turn.x, turn.points, spent), Scores(
             losses, paid, hints, restarted, caution
         )

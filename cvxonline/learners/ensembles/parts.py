@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -129,6 +130,15 @@ class Mixer(Part):
     def regrets(self, state: Any, rounds: int) -> Array | None:
         """A bound on what the ensemble paid beyond each expert's losses, if there is one."""
         return None
+
+
+def cap_infinite(losses: Array, paid: float) -> None:
+    """Score an expert outside the loss's domain as the worst one inside it, in place."""
+    worst = paid
+    for k in range(len(losses)):
+        worst = losses[k] if worst < losses[k] < math.inf else worst
+    for k in range(len(losses)):
+        losses[k] = min(losses[k], worst)
 
 
 def require_part(owner: Any, field: str, kind: type, example: str) -> None:

@@ -43,7 +43,7 @@ class Scream(Ader):
         if context.switching.lipschitz == math.inf:
             raise Error(
                 "Scream needs a switching cost whose slope is bounded over all moves within the "
-                "set. Use a norm of the move, bound the set, or use AutoTuned or ProximalOGD."
+                "set. Use a cost that is finite for every move, such as a norm, or ProximalOGD."
             )
         return state
 

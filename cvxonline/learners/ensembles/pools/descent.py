@@ -15,16 +15,17 @@ from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, largest, norm, scale_rows, set_row
 from cvxonline.learners.bounds import STATIC
-from cvxonline.learners.ensembles.grids import SpanningSteps
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import (
     Grid,
     Reading,
     Scores,
     Turn,
+    cap_infinite,
     nothing,
 )
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
+from cvxonline.learners.ensembles.spanning import SpanningSteps
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -35,6 +36,8 @@ _LEASH = 32.0
 # An expert whose step made the last loss worse is expected to do this many times as badly on the
 # next. It keeps a lucky run of long steps from taking the weight while there is little evidence.
 _OVERSHOOT = 8.0
+# A step of 1/L is never wild, so those experts start with this many times the weight.
+_FAVOUR = 6.0
 # A squared gradient past this stands for infinity.
 _STEEP = 1e100
 
@@ -69,7 +72,8 @@ class DescentPool(SteppedPool):
             isinstance(count, numbers.Integral) and count >= 1 for count in counts
         ):
             raise Error(
-                f"inner_steps must be whole numbers from 1 up, such as (3, 10) or (); got {counts!r}."
+                "inner_steps must be whole numbers from 1 up, such as (3, 10) or (); "
+                f"got {counts!r}."
             )
 
     @cached_property
@@ -80,7 +84,7 @@ class DescentPool(SteppedPool):
     @property
     def prior(self) -> Array:
         own = self.grid.prior
-        weights = np.append(own, np.full(len(self.counts), own.mean()))
+        weights = np.append(own, np.full(len(self.counts), _FAVOUR * own.mean()))
         return weights / weights.sum()
 
     def init(self, start: Array, context: Context) -> State:
@@ -93,7 +97,7 @@ class DescentPool(SteppedPool):
     ) -> tuple[State, Array, Scores]:
         grid, ledger, origin, farthest, leash = state
         domain, x, is_first_move = context.domain, turn.x, leash == 0.0
-        losses, paid = true_losses(turn, loss)
+        losses, paid = loss.values(turn.points), loss.value(x)
         gradient = _tamed(domain.tangent(loss.gradient(x)), 1.0 * is_first_move)
         slope, away = norm(gradient), norm(x - origin)
         grid = self.grid.update(grid, Reading(x, gradient, slope * slope, turn.toll), loss, context)
@@ -103,11 +107,12 @@ class DescentPool(SteppedPool):
         gradients = domain.tangent(loss.gradients(turn.points))
         squares = dot(gradients, gradients)
         ledger = entered(ledger, steps, squares)
-        if not largest(squares) < _STEEP:
+        if not (largest(squares) < _STEEP and largest(losses) < math.inf):
             for k in range(len(steps)):
                 set_row(gradients, k, _tamed(gradients[k], slope))
-                if not squares[k] < _STEEP:
+                if not (squares[k] < _STEEP and losses[k] < math.inf):
                     ledger.spent[k] = math.inf
+            cap_infinite(losses, paid)
         points = domain.project_many(turn.points - scale_rows(steps, gradients))
         for k in range(len(self.counts)):
             row = len(grid.steps) + k
@@ -135,7 +140,11 @@ class DescentPool(SteppedPool):
 
     def assumptions(self, state: State, run: Run) -> list[Assumption]:
         is_bounded = np.isfinite(state.ledger.spent[: len(state.grid.steps)]).any()
-        return [Assumption("some expert's gradients are all finite", bool(is_bounded), "measured")]
+        return [
+            Assumption(
+                "some expert's losses and gradients are all finite", bool(is_bounded), "measured"
+            )
+        ]
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
         points = run.comparator(measure).point if measure == STATIC else run.minimisers
@@ -144,18 +153,6 @@ class DescentPool(SteppedPool):
         regrets = descent_regrets(state.ledger, run, measure, span)
         regrets[len(state.grid.steps) :] = np.inf
         return np.where(np.isnan(regrets), np.inf, regrets)
-
-
-def true_losses(turn: Turn, loss: Loss) -> tuple[Array, float]:
-    """The experts' losses and the ensemble's. An expert outside the domain scores as the worst."""
-    losses, paid = loss.values(turn.points), loss.value(turn.x)
-    if largest(losses) == math.inf:
-        worst = paid
-        for k in range(len(losses)):
-            worst = losses[k] if worst < losses[k] < math.inf else worst
-        for k in range(len(losses)):
-            losses[k] = min(losses[k], worst)
-    return losses, paid
 
 
 def _descend(x: Array, step: float, count: int, loss: Loss, context: Context) -> Array:
@@ -169,7 +166,7 @@ def _descend(x: Array, step: float, count: int, loss: Loss, context: Context) ->
 
 
 def _tamed(gradient: Array, length: float) -> Array:
-    """The gradient; or where it is infinite, as on a domain's edge, its direction at this length."""
+    """The gradient, or if it is infinite, as on a domain's edge, its direction at this length."""
     if dot(gradient, gradient) < _STEEP:
         return gradient
     size = largest(np.abs(gradient))

@@ -10,8 +10,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context, Learner, describe
 from cvxonline.core.primitives import Array, set_row
-from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, nothing
-from cvxonline.learners.ensembles.pools.descent import true_losses
+from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, cap_infinite, nothing
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
@@ -68,7 +67,8 @@ class LearnerPool(Pool):
             and all(isinstance(each, Learner) for each in given)
         ):
             raise Error(
-                f"LearnerPool needs a list of learners, such as [co.OGD(), co.OMGD()]; got {given!r}."
+                "LearnerPool needs a list of learners, such as [co.OGD(), co.OMGD()]; "
+                f"got {given!r}."
             )
         for learner in given:
             if learner.feedback != "full":
@@ -96,7 +96,8 @@ class LearnerPool(Pool):
     def update(
         self, state: States, turn: Turn, loss: Loss, context: Context
     ) -> tuple[States, Array, Scores]:
-        losses, paid = true_losses(turn, loss)
+        losses, paid = loss.values(turn.points), loss.value(turn.x)
+        cap_infinite(losses, paid)
         points = np.empty(turn.points.shape)
         state = self.chain.advance(state, points, loss, context)
         return state, points, Scores(losses, paid, nothing(), nothing(), 0.0)

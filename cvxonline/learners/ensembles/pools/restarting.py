@@ -79,7 +79,7 @@ class RestartingPool(Pool):
         return State(energies, span), points, Scores(losses, paid, nothing(), restarted, 0.0)
 
     def lives(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Cut the positions from `start` up to `stop` into pieces that each begin an expert's life."""
+        """Cut the positions from `start` up to `stop` into pieces that each begin a life."""
         while start < stop:
             level = max(k for k in range(self.levels) if start % (1 << k) == 0)
             yield start, min(start + (1 << level), stop)
