@@ -300,7 +300,14 @@ def _outcome(draw: Draw, learner: co.Learner) -> tuple[list[Any], Any]:
 
 
 def _cause(error: co.Error) -> str:
-    causes = ("no Hessian", "singular", "outside the loss's domain", "barrier pushes", "diverge")
+    causes = (
+        "no Hessian",
+        "singular",
+        "outside the loss's domain",
+        "barrier pushes",
+        "100,000",
+        "diverge",
+    )
     return next((each for each in causes if each in str(error)), "other")
 
 

@@ -50,15 +50,19 @@ def test_omgd_certifies_rank_deficient_least_squares(limits, rng):
     assert check(result, "Theorem 2, squared path length").verdict == "holds"
 
 
-def test_omgd_survives_a_badly_conditioned_round():
+def test_omgd_refuses_a_badly_conditioned_round_unless_it_is_given_a_count():
     weights = [[1, 2], [1, 1e-4], [2, 1]]
     problem = stream(lambda x, c: cp.sum_squares(cp.multiply(c, x - 0.5)), weights)
-    result = problem.run(co.OMGD())
-    assert result.trace["inner_steps"].tolist() == [4, 200, 4]
+    with pytest.raises(co.Error, match="100,000"):
+        problem.run(co.OMGD())
+    result = problem.run(co.OMGD(inner_steps=4))
     assert "(round 2)" in check(result, "Theorem 1, path length").reason
     assert check(result, "Mokhtari").verdict == "holds"
-    with pytest.raises(co.Error, match="100,000"):
-        problem.run(co.OMGD(step=1e-7))
+
+
+def test_omgd_takes_few_steps_where_no_theorem_would_repay_more():
+    result = stream(lambda x, c: cp.logistic(c @ x), [[30, 0], [0, 30]]).run(co.OMGD())
+    assert result.trace["inner_steps"].tolist() == [200, 200]
 
 
 def test_omgd_keeps_its_other_theorems_where_no_round_has_a_minimiser():

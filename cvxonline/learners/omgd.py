@@ -42,8 +42,8 @@ class OMGD(Learner):
     """K projected gradient steps a round: enough to halve the distance to the loss's minimisers.
 
     The step 1/L and K come from the round's own loss. Where that is not smooth the step is OGD's
-    self-tuned one, and where it has no curvature to go by K is 1. A round that is so badly
-    conditioned as to need more than 100,000 steps takes 200.
+    self-tuned one, and where it has no curvature to go by K is 1. A proved curvature that asks
+    for more than 100,000 steps is refused; one that is only a guide is then cut to 200 steps.
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
@@ -89,30 +89,28 @@ class OMGD(Learner):
             step = self_tuned_step(reach, energy)
         count = given(self.inner_steps, 1)
         if self.inner_steps is None and smoothness < math.inf and step > 0.0:
-            count = self._enough_steps(step, loss)
+            count = self._enough_steps(step, loss, domain.is_affine)
         x = domain.project(x - step * gradient)
         for _ in range(count - 1):
             gradient = loss.gradient(x)
             x = domain.project(x - step * (domain.tangent(gradient) if is_self_tuned else gradient))
         return State(x, step, count, energy, reach, origin)
 
-    def _enough_steps(self, step: float, loss: Loss) -> int:
+    def _enough_steps(self, step: float, loss: Loss, is_affine: bool) -> int:
         if self.growth is not None:
             needed = halving_steps(step, given(self.growth, 1.0))
         elif self.strong_convexity is not None or loss.strong_convexity > 0.0:
             needed = halving_steps(step, given(self.strong_convexity, loss.strong_convexity)) / 2.0
         elif loss.growth > 0.0:
             needed = halving_steps(step, loss.growth)
-            # Only a quadratic's growth is proved, so no theorem would repay more steps.
-            needed = needed if loss.is_quadratic else min(needed, FEW_INNER_STEPS)
+            # Only a quadratic's growth on an affine set is proved; else no theorem needs that many.
+            if not loss.is_quadratic or (needed > MOST_INNER_STEPS and not is_affine):
+                needed = min(needed, FEW_INNER_STEPS)
         else:
             needed = 1.0
-        if needed <= MOST_INNER_STEPS:
-            return math.ceil(needed)
-        if self.step is None and self.growth is None and self.strong_convexity is None:
-            # One badly conditioned round must not end a run; the certificate names that round.
-            return FEW_INNER_STEPS
-        raise Error(_TOO_MANY)
+        if needed > MOST_INNER_STEPS:
+            raise Error(_TOO_MANY)
+        return math.ceil(needed)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Theorem 1 and what follows from it; without strong convexity, Theorem 2."""
