@@ -87,7 +87,8 @@ class Freezer:
         if id(host) in self._open:
             return None
         self._open.add(id(host))
-        for name in sorted(self.names & {*getattr(host, "__dict__", ()), *_attributes(kind)}):
+        present = {*getattr(host, "__dict__", ()), *_attributes(kind)}
+        for name in sorted(self.names & present.difference(getattr(kind, "not_compiled", ()))):
             if isinstance(getattr(kind, name, None), table) and name not in self._used:
                 fields[name] = np.zeros(0)
             elif _method(kind, name) is None and not name.startswith("__"):
@@ -101,7 +102,7 @@ class Freezer:
 
     def _expose(self, kind: Any, frozen: type) -> None:
         """Give a tuple class the named methods of `kind`, and a real tuple its properties."""
-        for name in self.names & _attributes(kind):
+        for name in self.names & _attributes(kind).difference(getattr(kind, "not_compiled", ())):
             member = inspect.getattr_static(kind, name)
             if (method := _method(kind, name)) is not None:
                 is_interpreted = getattr(method, "interpreted", False)

@@ -4,7 +4,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import pandas as pd
 
 from cvxonline.core.errors import DataError
 from cvxonline.core.notices import warn
@@ -33,8 +32,9 @@ def portfolio(returns: Any) -> Problem:
         )
     if values.min() > 0 and np.median(values) > 0.5:
         warn("These returns look like prices or price relatives. A gain of 1% is 0.01, not 1.01.")
-    index = returns.index if isinstance(returns, pd.DataFrame) else None
-    relatives = 1 + values if index is None else pd.DataFrame(1 + values, index)
+    relatives: Any = 1 + values
+    if hasattr(returns, "iloc"):
+        relatives = type(returns)(relatives, returns.index)
     weights = cp.Variable(values.shape[1], nonneg=True, name="weights")
     growth = cp.Parameter(values.shape[1], name="growth")
     return Problem(-cp.log(growth @ weights), [cp.sum(weights) == 1], data={growth: relatives})

@@ -43,6 +43,11 @@ class Domain(ABC):
     route: str = "closed form"
     is_round: ClassVar[bool] = False
     is_moving = False
+    # A learner's own names, such as a field `reach`, must not draw these into compiled code.
+    not_compiled = frozenset(
+        ("at", "constraints", "contains", "enclosure", "general", "lifted", "minimise_quadratics",
+         "outline", "reach", "repair", "rows", "support", "take", "whole_space")
+    )  # fmt: skip
     general: General
 
     @abstractmethod
