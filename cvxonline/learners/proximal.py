@@ -65,7 +65,7 @@ class ProximalOGD(Learner):
         domain = context.domain
         gradient = domain.tangent(loss.gradient(x))
         if self.step is not None:
-            step = scheduled(self.step, context.t, 0.0)
+            step = float(scheduled(self.step, context.t, 0.0))
         else:
             energy += dot(gradient, gradient)
             if self.diameter is None and domain.diameter < np.inf:

@@ -73,7 +73,7 @@ class OptimisticPool(SteppedPool):
     ) -> tuple[State, Array, Scores]:
         grid, ledger, anchors, earlier, taken, penalties, penalised, variation, most, span = state
         domain = context.domain
-        own = loss.smoothness if self.smoothness is None else given(self.smoothness, 1.0)
+        own = loss.smoothness if self.smoothness is None else float(given(self.smoothness, 1.0))
         if own == math.inf:
             raise Error(_NOT_SMOOTH)
         most, span = max(most, own), widest(span, context) if self.diameter is None else span
