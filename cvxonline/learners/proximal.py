@@ -99,7 +99,9 @@ class ProximalOGD(Learner):
             points = np.broadcast_to(points, run.decisions.shape)
             lag = _carried_lag(run, steps) if self.carry else _lag(run, steps, points)
             own = run.instance.switching_costs(points).sum()
-            return bounds.descent_bracket(run, measure, steps, squares)[-1] + (lag - own)
+            bracket = bounds.descent_bracket(run, measure, steps, squares)[-1] + (lag - own)
+            # A step with a cost may come from a solver, whose errors are not added up.
+            return bracket if run.instance.costs is None else Interval(bracket.lower, np.inf)
 
         name = "Proximal steps, carried" if self.carry else "Proximal steps"
         for measure, ending in ((STATIC, ""), (DYNAMIC, ", moving comparator")):
