@@ -140,3 +140,28 @@ def test_short_cuts_agree_with_the_general_route(kind, seed, distance):
         co.Problem(cp.sum(x), constraints, solver=each).domain for each in (None, "CLARABEL")
     )
     np.testing.assert_allclose(short.project(y), general.project(y), atol=1e-8)
+
+
+FLAT = [cp.norm, cp.norm1, cp.norm_inf, lambda u: cp.sum(cp.pos(u)), lambda u: cp.norm(cp.pos(u))]
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(FLAT), st.sampled_from(range(9)), st.sampled_from([1, 2]), seeds)
+def test_no_minimiser_is_nearer_the_last(atom, kind, height, seed):
+    rng, x = np.random.default_rng(seed), cp.Variable(SIZE)
+    matrix, vector = cp.Parameter((height, SIZE)), cp.Parameter(height)
+    data = {matrix: rng.normal(size=(3, height, SIZE)), vector: rng.normal(size=(3, height)) / 2}
+    loss, constraints = (
+        atom(matrix @ x - vector),
+        random_constraints(x, kind, rng) if kind < 8 else [],
+    )
+    problem = co.Problem(loss, constraints, data=data)
+    best, last = problem.dynamic_comparator, problem.domain.center
+    for t, point in enumerate(best.points):
+        matrix.value, vector.value = data[matrix][t], data[vector][t]
+        # A steep penalty is exact where the minimisers are many, and a solver needs no interior.
+        if best.upper[t] < 1e-9:
+            nearest = cvxpy_minimum(cp.norm(x - last) + 1e3 * loss, constraints)
+            assert np.linalg.norm(point - last) == pytest.approx(nearest, abs=1e-5)
+        assert cvxpy_value(loss, x, point) <= best.upper[t] + 1e-9
+        last = point

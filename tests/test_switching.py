@@ -122,3 +122,12 @@ def test_the_ratio_needs_a_positive_optimum():
 def test_bad_costs(cost, message):
     with pytest.raises(co.Error, match=message):
         co.Problem(cp.norm(cp.Variable(2)), switching_cost=cost)
+
+
+@pytest.mark.parametrize("kind", ["ball", "simplex"])
+def test_a_huge_step_neither_trades_for_nothing_nor_leaves_the_set(kind):
+    x = cp.Variable(3)
+    instance = co.Problem(cp.sum(x), SETS[kind](x), switching_cost=COSTS["l1"])._instance
+    here, moves = np.array([0.2, 0.3, 0.5]), instance.switching(0, instance.domain)
+    np.testing.assert_array_equal(moves.step(here, np.array([1e-17, 0, 0]), 1e17), here)
+    assert instance.domain.contains(moves.step(here, np.array([3.0, -1, 0.4]), 1e7))

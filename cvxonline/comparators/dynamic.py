@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from cvxonline.comparators.outlines import Outline, outlines
 from cvxonline.comparators.rays import UNATTAINED, UNBOUNDED
 from cvxonline.comparators.search import INTERIOR, Minima, Search, fast_routes
-from cvxonline.comparators.solutions import Outline, nearest_minimiser, outlines
+from cvxonline.comparators.solutions import nearest_minimiser
 from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.stream import Chunk, Losses

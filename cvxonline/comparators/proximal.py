@@ -92,23 +92,30 @@ class ChargedMoves(FreeMoves):
             objective = Objective([Part(near), Part(shifted(self._block, -x))], 1, len(x))
             y = Search(objective, self.domain, np.array([1 / length]), self._solver)().points[0]
         # Inside the no-trade region an entry stays exactly as it is.
-        return np.where(np.abs(y - x) <= 1e-12 * (norm(x) + length * norm(gradient)), x, y)
+        return np.where(np.abs(y - x) <= 1e-12 * self._reach(x, gradient, length), x, y)
+
+    def _reach(self, x: Array, gradient: Array, length: float) -> float:
+        """The size of the numbers in a step's answer."""
+        return norm(x) + min(length * norm(gradient), self.domain.diameter)
 
     def _short_step(self, x: Array, gradient: Array, length: float) -> Array | None:
         """The step without a general solve, where the cost and the set allow that."""
         domain = self.domain
+        is_simple = self._fees or self._toll
+        if is_simple and (self._free_step(x, gradient, length) == x).all() and domain.contains(x):
+            return x
         if self._fees and isinstance(domain, Box):
             return domain.project(self._free_step(x, gradient, length))
         if self._fees and domain.rows:
             return self._split_step(x, gradient, length)
-        if not (self._fees or self._toll) or domain.route not in ("closed form", "DAQP"):
+        if not is_simple or domain.route not in ("closed form", "DAQP"):
             return None
         # Dykstra's method: the set's normal joins the gradient until both steps agree.
         normal = np.zeros_like(x)
         for _ in range(200):
             free = self._free_step(x, gradient + normal / length, length)
             y = domain.project(free + normal)
-            if norm(y - free) <= 1e-13 * (norm(x) + length * norm(gradient)):
+            if norm(y - free) <= 1e-13 * self._reach(x, gradient, length):
                 return y
             normal += free - y
         return None

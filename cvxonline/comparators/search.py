@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvxonline.comparators.brackets import bracket
-from cvxonline.comparators.rays import ATTAINED, UNBOUNDED, follow_rays
+from cvxonline.comparators.rays import ATTAINED, UNATTAINED, UNBOUNDED, follow_rays
 from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.constants import Constants
 from cvxonline.losses.program import Program
@@ -287,15 +287,23 @@ class Search:
         # Values tie to rounding long before points do, so a tie goes to the tighter bracket.
         is_tighter = found.lower >= best.lower[rows]
         better = values < best.values[rows] + np.where(is_tighter, found.rounding, -found.rounding)
-        news = points, values, minorant.gradient, found.upper, found.rounding
+        # A slope that the minorant's own shortfall could explain says nothing of the minimisers.
+        shortfall = values - minorant.value + found.rounding
+        slopes = (
+            minorant.gradient * (norm(minorant.gradient) * frame.radii > 1e6 * shortfall)[:, None]
+        )
+        news = points, values, slopes, found.upper, found.rounding
         for kept, new in zip((*best[:3], best.upper, best.rounding), news, strict=True):
             kept[rows[better]] = new[better]
         best.lower[rows] = np.maximum(best.lower[rows], found.lower)
         scale = np.nan_to_num(minorant.magnitude * better, posinf=0.0)
         if self._close(rows, scale).any():
-            drop = np.nan_to_num(self._start_values[rows] - best.values[rows], posinf=0.0)
             best.lower[rows] = np.maximum(best.lower[rows], self._floor[rows])
-            self._close(rows, scale + 1e-3 * drop)
+            # A minimum of zero has no size of its own.
+            self._close(rows, scale + 1e-10 * self._drop(rows))
+
+    def _drop(self, rows: Array) -> Array:
+        return np.nan_to_num(self._start_values[rows] - self._best.values[rows], posinf=0.0)
 
     def _close(self, rows: Array, scale: Array) -> Array:
         best = self._best
@@ -327,6 +335,6 @@ class Search:
             best.outcome[rows] = follow_rays(
                 objective, domain, self._start[rows], best.points[rows]
             )
-            self._is_open[rows] &= best.outcome[rows] != UNBOUNDED
+            self._close(rows, self._drop(rows) * (best.outcome[rows] == UNATTAINED))
             if (best.outcome == UNBOUNDED).any():
                 self._is_open[:] = False

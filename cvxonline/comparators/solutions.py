@@ -6,15 +6,13 @@ minimisers is cut out by tangents of the loss and of the feasible set, added unt
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from cvxonline.comparators.outlines import Outline
 from cvxonline.comparators.search import Minima
 from cvxonline.core.primitives import Array, norm
-from cvxonline.losses.block import Block
-from cvxonline.losses.operators import dense
-from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.losses.rounds import Loss
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
@@ -23,64 +21,6 @@ from cvxonline.solvers.quadratic import Rows, least_distance, minimise_quadratic
 _MOST_CUTS = 200
 # A polyhedron of a higher dimension enters by cuts, like any other set.
 _LARGEST_LISTED = 500
-
-
-class Outline(NamedTuple):
-    """What is known of a round's minimisers, as moves from the one that was found.
-
-    They have no part along the orthonormal `rigid` rows, and keep normals @ move <= rooms.
-    """
-
-    rigid: Array
-    normals: Array
-    rooms: Array
-
-
-def outlines(block: Block, points: Array, is_central: Array) -> list[Outline]:
-    """The outline of each round. A central point is in the relative interior of its minimisers."""
-    count, dimension, sweep = block.count, block.program.dimension, block.sweep(points)
-    is_wide, none = dimension > LARGEST_JACOBIAN, np.zeros((count, 0, dimension))
-    rigid, normals, rooms = [none], [none], [np.zeros((count, 0))]
-    for node in block.program.nodes:
-        rule, is_used = node.rule, block.by_round(sweep.weights[node] != 0, 1)
-        if is_wide and (node.is_nested or count * node.argument.size * dimension > 1e8):
-            continue
-        jacobian = _wide_jacobian(block, node) if is_wide else sweep.jacobians[node]
-        if not (rule.kinked and node.width == 1):
-            rigidity = rule.weigh_curvature(1.0 * is_used, sweep.at(node, "rigidity"))
-            if rigidity.any():
-                bent = block.by_round(np.nan_to_num(dense(rule.bend(rigidity, jacobian))), 2)
-                lengths = norm(bent)[..., None]
-                is_real = lengths > 1e-13 * lengths.max(axis=1, keepdims=True) * (node.width > 1)
-                rigid.append(np.where(is_real, bent / lengths, 0.0))
-        elif not node.is_nested and node not in block.program.feeders:
-            # The loss is affine on its minimisers, so no argument crosses its kink among them.
-            rows = block.by_round(dense(jacobian), 2)
-            lengths = np.where(is_used & rows.any(axis=-1), norm(rows), np.inf)
-            distances, rows = sweep.arguments[node] / lengths, rows / lengths[..., None]
-            is_on = np.abs(distances) <= 1e-9 * norm(points)[:, None] + 1e-12 * np.abs(
-                distances
-            ).max(axis=1, keepdims=True)
-            rigid.append(rows * (is_on & is_central[:, None])[..., None])
-            normals.append(rows * (-np.sign(distances) * ~is_on)[..., None])
-            rooms.append(np.abs(distances))
-    stacked = np.concatenate(rigid, axis=1)
-    bases = list(stacked)
-    if stacked.shape[1]:
-        _, values, directions = np.linalg.svd(stacked, full_matrices=False)
-        bases = [
-            own[:rank] for own, rank in zip(directions, (values > 1e-11).sum(axis=1), strict=True)
-        ]
-    return list(map(Outline, bases, np.concatenate(normals, axis=1), np.concatenate(rooms, axis=1)))
-
-
-def _wide_jacobian(block: Block, node: Any) -> Array:
-    """The Jacobian of an affine argument, without the square matrix that the chain rule forms."""
-    jacobian = np.zeros((block.count, node.argument.size, block.program.dimension))
-    entries = block.explicit(node.argument)[None].tocoo()
-    rounds, own = np.divmod(entries.coords[0], node.argument.size)
-    jacobian[rounds, own, entries.coords[1] % block.program.dimension] = entries.data
-    return jacobian
 
 
 def nearest_minimiser(
@@ -119,7 +59,8 @@ def nearest_minimiser(
         else:
             height, gradient = loss.value(member), loss.gradient(member)
             steepness = norm(gradient)
-            if height <= ceiling + 1e-12 * steepness * (norm(member) + min(length, domain.size)):
+            drift = 2 * distance + 1e-12 * (norm(member) + min(length, domain.size))
+            if height <= ceiling + steepness * drift:
                 return member
             if not np.isfinite(height) or steepness == 0:
                 break
@@ -208,10 +149,10 @@ def _with_face(rigid: Array, anchor: Array, slope: Array, rows: Rows) -> Array:
     if slope.any():
         size = np.array([norm(anchor) or 1.0])
         pull = (slope * size / norm(slope))[None]
-        _, (multipliers,) = minimise_quadratics(
-            rows, np.eye(len(anchor))[None], pull, anchor[None], size
-        )
-        is_held = is_held | (np.abs(multipliers) > 1e-7 * size)
+        identity = np.eye(len(anchor))[None]
+        (point,), (multipliers,) = minimise_quadratics(rows, identity, pull, anchor[None], size)
+        if norm(point - anchor) <= 1e-7 * size[0]:
+            is_held = is_held | (np.abs(multipliers) > 1e-6 * size)
     if not is_held.any():
         return rigid
     _, values, directions = np.linalg.svd(

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import gc
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -103,12 +106,24 @@ class CompiledLoop:
 
 def _compile(learner: Any, arguments: tuple[Any, ...]) -> Any:
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _collector_paused():
             warnings.simplefilter("ignore", numba.NumbaWarning)
             return _compiled_play.compile(tuple(map(numba.typeof, arguments)))
     except (NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
         warn(f"{describe(learner)} runs uncompiled on this problem: {_reason(error)}")
         return None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    # Numba makes millions of objects, and collecting among them is a seventh of the wait.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _kinds(value: Any) -> Any:

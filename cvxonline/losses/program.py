@@ -11,6 +11,7 @@ import numpy as np
 from cvxonline.core.graph import postorder
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient, schedule
+from cvxonline.losses.rules import Elementwise
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,11 @@ class Node:
     def size(self) -> int:
         """How many outputs it has."""
         return self.argument.size // self.width
+
+    @property
+    def is_entrywise(self) -> bool:
+        """Whether its rule acts entry by entry. A rowwise one may have rows of one entry too."""
+        return issubclass(self.rule, Elementwise)
 
     @property
     def is_nested(self) -> bool:

@@ -221,7 +221,7 @@ def _has_scalars(program: Program) -> bool:
     Arithmetic on an array of one entry takes ten times as long.
     """
     for node in program.nodes:
-        if node.width > 1 or node.is_nested:
+        if not node.is_entrywise or node.is_nested:
             return False
         for _, chain in node.argument.terms:
             single = list(dropwhile(lambda link: link.size > 1, chain))

@@ -16,7 +16,6 @@ from cvxonline.core.primitives import Array, matvec, norm, solve, vecmat
 from cvxonline.losses.atoms.norms import Norm2
 from cvxonline.losses.operators import Diagonal
 from cvxonline.losses.program import Node, Program
-from cvxonline.losses.rules import Elementwise
 from cvxonline.losses.sweep import Sweep
 from cvxonline.solvers.descent import definite
 from cvxonline.solvers.multipliers import loss_scale, slope_units
@@ -31,7 +30,7 @@ _FINAL = 1e-16
 def suits(program: Program) -> bool:
     """Whether every kink is entrywise, or a Euclidean norm inside another atom."""
     return all(
-        issubclass(node.rule, Elementwise) or (node.rule is Norm2 and node in program.feeders)
+        node.is_entrywise or (node.rule is Norm2 and node in program.feeders)
         for node in program.kinks
     )
 
@@ -98,7 +97,10 @@ class _Entries:
         self._scales = [Scales(part.block, frame) for part in parts]
         self._units = slope_units(objective, self._scales)
         kinks = [
-            (k, n) for k, part in enumerate(parts) for n in part.block.program.kinks if n.width == 1
+            (k, n)
+            for k, part in enumerate(parts)
+            for n in part.block.program.kinks
+            if n.is_entrywise
         ]
         self.kinks = sorted(kinks, key=lambda pair: np.isinf(pair[1].rule.slope_range).sum())
         sizes = [node.size * (parts[k].block.count if self.pooled else 1) for k, node in self.kinks]

@@ -22,7 +22,9 @@ def has_few_rows(program: Program) -> bool:
     """Whether the loss is a ridge plus atoms of far fewer inner products than entries."""
     rows = sum(node.argument.size for node in _of_rows(program))
     others = (node for node in program.nodes if node not in _of_rows(program))
-    is_ridge = all(node.rule.quadratic and node.width == 1 and _is_scaled(node) for node in others)
+    is_ridge = all(
+        node.rule.quadratic and node.is_entrywise and _is_scaled(node) for node in others
+    )
     return is_ridge and 3 * (rows + 1) <= program.dimension
 
 
