@@ -74,7 +74,7 @@ class Instance:
         if self.costs is None:
             return FreeMoves(domain)
         number, place = (each[position] for each in self.costs.locations)
-        block = self.costs.chunks[number].block().take(np.array([place]))
+        block = self.costs.spans[number].block().take(np.array([place]))
         return ChargedMoves(domain, self.costs[position], block, self.solver)
 
     def switching_costs(self, points: Array) -> Array:

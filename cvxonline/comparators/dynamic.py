@@ -137,7 +137,7 @@ class DynamicComparator:
             # Any other presses the minimiser against one point of a round set.
             depth = sets.support(-found.gradients) + np.vecdot(found.gradients, found.points)
             is_open &= ~(depth < 1e-9 * norm(found.gradients) * sets.size)
-        owners, places = losses.locations
+        owners, places = losses.located(losses.chunks)
         recent: dict[Any, tuple[Chunk, list[Outline]]] = {}
         sets = sets.fresh() if hasattr(sets, "fresh") else sets
         for t in np.flatnonzero(is_open).tolist():

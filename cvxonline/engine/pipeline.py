@@ -29,7 +29,7 @@ class _LinkOnly(codegen.JITCodeLibrary):
 
 @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
 class _FoldSettings(compiler_machinery.FunctionPass):
-    """Make `self.setting` a constant where it is None or a flag, to drop dead branches."""
+    """Make each attribute that is None or a flag a constant, to drop the branches it rules out."""
 
     _name = "cvxonline_fold_settings"
 
@@ -37,26 +37,38 @@ class _FoldSettings(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        receiver = state.args[0] if state.args else None
-        if not isinstance(receiver, types.BaseNamedTuple) or state.func_ir.arg_names[0] != "self":
-            return False
-        known = {
-            name: None
-            for name, kind in zip(receiver.fields, receiver, strict=True)
-            if kind == types.none
-        }
-        known |= getattr(receiver.instance_class, "flags", {})
+        kinds = dict(zip(state.func_ir.arg_names, state.args, strict=False))
+        definitions = ir_utils.build_definitions(state.func_ir.blocks)
+
+        def kind_of(value: Any) -> Any:
+            """The type of an argument, or of a field of a field of one; else None."""
+            if isinstance(value, ir.Arg):
+                return kinds.get(value.name)
+            if isinstance(value, ir.Var):
+                only, *others = definitions[value.name]
+                return None if others else kind_of(only)
+            owner = kind_of(value.value) if getattr(value, "op", None) == "getattr" else None
+            return (
+                dict(zip(owner.fields, owner, strict=True)).get(value.attr)
+                if _is_tuple(owner)
+                else None
+            )
+
         for block in state.func_ir.blocks.values():
             for assignment in block.find_insts(ir.Assign):
                 value = assignment.value
-                if (
-                    getattr(value, "op", None) == "getattr"
-                    and value.value.name == "self"
-                    and value.attr in known
+                if getattr(value, "op", None) == "getattr" and _is_tuple(
+                    owner := kind_of(value.value)
                 ):
-                    assignment.value = ir.Const(known[value.attr], value.loc)
+                    flags = getattr(owner.instance_class, "flags", {})
+                    if value.attr in flags or kind_of(value) == types.none:
+                        assignment.value = ir.Const(flags.get(value.attr), value.loc)
         state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
         return True
+
+
+def _is_tuple(kind: Any) -> bool:
+    return isinstance(kind, types.BaseNamedTuple)
 
 
 class _Inner(compiler.CompilerBase):

@@ -72,7 +72,7 @@ class AdaGrad(Learner):
             energies = energies + floor
         if self.step is not None:
             step = scheduled(self.step, context.t, 0.0)
-        elif domain.diameter < math.inf:
+        elif domain.is_bounded:
             step = math.sqrt(0.5)
         else:
             reach = widened_reach(reach, x, origin, gradient, loss)

@@ -98,7 +98,7 @@ class OGD(Learner):
             energy += dot(gradient, gradient)
             # The set is unbounded, or it moves and has grown.
             if self.diameter is None and domain.diameter > reach:
-                if domain.diameter < math.inf:
+                if domain.is_bounded:
                     reach = domain.diameter
                 else:
                     reach = unbounded_reach(reach, energy, x, origin, gradient, loss)

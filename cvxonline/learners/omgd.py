@@ -82,7 +82,7 @@ class OMGD(Learner):
             # This step may be so long that the gradient's part across the set would swamp x.
             gradient, is_self_tuned = domain.tangent(gradient), True
             energy += dot(gradient, gradient)
-            if domain.diameter < math.inf:
+            if domain.is_bounded:
                 reach = max(reach, domain.diameter)
             else:
                 reach = unbounded_reach(reach, energy, x, origin, gradient, loss)

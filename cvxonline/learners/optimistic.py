@@ -98,7 +98,7 @@ class OptimisticOGD(Learner):
         if self.step is not None:
             step = scheduled(self.step, context.t, 0.0)
         else:
-            if domain.diameter == math.inf:
+            if not domain.is_bounded:
                 reach = widened_reach(reach, anchor, origin, gradient, loss)
             step = self_tuned_step(reach, energy + miss)
         anchor = domain.project(anchor - (earlier if earlier > 0.0 else step) * gradient)

@@ -76,7 +76,7 @@ class TruncatedGradient(Learner):
         else:
             along = domain.tangent(gradient)
             energy += dot(along, along)
-            if domain.diameter == math.inf:
+            if not domain.is_bounded:
                 reach = widened_reach(reach, x, origin, along, loss)
             step = self_tuned_step(reach, energy)
         moved = x - step * gradient

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -100,6 +101,27 @@ class Chunk:
         return self.losses.minimise(self, place)
 
 
+class Span(Chunk):
+    """Consecutive chunks as one, for a learner, which needs no room for Hessians."""
+
+    parts: list[Chunk]
+
+    @staticmethod
+    def of(parts: list[Chunk]) -> Chunk:
+        """The rounds of some chunks of one family."""
+        first, last = parts[0], parts[-1]
+        joined = Span(first.family, slice(first.span.start, last.span.stop), first.losses)
+        joined.parts = parts
+        return joined if len(parts) > 1 else first
+
+    def __getitem__(self, name: str) -> Array:
+        return np.concatenate([part[name] for part in self.parts])
+
+    def minimiser(self, place: int) -> Array:
+        number, own = divmod(place, len(self.parts[0].rounds))
+        return self.parts[number].minimiser(own)
+
+
 class Losses:
     """The losses of all rounds, on flat vectors.
 
@@ -162,11 +184,26 @@ class Losses:
         return sum(floats) <= _KEPT_FLOATS
 
     @cached_property
+    def spans(self) -> list[Chunk]:
+        """The pieces in which learners read the rounds."""
+        spans = []
+        for family, grouped in groupby(self.chunks, key=lambda chunk: chunk.family):
+            own = list(grouped)
+            floats = len(own[0].rounds) * family.program.floats_per_round
+            length = max(1, 2 * CHUNK_FLOATS // floats)
+            spans += [Span.of(own[start : start + length]) for start in range(0, len(own), length)]
+        return spans
+
+    @cached_property
     def locations(self) -> tuple[Array, Array]:
-        """For each round, the number of its chunk and its place there."""
+        """For each round, the number of its span and its place there."""
+        return self.located(self.spans)
+
+    def located(self, pieces: list[Chunk]) -> tuple[Array, Array]:
+        """For each round, the number of the piece that holds it and its place there."""
         owners, places = np.empty((2, len(self)), dtype=np.intp)
-        for number, chunk in enumerate(self.chunks):
-            owners[chunk.rounds], places[chunk.rounds] = number, np.arange(len(chunk.rounds))
+        for number, piece in enumerate(pieces):
+            owners[piece.rounds], places[piece.rounds] = number, np.arange(len(piece.rounds))
         return owners, places
 
     @property
@@ -234,9 +271,9 @@ class Losses:
         return np.broadcast_to(points, (len(self), points.shape[-1]))
 
     def source(self, number: int) -> Source:
-        """The source of the chunk with this number."""
+        """The source of the span with this number."""
         # Rounds are mostly read in order, so the last source of each family is worth keeping.
-        recent, chunk = self._recent, self.chunks[number]
+        recent, chunk = self._recent, self.spans[number]
         if recent.get(chunk.family, (None,))[0] is not chunk:
             recent[chunk.family] = chunk, chunk.source()
         return recent[chunk.family][1]

@@ -148,6 +148,11 @@ class Domain(ABC):
         return float(np.sqrt(min(widths @ widths, 2.0 * max(corner, 0.0))))
 
     @cached_property
+    def is_bounded(self) -> bool:
+        """Whether the diameter is finite. Compiled code drops the branch that this rules out."""
+        return bool(self.diameter < np.inf)
+
+    @cached_property
     def radius(self) -> float:
         """A proved upper bound on the distance from the centre to a member."""
         lower, upper = self.bounds
