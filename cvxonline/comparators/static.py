@@ -14,6 +14,7 @@ from cvxonline.comparators.search import Minima, Search
 from cvxonline.core.primitives import Array
 from cvxonline.losses.stream import Losses
 from cvxonline.sets.moving import MovingSets
+from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.objective import Objective, Part
 
 _NAME = "The sum of the losses"
@@ -80,4 +81,8 @@ class _Parts:
         self.losses = losses
 
     def __iter__(self) -> Iterator[Part]:
-        return (Part(block) for _, block in self.losses.blocks())
+        has_hessians = self.losses.region.dimension <= LARGEST_NEWTON
+        return (
+            Part(each.block())
+            for each in (self.losses.chunks if has_hessians else self.losses.spans)
+        )

@@ -47,7 +47,7 @@ class _FoldSettings(compiler_machinery.FunctionPass):
             if isinstance(value, ir.Var):
                 only, *others = definitions[value.name]
                 return None if others else kind_of(only)
-            owner = kind_of(value.value) if getattr(value, "op", None) == "getattr" else None
+            owner: Any = kind_of(value.value) if getattr(value, "op", None) == "getattr" else None
             return (
                 dict(zip(owner.fields, owner, strict=True)).get(value.attr)
                 if _is_tuple(owner)

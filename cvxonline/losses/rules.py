@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from cvxonline.losses.affine import Affine
     from cvxonline.losses.reader import Reader
 
-Lowering = Callable[[Any, "Reader"], "Affine"]
 Registered = TypeVar("Registered")
 
 # Keyed by exact type: CVXPY's log1p is a subclass of log, and multiply of matmul.

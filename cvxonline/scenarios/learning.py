@@ -134,7 +134,7 @@ def hinge_classification(
     truth = circling(rng, rounds, dimension, drift)
     points = unit_vectors(rng, rounds, dimension)
     heights = np.vecdot(points, truth)[:, None]
-    # Slide each point along its meridian, out of the band around the boundary.
+    # Move each point along its meridian, out of the band around the boundary.
     lifted = np.copysign(margin + (1 - margin) * np.abs(heights), heights)
     widths = np.sqrt((1 - lifted**2) / (1 - heights**2))
     examples = lifted * truth + widths * (points - heights * truth)

@@ -28,11 +28,12 @@ _FINAL = 1e-16
 
 
 def suits(program: Program) -> bool:
-    """Whether every kink is entrywise, or a Euclidean norm inside another atom."""
-    return all(
-        node.is_entrywise or (node.rule is Norm2 and node in program.feeders)
-        for node in program.kinks
-    )
+    """Whether every kink is entrywise, or a Euclidean norm that is unlikely to end up at zero."""
+
+    def is_smooth_enough(node: Node) -> bool:
+        return node.rule is Norm2 and (node in program.feeders or node.width > program.dimension)
+
+    return all(node.is_entrywise or is_smooth_enough(node) for node in program.kinks)
 
 
 def interior_point(objective: Objective, frame: Frame) -> tuple[Objective, Array, Array]:

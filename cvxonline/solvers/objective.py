@@ -75,8 +75,11 @@ class Part:
             if touch is not None:
                 shortfall = np.where(weight == 0, 0.0, sweep.output(node) - rule.flatten(touch))
                 sums["value"] = sums["value"] - np.vecdot(weight, shortfall)
+            # Rounding in the argument moves the value at the atom's own slope, whichever is chosen.
+            steepest = np.abs(sweep.at(node, "slope") if node in self.slopes else 0.0)
+            steepest = np.maximum(steepest, np.abs(slope))
             offset = np.abs(rule.arrange(block.offset(node.argument), node.width))
-            reach = rule.flatten(rule.pair(np.abs(slope), np.abs(u) + offset))
+            reach = rule.flatten(rule.pair(steepest, np.abs(u) + offset))
             sums["magnitude"] = sums["magnitude"] + np.vecdot(np.abs(weight), reach)
             if node in block.program.feeders:
                 # A tangent is a minorant only under a weight of the right sign.
