@@ -238,3 +238,20 @@ def test_few_rows_in_many_dimensions(ridge, radius, rng):
     )
     assert "span of the rows" in str(fast)
     assert_allclose(fast.dynamic_comparator.points, general.dynamic_comparator.points, atol=1e-9)
+
+
+def test_the_one_minimiser_on_a_curved_boundary_is_exact(rng):
+    X, price, prices = cp.Variable((2, 3)), cp.Parameter((2, 3)), rng.normal(size=(20, 2, 3))
+    problem = co.Problem(
+        cp.sum(cp.multiply(price, X)), [cp.sigma_max(X) <= 1], data={price: prices}
+    )
+    left, _, right = np.linalg.svd(prices, full_matrices=False)
+    assert_allclose(problem.dynamic_comparator.points, -left @ right, atol=1e-9)
+
+
+def test_a_route_that_overflows_leaves_no_trace(rng):
+    x, b = cp.Variable(2), cp.Parameter(5)
+    matrix, targets = 1e4 * rng.normal(size=(5, 2)), rng.normal(size=(100, 5))
+    best = co.Problem(cp.norm(matrix @ x - b), data={b: targets}).dynamic_comparator
+    expected = np.sqrt(np.linalg.lstsq(matrix, targets.T)[1])
+    assert_allclose([best.lower, best.upper], [expected, expected], rtol=1e-9)

@@ -47,7 +47,9 @@ def bracket(
         outside = np.maximum(-slack, 0.0)
     rounding = ROUNDING * (minorant.magnitude + np.vecdot(np.abs(gradients), np.abs(points)))
     rounding = np.where(np.isfinite(rounding), rounding, 0.0)
-    lower = np.fmax(np.minimum(minorant.value + fall, values) - rounding, -np.inf)
+    lower = np.minimum(minorant.value + fall, values) - rounding
+    # A point where the loss overflows proves nothing.
+    lower = np.where(np.isfinite(lower + values + minorant.magnitude), lower, -np.inf)
     return Bracket(lower, values + rounding + 2 * outside, rounding)
 
 

@@ -30,9 +30,7 @@ def nearest_minimiser(
     anchor, value, slope = found[:3]
     ceiling, steepness = value + 4 * found.rounding + 1e-14 * abs(value), norm(slope)
     if steepness and domain.route in ("closed form", "DAQP"):
-        # Every minimiser is on the face that the slope presses against.
-        pressed = domain.project(target - slope * (1e5 * (domain.size + norm(target)) / steepness))
-        if norm(pressed - anchor) <= 1e-9 * (domain.size + norm(target)):
+        if _is_pressed_to(anchor, target, slope / steepness, domain):
             return anchor
     elif not steepness and not len(outline.rooms):
         # Often nothing limits the move at all.
@@ -46,6 +44,7 @@ def nearest_minimiser(
     cuts = _Cuts(anchor, target, outline.rigid, slope, domain)
     cuts.add(outline.normals, outline.rooms)
     length, move = norm(cuts.wanted), cuts.wanted
+    blur = 1e-11 if "conic" in domain.route else 1e-13
     for _ in range(_MOST_CUTS):
         if length <= 1e-14 * norm(anchor) or (move := cuts.nearest()) is None:
             return anchor
@@ -53,13 +52,15 @@ def nearest_minimiser(
             return anchor
         point = anchor + move
         member = domain.project(point)
-        if (distance := norm(point - member)) > 1e-11 * (length + norm(anchor)):
+        if (distance := norm(point - member)) > blur * (length + norm(anchor)):
             normal = (point - member) / distance
             room = normal @ (member - anchor)
         else:
             height, gradient = loss.value(member), loss.gradient(member)
             steepness = norm(gradient)
-            drift = 2 * distance + 1e-12 * (norm(member) + min(length, domain.size))
+            drift = 2 * distance * (not slope.any()) + 1e-12 * (
+                norm(member) + min(length, domain.size)
+            )
             if height <= ceiling + steepness * drift:
                 return member
             if not np.isfinite(height) or steepness == 0:
@@ -69,6 +70,16 @@ def nearest_minimiser(
         if not cuts.add(normal[None], np.array([room])):
             break
     return _farthest_minimiser(anchor, move, ceiling, loss, domain)
+
+
+def _is_pressed_to(anchor: Array, target: Array, uphill: Array, domain: Domain) -> bool:
+    """Whether the anchor is the nearest point of the face that holds every minimiser."""
+    reach = domain.size + norm(target)
+    missed = norm(domain.project(target - 1e5 * reach * uphill) - anchor)
+    if missed <= 1e-9 * reach or missed > 1e-3 * reach:
+        return bool(missed <= 1e-9 * reach)
+    # On a curved boundary the miss only shrinks in proportion to the push.
+    return bool(norm(domain.project(target - 1e7 * reach * uphill) - anchor) < missed / 50)
 
 
 class _Cuts:
