@@ -69,6 +69,15 @@ def logistic_step(A, b, x):
     return (onto_ball(x - 0.01 * A[0] / (1 + np.exp(b[0] - A[0] @ x))),)
 
 
+def perceptron(As):
+    x, played = np.zeros(As.shape[2]), np.empty((len(As), As.shape[2]))
+    for t in range(len(As)):
+        played[t] = x
+        if As[t, 0] @ x <= 0:
+            x = x + As[t, 0]
+    return played
+
+
 def origin(dimension):
     return (np.zeros(dimension),)
 
@@ -78,6 +87,7 @@ BY_HAND = [
     (co.OGD(), (RIDGE, "ball", 5), ogd),
     (co.OGD(0.01), (RIDGE, "ball", 5), looped(constant_step, origin)),
     (co.OGD(0.01), ("logistic", "ball", 1), looped(logistic_step, origin)),
+    (co.Perceptron(), ("hinge", "whole space", 1), perceptron),
     (co.OMGD(0.01, 3), (RIDGE, "ball", 5), looped(three_steps, origin)),
     (co.OptimisticOGD(0.01), (RIDGE, "ball", 5), looped(optimistic, lambda d: origin(d) * 2)),
     (

@@ -61,8 +61,11 @@ def nearest_minimiser(
             drift = 2 * distance * (not slope.any()) + 1e-12 * (
                 norm(member) + min(length, domain.size)
             )
-            if height <= ceiling + steepness * drift:
+            if height <= ceiling:
                 return member
+            if height <= ceiling + steepness * drift:
+                # A hair towards the anchor often takes back what the projection added.
+                return min(member, member + 1e-8 * (anchor - member), key=loss.value)
             if not np.isfinite(height) or steepness == 0:
                 break
             normal = gradient / steepness
