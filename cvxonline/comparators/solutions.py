@@ -58,12 +58,12 @@ def nearest_minimiser(
         else:
             height, gradient = loss.value(member), loss.gradient(member)
             steepness = norm(gradient)
-            drift = 2 * distance * (not slope.any()) + 1e-12 * (
-                norm(member) + min(length, domain.size)
+            excess = (
+                height - ceiling - 1e-12 * steepness * (norm(member) + min(length, domain.size))
             )
-            if height <= ceiling:
+            if excess <= 0:
                 return member
-            if height <= ceiling + steepness * drift:
+            if excess <= 2 * distance * steepness and not slope.any():
                 # A hair towards the anchor often takes back what the projection added.
                 return min(member, member + 1e-8 * (anchor - member), key=loss.value)
             if not np.isfinite(height) or steepness == 0:
