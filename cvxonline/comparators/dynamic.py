@@ -189,7 +189,7 @@ def round_minimiser(chunk: Chunk, place: int, sets: Any, solver: str | None) -> 
         chunk.minimisers = {
             own: Minima(*(each[k : k + 1] for each in found)) for k, own in enumerate(places)
         }
-    found, name = chunk.minimisers[place], f"The loss of {chunk.losses.name(chunk.rounds[place])}"
+    found, name = chunk.minimisers[place], _loss_name(chunk.losses, chunk.rounds, place)
     require_minima(found, lambda _: name)
     if found.outcome[0] == UNATTAINED:
         raise not_attained(name)

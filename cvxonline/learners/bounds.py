@@ -25,7 +25,7 @@ _FLAT = "the gradient vanishes at every minimiser"
 
 def bounded(run: Run) -> Assumption:
     """That the feasible set has a finite diameter."""
-    return Assumption("the feasible set is bounded", bool(np.isfinite(run.domain.diameter)))
+    return Assumption("the feasible set is bounded", run.domain.is_bounded)
 
 
 def diameter(run: Run) -> Constant:
@@ -35,12 +35,12 @@ def diameter(run: Run) -> Constant:
 
 def finite_diameter(run: Run) -> list[Constant]:
     """D if there is one, for a bound that uses `span`."""
-    return [diameter(run)] if np.isfinite(run.domain.diameter) else []
+    return [diameter(run)] if run.domain.is_bounded else []
 
 
 def span(run: Run, measure: str) -> float:
     """D, or on an unbounded set the farthest that the run strays from the comparator."""
-    if np.isfinite(run.domain.diameter):
+    if run.domain.is_bounded:
         return run.domain.diameter
     points = run.comparator(measure).point if measure == STATIC else run.minimisers
     return max(norm(run.iterates[:-1] - points).max(), norm(run.iterates[1:] - points).max())

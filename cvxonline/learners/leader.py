@@ -164,7 +164,7 @@ def _leader(domain: Domain, x: Array, hessian: Array, slope: Array, origin: Arra
         return nearest_in_norm(domain, x - newton, hessian)
     if norm(gradient) == 0.0 or domain.diameter == 0.0:
         return x
-    if trace == 0.0 and domain.diameter < math.inf:
+    if trace == 0.0 and domain.is_bounded:
         return domain.extreme(-gradient)
     sizes = np.abs(slope) + np.abs(gradient) + matvec(np.abs(hessian), np.abs(x) + np.abs(origin))
     return _proximal_leader(domain, x, hessian, gradient, _NOISE * sizes)
@@ -190,7 +190,7 @@ def _proximal_leader(
         if not gain > rounding:
             return point if gain > -rounding else x
         x, gradient = point, gradient + change
-    if domain.diameter == math.inf:
+    if not domain.is_bounded:
         raise Error(_NO_LEADER)
     return x
 

@@ -66,7 +66,7 @@ class TruncatedGradient(Learner):
                 f"projecting on this set ({domain.name}) would undo the truncation. Use OGD, "
                 "with a term such as 0.01 * cp.norm1(x) in the loss."
             )
-        return State(x, 0.0, 0.0, domain.diameter if domain.diameter < math.inf else 0.0, x)
+        return State(x, 0.0, 0.0, domain.diameter if domain.is_bounded else 0.0, x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
         x, step, energy, reach, origin = state
