@@ -21,7 +21,7 @@ from cvxonline.instance import Instance
 from cvxonline.interruptions import result_so_far
 from cvxonline.live.run import Live, resume, start
 from cvxonline.result import Result
-from cvxonline.solvers.conic import check_solver
+from cvxonline.solvers.calls import check_solver
 from cvxonline.summary import problem_text
 from cvxonline.views import BestPoint, BestSequence, FeasibleSet, RoundLosses, quietly
 

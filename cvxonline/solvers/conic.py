@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,44 +9,16 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxonline.core.errors import DeclarationError
 from cvxonline.core.primitives import Array
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
 from cvxonline.losses.rules import Elementwise
+from cvxonline.solvers import calls
 from cvxonline.solvers.objective import Part
 from cvxonline.solvers.scaling import Frame, Scales
 
-SECONDS = 120.0
 DEFAULT_SOLVERS = ("CLARABEL", "SCS", "ECOS")
-OPTIONS: dict[str, dict[str, Any]] = {
-    "CLARABEL": {
-        "tol_gap_abs": 1e-10,
-        "tol_gap_rel": 1e-10,
-        "tol_feas": 1e-10,
-        "max_step_fraction": 0.95,
-        "time_limit": SECONDS,
-    },
-    "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 20_000, "time_limit_secs": SECONDS},
-    "ECOS": {"abstol": 1e-10, "reltol": 1e-10, "feastol": 1e-10, "max_iters": 200},
-    "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "polishing": False, "time_limit": SECONDS},
-    "HIGHS": {"time_limit": SECONDS / 10},
-    "DAQP": {"primal_tol": 1e-12, "time_limit": SECONDS},
-    "SCIPY": {"scipy_options": {"method": "highs", "time_limit": SECONDS}},
-    "GUROBI": {"TimeLimit": SECONDS},
-    "MOSEK": {"mosek_params": {"MSK_DPAR_OPTIMIZER_MAX_TIME": SECONDS}},
-}
-
-
-def check_solver(solver: Any) -> str | None:
-    """The name of an installed solver, as CVXPY spells it."""
-    if solver is not None and str(solver).upper() not in cp.installed_solvers():
-        raise DeclarationError(
-            f"The solver {solver!r} is not installed. These are: "
-            f"{', '.join(cp.installed_solvers())}."
-        )
-    return solver and str(solver).upper()
 
 
 class Piece(NamedTuple):
@@ -76,22 +47,11 @@ class Conic:
         terms = [self._declare(piece) for piece in pieces]
         if budget is not None:
             self.constraints.append(terms.pop() <= budget)
-        self.problem = cp.Problem(cp.Minimize(sum(terms, 0.0 * self.variable[0])), self.constraints)
+        self.problem = calls.problem_of(sum(terms, 0.0 * self.variable[0]), self.constraints)
 
-    def solve(self, solver: str) -> str:
-        """The status: "solved", "infeasible", "unbounded", "unsuitable" or "failed"."""
-        with warnings.catch_warnings():
-            # An inaccurate answer is welcome: it is polished, then judged by its bracket.
-            warnings.simplefilter("ignore")
-            try:
-                self.problem.solve(solver, warm_start=False, **OPTIONS.get(solver, {}))
-            except cp.SolverError as error:
-                return "failed" if "failed" in str(error) else "unsuitable"
-        status = self.problem.status.removesuffix("_inaccurate")
-        is_solved = self.variable.value is not None and np.isfinite(self.variable.value).all()
-        return (
-            status if status in ("infeasible", "unbounded") else "solved" if is_solved else "failed"
-        )
+    def solve(self, solver: str) -> calls.Status:
+        """An inaccurate answer is "solved": it is polished, then judged by its bracket."""
+        return calls.solve(self.problem, solver).status
 
     def points(self) -> Array:
         """The answer."""

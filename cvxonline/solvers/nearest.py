@@ -12,7 +12,8 @@ from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
 
 from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.block import Block
-from cvxonline.solvers.conic import SECONDS, Conic, Piece
+from cvxonline.solvers.calls import SECONDS, compiled, scs_answer
+from cvxonline.solvers.conic import Conic, Piece
 from cvxonline.solvers.scaling import Frame
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Nearest:
         self._solver = solver
         with np.errstate(all="ignore"):
             self._conic = conic = Conic([Piece(block, sp.eye_array(1, format="csr"))], frame)
-        data = conic.problem.get_problem_data(cp.SCS)[0]
+        data = compiled(conic.problem, cp.SCS).data
         first = data[cp.settings.PARAM_PROB].var_id_to_col[conic.variable.id]
         self._entries, self._width = np.arange(first, first + dimension), len(data["c"])
         self._data, self._cones = (
@@ -54,8 +55,8 @@ class Nearest:
         scale, linear = max(norm(pull), 1.0), np.zeros(self._width)
         linear[self._entries] = -pull / scale
         problem = self._data | {"P": curvature / scale, "c": linear}
-        answer = scs.SCS(problem, self._cones, verbose=False, **_SCS).solve(warm_start=False)
-        if answer["info"]["status"] != "solved":
+        answer = scs_answer(problem, self._cones, _SCS)
+        if answer["info"]["status_val"] != scs.SOLVED:
             return None
         return self._center + self._radius * answer["x"][self._entries]
 

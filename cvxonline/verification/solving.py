@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from cvxonline.solvers import calls
 from cvxonline.verification.replica import domain_of
 
 SOLVERS: dict[str, dict[str, Any]] = {
@@ -60,12 +60,6 @@ def answers(
 ) -> Iterator[tuple[str, float]]:
     """Minimise with each solver in turn. Yield its name and value while its answer is in place."""
     for solver in solvers:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                problem = cp.Problem(cp.Minimize(objective), constraints)
-                problem.solve(solver=solver, warm_start=False, **SOLVERS[solver])
-        except (cp.SolverError, cp.error.DCPError):
-            continue
-        if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
-            yield solver, float(problem.solution.opt_val)
+        outcome = calls.solve(calls.problem_of(objective, constraints), solver, SOLVERS[solver])
+        if outcome.status == "solved" and outcome.converged:
+            yield solver, outcome.value

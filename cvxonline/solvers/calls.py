@@ -1,0 +1,176 @@
+"""The one way in which CVXPY problems are solved: cold, in limited time, and without warnings.
+
+`Problem.solve` warns, and the filters that would silence it are shared by all threads. So its
+steps are taken here, less the ones that warn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy, deepcopy
+from typing import Any, Literal, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import scs
+from cvxpy.problems.problem import SolverInverseData
+from cvxpy.reductions import Dcp2Cone
+from cvxpy.reductions.solvers.solving_chain import SolvingChain, resolve_and_build_chain
+
+from cvxonline.core.errors import DeclarationError
+
+Status = Literal["solved", "infeasible", "unbounded", "unsuitable", "failed"]
+
+SECONDS = 120.0
+OPTIONS: dict[str, dict[str, Any]] = {
+    "CLARABEL": {
+        "tol_gap_abs": 1e-10,
+        "tol_gap_rel": 1e-10,
+        "tol_feas": 1e-10,
+        "max_step_fraction": 0.95,
+        "time_limit": SECONDS,
+    },
+    "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 20_000, "time_limit_secs": SECONDS},
+    "ECOS": {"abstol": 1e-10, "reltol": 1e-10, "feastol": 1e-10, "max_iters": 200},
+    "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "polishing": False, "time_limit": SECONDS},
+    "HIGHS": {"time_limit": SECONDS / 10},
+    "DAQP": {"primal_tol": 1e-12, "time_limit": SECONDS / 2},
+    "SCIPY": {"scipy_options": {"method": "highs", "time_limit": SECONDS}},
+    "GUROBI": {"TimeLimit": SECONDS},
+    "MOSEK": {"mosek_params": {"MSK_DPAR_OPTIMIZER_MAX_TIME": SECONDS}},
+}
+
+
+def check_solver(solver: object) -> str | None:
+    """The name of an installed solver, as CVXPY spells it."""
+    if solver is not None and str(solver).upper() not in cp.installed_solvers():
+        raise DeclarationError(
+            f"The solver {solver!r} is not installed. These are: "
+            f"{', '.join(cp.installed_solvers())}."
+        )
+    return None if solver is None else str(solver).upper()
+
+
+class Outcome(NamedTuple):
+    """What a solver claims. Nothing in it has been checked.
+
+    Attributes:
+        status: "unsuitable" if the solver does not take such problems, "failed" if it gave up.
+        value: The objective as the solver saw it, if solved.
+        converged: False if the solver ran out of iterations or time, and left its last point.
+    """
+
+    status: Status
+    value: float = np.nan
+    converged: bool = False
+
+
+class Compiled(NamedTuple):
+    """A problem in a solver's own form, as `Problem.get_problem_data` gives it."""
+
+    data: Any
+    chain: SolvingChain
+    inverse: list[Any]
+
+
+def problem_of(objective: Any, constraints: Sequence[cp.Constraint] = ()) -> cp.Problem:
+    """The problem of minimising `objective`, without CVXPY's advice to vectorise a large one."""
+    problem = cp.Problem(cp.Minimize(0))
+    problem._objective, problem._constraints = cp.Minimize(objective), list(constraints)
+    problem.args = [problem._objective, problem._constraints]
+    return problem
+
+
+def compiled(problem: cp.Problem, solver: str, options: dict[str, Any] | None = None) -> Compiled:
+    """Reduce the problem for a solver. Raises CVXPY's `SolverError` if the two do not suit."""
+    is_plain = problem._supports_cpp() and problem._max_ndim() <= 2
+    chain = resolve_and_build_chain(
+        problem,
+        solver=solver,
+        ignore_dpp=bool(problem.parameters()),
+        canon_backend=None if is_plain else cp.SCIPY_CANON_BACKEND,
+        use_param_free_diffengine=True,
+        solver_opts=options,
+    )
+    for step in chain.reductions:
+        if isinstance(step, Dcp2Cone):
+            # This step reads the solver's cones only to advise a power cone for a rounded power.
+            step.solver_context = context = copy(step.solver_context)
+            context.solver_supported_constraints = set(context.solver_supported_constraints) - {
+                cp.PowCone3D,
+                cp.PowConeND,
+            }
+    data, inverse = chain.apply(problem)
+    inverse[-1] = SolverInverseData(inverse[-1], chain.solver, options)
+    return Compiled(data, chain, inverse)
+
+
+def solve(problem: cp.Problem, solver: str, options: Mapping[str, Any] | None = None) -> Outcome:
+    """Solve, with `options` laid over the solver's `OPTIONS`. Ctrl-C is a `KeyboardInterrupt`.
+
+    If "solved", the variables hold finite values and the constraints their duals. If "infeasible",
+    the duals are the solver's Farkas vector, or None where CVXPY passes none on, as for ECOS.
+    """
+    settings = deepcopy(OPTIONS.get(solver, {}) | dict(options or {}))  # CVXPY edits them
+    try:
+        data, chain, inverse = compiled(problem, solver, settings)
+    except (cp.SolverError, cp.error.DCPError):
+        return Outcome("unsuitable")
+    if solver == "DAQP":
+        # CVXPY drops the options that it does not list.
+        chain.solver = copy(chain.solver)
+        chain.solver.ALLOWED_SOLVER_OPTS = tuple(settings) + ("eps_prox",)
+    try:
+        answer = chain.solve_via_data(problem, data, False, False, settings)
+    except (KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException:  # a panic in Clarabel is no Exception, and its class cannot be imported
+        return Outcome("failed")
+    if isinstance(data, dict):  # else the problem is constant, and no solver was called
+        _stop_if_interrupted(solver, answer)
+    with np.errstate(all="ignore"):
+        solution = chain.invert(answer, inverse)
+        status = _STATUSES.get(solution.status, "failed")
+        values = solution.primal_vars.values() if status == "solved" else ()
+        if status == "failed" or not all(_is_finite(each) for each in values):
+            return Outcome("failed")
+        try:
+            problem.unpack(solution)
+        except (ValueError, np.linalg.LinAlgError):  # the objective has no value at the answer
+            return Outcome("failed")
+    value = float(solution.opt_val) if status == "solved" else np.nan
+    return Outcome(status, value, solution.status != cp.USER_LIMIT)
+
+
+def scs_answer(data: dict[str, Any], cones: dict[str, Any], options: Mapping[str, Any]) -> Any:
+    """SCS's own answer to a problem in its own form, from a cold start."""
+    answer = scs.SCS(data, cones, verbose=False, **options).solve(warm_start=False)
+    _stop_if_interrupted(cp.SCS, answer)
+    return answer
+
+
+def _stop_if_interrupted(solver: str, answer: Any) -> None:
+    """Raise the `KeyboardInterrupt` that a solver with a signal handler of its own swallowed."""
+    if solver in _WAS_INTERRUPTED and _WAS_INTERRUPTED[solver](answer):
+        raise KeyboardInterrupt
+
+
+def _is_finite(value: Any) -> bool:
+    return value is not None and bool(np.isfinite(np.max(abs(value)) if np.size(value) else 0.0))
+
+
+_STATUSES: dict[str, Status] = {
+    cp.OPTIMAL: "solved",
+    cp.OPTIMAL_INACCURATE: "solved",
+    cp.USER_LIMIT: "solved",
+    cp.INFEASIBLE: "infeasible",
+    cp.INFEASIBLE_INACCURATE: "infeasible",
+    cp.UNBOUNDED: "unbounded",
+    cp.UNBOUNDED_INACCURATE: "unbounded",
+}
+_ECOS_SIGINT, _OSQP_SIGINT = -4, 10
+_WAS_INTERRUPTED: dict[str, Callable[[Any], bool]] = {
+    "SCS": lambda answer: answer["info"]["status_val"] == scs.SIGINT,
+    "ECOS": lambda answer: answer["info"]["exitFlag"] == _ECOS_SIGINT,
+    "OSQP": lambda answer: answer.info.status_val == _OSQP_SIGINT,
+}
