@@ -247,7 +247,7 @@ class General(Domain):
             return answer.points[:, : self.dimension], answer.cut(self.dimension)
         except _Unbounded:
             if len(directions) == 1:
-                return np.full_like(directions, np.inf), Cut(0.0 * directions, np.zeros(1))
+                return np.full_like(directions, np.inf), Cut.trivial(directions.shape)
         (first, one), (second, other) = map(self._climb, np.array_split(directions, 2))
         return np.concatenate([first, second]), Cut(
             *map(np.concatenate, zip(one, other, strict=True))

@@ -84,12 +84,11 @@ class MovingSets:
 
         def joined(own: Domain, *rows: Array) -> Array:
             point, cut = own.minimise_quadratics(*rows)
-            return np.column_stack([point, *(cut or (0.0 * point, np.zeros(1)))])
+            return np.column_stack([point, *(cut or Cut.trivial(point.shape))])
 
-        points, normals, levels = np.split(
-            self._each(joined, *arrays), [self.dimension, -1], axis=1
-        )
-        return points, Cut(normals, levels[:, 0])
+        ends = np.cumsum([self.dimension, self.dimension, 1])
+        points, normals, levels, sizes = np.split(self._each(joined, *arrays), ends, axis=1)
+        return points, Cut(normals, levels[:, 0], sizes)
 
     @cached_property
     def enclosure(self) -> MovingSets:

@@ -31,7 +31,7 @@ def newton(
     A problem whose start has no finite value stays where it is.
     """
     points, values = start.copy(), objective.value(start)
-    cut = Cut(np.zeros_like(points), np.zeros(len(points)))
+    cut = Cut.trivial(points.shape)
     noise, previous = _NOISE * np.abs(values), np.full(len(points), np.inf)
     programs = [part.block.program for part in objective.parts]
     is_quadratic = all(program.is_quadratic for program in programs)
@@ -52,7 +52,8 @@ def newton(
         usable = np.isfinite(steps).all(axis=1)
         steps[~usable] = 0.0
         if found is not None:
-            cut.normal[active[usable]], cut.level[active[usable]] = (a[usable] for a in found)
+            for kept, new in zip(cut, found, strict=True):
+                kept[active[usable]] = new[usable]
         slopes, lengths = np.vecdot(gradients, steps), norm(steps)
         floor = noise[active] + _NOISE * (np.abs(values[active]) + norm(gradients) * sizes)
         if is_quadratic:

@@ -43,7 +43,8 @@ class Answer(NamedTuple):
         if rest.any():
             is_valid &= rest <= 1e-9 * (norm(own) + self.objective.minorant(self.points).steepness)
             level = level + 10 * rest * norm(self.points)
-        return Cut(np.where(is_valid[:, None], own, 0.0), np.where(is_valid, level, 0.0))
+        normal = np.where(is_valid[:, None], own, 0.0)
+        return Cut(normal, np.where(is_valid, level, 0.0), np.abs(normal))
 
     def polished(self, frame: Frame, space: Domain, passes: tuple[float, ...] = POLISH) -> Answer:
         """The same to the limit of rounding, where the method of multipliers gets there."""

@@ -20,10 +20,19 @@ _EVEN = 1e7
 
 
 class Cut(NamedTuple):
-    """For each row, an inequality normal @ x <= level that holds on the whole feasible set."""
+    """For each row, an inequality normal @ x <= level that holds on the whole feasible set.
+
+    `sizes` has the sizes of the terms that each entry of the normal is the sum of.
+    """
 
     normal: Array
     level: Array
+    sizes: Array
+
+    @staticmethod
+    def trivial(shape: tuple[int, ...]) -> Cut:
+        """0 <= 0, for points of this shape."""
+        return Cut(np.zeros(shape), np.zeros(shape[:-1]), np.zeros(shape))
 
 
 class Rows(NamedTuple):
@@ -55,7 +64,9 @@ class Rows(NamedTuple):
         dimension = self.matrix.shape[1]
         ends = np.where(multipliers > 0, self.upper, np.where(multipliers < 0, self.lower, 0.0))
         normal = multipliers[..., :dimension] + multipliers[..., dimension:] @ self.matrix
-        return Cut(normal, np.vecdot(multipliers, ends))
+        weights = np.abs(multipliers)
+        sizes = weights[..., :dimension] + weights[..., dimension:] @ np.abs(self.matrix)
+        return Cut(normal, np.vecdot(multipliers, ends), sizes)
 
 
 def minimise_quadratics(
