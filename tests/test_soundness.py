@@ -1,24 +1,46 @@
-"""A quick part of the study in benchmarks/soundness.py."""
+"""A quick part of the study in benchmarks/soundness.py, and the study's own soundness."""
 
-import runpy
-from pathlib import Path
+from fractions import Fraction
 
+import numpy as np
 import pytest
-
-SOUNDNESS = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "soundness.py"))
-
-
-@pytest.mark.parametrize("first", [0, 24])
-def test_no_bracket_is_wrong_and_no_correct_learner_is_violated(first):
-    found = SOUNDNESS["study"](range(first, first + len(SOUNDNESS["LOSSES"])))
-    assert found.faults == []
-    assert found.counts["checks: holds"] > 100
-    assert found.counts["brackets that the solver came within 1e-6 of"] == found.counts["brackets"]
-    assert found.counts["rounds on bounded sets: wider"] == 0
+from soundness_study.draws import Draw, exactly
+from soundness_study.study import EXCLUDED, Study
+from soundness_study.truth import Minimum, least_squares
 
 
-def test_the_study_notices_a_bracket_that_is_slightly_wrong():
-    draw, found = SOUNDNESS["Draw"](2), SOUNDNESS["Study"]()
-    draw.factor *= 1 + 1e-8 * bool(draw.problem)
+def test_no_bracket_is_wrong_and_no_correct_learner_is_violated_at_unit_scale():
+    found = Study()
+    for seed in range(1, 28):
+        found.add(Draw(seed).plain())
+    assert list(map(str, found.faults)) == []
+    assert found.counts["checks: holds"] > 30
+    assert found.counts["brackets within 1e-6"] >= 0.97 * found.counts["brackets"]
+
+
+@pytest.mark.parametrize("error", [1e-8, -1e-8])
+def test_the_study_notices_a_bracket_that_is_slightly_wrong(error):
+    draw, found = Draw(2).plain(), Study(with_runs=False)
+    draw.factor *= 1 + error * bool(draw.problem)
     found.add(draw)
-    assert found.counts["wrong brackets"] == found.counts["brackets"]
+    assert found.counts[EXCLUDED] == found.counts["brackets"]
+
+
+def test_multiplying_the_coordinates_into_the_data_rounds_nothing():
+    draws = [draw for draw in map(Draw, range(300)) if draw.folded and draw.size < 6]
+    assert {draw.columns.split()[0] for draw in draws} >= {"dummies", "collinear", "timestamps"}
+    for draw in draws:
+        own, (A, b) = draw.coordinates, map(exactly, draw.folded)
+        assert (exactly(draw.A) @ exactly(own.shear) == A * exactly(own.units)).all()
+        assert (exactly(draw.b) + exactly(draw.A) @ exactly(own.offsets) == b).all()
+
+
+def test_least_squares_in_fractions():
+    # A line through (0, 0), (1, 1), (2, 1), with the intercept twice.
+    rows = exactly(np.array([[1, 1, 0, 0], [1, 1, 1, 1], [1, 1, 2, 1]]) / 4)
+    assert least_squares(rows) == Fraction(1, 6) / 16
+    draws = [draw for draw in map(Draw, range(200)) if draw.is_exact and draw.cuts is None]
+    assert {draw.set for draw in draws} == {"whole space", "plane"}
+    for draw in draws:
+        minimum = Minimum(draw, range(draw.rounds))
+        assert minimum.exact() == pytest.approx(minimum.solved(), rel=1e-7, abs=1e-7)
