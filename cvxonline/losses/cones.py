@@ -72,7 +72,7 @@ def read_constraints(read: Reader, constraints: Sequence[Any]) -> Program:
     """The sum of the constraints' indicators."""
     parts = [_lower(read, constraint) for constraint in constraints]
     sums = [part.row_sums(part.size) for part in parts if part is not None]
-    return Program.of(Affine.sum(sums) if sums else Affine(1), read.dimension)
+    return Program.of(Affine.sum(sums) if sums else Affine(1), read.dimension, read.is_stated)
 
 
 def _lower(read: Reader, constraint: Any) -> Affine | None:

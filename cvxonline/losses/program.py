@@ -48,16 +48,18 @@ class Program:
     """constant + weights[None] @ x + the sum over nodes of weights[node] @ node's output.
 
     `nodes` lists every node after those that feed it. It holds no CVXPY variable, so it can be
-    sent to another process.
+    sent to another process. It `is_stated` if its convexity rests on the user's word, given by
+    `psd_wrap`, `nsd_wrap` or `assume_PSD`.
     """
 
     dimension: int
     nodes: tuple[Node, ...]
     weights: dict[Node | None, Coefficient]
     constant: Coefficient
+    is_stated: bool = False
 
     @staticmethod
-    def of(root: Affine, dimension: int) -> Program:
+    def of(root: Affine, dimension: int, is_stated: bool = False) -> Program:
         """The program whose value is the scalar `root`."""
         weights: dict[Node | None, Coefficient] = {}
         for source, chain in root.finished().terms:
@@ -69,7 +71,7 @@ class Program:
             weights[source] = weight.plus(weights.get(source))
         tops = [source for source in weights if source is not None]
         nodes = postorder(tops, lambda node: node.argument.sources)
-        return Program(dimension, tuple(nodes), weights, root.constant_part.shaped())
+        return Program(dimension, tuple(nodes), weights, root.constant_part.shaped(), is_stated)
 
     @cached_property
     def ones(self) -> Coefficient:

@@ -11,9 +11,10 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import MulExpression
 from cvxpy.atoms.affine.transpose import transpose
 from cvxpy.atoms.affine.unary_operators import NegExpression
-from cvxpy.atoms.affine.wraps import Wrap
+from cvxpy.atoms.affine.wraps import Wrap, nsd_wrap, psd_wrap
 from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.elementwise import Elementwise as ElementwiseAtom
+from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.expressions.leaf import Leaf
 
 from cvxonline.core.errors import DataError, DeclarationError
@@ -50,6 +51,7 @@ class Reader:
 
     Attributes:
         implied: The atoms' domains, as constraints, where they are the same in every round.
+        is_stated: Whether the convexity of something that was read rests on the user's word.
     """
 
     def __init__(self, layout: Layout, data: Mapping[int, Any], fixed: Mapping[int, Any]) -> None:
@@ -61,10 +63,11 @@ class Reader:
         self._atom_name = "constraint"
         self.dimension = layout.dimension
         self.implied: list[Implied] = []
+        self.is_stated = False
 
     def program(self, expression: Any) -> Program:
         """The program of a scalar expression."""
-        return Program.of(self(expression), self.dimension)
+        return Program.of(self(expression), self.dimension, self.is_stated)
 
     def __call__(self, expression: Any) -> Affine:
         """An expression's entries in C order."""
@@ -157,6 +160,8 @@ class Reader:
         if type(node) in REFUSALS and (kind == _VARIABLE or not isinstance(node, Atom)):
             raise DeclarationError(f"{type(node).__name__} cannot be used: {REFUSALS[type(node)]}")
         self._kinds[id(node)] = kind, node
+        if type(node) is QuadForm and self.has_variables(node.args[0]):
+            self.is_stated |= any(type(each) in (psd_wrap, nsd_wrap) for each in nodes(node.args))
         if kind == _CONSTANT:
             self._constants[id(node)] = self._evaluate(node)
         elif not isinstance(node, Leaf) and (kind == _VARIABLE or type(node) is not transpose):

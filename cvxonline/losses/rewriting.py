@@ -58,7 +58,7 @@ def _substituted(block: Block, points: Affine, dimension: int) -> Block:
             outputs[source].mapped(block.by_round(block.values[weights], 1).reshape(1, -1))
         )
     total = Affine.sum(terms)
-    return Block.of(Program.of(total, dimension), {}, 1)
+    return Block.of(Program.of(total, dimension, block.program.is_stated), {}, 1)
 
 
 def _output(rule: Any, argument: Affine, settings: list[Any], width: int, name: str) -> Affine:
