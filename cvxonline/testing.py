@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context, Learner, describe
+from cvxonline.core.notices import collected
 from cvxonline.core.primitives import Array
 from cvxonline.engine.loop import leaves
 from cvxonline.problem import Problem
@@ -203,10 +203,9 @@ def _certificate_fault(result: Result) -> str:
 
 
 def _compile_fault(learner: Learner, problem: Problem, result: Result, seed: int) -> str:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with collected() as messages:
         compiled = problem.run(learner, seed=seed, compile=True)
-    if fallbacks := [str(each.message) for each in caught if "uncompiled" in str(each.message)]:
+    if fallbacks := [each for each in messages if "uncompiled" in each]:
         return fallbacks[0]
     if first := _first_difference(result, compiled, result.rounds, _SAME_COMPILED):
         return f"the compiled run differs in round {first}."

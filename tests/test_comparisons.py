@@ -83,7 +83,7 @@ def test_a_failed_run_is_reported_and_loses_no_other():
     def problems(seed):
         return stream(seed=seed).problem if seed != 1 else 1 / 0
 
-    learners = {"fine": co.OGD(), "flaky": Stops(draw_below=0.5)}
+    learners = {"fine": co.OGD(), "flaky": Stops(draw_below=0.7)}
     with pytest.warns(RuntimeWarning, match="3 of 6 runs failed"):
         comparison = co.compare(problems, learners, seeds=3)
     assert [each[:2] for each in comparison.failures] == [("fine", 1), ("flaky", 1), ("flaky", 2)]

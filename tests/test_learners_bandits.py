@@ -6,11 +6,12 @@ import pytest
 from test_learners import FEATURES, TARGETS, D, T, close, linear, onto_ball, regression
 
 import cvxonline as co
+from cvxonline.engine.player import generator
 
 
 def test_one_point_bandit_with_known_constants_is_the_textbook_method():
     learner = co.OnePointBandit(exploration=0.2, loss_bound=30, horizon=T)
-    result, rng, y = regression("ball").run(learner, seed=3), np.random.default_rng(3), np.zeros(D)
+    result, rng, y = regression("ball").run(learner, seed=3), generator(3), np.zeros(D)
     for t in range(T):
         v = rng.standard_normal(D)
         x = y + 0.2 * v / np.linalg.norm(v)
@@ -22,7 +23,7 @@ def test_one_point_bandit_with_known_constants_is_the_textbook_method():
 
 def test_two_point_bandit_is_charged_at_its_queries():
     result = regression("ball").run(co.TwoPointBandit(0.1, 0.2), seed=3)
-    rng, y = np.random.default_rng(3), np.zeros(D)
+    rng, y = generator(3), np.zeros(D)
     for t in range(T):
         v = rng.standard_normal(D)
         v /= np.linalg.norm(v)

@@ -11,7 +11,7 @@ from cvxonline.core.learner import Learner
 from cvxonline.core.notices import warn
 from cvxonline.core.primitives import Array
 from cvxonline.engine.loop import play
-from cvxonline.engine.player import Player, first_decision
+from cvxonline.engine.player import Player, first_decision, generator
 from cvxonline.regret.run import Run
 from cvxonline.report.progress import progress
 
@@ -23,7 +23,7 @@ def seat(instance: Instance, learner: Learner, start: Array | None, seed: Any) -
     """A player before the first round, at a flat `start` or the default one."""
     domain = instance.sets.at(0)
     start = first_decision(domain, instance.losses.has_domain, start)
-    return Player(learner, start, domain, lambda own: instance.switching(0, own), seed)
+    return Player(learner, start, domain, lambda own: instance.switching(0, own), generator(seed))
 
 
 def run_instance(instance: Instance, player: Player, compile: bool, is_watched: bool) -> Run:

@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import gc
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -106,8 +105,7 @@ class CompiledLoop:
 
 def _compile(learner: Any, arguments: tuple[Any, ...]) -> Any:
     try:
-        with warnings.catch_warnings(), _collector_paused():
-            warnings.simplefilter("ignore", numba.NumbaWarning)
+        with _collector_paused():
             return _compiled_play.compile(tuple(map(numba.typeof, arguments)))
     except (NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
         warn(f"{describe(learner)} runs uncompiled on this problem: {_reason(error)}")

@@ -67,7 +67,7 @@ class Player:
         start: Its first decision, flat and feasible.
         domain: The set of the first round.
         switching: Gives `context.switching` for a set.
-        seed: Seeds `context.rng`.
+        rng: `context.rng` is a copy of it.
 
     Attributes:
         rounds: How many rounds have been played.
@@ -79,11 +79,11 @@ class Player:
         start: Array,
         domain: Domain,
         switching: Callable[[Domain], Any],
-        seed: Any,
+        rng: np.random.Generator,
     ) -> None:
         check_learner(learner)
         self.learner, self.domain, self.rounds = learner, domain.fresh(), 0
-        self.rng, self.calls = generator(seed), [0] * len(ORACLES)
+        self.rng, self.calls = copy.deepcopy(rng), [0] * len(ORACLES)
         self._projectors = self.domain.projectors
         with np.errstate(all="ignore"):
             self.state = learner.init(
@@ -205,9 +205,13 @@ class _Witness:
 
 
 def generator(seed: Any) -> np.random.Generator:
-    """A random generator of the run's own, even if the seed is one."""
+    """A random generator of the run's own, independent of `default_rng(seed)`.
+
+    Data is often drawn from that one, and a learner with the same numbers could foresee it.
+    """
     try:
-        return np.random.default_rng(copy.deepcopy(seed))
+        entropy = np.random.default_rng(copy.deepcopy(seed)).bit_generator.random_raw(4)
+        return np.random.default_rng(entropy)
     except (TypeError, ValueError):
         raise Error(
             f"A seed must be a whole number from 0 up, or a NumPy generator, not {seed!r}."

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 import uuid
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -41,7 +45,7 @@ def write_file(path: str | PathLike[str], kind: str, content: Any) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         try:
-            with draft.open("xb") as file:
+            with _created(draft, like=target) as file:
                 np.savez(file, allow_pickle=False, **arrays)
                 file.flush()
                 os.fsync(file.fileno())
@@ -52,6 +56,21 @@ def write_file(path: str | PathLike[str], kind: str, content: Any) -> None:
         raise FileError(
             f"Cannot write {path}: {error.strerror}. Nothing is lost; save to another path."
         ) from None
+
+
+@contextmanager
+def _created(draft: Path, like: Path) -> Iterator[BinaryIO]:
+    """A new file that ends with the mode and the owners of `like`, if there is such a file."""
+    earlier = like.stat() if like.exists() else None
+    # Private while it is written, since a reader who opens it now could go on reading later.
+    with open(draft, "xb", opener=partial(os.open, mode=0o600 if earlier else 0o666)) as file:
+        yield file
+    if earlier:
+        if os.name == "posix":
+            for owners in (-1, earlier.st_gid), (earlier.st_uid, -1):
+                with suppress(OSError):  # not everyone may give a file away
+                    os.chown(draft, *owners)
+        draft.chmod(stat.S_IMODE(earlier.st_mode))
 
 
 def read_file(path: str | PathLike[str], kind: str) -> Any:

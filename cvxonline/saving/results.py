@@ -5,7 +5,7 @@ from __future__ import annotations
 from os import PathLike
 from typing import Any
 
-from cvxonline.core.errors import Error
+from cvxonline.core.errors import Error, SolverError
 from cvxonline.saving.files import read_file, write_file
 from cvxonline.saving.indexes import index_record, restore_index
 
@@ -50,3 +50,7 @@ def _value(holder: Any, name: str) -> Any:
         return getattr(holder, name)
     except Error as error:
         return error
+    except Exception as error:
+        # The rounds played matter more than whatever a solver or a learner's bound tripped over.
+        what = name.strip("_").replace("_", " ")
+        return SolverError(f"The {what} could not be worked out: {type(error).__name__}: {error}")
