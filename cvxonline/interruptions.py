@@ -41,5 +41,5 @@ def _shortened(declaration: Declaration, count: int, labels: object) -> Declarat
             groups.append(Group(group.template, data, group.rounds[:kept]))
     arrays = {key: values[:count] for key, values in declaration.data.arrays.items()}
     loss = declaration.loss[:count] if isinstance(declaration.loss, list) else declaration.loss
-    checked = Data(arrays, min(declaration.data.rounds, count), labels)
+    checked = Data(arrays, min(declaration.data.rounds, count), labels, declaration.data.entries)
     return replace(declaration, loss=loss, groups=groups, data=checked, rounds=count)

@@ -14,6 +14,7 @@ from cvxonline.contest import Arena, Contest
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.learner import Learner
 from cvxonline.declaration.model import declare
+from cvxonline.declaration.points import Points
 from cvxonline.declaration.trees import label
 from cvxonline.engine.batch import run_instance, seat
 from cvxonline.engine.sharing import as_executor, solve_comparator
@@ -33,8 +34,8 @@ class Problem:
         loss: One round's loss as a scalar CVXPY expression, or a sequence of them, one a round.
         constraints: CVXPY constraints. One whose parameters have data changes by the round.
         data: For each `cp.Parameter` that changes, its values with rounds along axis 0: an array,
-            a list, a Series, a DataFrame or a sparse matrix. An iterable with a
-            `{parameter: value}` a round also serves. A parameter with a `.value` and no data is
+            a list, a Series, a frame or a sparse matrix, lined up by any labels. An iterable with
+            a `{parameter: value}` a round also serves. A parameter with a `.value` and no data is
             a constant.
         solver: A CVXPY solver's name. It forces the general route, for projections and minimisers.
         switching_cost: A function from the move x_t - x_(t-1), shaped like a point, to a convex
@@ -61,6 +62,7 @@ class Problem:
             Blueprint(declaration, check_solver(solver)),
             declaration.layout,
         )
+        self._points = Points(declaration.layout, declaration.data)
         if self.rounds:
             self._instance.losses.require_defined()
 
@@ -77,20 +79,20 @@ class Problem:
     @property
     def losses(self) -> RoundLosses:
         """Each round's loss, counted from 0."""
-        return RoundLosses(self._instance.losses, self._layout)
+        return RoundLosses(self._instance.losses, self._points)
 
     @property
     def domain(self) -> FeasibleSet:
         """The feasible set."""
         if self._blueprint.moving:
             raise Error("The feasible set changes by the round. Use problem.domains[i].")
-        return FeasibleSet(self._blueprint.domain, self._layout)
+        return FeasibleSet(self._blueprint.domain, self._points)
 
     @property
     def domains(self) -> list[FeasibleSet]:
         """Each round's feasible set, counted from 0."""
         return [
-            FeasibleSet(self._instance.sets.at(k), self._layout) for k in range(len(self.losses))
+            FeasibleSet(self._instance.sets.at(k), self._points) for k in range(len(self.losses))
         ]
 
     @cached_property
@@ -150,7 +152,8 @@ class Problem:
             seed: See `run`.
             history: Keep every round, which regrets need. Without it, memory stays constant.
         """
-        return start(self._blueprint, learner, self._flat(x0), seed, history)
+        labels = {} if x0 is None else self._points.lined_up(x0, "The start x0")[1]
+        return start(self._blueprint, learner, self._flat(x0), labels, seed, history)
 
     def resume(self, path: str | PathLike[str], learner: Learner) -> Live:
         """Go on with the live run that `live.save` wrote, exactly as if it had never stopped.
@@ -190,7 +193,7 @@ class Problem:
             raise
 
     def _flat(self, x0: Any) -> Any:
-        return None if x0 is None else self._layout.flat(x0, "The start x0")
+        return None if x0 is None else self._points.flat(x0, "The start x0")
 
     def _arena(self, x0: Any, seeds: list[Any]) -> Arena:
         return Arena(self._instance, self._blueprint.declaration, self._flat(x0), seeds)

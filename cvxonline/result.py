@@ -14,6 +14,7 @@ from cvxonline.core.learner import describe
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.model import Declaration
+from cvxonline.declaration.points import Points
 from cvxonline.engine.sharing import solve_comparator
 from cvxonline.measures import Measures
 from cvxonline.regret.run import REGRETS, Run
@@ -163,14 +164,11 @@ class Result(Measures):
 
     @quietly
     def regret(self, against: Any) -> float:
-        """The regret against one point, or against a sequence with rounds along axis 0."""
-        try:
-            points = self._layout.flat(against, "The sequence", self.rounds)
-        except Error as error:
-            try:
-                points = self._layout.flat(against)
-            except Error:
-                raise error from None
+        """The regret against one point, or against a sequence with rounds along axis 0.
+
+        Labelled rows and columns are lined up with those of the data.
+        """
+        points = Points(self._layout, self._declaration.data).sequence(against, self.rounds)
         return self._run.regret_against(points)
 
     def named_decisions(self) -> dict[str, Array]:

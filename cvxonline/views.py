@@ -10,8 +10,8 @@ import numpy as np
 
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
-from cvxonline.declaration.data import as_floats
 from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.points import Points
 from cvxonline.losses.rounds import Loss
 from cvxonline.losses.stream import Losses
 from cvxonline.sets.domain import Domain
@@ -49,23 +49,23 @@ class RoundLoss:
         self_concordance: An s for which s f is self-concordant: 0 if any will do, else infinity.
     """
 
-    def __init__(self, loss: Loss, layout: Layout) -> None:
-        self._loss, self._layout = loss, layout
+    def __init__(self, loss: Loss, points: Points) -> None:
+        self._loss, self._points, self._layout = loss, points, points.layout
 
     @quietly
     def value(self, x: Any) -> float:
         """f(x), which is infinite outside the loss's domain."""
-        return self._loss.value(self._layout.flat(x))
+        return self._loss.value(self._points.flat(x))
 
     @quietly
     def gradient(self, x: Any) -> Any:
         """The gradient, or a subgradient, shaped like a point."""
-        return self._layout.shaped(self._loss.gradient(self._layout.flat(x)))
+        return self._layout.shaped(self._loss.gradient(self._points.flat(x)))
 
     @quietly
     def hessian(self, x: Any) -> Array:
         """The Hessian, over the variables' entries in C order, one variable after another."""
-        return self._layout.over_entries(self._loss.hessian(self._layout.flat(x)))
+        return self._layout.over_entries(self._loss.hessian(self._points.flat(x)))
 
     smoothness = property(lambda self: float(self._loss.smoothness))
     strong_convexity = property(lambda self: float(self._loss.strong_convexity))
@@ -78,8 +78,8 @@ class RoundLoss:
 class RoundLosses(Sequence[RoundLoss]):
     """The losses of all rounds, counted from 0."""
 
-    def __init__(self, losses: Losses, layout: Layout) -> None:
-        self._losses, self._layout = losses, layout
+    def __init__(self, losses: Losses, points: Points) -> None:
+        self._losses, self._points = losses, points
 
     def __len__(self) -> int:
         return len(self._losses)
@@ -89,14 +89,14 @@ class RoundLosses(Sequence[RoundLoss]):
         chosen = range(len(self))[position]
         if isinstance(chosen, range):
             return [self[each] for each in chosen]
-        return RoundLoss(self._losses[chosen], self._layout)
+        return RoundLoss(self._losses[chosen], self._points)
 
 
 class FeasibleSet:
     """A feasible set, for points shaped like the variables."""
 
-    def __init__(self, domain: Domain, layout: Layout) -> None:
-        self._domain, self._layout = domain, layout
+    def __init__(self, domain: Domain, points: Points) -> None:
+        self._domain, self._points, self._layout = domain, points, points.layout
 
     def __repr__(self) -> str:
         return f"<{self._domain.name}>"
@@ -114,12 +114,12 @@ class FeasibleSet:
     @quietly
     def project(self, y: Any) -> Any:
         """The nearest point of the set."""
-        return self._layout.shaped(self._domain.fresh().project(self._layout.flat(y)))
+        return self._layout.shaped(self._domain.fresh().project(self._points.flat(y)))
 
     @quietly
     def project_in_norm(self, y: Any, metric: Any) -> Any:
         """The member x with the least (x - y)' metric (x - y), for a metric like a Hessian."""
-        matrix = self._layout.over_flat(as_floats(metric, "The metric"))
+        matrix = self._layout.over_flat(self._points.metric(metric))
         matrix = (matrix + matrix.T) / 2
         spectrum = np.linalg.eigvalsh(np.nan_to_num(matrix))
         if not (
@@ -129,19 +129,20 @@ class FeasibleSet:
                 "The metric must be a finite, positive semidefinite matrix, and not zero."
             )
         return self._layout.shaped(
-            self._domain.fresh().project_in_norm(self._layout.flat(y), matrix)
+            self._domain.fresh().project_in_norm(self._points.flat(y), matrix)
         )
 
     @quietly
     def contains(self, x: Any) -> bool:
         """Whether a point is a member, up to 1e-9 of the set's size."""
+        x = self._points.lined_up(x, "The point")[0]
         flat = self._layout.flat(x)
         return bool(self._domain.contains(flat)) and self._layout.keeps(x, flat)
 
     @quietly
     def support(self, direction: Any) -> float:
         """A proved bound on the inner product of a member with `direction`, or infinity."""
-        return float(self._domain.support(self._layout.flat(direction, "The direction")[None])[0])
+        return float(self._domain.support(self._points.flat(direction, "The direction")[None])[0])
 
     @property
     @quietly

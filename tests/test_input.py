@@ -140,7 +140,7 @@ def test_nothing_of_the_users_is_changed_or_shared():
         (lambda: run({a: FEATURES, y: TARGETS + 1j}), "real numbers"),
         (lambda: run({a: pd.DataFrame({"day": DAYS, "u": TARGETS}), y: TARGETS}), "column 'day'"),
         (
-            lambda: run({a: pd.DataFrame(FEATURES, DAYS), y: pd.Series(TARGETS, DAYS[::-1])}),
+            lambda: run({a: pd.DataFrame(FEATURES, DAYS), y: pd.Series(TARGETS, DAYS.shift(1))}),
             "different indexes",
         ),
         (

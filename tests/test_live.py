@@ -294,18 +294,10 @@ def test_rounds_that_a_batch_run_would_refuse_are_refused():
 
 def test_divergence_is_refused():
     x, c = cp.Variable(2), cp.Parameter(2)
-    live = co.Problem(cp.sum_squares(x - c)).start(co.OGD(step=1.0))
+    live = co.Problem(cp.sum_squares(x - c)).start(co.OGD(step=1e90))
     with pytest.raises(co.Error, match=r"diverge.*round 1 \(labelled Monday\)"):
-        live.observe({c: np.full(2, 1e200)}, label="Monday")
+        live.observe({c: np.full(2, 1e20)}, label="Monday")
     assert live.rounds == 0 and not live.decision.any()
-
-
-def test_columns_in_another_order_are_refused():
-    _, c, problem = tracking()
-    live = problem.start(co.OGD())
-    live.observe({c: pd.Series([1.0, 2.0], ["a", "b"])})
-    with pytest.raises(co.DataError, match="another order in round 2"):
-        live.observe({c: pd.Series([2.0, 1.0], ["b", "a"])})
 
 
 def test_the_set_comes_before_the_decision():

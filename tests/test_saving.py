@@ -263,8 +263,8 @@ def test_files_that_cannot_be_read(path):
     with pytest.raises(co.FileError, match=r"truncated or damaged.*CRC"):
         co.load(path)
     path.write_bytes(whole)
-    rewritten(path, version=2)
-    with pytest.raises(co.FileError, match="version 2, which is newer"):
+    rewritten(path, version=3)
+    with pytest.raises(co.FileError, match="version 3, which is newer"):
         co.load(path)
     np.savez(path, x=np.ones(3))
     with pytest.raises(co.FileError, match="not saved by cvxonline"):
@@ -292,3 +292,15 @@ def test_version_1_live_runs_still_resume():
     # Another machine's BLAS may round differently from the one that wrote the file.
     assert_allclose(live.result().decisions, whole.result().decisions, rtol=1e-12)
     assert live.result().index.equals(whole.result().index)
+
+
+def test_version_1_live_runs_keep_their_labels_and_dates():
+    problem, rounds = version1.labelled()
+    path = version1.FOLDER / "labelled-v1.npz"
+    live, twin = (problem.resume(path, version1.LEARNER) for _ in range(2))
+    with pytest.raises(co.DataError, match="backwards"):
+        live.observe(rounds[0], label="2024-03-01")
+    for values in rounds[version1.SAVED_AT :]:
+        live.observe({key: series[::-1] for key, series in values.items()})
+        twin.observe({key: series.to_numpy() for key, series in values.items()})
+    assert_array_equal(live.decision, twin.decision)

@@ -3,8 +3,11 @@
 Sparse data becomes a CSR array with each round's flattened value as a row.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -12,29 +15,104 @@ import scipy.sparse as sp
 
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
+from cvxonline.declaration.alignment import Aligner, Orders
 from cvxonline.declaration.attributes import broken_attribute
+from cvxonline.declaration.labels import mismatch, order_of, require_forwards
+from cvxonline.declaration.tables import long_axes, read_table, refitted, reordered
+from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.trees import label
+
+if TYPE_CHECKING:
+    from pandas import Index
+
+# By a variable's position and axis: the labels on its strand, and those on kindred ones.
+Entries = Mapping[tuple[int, int], tuple[list["Index"], list["Index"]]]
 
 
 class Data(NamedTuple):
-    """Checked data: an array for each parameter's `id()`, and the pandas index if any."""
+    """Checked data: an array for each parameter's `id()`, and its rounds' and entries' labels."""
 
     arrays: dict[int, Any]
     rounds: int
     labels: Any
+    entries: Entries = {}
 
 
-def read_data(data: Any, parameters: Sequence[Any]) -> Data:
-    """Check `data` against the problem's parameters."""
+class Rounds(NamedTuple):
+    """One parameter's values in many rounds, as they came.
+
+    Attributes:
+        parameter: The parameter.
+        array: The values.
+        rows: The rounds' labels, or None.
+        labels: The labels by axis of the parameter: once if the rounds share them, else by round.
+    """
+
+    parameter: Any
+    array: Any
+    rows: Index | None
+    labels: list[dict[int, Index]]
+
+
+def read_data(data: Any, parameters: Sequence[Any], ties: Ties) -> Data:
+    """Check `data` against the problem's parameters, and line it up by its labels."""
     by_parameter = data if isinstance(data, Mapping) else _by_parameter(data)
     check_keys(by_parameter, parameters)
-    labels = _shared_index(by_parameter)
-    arrays = {id(key): read_rounds(key, values, labels) for key, values in by_parameter.items()}
-    lengths = {label(key): arrays[id(key)].shape[0] for key in by_parameter}
-    if len(set(lengths.values())) > 1:
-        counts = ", ".join(f"{length} for {name}" for name, length in lengths.items())
+    columns = [read_rounds(key, values) for key, values in by_parameter.items()]
+    lengths = [(label(each.parameter), each.array.shape[0]) for each in columns]
+    if len({length for _, length in lengths}) > 1:
+        counts = ", ".join(f"{length} for {name}" for name, length in lengths)
         raise DataError(f"The data disagrees on the number of rounds: {counts}.")
-    return Data(arrays, max(lengths.values(), default=0), labels)
+    index, columns = _on_one_index(columns)
+    aligner = Aligner(ties, {id(key): key for key in by_parameter})
+    arrays, orders = lined_up(columns, aligner, Orders(), index)
+    return Data(arrays, lengths[0][1] if lengths else 0, index, entries_of(aligner, orders))
+
+
+def lined_up(
+    columns: Sequence[Rounds],
+    aligner: Aligner,
+    orders: Orders,
+    index: Index | None = None,
+    first: int | None = None,
+    announced: Collection[int] = (),
+) -> tuple[dict[int, Any], Orders]:
+    """The checked arrays by `id()`, each in the order of `orders`, and the labels after them.
+
+    A live run passes one round, with `first` rounds before it and parameters `announced` in it.
+    """
+    arrays = {id(each.parameter): each.array for each in columns}
+    count = max((len(each.labels) for each in columns), default=0)
+    orders = Orders(orders.seen, frozenset(a for a in orders.current if a[0] not in arrays))
+    for position in range(count):
+        given = {
+            (id(each.parameter), axis): own
+            for each in columns
+            if each.labels
+            for axis, own in each.labels[min(position, len(each.labels) - 1)].items()
+        }
+        where = f" in round {(first or 0) + position + 1}" * (first is not None or count > 1)
+        earlier = orders.ended() if position else orders
+        moves, orders = aligner.line_up(given, earlier, {*arrays, *announced}, where)
+        rows = slice(position, position + 1) if count > 1 else slice(None)
+        for (key, axis), order in moves.items():
+            if not isinstance(order, slice):
+                arrays[key][rows] = reordered(arrays[key][rows], axis + 1, order)
+    for each in columns:
+        last = orders.seen.get((id(each.parameter), each.parameter.ndim - 1))
+        _check(each, index, first or 0, last if len(each.labels) == 1 and each.labels[0] else None)
+    return arrays, orders
+
+
+def entries_of(aligner: Aligner, orders: Orders) -> Entries:
+    """The labels that the data gives to the decision's entries."""
+    entries, seen = {}, orders.seen
+    for position, variable in enumerate(aligner.ties.decided if seen else ()):
+        for axis in long_axes(variable.shape):
+            strand = aligner.ties[id(variable), axis]
+            tied = [seen[each] for each in (*strand.variables, *strand.parameters) if each in seen]
+            entries[position, axis] = tied, [seen[each] for each in aligner.kindred(strand, seen)]
+    return entries
 
 
 def check_keys(data: Mapping[Any, Any], parameters: Sequence[Any]) -> None:
@@ -49,9 +127,9 @@ def check_keys(data: Mapping[Any, Any], parameters: Sequence[Any]) -> None:
             raise DataError(f"There is data for {label(key)}, which the problem does not use.")
 
 
-def read_rounds(parameter: Any, values: Any, labels: Any = None, first: int = 0) -> Any:
-    """One parameter's values in many rounds; messages count the rounds from `first + 1`."""
-    name = f"The data for {label(parameter)}"
+def read_rounds(parameter: Any, values: Any) -> Rounds:
+    """One parameter's values in many rounds, which `lined_up` goes on to check."""
+    name, index, labels = f"The data for {label(parameter)}", None, []
     if isinstance(values, Iterator):
         # A generator may yield one buffer again and again.
         values = [value.copy() if hasattr(value, "copy") else value for value in values]
@@ -60,40 +138,25 @@ def read_rounds(parameter: Any, values: Any, labels: Any = None, first: int = 0)
     elif sp.issparse(values):
         array = _sparse_rounds(values, parameter, name)
     else:
-        array = _dense_rounds(as_floats(values, name), parameter, name)
+        table = read_table(values, name)
+        array, index = _dense_rounds(table.values, parameter, name), table.labels.get(0)
+        shared = {axis - 1: own for axis, own in table.labels.items() if axis}
+        by_round = [row.labels for row in table.rows] or [shared] * bool(shared and array.size)
+        labels = [refitted(each, table.values.shape[1:], parameter.shape) for each in by_round]
     if array.shape[0] == 0:
         raise DataError(f"{name} has no rounds.")
-    if fault := _not_finite(array, values) or broken_attribute(parameter, array):
-        position, what = fault
-        where = "" if labels is None else f", labelled {labels[position]}"
-        position += first
-        raise DataError(f"{name} {what} in round {position + 1} (row {position}{where}).")
-    return array
+    return Rounds(parameter, array, index, labels)
+
+
+def read_constant(parameter: Any, value: Any) -> Any:
+    """A parameter's `.value`, as one round of checked data."""
+    _check(rounds := read_rounds(parameter, [value]), None, 0, None)
+    return rounds.array
 
 
 def as_floats(values: Any, name: str) -> Array:
-    """A private float copy of a number, a nested list, an array, a Series or a DataFrame."""
-    if sp.issparse(values):
-        values = values.toarray()
-    if hasattr(values, "iloc") and values.ndim == 1 and len(values) and np.ndim(values.iloc[0]):
-        values = values.tolist()
-    if hasattr(values, "iloc"):
-        return _pandas_floats(values, name)
-    if isinstance(values, list | tuple) and len(values) and hasattr(values[0], "iloc"):
-        _check_same_labels(values, name)
-    try:
-        array = np.asanyarray(values)
-    except ValueError:
-        raise DataError(
-            f"{name} is ragged: its rows differ in size. For batches of different sizes, give "
-            "the loss as a sequence of expressions."
-        ) from None
-    if array.dtype.kind not in "biufO":
-        raise DataError(f"{name} must hold real numbers, not {array.dtype.name}.")
-    try:
-        return np.array(np.ma.filled(array.astype(float, copy=False), np.nan), order="C")
-    except (TypeError, ValueError) as error:
-        raise DataError(f"{name} must hold real numbers: {error}.") from None
+    """A private float copy of a number, a nested list, an array, a Series or a frame."""
+    return read_table(values, name).merged(name).values
 
 
 def fit_shape(array: Array, shape: tuple[int, ...]) -> Array | None:
@@ -119,44 +182,48 @@ def _by_parameter(rounds: Any) -> dict[Any, list[Any]]:
     return columns
 
 
-def _shared_index(data: Mapping[Any, Any]) -> Any:
-    indexed = [(key, values.index) for key, values in data.items() if hasattr(values, "iloc")]
-    for key, index in indexed[1:]:
-        other, first = indexed[0]
-        if len(index) == len(first) and not index.equals(first):
-            row = next((k for k in range(len(first)) if first[k] != index[k]), 0)
-            raise DataError(
-                f"The data for {label(other)} and {label(key)} have different indexes (row {row} "
-                f"is {first[row]} in one and {index[row]} in the other). Align them, or pass "
-                ".to_numpy() to pair the rows by position."
-            )
-    lengths = {len(index) for _, index in indexed}
-    return indexed[0][1] if len(lengths) == 1 else None
+def _on_one_index(columns: list[Rounds]) -> tuple[Index | None, list[Rounds]]:
+    """The rounds' labels, and the columns in their order: that of the first that runs forwards."""
+    indexed = [each for each in columns if each.rows is not None]
+    if not indexed:
+        return None, columns
+    leader = next(filter(_runs_forwards, indexed), indexed[0])
+    index, ordered = leader.rows, []
+    for each in columns:
+        order = slice(None) if each.rows is None else order_of(each.rows, index)
+        names = f"The data for {label(leader.parameter)} and {label(each.parameter)}"
+        if order is None:
+            raise DataError(f"{names} have different indexes: {mismatch(index, each.rows)}")
+        if not isinstance(order, slice):
+            if bare := [other.parameter for other in columns if other.rows is None]:
+                raise DataError(
+                    f"{names} have their indexes in different orders, so {label(bare[0])}, which "
+                    "has none, could follow either. Give it one, or put them all in one order."
+                )
+            labels = [each.labels[row] for row in order] if each.labels[1:] else each.labels
+            each = each._replace(array=each.array[order], labels=labels)
+        ordered.append(each)
+    require_forwards(index)
+    return index, ordered
 
 
-def _check_same_labels(rounds: Sequence[Any], name: str) -> None:
-    first = rounds[0].axes[-1]
-    for position, value in enumerate(rounds):
-        own = value.axes[-1] if hasattr(value, "iloc") else first
-        if not own.equals(first) and set(own) == set(first):
-            raise DataError(
-                f"{name} has its columns in another order in round {position + 1} than in round 1."
-            )
+def _runs_forwards(column: Rounds) -> bool:
+    with suppress(DataError):
+        require_forwards(column.rows)
+        return True
+    return False
 
 
-def _pandas_floats(values: Any, name: str) -> Array:
-    frame = values.to_frame() if values.ndim == 1 else values
-    columns = []
-    for title, column in frame.items():
-        try:
-            if column.dtype.kind in "mMc":
-                raise TypeError(f"it holds {column.dtype}")
-            columns.append(column.to_numpy(dtype=float, na_value=np.nan))
-        except (TypeError, ValueError) as error:
-            raise DataError(
-                f"{name} must hold real numbers, but column {title!r} does not: {error}."
-            ) from None
-    return np.array(np.transpose(columns).reshape(values.shape), order="C")
+def _check(column: Rounds, index: Index | None, first: int, titles: Index | None) -> None:
+    parameter, array = column.parameter, column.array
+    if fault := _not_finite(array, titles) or broken_attribute(parameter, array):
+        position, what = fault
+        where = "" if index is None else f", labelled {index[position]}"
+        position += first
+        raise DataError(
+            f"The data for {label(parameter)} {what} in round {position + 1} "
+            f"(row {position}{where})."
+        )
 
 
 def _dense_rounds(array: Array, parameter: Any, name: str) -> Array:
@@ -187,20 +254,24 @@ def _sparse_rounds(matrix: Any, parameter: Any, name: str) -> Any:
 
 
 def _sparse_row(value: Any, parameter: Any, name: str) -> Any:
-    entries = sp.coo_array(value)
+    entries = sp.coo_array(value if sp.issparse(value) else as_floats(value, name))
     return _sparse_rounds(entries.reshape((1, *entries.shape)), parameter, name)
 
 
-def _not_finite(array: Any, source: Any) -> tuple[int, str] | None:
+def _not_finite(array: Any, titles: Index | None) -> tuple[int, str] | None:
     entries = array.data if sp.issparse(array) else array.reshape(-1)
     finite = np.isfinite(entries)
     if finite.all():
         return None
     entry = int(finite.argmin())
-    what = "has a missing value (NaN)" if np.isnan(entries[entry]) else "has an infinite value"
+    what = (
+        "has a missing value (NaN, null or masked)"
+        if np.isnan(entries[entry])
+        else "has an infinite value"
+    )
     if sp.issparse(array):
         return int(np.searchsorted(array.indptr, entry, side="right")) - 1, what
     position, column = divmod(entry, array[0].size)
-    if hasattr(source, "columns"):
-        what += f" in column {source.columns[column]!r}"
+    if titles is not None:
+        what += f" in column {titles.tolist()[column % len(titles)]!r}"
     return position, what

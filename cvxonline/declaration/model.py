@@ -14,6 +14,7 @@ from cvxonline.declaration.data import Data, read_data
 from cvxonline.declaration.layout import Layout, hidden_constraints
 from cvxonline.declaration.sequences import Group, group_rounds
 from cvxonline.declaration.switching import declare_switching
+from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.trees import leaves
 
 
@@ -70,7 +71,7 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
 
     switching = None if switching_cost is None else declare_switching(switching_cost, decided)
     parameters = leaves(templates + constraints + list(switching or ())[:1], cp.Parameter)
-    checked = _read(data, parameters)
+    checked = _read(data, parameters, Ties(templates + constraints, decided, switching))
     if single:
         rounds = checked.rounds if checked.arrays else 1
         groups = [Group(loss, checked.arrays, np.arange(rounds))]
@@ -88,9 +89,9 @@ def _has_value(parameter: Any, data: Data) -> bool:
     return id(parameter) not in data.arrays and parameter.value is not None
 
 
-def _read(data: Any, parameters: list[Any]) -> Data:
+def _read(data: Any, parameters: list[Any], ties: Ties) -> Data:
     if data is not None:
-        return read_data(data, parameters)
+        return read_data(data, parameters, ties)
     return Data({id(p): np.zeros((0, *p.shape)) for p in parameters if p.value is None}, 0, None)
 
 

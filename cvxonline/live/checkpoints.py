@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
@@ -12,7 +13,10 @@ import numpy as np
 from cvxonline.blueprint import Blueprint
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Learner, describe
+from cvxonline.declaration.alignment import Orders
+from cvxonline.declaration.labels import date_of
 from cvxonline.declaration.sequences import structure
+from cvxonline.declaration.tables import long_axes
 from cvxonline.declaration.trees import label
 from cvxonline.engine.loop import leaves
 from cvxonline.engine.player import Mark, Player
@@ -26,7 +30,7 @@ from cvxonline.saving.indexes import index_of, index_record, restore_index
 from cvxonline.saving.recipes import builder
 
 _GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
-_BY_PARAMETER = ("announced", "first", "limits", "columns")
+_BY_PARAMETER = ("announced", "first", "limits")
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ class Checkpoint:
         is_shown: Whether the coming round's decision has been given out.
         first: The first round's data for the set and the switching cost, which `init` may use.
         limits: The last round's data for the set, to which the warm starts belong.
-        columns: The order of the columns of each parameter that came from pandas.
+        orders: The labels of the parameters and the variables.
+        date: The latest date among the rounds' labels.
     """
 
     start: Start
@@ -55,7 +60,8 @@ class Checkpoint:
     is_shown: bool = False
     first: Data = field(default_factory=dict)
     limits: Data = field(default_factory=dict)
-    columns: dict[int, list[str]] = field(default_factory=dict)
+    orders: Orders = field(default_factory=Orders)
+    date: Any = None
 
 
 def write_checkpoint(path: str | PathLike[str], point: Checkpoint) -> None:
@@ -73,6 +79,8 @@ def write_checkpoint(path: str | PathLike[str], point: Checkpoint) -> None:
         "sparse": _by_place(intake.kinds, keys),
         "shown": point.is_shown,
         **{name: _by_place(getattr(point, name), keys) for name in _BY_PARAMETER},
+        "orders": _orders_record(point.orders, intake),
+        "date": index_record(index_of([point.date])),
         "keeps": history.keeps,
         "totals": history.totals,
         "counted": history.counted,
@@ -96,8 +104,15 @@ def read_checkpoint(path: str | PathLike[str], original: Blueprint, learner: Lea
             f"{path} is a run of another learner: {difference}. Resume it with the same learner, "
             "or begin anew with problem.start."
         )
+    if "columns" in content:
+        content |= _from_version_1(content, intake)
     keys = list(intake.parameters)
-    given = {name: _by_key(content[name], keys) for name in _BY_PARAMETER}
+    given: dict[str, Any] = {name: _by_key(content[name], keys) for name in _BY_PARAMETER}
+    dates = restore_index(content["date"])
+    given |= {
+        "orders": _orders(content["orders"], intake),
+        "date": None if dates is None else dates[0],
+    }
     start = Start(learner, content["x0"], _generator(content["seeded"]))
     player, stretches = None, list[Stretch]()
     if content["rounds"]:
@@ -117,6 +132,47 @@ def _by_place(values: Mapping[int, Any], keys: list[int]) -> list[Any]:
 
 def _by_key(values: list[Any], keys: list[int]) -> dict[int, Any]:
     return {key: value for key, value in zip(keys, values, strict=False) if value is not None}
+
+
+def _leaves(intake: Intake) -> list[int]:
+    return [*intake.parameters, *map(id, intake.layout.variables)]
+
+
+def _orders_record(orders: Orders, intake: Intake) -> list[dict[str, Any]]:
+    places = _leaves(intake)
+    return [
+        {
+            "leaf": places.index(key),
+            "axis": axis,
+            "labels": index_record(labels),
+            "announced": (key, axis) in orders.current,
+        }
+        for (key, axis), labels in orders.seen.items()
+    ]
+
+
+def _orders(saved: list[dict[str, Any]], intake: Intake) -> Orders:
+    places = _leaves(intake)
+    by_axis = {(places[each["leaf"]], each["axis"]): each for each in saved}
+    return Orders(
+        {axis: restore_index(each["labels"]) for axis, each in by_axis.items()},
+        frozenset(axis for axis, each in by_axis.items() if each["announced"]),
+    )
+
+
+def _from_version_1(content: dict[str, Any], intake: Intake) -> dict[str, Any]:
+    """`orders` and `date` for a file that has only the labels of each last axis, as text."""
+    orders = []
+    pairs = zip(intake.parameters.values(), content["columns"], strict=True)
+    for place, (parameter, texts) in enumerate(pairs):
+        for axis in long_axes(parameter.shape)[-1:]:
+            if texts and len(texts) == parameter.shape[axis]:
+                are_counts = all(re.fullmatch(r"0|-?[1-9][0-9]*", each) for each in texts)
+                labels = index_record(index_of(list(map(int, texts)) if are_counts else texts))
+                orders.append({"leaf": place, "axis": axis, "labels": labels, "announced": False})
+    index = restore_index(content["history"]["labels"]) if content["rounds"] else None
+    dates = [each for each in map(date_of, () if index is None else index) if each is not None]
+    return {"orders": orders, "date": index_record(index_of(dates[-1:]))}
 
 
 def _intake(path: Any, content: dict[str, Any], original: Blueprint) -> Intake:

@@ -23,6 +23,7 @@ from cvxonline.saving.recipes import Recipe, builder, recipe_of
 Data = dict[int, Any]
 # The byte of each float that holds its sign and the top of its exponent.
 _LEADING = slice(7 if sys.byteorder == "little" else 0, None, 8)
+_MODERATE = bytes(each for each in range(256) if each & 0x7F < 0x48)
 
 
 class Form:
@@ -117,6 +118,11 @@ def are_finite(floats: bytes) -> bool:
     """Whether doubles are finite, and below 2^1009. On a few, this is far faster than NumPy."""
     leading = floats[_LEADING]
     return 0x7F not in leading and 0xFF not in leading
+
+
+def are_moderate(floats: bytes) -> bool:
+    """Whether doubles are below 2^129, so that not even their seventh powers overflow."""
+    return not floats[_LEADING].translate(None, _MODERATE)
 
 
 def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) -> Any:

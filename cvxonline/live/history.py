@@ -78,7 +78,7 @@ class Stretch:
         calls = dict(zip(ORACLES, player.calls, strict=True))
         return Played(iterates, iterates[:-1], self.queried, trace, player.state, calls, seconds)
 
-    def declaration(self, intake: Intake, labels: Any) -> Declaration:
+    def declaration(self, intake: Intake, labels: Any, entries: declared.Entries) -> Declaration:
         """The problem as if these rounds had been declared with it."""
         declaration = intake.blueprint.declaration
         groups = [Group((form or intake.form).template, d, own) for form, own, d in self.parts]
@@ -86,7 +86,7 @@ class Stretch:
             loss, arrays = declaration.loss, self.parts[0].data | self.shared
         else:
             loss, arrays = _Expressions(self, intake), self.shared
-        data = declared.Data(arrays, len(self) if arrays else 0, labels)
+        data = declared.Data(arrays, len(self) if arrays else 0, labels, entries)
         return replace(declaration, loss=loss, groups=groups, data=data, rounds=len(self))
 
 

@@ -14,11 +14,13 @@ import scipy.sparse as sp
 from cvxonline.blueprint import Blueprint
 from cvxonline.core.errors import DataError
 from cvxonline.declaration import data as declared
+from cvxonline.declaration.alignment import Aligner, Orders
 from cvxonline.declaration.checks import check_loss
 from cvxonline.declaration.sequences import Group, lift, structure
+from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.trees import label, leaves
 from cvxonline.instance import Instance
-from cvxonline.live.forms import Data, Form, are_finite
+from cvxonline.live.forms import Data, Form, are_moderate
 from cvxonline.losses.stream import Family
 from cvxonline.sets.moving import MovingSets
 
@@ -61,7 +63,7 @@ class Intake:
         self.shared = list(dict.fromkeys(self.limits + self.fees))
         self.is_steady = not self.shared
         self.defaults = {
-            key: self._in_kind(key, declared.read_rounds(self.parameters[key], [value]))
+            key: self._in_kind(key, declared.read_constant(self.parameters[key], value))
             for key, value in declaration.fixed.items()
             if key in self.kinds
         }
@@ -85,8 +87,27 @@ class Intake:
         loss = self.blueprint.declaration.loss
         return Form(self.blueprint.families[0].program, loss, structure(loss)[1], self.layout)
 
+    @cached_property
+    def aligner(self) -> Aligner:
+        """Lines up the labels of the parameters that change."""
+        declaration = self.original.declaration
+        roots = [group.template for group in declaration.groups] + declaration.constraints
+        ties = Ties(roots, self.layout.variables, declaration.switching)
+        return Aligner(ties, {key: self.parameters[key] for key in self.kinds})
+
+    def current_values(self, announced: Data) -> dict[Any, Any]:
+        """The `.value` of each parameter that is neither announced nor still a constant."""
+        fixed = self.original.declaration.fixed
+        return {
+            each: each.value
+            for key, each in self.parameters.items()
+            if key not in announced
+            and each.value is not None
+            and (key in self.kinds or differ(each.value, fixed.get(key)))
+        }
+
     def quick(self, values: dict[Any, Any]) -> Data | None:
-        """`read`, if every changing parameter is there as finite floats of its shape; else None."""
+        """`read`, if every changing parameter is there as moderate floats of its shape."""
         data, shapes = {}, self._plain_shapes
         for parameter, value in values.items():
             if type(value) is not np.ndarray:
@@ -97,23 +118,23 @@ class Intake:
             if value.dtype is not _FLOAT or value.shape != shape:
                 return None
             # The bytes are a private copy in C order.
-            if not are_finite(own := value.tobytes()):
+            if not are_moderate(own := value.tobytes()):
                 return None
             data[key] = np.ndarray(stacked, _FLOAT, own)
         return data if len(data) == len(self.kinds) else None
 
-    def read(self, values: Mapping[Any, Any], position: int) -> tuple[Intake, Data]:
-        """One round's values, and the intake in which all of their parameters change."""
+    def read(
+        self, values: Mapping[Any, Any], position: int, orders: Orders, announced: Data
+    ) -> tuple[Intake, Data, Orders]:
+        """The intake in which the given parameters change, their values, and the labels now."""
         declared.check_keys(values, list(self.parameters.values()))
-        data = {
-            id(parameter): declared.read_rounds(parameter, [value], first=position)
-            for parameter, value in values.items()
-        }
+        columns = [declared.read_rounds(parameter, [value]) for parameter, value in values.items()]
         # A parameter stays dense or sparse, as it first came.
-        given = {key: sp.issparse(array) for key, array in data.items()}
+        given = {id(each.parameter): sp.issparse(each.array) for each in columns}
         kinds = given | self.kinds if position else self.kinds | given
         intake = self if kinds == self.kinds else Intake(self.original, kinds)
-        return intake, {key: intake._in_kind(key, array) for key, array in data.items()}
+        data, orders = declared.lined_up(columns, intake.aligner, orders, None, position, announced)
+        return intake, {key: intake._in_kind(key, array) for key, array in data.items()}, orders
 
     def read_expression(self, expression: Any, known: Data, position: int) -> tuple[Form, Data]:
         """The form of one round's loss, and its numbers. `known` overrides parameters' values."""
@@ -194,6 +215,12 @@ def _reread(original: Blueprint, kinds: dict[int, bool]) -> Blueprint:
         fixed={key: value for key, value in declaration.fixed.items() if key not in kinds},
     )
     return Blueprint(changed, original.solver)
+
+
+def differ(one: Any, other: Any) -> bool:
+    """Whether two values, dense or sparse and of any shapes, have other entries."""
+    one, other = (each.toarray() if sp.issparse(each) else each for each in (one, other))
+    return not np.array_equal(np.ravel(one), np.ravel(other))
 
 
 def _has_attributes(parameter: Any) -> bool:

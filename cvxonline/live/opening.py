@@ -114,6 +114,11 @@ class Round:
         """How a message names it."""
         return self.instance.losses.name(0)
 
+    @property
+    def has_domain(self) -> bool:
+        """Whether its loss may be infinite."""
+        return self._parts[1].program.has_domain
+
     def __getitem__(self, name: str) -> Array:
         return self.instance.losses.chunks[0][name]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import describe
+from cvxonline.declaration.data import entries_of
 from cvxonline.live.checkpoints import Checkpoint
 from cvxonline.live.opening import Opening
 from cvxonline.losses.rounds import ORACLES
@@ -32,7 +33,7 @@ def result_of(point: Checkpoint, opening: Opening | None) -> Result:
     labels = index_of(whole.labels)
     instance = intake.blueprint.instance(whole.families(intake), whole.shared, labels)
     run = Run(instance, player.learner, whole.played(player, point.seconds))
-    return Result(run, whole.declaration(intake, labels))
+    return Result(run, whole.declaration(intake, labels, entries_of(intake.aligner, point.orders)))
 
 
 def _totals(point: Checkpoint, player: Any, reason: str) -> Result:

@@ -13,19 +13,21 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from cvxonline.blueprint import Blueprint
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.learner import Learner, describe, outside_domain
 from cvxonline.core.primitives import Array
+from cvxonline.declaration.alignment import Orders
+from cvxonline.declaration.labels import latest_date
+from cvxonline.declaration.ties import Axis
 from cvxonline.declaration.trees import label as name_of
 from cvxonline.engine.loop import play
 from cvxonline.engine.player import DIVERGED, check_learner, divergence, generator
 from cvxonline.live.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from cvxonline.live.forms import Data, Form
 from cvxonline.live.history import History, Page
-from cvxonline.live.intake import Intake, MissingData
+from cvxonline.live.intake import Intake, MissingData, differ
 from cvxonline.live.opening import Opening, Round, Start, open_round
 from cvxonline.live.results import result_of
 from cvxonline.losses.rounds import Loss
@@ -40,7 +42,7 @@ class _Arrival(NamedTuple):
     form: Form | None
     data: Data
     shared: Data
-    columns: dict[int, list[str]]
+    orders: Orders
 
 
 class Live:
@@ -54,7 +56,8 @@ class Live:
         self._start, self._intake, self._player = point.start, point.intake, point.player
         self._history, self._seconds = point.history, point.seconds
         self._announced, self._is_shown = point.announced, point.is_shown
-        self._first, self._limits, self._columns = point.first, point.limits, point.columns
+        self._first, self._limits, self._orders = point.first, point.limits, point.orders
+        self._date = point.date
         self._page: Page | None = None
         self._opening: Opening | None = None
         with np.errstate(all="ignore"), suppress(MissingData):
@@ -87,9 +90,9 @@ class Live:
         """
         if not isinstance(values, Mapping):
             raise DataError(f"announce takes {{parameter: value}}, not {type(values).__name__}.")
-        intake, data, columns = self._read(values)
+        intake, data, orders = self._read(values)
         opening = open_round(self._start, self._player, intake, data)
-        self._intake, self._opening, self._columns = intake, opening, columns
+        self._intake, self._opening, self._orders = intake, opening, orders
         self._announced, self._is_shown = data, False
 
     @np.errstate(all="ignore")
@@ -99,22 +102,24 @@ class Live:
         Args:
             loss: `{parameter: value}` for the declared loss, or this round's loss as a CVXPY
                 expression. A parameter that is left out has the `.value` it was declared with.
-            label: The round's entry in the result's index, such as a date.
+                With no `loss` at all, each parameter has its current `.value`.
+            label: The round's entry in the result's index. Dates must not go back.
         """
         began, intake, opening = perf_counter(), self._intake, self._opening
         if label is not None and not isinstance(label, Hashable):
             raise DataError(f"A label is a date, a number or a text, not {type(label).__name__}.")
+        date = self._date if label is None else latest_date([label], self._date, self.rounds)
         is_usual = type(loss) is dict and intake.is_steady and not self._announced
         if is_usual and opening and (data := intake.quick(loss)) is not None:
-            self._play(intake, opening, None, data, data, label)
+            self._play(intake, opening, None, data, data, label, True)
         else:
-            intake, opening, form, data, shared, columns = self._arrival(loss)
-            self._play(intake, opening, form, data, shared, label)
+            intake, opening, form, data, shared, orders = self._arrival(loss)
+            self._play(intake, opening, form, data, shared, label, False)
             if self.rounds == 1:
                 self._first = {key: shared[key] for key in intake.shared}
-            self._intake, self._limits, self._columns = intake, opening.limits, columns
+            self._intake, self._limits, self._orders = intake, opening.limits, orders.ended()
             self._announced, self._opening = {}, opening if intake.is_steady else None
-        self._is_shown = False
+        self._is_shown, self._date = False, date
         self._seconds += perf_counter() - began
 
     @np.errstate(all="ignore")
@@ -140,7 +145,8 @@ class Live:
             self._is_shown,
             self._first,
             self._limits,
-            self._columns,
+            self._orders,
+            self._date,
         )
 
     @np.errstate(all="ignore")
@@ -149,39 +155,31 @@ class Live:
             self._opening = open_round(self._start, self._player, self._intake, self._announced)
         return self._opening
 
-    def _read(self, values: Mapping[Any, Any]) -> tuple[Intake, Data, dict[int, list[str]]]:
-        intake, data = self._intake.read(values, self.rounds)
+    def _read(self, values: Mapping[Any, Any]) -> tuple[Intake, Data, Orders]:
+        intake, data, orders = self._intake.read(values, self.rounds, self._orders, self._announced)
         if self._player and intake.shared != self._intake.shared:
             # The set or the cost begins to change, which the learner's init may refuse.
             open_round(self._start, None, intake, self._first)
-        columns = dict(self._columns)
-        for parameter, value in values.items():
-            if hasattr(value, "iloc"):
-                own = [str(each) for each in value.axes[-1].tolist()]
-                first = columns.setdefault(id(parameter), own)
-                if own != first and set(own) == set(first):
-                    raise DataError(
-                        f"The data for {name_of(parameter)} has its columns in another order in "
-                        f"round {self.rounds + 1} than before. Put them in the order {first}."
-                    )
-        return intake, self._announced | data, columns
+        return intake, self._announced | data, orders
 
     def _arrival(self, loss: Any) -> _Arrival:
         """Read any observation, without changing the run."""
         position, form = self.rounds, None
+        if loss is None:
+            loss = self._intake.current_values(self._announced)
         if isinstance(loss, cp.Expression):
-            intake, known, columns = self._intake, self._announced, self._columns
+            intake, known, orders = self._intake, self._announced, self._orders
             shared = intake.complete(known, intake.shared, position)
             form, data = intake.read_expression(loss, known | shared, position)
-        elif loss is None or isinstance(loss, Mapping):
-            intake, known, columns = self._read(loss or {})
+        elif isinstance(loss, Mapping):
+            intake, known, orders = self._read(loss)
             data = shared = intake.complete(known, intake.kinds, position)
         else:
             raise DataError(
                 "observe takes {parameter: value}, or the round's loss as a CVXPY expression, not "
                 f"{type(loss).__name__}."
             )
-        return _Arrival(intake, self._opening_for(intake, shared), form, data, shared, columns)
+        return _Arrival(intake, self._opening_for(intake, shared), form, data, shared, orders)
 
     def _opening_for(self, intake: Intake, data: Data) -> Opening:
         """The opening that agrees with a round's data, and with any decision already given out."""
@@ -189,11 +187,11 @@ class Live:
         if shown is None:
             return open_round(self._start, self._player, intake, data)
         limits = intake.defaults | shown.limits
-        moved = [key for key in intake.limits if _differ(limits[key], data[key])]
+        moved = [key for key in intake.limits if differ(limits[key], data[key])]
         if intake is self._intake and not moved and (self.rounds or not intake.fees):
             return shown
         opening = open_round(self._start, self._player, intake, data)
-        if self._is_shown and (moved or _differ(shown.player.state.x, opening.player.state.x)):
+        if self._is_shown and (moved or differ(shown.player.state.x, opening.player.state.x)):
             names = ", ".join(name_of(intake.parameters[key]) for key in moved or intake.kinds)
             raise DataError(
                 f"The decision of round {self.rounds + 1} was made for another value of {names}. "
@@ -209,6 +207,7 @@ class Live:
         data: Data,
         shared: Data,
         label: Any,
+        is_moderate: bool,
     ) -> None:
         """Play one round, or raise and change nothing."""
         player, _, sets, switching, dice, notes = opening
@@ -228,7 +227,11 @@ class Live:
         notes.clear()
         try:
             state = play(player.learner, before, source, (0, 1), context, page.tape, queried)
-            if reading.program.has_domain or not state.x.dot(state.x) < DIVERGED:
+            # Nearly every round is far from overflow, and has no need of the slower checks.
+            is_tame = is_moderate and (queried is None or not reading.program.has_domain)
+            if not (
+                is_tame and abs(source.value_at(0, before.x)) + state.x.dot(state.x) < DIVERGED
+            ):
                 asked = () if queried is None else queried[row]
                 _require_finite(player.learner, this, source, before.x, asked, state.x)
             if sets:
@@ -246,10 +249,19 @@ class Live:
             raise
 
 
-def start(blueprint: Blueprint, learner: Learner, x0: Array | None, seed: Any, keep: bool) -> Live:
-    """A live run with no rounds played."""
+def start(
+    blueprint: Blueprint,
+    learner: Learner,
+    x0: Array | None,
+    labels: dict[Axis, Any],
+    seed: Any,
+    keep: bool,
+) -> Live:
+    """A live run with no rounds played. Any `labels` of `x0` set the order of the decision."""
     beginning = Start(_playable(learner), x0, generator(seed))
-    return Live(Checkpoint(beginning, Intake(blueprint), History(bool(keep))))
+    return Live(
+        Checkpoint(beginning, Intake(blueprint), History(bool(keep)), orders=Orders(labels))
+    )
 
 
 def resume(blueprint: Blueprint, path: str | PathLike[str], learner: Learner) -> Live:
@@ -284,16 +296,23 @@ def _detached(setting: Any) -> Any:
 def _require_finite(
     learner: Learner, this: Round, source: Any, decision: Array, asked: Any, following: Array
 ) -> None:
-    """The checks that a batch run makes afterwards, for one round."""
-    loss = Loss(source, 0, [0, 0, 0])
-    if not np.abs(following).max() < DIVERGED:
-        has_domain = this.instance.losses.has_domain
-        raise divergence(learner, this.name, loss if has_domain else None, decision)
+    """The checks that a batch run makes afterwards, for one round, and those for overflow."""
+    loss, has_domain = Loss(source, 0, [0, 0, 0]), this.has_domain
     paid = [point for point in asked if not np.isnan(point[0])] or [decision]
-    if not learner.recovers and any(math.isinf(loss.value(point)) for point in paid):
+    if all(math.isfinite(loss.value(point)) for point in paid):
+        slope = loss.gradient(decision)
+        # At the edge of a domain, an infinite slope is no overflow.
+        overflows = not math.isfinite(slope @ slope) and (
+            not has_domain or bool(np.isfinite(slope).all())
+        )
+    elif has_domain and not learner.recovers:
         raise outside_domain(learner, this.name)
-
-
-def _differ(one: Any, other: Any) -> bool:
-    one, other = (each.toarray() if sp.issparse(each) else each for each in (one, other))
-    return not np.array_equal(one.ravel(), other.ravel())
+    else:
+        overflows = not has_domain
+    if overflows:
+        raise DataError(
+            f"The loss of {this.name} overflows at the decision, or its squared gradient does. "
+            "Check the round's data, or use smaller units."
+        )
+    if not np.abs(following).max() < DIVERGED:
+        raise divergence(learner, this.name, loss if has_domain else None, decision)

@@ -21,7 +21,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.saving.values import decode, encode
 
-FORMAT, VERSION = "cvxonline", 1
+FORMAT, VERSION = "cvxonline", 2
 _READERS = {"result": "co.load(path)", "live run": "problem.resume(path, learner)"}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError, RuntimeError)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxonline.core.errors import DataError
 from cvxonline.core.notices import warn
-from cvxonline.declaration.data import as_floats
+from cvxonline.declaration.tables import read_table
 from cvxonline.problem import Problem
 from cvxonline.scenarios.parts import require_between, require_counts
 
@@ -19,7 +19,8 @@ def portfolio(returns: Any) -> Problem:
         returns: An array or DataFrame with a row a period and a column an asset, in which 0.01
             is a gain of 1%. From price relatives, subtract 1.
     """
-    values = as_floats(returns, "The table of returns")
+    name = "The table of returns"
+    values = (table := read_table(returns, name).merged(name)).values
     if values.ndim != 2 or not values.size:
         raise DataError(
             "The returns need a row a period and a column an asset, but their shape is "
@@ -33,8 +34,10 @@ def portfolio(returns: Any) -> Problem:
     if values.min() > 0 and np.median(values) > 0.5:
         warn("These returns look like prices or price relatives. A gain of 1% is 0.01, not 1.01.")
     relatives: Any = 1 + values
-    if hasattr(returns, "iloc"):
-        relatives = type(returns)(relatives, returns.index)
+    if table.labels:
+        import pandas as pd
+
+        relatives = pd.DataFrame(relatives, table.labels.get(0), table.labels.get(1))
     weights = cp.Variable(values.shape[1], nonneg=True, name="weights")
     growth = cp.Parameter(values.shape[1], name="growth")
     return Problem(-cp.log(growth @ weights), [cp.sum(weights) == 1], data={growth: relatives})
