@@ -216,6 +216,11 @@ class Losses:
         """Whether every loss is affine or quadratic."""
         return all(family.program.is_quadratic for family in self.families)
 
+    @property
+    def is_stated(self) -> bool:
+        """Whether the convexity of some loss, and so its constants, rest on the user's word."""
+        return any(family.program.is_stated for family in self.families)
+
     def require_defined(self) -> None:
         """Raise now, and not in the middle of a run, if some round's numbers are undefined."""
         for chunk in self.chunks if self.fits_in_memory else ():
