@@ -38,6 +38,7 @@ def test_a_bare_observe_reads_the_current_values():
     [
         (cp.sum_squares(x - c), np.full(2, 1e160)),
         (cp.sum_squares(x - c), [1e160, 0]),
+        (cp.sum_squares(x - cp.inv_pos(cp.abs(c))), np.full(2, 1e-160)),
         (c @ x, np.full(2, 1e200)),
         (cp.sum(cp.exp(x + c)), np.full(2, 800.0)),
         (cp.sum_squares(x - cp.exp(c)), np.full(2, 400.0)),
@@ -45,7 +46,7 @@ def test_a_bare_observe_reads_the_current_values():
 )
 def test_a_round_that_overflows_changes_nothing(learner, loss, bad):
     live, twin = (co.Problem(loss, [cp.abs(x) <= 1]).start(learner) for _ in range(2))
-    for centre in CENTRES[:3]:
+    for centre in CENTRES[:4]:
         with pytest.raises(co.DataError, match=f"round {live.rounds + 1} overflows"):
             live.observe({c: bad})
         live.observe({c: centre})

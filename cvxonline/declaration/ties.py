@@ -125,7 +125,7 @@ def _ties(node: Any) -> list[tuple[Axis, Axis]]:
 def _of_leaf(leaf: Any) -> Iterator[tuple[Axis, Axis]]:
     if any(getattr(leaf, "attributes", {}).get(each) for each in ("symmetric", "PSD", "NSD")):
         yield (id(leaf), leaf.ndim - 2), (id(leaf), leaf.ndim - 1)
-    if isinstance(leaf, cp.Constant):
+    if isinstance(leaf, cp.Constant) and leaf.size:
         for axis in _axes(leaf):
             if sp.issparse(value := leaf.value) or (value != value.take([0], axis[1])).any():
                 yield axis, _PINNED

@@ -47,10 +47,11 @@ class Form:
         self.recipe: Recipe = recipe_of([template], self._describe)
         self._class: Any = None
 
-    def source(self, data: Data, tables: Any) -> Source:
+    def source(self, data: Data, tables: Any) -> tuple[Source, bool]:
         """One round as learners read it: what `Chunk.source` gives, without a block.
 
-        `tables.require_defined()` is asked to judge any number that looks too large.
+        `tables.require_defined()` is asked to judge any number that looks too large. The flag
+        says that the loss is a quadratic whose coefficients are moderate if `data` is.
         """
         if self._class is None:
             self._prepare(data, tables)
@@ -58,7 +59,7 @@ class Form:
         source.__dict__, is_defined = self._fields(data, tables, self._known)
         if not is_defined:
             tables.require_defined()
-        return source
+        return source, is_defined and self._is_mild
 
     def expressions(self, data: Data, fixed: Mapping[int, Any]) -> Callable[[int], Any]:
         """A function from a row of `data` to that round's loss as a plain CVXPY expression."""
@@ -83,6 +84,11 @@ class Form:
         tables.require_defined()
         program, values = self.program, evaluate(self.program.schedule, data)
         self._known: list[Any] = []
+        self._is_mild = program.is_quadratic and all(
+            not isinstance(values[each], Sparse)
+            and are_moderate(np.asarray(values[each], float).tobytes())
+            for each in program.coefficients
+        )
 
         def known(value: Any) -> Symbol:
             self._known.append(value)
@@ -104,7 +110,7 @@ class Form:
                 pattern = "{}(" + ", ".join(["{}"] * len(inputs)) + ")"
                 symbols[each] = Symbol(pattern, known(each.function), *inputs)
                 if each in program.coefficients and not isinstance(value, Sparse):
-                    finite = call(are_finite, Symbol("{}.tobytes()", symbols[each]))
+                    finite = call(are_moderate, Symbol("{}.tobytes()", symbols[each]))
                     is_defined = Symbol("({} and {})", is_defined, finite)
         made = source_class(Block(program, {c: values[c] for c in program.coefficients}, 1))
         traced = Block(program, {c: symbols[c] for c in program.coefficients}, 1)
@@ -114,14 +120,8 @@ class Form:
         self._fields, self._class = generate("fields", "data, tables, known", result), made
 
 
-def are_finite(floats: bytes) -> bool:
-    """Whether doubles are finite, and below 2^1009. On a few, this is far faster than NumPy."""
-    leading = floats[_LEADING]
-    return 0x7F not in leading and 0xFF not in leading
-
-
 def are_moderate(floats: bytes) -> bool:
-    """Whether doubles are below 2^129, so that not even their seventh powers overflow."""
+    """Whether doubles are below 2^129. On a few, this is far faster than NumPy."""
     return not floats[_LEADING].translate(None, _MODERATE)
 
 

@@ -33,6 +33,9 @@ from cvxonline.live.results import result_of
 from cvxonline.losses.rounds import Loss
 from cvxonline.result import Result
 
+# A quadratic with moderate coefficients cannot overflow at a point of less squared length.
+_NEAR = 1e24
+
 
 class _Arrival(NamedTuple):
     """An observation that has been read, and what the run becomes if it is played."""
@@ -57,7 +60,7 @@ class Live:
         self._history, self._seconds = point.history, point.seconds
         self._announced, self._is_shown = point.announced, point.is_shown
         self._first, self._limits, self._orders = point.first, point.limits, point.orders
-        self._date = point.date
+        self._date, self._is_near = point.date, False
         self._page: Page | None = None
         self._opening: Opening | None = None
         with np.errstate(all="ignore"), suppress(MissingData):
@@ -209,7 +212,7 @@ class Live:
         label: Any,
         is_moderate: bool,
     ) -> None:
-        """Play one round, or raise and change nothing."""
+        """Play one round, or raise and change nothing. `is_moderate` is known of its data."""
         player, _, sets, switching, dice, notes = opening
         page, history = self._page, self._history
         if page is None or len(page.rows) == page.room:
@@ -219,7 +222,7 @@ class Live:
         row, before, queried = len(page.rows), player.state, page.queried
         reading = form or intake.form
         this = Round(intake, opening, reading, data, shared, label)
-        source = reading.source(data, this)
+        source, is_mild = reading.source(data, this)
         if switching is None:
             switching = this.instance.switching(0, player.domain)
         context: Any = player.domain, player.rounds + 1, dice, switching
@@ -228,10 +231,11 @@ class Live:
         try:
             state = play(player.learner, before, source, (0, 1), context, page.tape, queried)
             # Nearly every round is far from overflow, and has no need of the slower checks.
-            is_tame = is_moderate and (queried is None or not reading.program.has_domain)
-            if not (
-                is_tame and abs(source.value_at(0, before.x)) + state.x.dot(state.x) < DIVERGED
-            ):
+            is_near = state.x.dot(state.x) < _NEAR
+            is_tame = is_moderate and is_near and self._is_near
+            if is_tame and not is_mild:
+                is_tame = queried is None and abs(source.value_at(0, before.x)) < _NEAR
+            if not is_tame:
                 asked = () if queried is None else queried[row]
                 _require_finite(player.learner, this, source, before.x, asked, state.x)
             if sets:
@@ -239,6 +243,7 @@ class Live:
             page.rows.append((form, data, shared, label))
             player.state, player.rounds = state, player.rounds + 1
             self._player, self._page, self._history = player, page, history
+            self._is_near = is_near
         except BaseException:
             player.restore(mark)
             if notes:
