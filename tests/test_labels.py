@@ -74,6 +74,7 @@ def levels(frame):
         (C, pl.DataFrame(W[TURNED].to_dict("list"))),
         (pl.DataFrame(C.to_dict("list")), xr.DataArray(W[TURNED])),
         (xr.DataArray(C), xr.DataArray(W[TURNED][::-1])),
+        (C, pl.DataFrame(W[TURNED].to_dict("list")).to_struct()),
         # These go by position.
         (C.add_prefix("demand_"), W.add_prefix("price_")),
         (C, pd.DataFrame(W.to_numpy(), DAYS)),
@@ -96,6 +97,7 @@ def test_parameters_line_up(centres, weights):
         (C.set_axis([0, 0, 1, 2, 3, 4]), W.set_axis([0, 1, 0, 2, 3, 4]), "0 is repeated"),
         (C, pl.DataFrame(W.to_dict("list")).rename({"a": "z"}), "'a' and 'z'"),
         (C, pl.DataFrame(W.to_dict("list")).lazy(), "LazyFrame"),
+        (xr.DataArray(C.values[:3]), xr.DataArray(W.values[:3]).T, "rounds along 'dim_0'"),
         (C, W.to_xarray(), "Dataset"),
         (C, pl.DataFrame({"a": DAYS.to_numpy(), "b": [1] * T, "c": [1] * T}), "column 'a'"),
         (C, W[TURNED].assign(b=np.nan), "missing value.*column 'b'"),

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import permutations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cvxpy as cp
@@ -46,12 +47,14 @@ class Rounds(NamedTuple):
         array: The values.
         rows: The rounds' labels, or None.
         labels: The labels by axis of the parameter: once if the rounds share them, else by round.
+        dims: The names of the axes, if they have any.
     """
 
     parameter: Any
     array: Any
     rows: Index | None
     labels: list[dict[int, Index]]
+    dims: tuple[Any, ...]
 
 
 def read_data(data: Any, parameters: Sequence[Any], ties: Ties) -> Data:
@@ -59,6 +62,7 @@ def read_data(data: Any, parameters: Sequence[Any], ties: Ties) -> Data:
     by_parameter = data if isinstance(data, Mapping) else _by_parameter(data)
     check_keys(by_parameter, parameters)
     columns = [read_rounds(key, values) for key, values in by_parameter.items()]
+    _require_one_round_axis(columns)
     lengths = [(label(each.parameter), each.array.shape[0]) for each in columns]
     if len({length for _, length in lengths}) > 1:
         counts = ", ".join(f"{length} for {name}" for name, length in lengths)
@@ -129,7 +133,7 @@ def check_keys(data: Mapping[Any, Any], parameters: Sequence[Any]) -> None:
 
 def read_rounds(parameter: Any, values: Any) -> Rounds:
     """One parameter's values in many rounds, which `lined_up` goes on to check."""
-    name, index, labels = f"The data for {label(parameter)}", None, []
+    name, index, labels, dims = f"The data for {label(parameter)}", None, [], tuple[Any, ...]()
     if isinstance(values, Iterator):
         # A generator may yield one buffer again and again.
         values = [value.copy() if hasattr(value, "copy") else value for value in values]
@@ -138,14 +142,14 @@ def read_rounds(parameter: Any, values: Any) -> Rounds:
     elif sp.issparse(values):
         array = _sparse_rounds(values, parameter, name)
     else:
-        table = read_table(values, name)
+        dims = (table := read_table(values, name)).dims
         array, index = _dense_rounds(table.values, parameter, name), table.labels.get(0)
         shared = {axis - 1: own for axis, own in table.labels.items() if axis}
         by_round = [row.labels for row in table.rows] or [shared] * bool(shared and array.size)
         labels = [refitted(each, table.values.shape[1:], parameter.shape) for each in by_round]
     if array.shape[0] == 0:
         raise DataError(f"{name} has no rounds.")
-    return Rounds(parameter, array, index, labels)
+    return Rounds(parameter, array, index, labels, dims)
 
 
 def read_constant(parameter: Any, value: Any) -> Any:
@@ -180,6 +184,16 @@ def _by_parameter(rounds: Any) -> dict[Any, list[Any]]:
     if not columns:
         raise DataError("The data has no rounds.")
     return columns
+
+
+def _require_one_round_axis(columns: list[Rounds]) -> None:
+    for one, other in permutations((each for each in columns if each.dims), 2):
+        if one.dims[0] != other.dims[0] and one.dims[0] in other.dims:
+            raise DataError(
+                f"The data for {label(one.parameter)} has its rounds along {one.dims[0]!r}, but "
+                f"that for {label(other.parameter)} has the dimensions {other.dims}. Transpose "
+                "them so that the rounds come first."
+            )
 
 
 def _on_one_index(columns: list[Rounds]) -> tuple[Index | None, list[Rounds]]:

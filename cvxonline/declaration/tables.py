@@ -28,11 +28,13 @@ class Table(NamedTuple):
         labels: The labels by axis.
         rows: The entries along axis 0, if they came as tables with labels of their own. `values`
             then stacks them as they came, and `merged` lines them up.
+        dims: The names of the axes, if they have any.
     """
 
     values: Array
     labels: dict[int, Index]
     rows: tuple[Table, ...] = ()
+    dims: tuple[Any, ...] = ()
 
     def merged(self, name: str) -> Table:
         """With the rows in the order of the first that has labels."""
@@ -135,7 +137,7 @@ def _from_library(values: Any, name: str) -> Table:
     if (xarray := sys.modules.get("xarray")) and isinstance(values, xarray.DataArray):
         indexes = values.indexes
         labels = {axis: indexes[dim] for axis, dim in enumerate(values.dims) if dim in indexes}
-        return _from_array(values.to_numpy(), name)._replace(labels=labels)
+        return _from_array(values.to_numpy(), name)._replace(labels=labels, dims=values.dims)
 
     import narwhals as nw
 
@@ -143,10 +145,14 @@ def _from_library(values: Any, name: str) -> Table:
     if isinstance(table, nw.Series | nw.DataFrame):
         index = nw.maybe_get_index(table)
         labels = {} if index is None else {0: pd.Index(index)}
-        if isinstance(table, nw.Series):
+        if isinstance(table, nw.DataFrame):
+            columns = [(title, table[title]) for title in table.columns]
+        elif isinstance(kind := table.dtype, nw.Struct):
+            columns = [(each.name, table.struct.field(each.name)) for each in kind.fields]
+        else:
             return _from_column(table, name)._replace(labels=labels)
-        columns = [(title, table[title]) for title in table.columns]
-        return _from_columns(columns, len(table), labels | {1: pd.Index(table.columns)}, name)
+        titles = pd.Index([title for title, _ in columns])
+        return _from_columns(columns, len(table), labels | {1: titles}, name)
     if isinstance(table, nw.LazyFrame) or hasattr(values, "columns") or hasattr(values, "dims"):
         raise DataError(
             f"{name} is a {type(values).__name__}, whose labels cannot be read. Give a frame in "
