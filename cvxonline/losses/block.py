@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,26 +27,40 @@ class Block:
     """A program with its coefficients' values in `count` rounds.
 
     A point is one vector for all of them or a row for each.
+
+    Attributes:
+        links: The values in the chains of `program.linear`.
+        sizes: For values that were worked out from others, the sizes of their terms.
+        roundings: How many roundings those values have been through.
     """
 
     program: Program
     values: dict[Coefficient, Any]
     count: int
+    links: dict[Coefficient, Any] = field(default_factory=dict)
+    sizes: dict[Coefficient, Any] = field(default_factory=dict)
+    roundings: int = 0
 
     @staticmethod
     def of(program: Program, data: Mapping[int, Any], count: int) -> Block:
         """Evaluate the coefficients on `count` rounds of data."""
         with np.errstate(all="ignore"):
             values = evaluate(program.schedule, data)
-        return Block(program, {each: values[each] for each in program.coefficients}, count)
+        links = (link.coefficient for chain in program.linear for link in chain)
+        return Block(
+            program,
+            {each: values[each] for each in program.coefficients},
+            count,
+            {each: values.get(each, each.value) for each in links},
+        )
 
     def take(self, rounds: Array) -> Block:
         """Some of the rounds, by position; they may repeat."""
-        values = {
-            each: _take(value, rounds) if each.varies else value
-            for each, value in self.values.items()
-        }
-        return Block(self.program, values, len(rounds))
+        values, links, sizes = (
+            {each: _take(value, rounds) if each.varies else value for each, value in own.items()}
+            for own in (self.values, self.links, self.sizes)
+        )
+        return Block(self.program, values, len(rounds), links, sizes, self.roundings)
 
     def sweep(self, x: Array) -> Sweep:
         """The chain rule at a point."""

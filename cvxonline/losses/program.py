@@ -11,6 +11,7 @@ import numpy as np
 from cvxonline.core.graph import postorder
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient, schedule
+from cvxonline.losses.operators import Operator
 from cvxonline.losses.rules import Elementwise
 
 
@@ -49,7 +50,8 @@ class Program:
 
     `nodes` lists every node after those that feed it. It holds no CVXPY variable, so it can be
     sent to another process. It `is_stated` if its convexity rests on the user's word, given by
-    `psd_wrap`, `nsd_wrap` or `assume_PSD`.
+    `psd_wrap`, `nsd_wrap` or `assume_PSD`. `linear` has the chains whose rounded sum is
+    `weights[None]`, for proofs that need them as they were written.
     """
 
     dimension: int
@@ -57,12 +59,14 @@ class Program:
     weights: dict[Node | None, Coefficient]
     constant: Coefficient
     is_stated: bool = False
+    linear: tuple[tuple[Operator, ...], ...] = ()
 
     @staticmethod
     def of(root: Affine, dimension: int, is_stated: bool = False) -> Program:
         """The program whose value is the scalar `root`."""
         weights: dict[Node | None, Coefficient] = {}
-        for source, chain in root.finished().terms:
+        terms = root.finished().terms
+        for source, chain in terms:
             weight = Coefficient.constant([1.0])
             for link in reversed(chain):
                 weight = link.coefficient.map(link.adjoint, weight)
@@ -71,7 +75,9 @@ class Program:
             weights[source] = weight.plus(weights.get(source))
         tops = [source for source in weights if source is not None]
         nodes = postorder(tops, lambda node: node.argument.sources)
-        return Program(dimension, tuple(nodes), weights, root.constant_part.shaped(), is_stated)
+        linear = tuple(chain for source, chain in terms if source is None)
+        constant = root.constant_part.shaped()
+        return Program(dimension, tuple(nodes), weights, constant, is_stated, linear)
 
     @cached_property
     def ones(self) -> Coefficient:
