@@ -1,11 +1,13 @@
-"""Eigenvalues of symmetric matrices that are stored as flat rows."""
+"""Eigenvalues and square roots of symmetric matrices."""
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, join, largest, split
+from cvxonline.core.primitives import EPSILON, Array, join, largest, outer, scale_rows, split
 
 # Eigenvalues this close, relative to the largest, count as equal in a divided difference.
 _TIE = 1e-8
+# A form with a unit diagonal and an eigenvalue below minus this has entries that are all rounding.
+_INDEFINITE = 1e-9
 
 
 def as_square(rows: Array) -> Array:
@@ -14,7 +16,7 @@ def as_square(rows: Array) -> Array:
 
 
 def eigen(rows: Array) -> tuple[Array, Array]:
-    """Ascending eigenvalues and their vectors; NaN for a matrix that is not finite."""
+    """Ascending eigenvalues and vectors of flat matrices; NaN for one that is not finite."""
     finite = np.isfinite(rows).all(axis=-1, keepdims=True)
     squares = as_square(np.where(finite, rows, 0.0))
     spectrum, vectors = np.linalg.eigh((squares + squares.mT) / 2)
@@ -24,6 +26,31 @@ def eigen(rows: Array) -> tuple[Array, Array]:
 def from_spectrum(spectrum: Array, vectors: Array) -> Array:
     """Undo `eigen`."""
     return join((vectors * spectrum[..., None, :]) @ vectors.mT)
+
+
+def factored(forms: Array) -> tuple[Array, Array]:
+    """For each positive semidefinite P, an R and an h with |x'Px - |Rx|^2| <= |h * x|^2.
+
+    The diagonal is scaled to 1 first, so that a small entry keeps its digits beside a large one.
+    """
+    entries = np.abs(np.einsum("...ii->...i", forms))
+    units = np.sqrt(np.where(entries > 0, entries, largest(entries)))
+    spectra, vectors = _scaled_eigen(forms, units)
+    if (is_noisy := spectra[..., :1] < -_INDEFINITE).any():
+        # Small entries that are the rounding of large ones must not be magnified.
+        units = np.where(is_noisy, largest(units), units)
+        spectra, vectors = _scaled_eigen(forms, units)
+    units = units * forms.any(axis=-1)
+    rounding = 2 * spectra.shape[-1] * EPSILON * np.abs(spectra[..., -1:])
+    # An eigenvalue at the level of rounding would have a root far above that level.
+    kept = spectra * (spectra > rounding)
+    error = rounding + np.abs(spectra - kept).max(axis=-1, keepdims=True)
+    return scale_rows(np.sqrt(kept), vectors.mT) * units[..., None, :], np.sqrt(error) * units
+
+
+def _scaled_eigen(forms: Array, units: Array) -> tuple[Array, Array]:
+    units = np.where(units > 0, units, 1.0)
+    return np.linalg.eigh(forms / outer(units, units))
 
 
 def kronecker(a: Array, b: Array) -> Array:

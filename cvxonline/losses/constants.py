@@ -9,13 +9,15 @@ import numpy as np
 
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import EPSILON, Array, apply_blocks, diagonal, norm, split
+from cvxonline.core.spectra import factored
 from cvxonline.losses.atoms.entropies import Entropy
 from cvxonline.losses.atoms.exponentials import Exp, Log, Logistic
-from cvxonline.losses.atoms.quadratics import square_roots
+from cvxonline.losses.curvatures import Curvatures, Squares
 from cvxonline.losses.operators import Diagonal, Scale, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import Ranges
 from cvxonline.losses.rules import Elementwise
+from cvxonline.losses.sweep import settle
 
 NAMES = (
     "smoothness",
@@ -42,29 +44,35 @@ class Constants(Ranges):
 
     def known(self) -> list[str]:
         """The names that cost next to nothing, given what has been worked out."""
-        from_below = ["strong_convexity", "growth"] if "_spectrum_from_below" in vars(self) else []
-        if self.program.is_quadratic and "_spectrum_from_above" in vars(self) and not self.is_wide:
-            from_below = ["strong_convexity", "growth", "smoothness"]
+        from_below = ["strong_convexity"] if "_from_below" in vars(self) else []
+        if self._is_exact and "_from_above" in vars(self):
+            from_below = ["strong_convexity", "smoothness"]
+        if from_below and self.strong_convexity.all():
+            from_below.append("growth")
         return [name for name in NAMES if name in vars(self) or name in from_below]
 
     @cached_property
     def smoothness(self) -> Array:
         """L, a Lipschitz constant of the gradient."""
-        total = self._spectrum_from_above[0]
+        curvatures, is_unbounded = self._from_above
+        total = np.where(is_unbounded, np.inf, curvatures.most)
         for node in self.program.nodes:
             if node.is_nested or self.is_wide:
                 total = total + _times(self._most_bend(node), self._stretches[node] ** 2)
-        return self._if_finite(total)
+        return self._if_finite(total * (1 + self._ridge_rounding))
 
     @cached_property
     def strong_convexity(self) -> Array:
         """lambda, a lower bound on the curvature."""
-        return self._spectrum_from_below[1]
+        return self._from_below.least * (1 - self._ridge_rounding)
 
     @cached_property
     def growth(self) -> Array:
-        """The least curvature along any direction that is not flat."""
-        return self._spectrum_from_below[2]
+        """A lower bound on the curvature along any direction that is not flat."""
+        if self.is_wide:
+            # With only the diagonal terms known, a flat entry may hide any curvature at all.
+            return self.strong_convexity
+        return self._from_below.growth * (1 - self._ridge_rounding)
 
     @cached_property
     def lipschitz(self) -> Array:
@@ -77,9 +85,10 @@ class Constants(Ranges):
             weights = np.abs(self.block.values[self.program.weights[node]])
             pulled = norm(_times(weights, self._steepness(node)))
             by_nodes = by_nodes + _times(pulled, self._stretches[node])
+        by_terms = np.fmin(by_entries, by_nodes)
         at_center = norm(self.region.tangent(self.block.gradient(self.region.center)))
-        by_curvature = at_center + _times(self.smoothness, self.region.radius)
-        return self._if_finite(np.fmin(np.fmin(by_entries, by_nodes), by_curvature))
+        by_curvature = at_center + _times(self.smoothness, self._radius) + self.rounding * by_terms
+        return self._if_finite(np.fmin(by_terms, by_curvature) * (1 + self.rounding))
 
     @cached_property
     def exp_concavity(self) -> Array:
@@ -108,27 +117,44 @@ class Constants(Ranges):
     @cached_property
     def ceiling(self) -> Array:
         """An upper bound on the loss."""
-        center, radius = self.region.center, self.region.radius
-        by_slope = self.block.value(center) + _times(self.lipschitz, radius)
+        addends = self.block.sweep(self.region.center).addends()
+        at_center = settle(sum(addends)) + self.rounding * sum(map(np.abs, addends))
+        by_slope = at_center + _times(self.lipschitz, self._radius)
         return self._if_finite(np.fmin(self.value().upper, by_slope))
+
+    @cached_property
+    def _radius(self) -> float:
+        """The set's radius, and as far again as rounding in an argument moves its centre."""
+        return self.region.radius + self.rounding * norm(self.region.center)
 
     def _if_finite(self, bound: Array) -> Array:
         """An upper bound, or infinity where the set may reach beyond the loss's domain."""
         return np.where(self.leaves_domain, np.inf, bound) if self.program.has_domain else bound
 
-    @cached_property
-    def _spectrum_from_above(self) -> tuple[Array, Array, Array]:
-        return self._spectrum("upper")
+    @property
+    def _is_exact(self) -> bool:
+        """Whether one matrix bounds the Hessian from both sides."""
+        return self.program.is_quadratic and not self.is_wide
 
     @cached_property
-    def _spectrum_from_below(self) -> tuple[Array, Array, Array]:
-        is_exact = self.program.is_quadratic and not self.is_wide
-        return self._spectrum_from_above if is_exact else self._spectrum("lower")
+    def _ridge_rounding(self) -> float:
+        """The relative error of adding up diagonal terms. A plain sum of squares has none."""
+        chains = [term.chain for node in self.program.nodes for term in node.argument.terms]
+        is_plain = self.program.is_quadratic and chains == [()]
+        return 0.0 if is_plain else 4 * len(chains) * EPSILON
 
-    def _spectrum(self, end: str) -> tuple[Array, Array, Array]:
-        """The largest, least and least positive eigenvalue of a bound on the Hessian."""
+    @cached_property
+    def _from_above(self) -> tuple[Curvatures, Array]:
+        return self._curvatures("upper")
+
+    @cached_property
+    def _from_below(self) -> Curvatures:
+        return (self._from_above if self._is_exact else self._curvatures("lower"))[0]
+
+    def _curvatures(self, end: str) -> tuple[Curvatures, Array]:
+        """Those of a bound on the Hessian, and the rounds in which it left out an infinite term."""
         count, dimension = self.block.count, self.program.dimension
-        ridge, roots, unbounded = np.zeros(dimension), [], np.zeros(count, dtype=bool)
+        ridge, parts, unbounded = np.zeros(dimension), [], np.zeros(count, dtype=bool)
         for node in (node for node in self.program.nodes if not node.is_nested):
             jacobian = self._diagonal(node) if self.is_wide else self.jacobians[node]
             if jacobian is None or (self.is_wide and end == "upper"):
@@ -140,13 +166,27 @@ class Constants(Ranges):
             if isinstance(jacobian, Diagonal) and not is_form:
                 ridge = ridge + bend * jacobian.entries**2
             elif bend.any() and not self.is_wide:
-                rows = self._form_root(node, dense(jacobian)) if is_form else jacobian
-                roots.append(np.sqrt(bend)[..., None] * rows)
-        if self.is_wide:
-            # With only the diagonal terms known, a flat entry may hide any curvature at all.
-            return ridge.max(axis=-1), ridge.min(axis=-1), ridge.min(axis=-1)
-        most, least, growth = _eigenvalue_ends(ridge, roots, self.region)
-        return np.where(unbounded & (end == "upper"), np.inf, most), least, growth
+                parts.append(self._squares(node, np.sqrt(bend)[..., None], is_form))
+        region = self.region.whole_space if self.is_wide else self.region
+        return Curvatures(ridge, parts, region, count), unbounded
+
+    def _squares(self, node: Node, weights: Array, is_form: bool = False) -> Squares:
+        """The squares of the node's weighted argument, or its form."""
+        jacobian, zero = dense(self.jacobians[node]), np.zeros(self.program.dimension)
+        sizes = self.cancelling_sizes(node)
+        if not is_form:
+            blur = zero if sizes is None else self.rounding * norm((weights * sizes).mT)
+            rows = jacobian if weights.all() else (weights > 0) * jacobian
+            return Squares(weights * jacobian, rows, blur, zero)
+        form = self._form(node)
+        root, haze = factored(form)
+        sizes = weights * (np.abs(jacobian) if sizes is None else sizes)
+        return Squares(
+            weights * _each_row(root, node, jacobian),
+            (weights > 0) * _each_row(form, node, jacobian),
+            self.rounding * norm(_each_row(np.abs(root), node, sizes).mT),
+            norm(_each_row(diagonal(haze), node, sizes).mT),
+        )
 
     def _diagonal(self, node: Node) -> Diagonal | None:
         (_, chain), *others = node.argument.terms
@@ -160,15 +200,9 @@ class Constants(Ranges):
     def _form(self, node: Node) -> Array:
         return node.rule.curvature(np.zeros((1, node.width)), *self.settings(node))
 
-    def _form_root(self, node: Node, jacobian: Array) -> Array:
-        root = square_roots(self._form(node))
-        return apply_blocks(
-            np.broadcast_to(root, (*root.shape[:-3], node.size, *root.shape[-2:])), jacobian
-        )
-
     def _most_bend(self, node: Node) -> Array:
         most = (
-            np.linalg.eigvalsh(self._form(node))[..., -1]
+            np.linalg.eigvalsh(self._form(node))[..., -1] * (1 + self.rounding)
             if _is_form(node)
             else self.curvature(node).upper
         )
@@ -196,8 +230,10 @@ class Constants(Ranges):
                     total = total + np.abs(jacobian.entries).max(axis=-1)
                 else:
                     ridge = np.zeros(self.program.dimension)
-                    total = total + np.sqrt(_eigenvalue_ends(ridge, [jacobian], self.region)[0])
-            stretches[node] = total
+                    parts = [self._squares(node, np.ones((1, 1)))]
+                    most = Curvatures(ridge, parts, self.region, self.block.count).most
+                    total = total + np.sqrt(most)
+            stretches[node] = total * (1 + self.rounding)
         return stretches
 
     def _slope_to_curvature(self, node: Node) -> Array:
@@ -247,41 +283,10 @@ class Constants(Ranges):
         return same & (self.weight(barrier).lower > 0).all(axis=-1)
 
 
-def _eigenvalue_ends(ridge: Array, roots: list[Array], region: Any) -> tuple[Array, Array, Array]:
-    """The largest, least and least positive eigenvalue of diag(ridge) + sum R'R on the hull."""
-    most, least = ridge.max(axis=-1), ridge.min(axis=-1)
-    if region.degrees_of_freedom == 0:
-        return 0.0 * most, 0.0 * most, 0.0 * most
-    is_uniform, is_flat = bool(np.all(most == least)), region.degrees_of_freedom < ridge.shape[-1]
-    if not roots and (is_uniform or not is_flat):
-        growth = np.where(ridge > 0, ridge, np.inf).min(axis=-1)
-        return most, least, np.where(most > 0, growth, 0.0)
-    roots = roots or [np.zeros((1, ridge.shape[-1]))]
-    leading = np.broadcast_shapes(*(root.shape[:-2] for root in roots))
-    root = np.concatenate([np.broadcast_to(r, leading + r.shape[-2:]) for r in roots], axis=-2)
-    # Taking the part along the hull leaves rounding of the size of the whole.
-    residue = (8 * ridge.shape[-1] * EPSILON) ** 2 * ((root * root).sum(axis=(-2, -1)) + most)
-    root = root @ region.basis if is_flat else root
-    if is_uniform:
-        # The small side has the same non-zero eigenvalues.
-        is_short = root.shape[-2] < root.shape[-1]
-        spectrum = np.linalg.eigvalsh(root @ root.mT if is_short else root.mT @ root)
-        shift = least
-    else:
-        added = (
-            (region.basis.T * ridge[..., None, :]) @ region.basis if is_flat else diagonal(ridge)
-        )
-        is_short, spectrum, shift = False, np.linalg.eigvalsh(root.mT @ root + added), 0.0 * least
-    rounding = np.maximum(4 * max(root.shape[-2:]) * EPSILON * spectrum[..., -1], residue)
-    positive = spectrum > rounding[..., None]
-    smallest = np.where(positive[..., 0] & (not is_short), spectrum[..., 0] - rounding, 0.0) + shift
-    smallest = np.maximum(smallest, least)
-    growth = np.where(positive.any(axis=-1), np.where(positive, spectrum, np.inf).min(axis=-1), 0.0)
-    return (
-        np.maximum(spectrum[..., -1], 0.0) + shift,
-        smallest,
-        np.where(smallest > 0, smallest, growth),
-    )
+def _each_row(matrix: Array, node: Node, jacobian: Array) -> Array:
+    """A matrix applied to the Jacobian of each row of a node's argument."""
+    shape = (*matrix.shape[:-3], node.size, *matrix.shape[-2:])
+    return apply_blocks(np.broadcast_to(matrix, shape), jacobian)
 
 
 def _is_plain(node: Node) -> bool:

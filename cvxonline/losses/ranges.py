@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvxonline.core.interval import Interval
-from cvxonline.core.primitives import Array, join, split
+from cvxonline.core.primitives import EPSILON, Array, join, split
 from cvxonline.core.sparse import Sparse
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import Diagonal, dense
+from cvxonline.losses.operators import Diagonal, Product, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.rules import EDGE_SLACK, TINY, Elementwise
 
@@ -28,11 +28,17 @@ _CAP, _UNCAP = 1e200, 1e100
 
 
 class Ranges:
-    """Enclosures, valid on all of `region`, for each round of a block. All are flat."""
+    """Enclosures, valid on all of `region`, for each round of a block. All are flat.
+
+    Each term is widened by `rounding` of its own size before it is added, so an enclosure grows
+    where terms cancel, and an end of 0 stays 0.
+    """
 
     def __init__(self, block: Block, region: Domain) -> None:
         self.block, self.program, self.region = block, block.program, region
         self.is_wide = self.program.dimension > LARGEST_JACOBIAN
+        longest = max([self.program.dimension, *(n.argument.size for n in self.program.nodes)])
+        self.rounding = (longest + len(self.program.nodes) + 4) * EPSILON
 
     def settings(self, node: Node) -> list[Any]:
         """The values of a node's settings."""
@@ -41,32 +47,37 @@ class Ranges:
     @cached_property
     def jacobians(self) -> dict[Node, Any]:
         """The derivative of each argument by the decision alone, where it enters directly."""
-        identity = Diagonal(self.block.values[self.program.ones], True)
-        jacobians = {}
-        for node in self.program.nodes:
-            parts = []
-            for chain in (chain for source, chain in node.argument.terms if source is None):
-                part = identity
-                for link in chain:
-                    part = link.push(
-                        self.block.values[link.coefficient], part, self.program.dimension
-                    )
-                parts.append(part)
-            if parts:
-                jacobians[node] = parts[0] if len(parts) == 1 else sum(map(dense, parts))
-        return jacobians
+        direct = (n for n in self.program.nodes if len(n.argument.sources) < len(n.argument.terms))
+        return {node: self._jacobian(node, lambda value: value) for node in direct}
+
+    def cancelling_sizes(self, node: Node) -> Array | None:
+        """The sizes of the terms in each entry of the Jacobian; None if each has one term."""
+        (_, chain), *others = (term for term in node.argument.terms if term.source is None)
+        if not others and sum(isinstance(link, Product) for link in chain) < 2:
+            return None
+        return dense(self._jacobian(node, _sizes))
+
+    def _jacobian(self, node: Node, change: Callable[[Any], Any]) -> Any:
+        parts = []
+        for chain in (chain for source, chain in node.argument.terms if source is None):
+            part = Diagonal(self.block.values[self.program.ones], True)
+            for link in chain:
+                value = change(self.block.values[link.coefficient])
+                part = link.push(value, part, self.program.dimension)
+            parts.append(part)
+        return parts[0] if len(parts) == 1 else sum(map(dense, parts))
 
     @cached_property
     def _forward(self) -> tuple[dict[Node, Interval], dict[Node, Interval]]:
         arguments: dict[Node, Interval] = {}
         outputs: dict[Node, Interval] = {}
         for node in self.program.nodes:
-            u = self._direct(node) + self.block.offset(node.argument)
+            u = self._direct(node) + self._outward(Interval.of(self.block.offset(node.argument)))
             for source, chain in node.argument.terms:
                 if source is not None:
                     u = u + self._through(outputs[source], chain)
             arguments[node] = u
-            outputs[node] = self._output(node, _within_domain(node, u))
+            outputs[node] = self._outward(self._output(node, _within_domain(node, u)))
         return arguments, outputs
 
     def argument(self, node: Node) -> Interval:
@@ -79,16 +90,19 @@ class Ranges:
         leaves = np.zeros(self.block.count, dtype=bool)
         for node, u in self._forward[0].items():
             if node.rule.half_line:
-                leaves = leaves | (u.lower < -EDGE_SLACK).any(axis=-1)
+                # An argument that just touches its edge was widened past it, twice.
+                slack = 4 * self.rounding * np.abs(self.block.offset(node.argument))
+                slack = slack + EDGE_SLACK * np.minimum(u.width, 1.0)
+                leaves = leaves | (u.lower < -slack).any(axis=-1)
         return leaves
 
     def value(self) -> Interval:
         """The loss."""
-        total = Interval.of(self.block.values[self.program.constant])
+        total = self._outward(Interval.of(self.block.values[self.program.constant]))
         for source, coefficient in self.program.weights.items():
             weights = self.block.values[coefficient]
             if source is None:
-                total = total + self.region.reach(weights)
+                total = total + self._reach(weights)
             else:
                 total = total + (self._forward[1][source] * weights).increasing(_row_sums)
         return total
@@ -165,15 +179,29 @@ class Ranges:
 
     def _direct(self, node: Node) -> Interval:
         if self.is_wide:
-            box = Interval(*self.region.bounds)
+            box = self._outward(Interval(*self.region.bounds))
             parts = (
                 self._through(box, chain) for source, chain in node.argument.terms if not source
             )
             return sum(parts, Interval.of(0.0))
         jacobian = self.jacobians.get(node)
         if isinstance(jacobian, Diagonal):
-            return Interval(*self.region.bounds) * jacobian.entries
-        return Interval.of(0.0) if jacobian is None else self.region.reach(jacobian)
+            return self._outward(Interval(*self.region.bounds) * jacobian.entries)
+        return Interval.of(0.0) if jacobian is None else self._reach(jacobian)
+
+    def _reach(self, rows: Array) -> Interval:
+        """The range over the set of the inner product with each row."""
+        ends = self._outward(self.region.reach(rows))
+        if (offset := np.abs(np.clip(0.0, *self.region.enclosure.bounds))).any():
+            # Only the set's distance from the origin gives terms that cancel in an end.
+            hidden = 2 * self.rounding * (np.abs(rows) @ offset)
+            ends = ends + Interval(-hidden, hidden)
+        return ends
+
+    def _outward(self, ends: Interval) -> Interval:
+        down, up = 1 - self.rounding, 1 + self.rounding
+        lower, upper = ends.lower, ends.upper
+        return Interval(np.minimum(lower * down, lower * up), np.maximum(upper * down, upper * up))
 
     def _output(self, node: Node, u: Interval) -> Interval:
         rule = node.rule
@@ -195,6 +223,7 @@ class Ranges:
         for link in chain:
             apply, value = getattr(link, way), self.block.values[link.coefficient]
             plus, minus = _signed_parts(value)
+            ends = self._outward(ends)
             lower, upper = (np.clip(end, -_CAP, _CAP) for end in (ends.lower, ends.upper))
             lower, upper = (
                 apply(plus, a) + apply(minus, b) for a, b in ((lower, upper), (upper, lower))
@@ -215,6 +244,10 @@ class Ranges:
 
 def _within_domain(node: Node, u: Interval) -> Interval:
     return u.increasing(_positive_part) if node.rule.half_line else u
+
+
+def _sizes(value: Any) -> Any:
+    return value._replace(values=np.abs(value.values)) if isinstance(value, Sparse) else abs(value)
 
 
 def _signed_parts(value: Any) -> tuple[Any, Any]:

@@ -39,7 +39,8 @@ HUGE = 1e200
 TINY = 1e-60
 # How far outside a closed domain rounding may leave an argument.
 EDGE_SLACK = 1e-11
-# An entry this small beside the largest is rounding, and a tangent there would be needlessly steep.
+# An entry this small, and this small beside the largest, is rounding. A tangent there would be
+# needlessly steep.
 _NEAR_EDGE = 1e-14
 
 
@@ -108,7 +109,11 @@ class Rule:
     @classmethod
     def inside(cls, u: Array, *settings: Any) -> Array:
         """A point near `u` at which `value` and `slope` are exact."""
-        return interior(np.maximum(u, _NEAR_EDGE * largest(u))) if cls.half_line else u
+        if not cls.half_line:
+            return u
+        # A barrier keeps minimisers from its edge, so there a small entry is as real as any.
+        edge = 0.0 if cls.barrier else _NEAR_EDGE * np.minimum(largest(u), 1.0)
+        return interior(np.maximum(u, edge))
 
     @classmethod
     def slope_length(cls, width: int, *settings: Any) -> Any:

@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.quad_form import QuadForm, decomp_quad
 
-from cvxonline.core.primitives import EPSILON, Array, diagonal, matmul, outer, scale_rows, total
+from cvxonline.core.primitives import Array, diagonal, matmul, outer, scale_rows, total
+from cvxonline.core.spectra import factored
 from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.powers import Square, magnitude_power
 from cvxonline.losses.coefficients import Coefficient
@@ -65,17 +66,9 @@ class QuadraticForm(Rowwise):
         return sp.kron(sp.eye_array(u.shape[0]), np.ones((1, u.shape[1])), "csr") @ squares
 
 
-def square_roots(forms: Array) -> Array:
-    """For each positive semidefinite P, an R with R'R == P."""
-    spectra, vectors = np.linalg.eigh(forms)
-    # An eigenvalue at the level of rounding would have a root far above that level.
-    is_positive = spectra > spectra.shape[-1] * EPSILON * spectra[..., -1:]
-    return scale_rows(np.sqrt(spectra * is_positive), vectors.mT)
-
-
 def form_roots(forms: Array) -> Any:
-    """The `square_roots` along the diagonal of one sparse matrix."""
-    return block_diagonal(square_roots(forms))
+    """For each positive semidefinite P, an R with R'R == P, along the diagonal of one matrix."""
+    return block_diagonal(factored(forms)[0])
 
 
 def _self_outer(vectors: Array) -> Array:
@@ -89,8 +82,10 @@ def _symmetric_part(matrices: Array) -> Array:
 def _sparse_form(read: Reader, vector: Affine, form: Any) -> Affine:
     if form.count_nonzero() == np.count_nonzero(form.diagonal()):
         return read.node(Square, vector).times(form.diagonal()).row_sums(vector.size)
-    scale, root, _ = decomp_quad(form)
-    squares = read.node(Square, vector.mapped(sp.csr_array(root.T)))
+    # CVXPY drops pivots that are small beside the largest, so the diagonal is scaled to about 1.
+    units = np.ldexp(1.0, np.frexp(form.diagonal())[1] // 2)
+    scale, root, _ = decomp_quad(sp.diags_array(1 / units) @ form @ sp.diags_array(1 / units))
+    squares = read.node(Square, vector.times(units).mapped(sp.csr_array(root.T)))
     return squares.row_sums(squares.size).times(scale)
 
 
