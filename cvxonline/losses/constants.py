@@ -47,7 +47,7 @@ class Constants(Ranges):
         from_below = ["strong_convexity"] if "_from_below" in vars(self) else []
         if self._is_exact and "_from_above" in vars(self):
             from_below = ["strong_convexity", "smoothness"]
-        if from_below and self.strong_convexity.all():
+        if from_below and self.table("strong_convexity").all():
             from_below.append("growth")
         return [name for name in NAMES if name in vars(self) or name in from_below]
 
