@@ -18,6 +18,11 @@ from cvxonline.core.primitives import (
     total,
 )
 
+# A point this many times farther out than its projection costs that projection three digits.
+_FAR = 1e3
+# Each pass gains fifteen digits, so this many span the range of floats.
+PASSES = 40
+
 
 def onto_simplex(y: Array, mass: float) -> Array:
     """The nearest point with non-negative entries that sum to `mass`."""
@@ -42,6 +47,11 @@ def onto_unit_ball(y: Array) -> Array:
 def onto_weighted_sphere(y: Array, weights: Array) -> Array:
     """The unit vector x with the least sum of weights (x - y)^2, for one y outside the sphere."""
     multiplier, x, length = 0.0, y, norm(y)
+    if length > _FAR:
+        # No entry of the answer exceeds 1, which skips the weights that are too small to matter.
+        multiplier = max(largest((np.abs(y) - 1.0) * weights), 0.0)
+        x = y * weights / (weights + multiplier)
+        length = norm(x)
     # Newton's method on 1 / length rises to the root without overshooting.
     for _ in range(100):
         if not length > 1.0 + 4 * EPSILON:
@@ -52,10 +62,41 @@ def onto_weighted_sphere(y: Array, weights: Array) -> Array:
     return x / length
 
 
-def onto_box_slice(y: Array, lower: Array, upper: Array, normal: Array, level: float) -> Array:
-    """The nearest point to one vector in a finite box with normal @ x == level; no normal is 0."""
+def onto_box_slice(
+    y: Array, lower: Array, upper: Array, normal: Array, level: float, span: float
+) -> Array:
+    """The nearest point to one vector in a finite box with normal @ x == level; no normal is 0.
+
+    `span` is the least of (upper - lower) / |normal|.
+    """
+    x = y
+    for _ in range(PASSES):
+        to_lower, to_upper = (y - lower) / normal, (y - upper) / normal
+        corners = descending(np.concatenate((to_lower, to_upper)))[::-1]
+        first, last, x = _crossing(y, lower, upper, normal, level, corners)
+        reach = max(-first, last) / _FAR
+        if reach <= span and reach <= norm(x):
+            break
+        # The corners are too far apart to interpolate between: solve for the multiplier instead.
+        is_free = (np.minimum(to_lower, to_upper) <= first) & (
+            last <= np.maximum(to_lower, to_upper)
+        )
+        held = np.where((np.minimum(to_lower, to_upper) >= last) == (normal > 0), upper, lower)
+        excess = dot(normal, np.where(is_free, y, held)) - level
+        multiplier = excess / max(dot(normal, normal * is_free), 1e-300)
+        # Moving y along the normal changes no answer, and leaves less to cancel in the next pass.
+        y = y - min(max(multiplier, first), last) * normal
+        x = np.minimum(np.maximum(y, lower), upper)
+        if abs(dot(normal, x) - level) <= 8 * EPSILON * dot(np.abs(normal), np.abs(x)):
+            break
+    return x
+
+
+def _crossing(
+    y: Array, lower: Array, upper: Array, normal: Array, level: float, corners: Array
+) -> tuple[float, float, Array]:
+    """The two corners between which the multiplier lies, and the point between theirs."""
     # As the multiplier grows, normal @ x falls piecewise linearly: try many corners at a time.
-    corners = -descending(np.concatenate(((lower - y) / normal, (upper - y) / normal)))
     left, right = 0, len(corners) - 1
     while True:
         stride = 1 + (right - left) * len(y) // 2048 if len(y) < 512 else (right - left + 1) // 2
@@ -68,5 +109,5 @@ def onto_box_slice(y: Array, lower: Array, upper: Array, normal: Array, level: f
         if stride == 1:
             drop = levels[k] - levels[k + 1]
             share = min(max((levels[k] - level) / drop, 0.0), 1.0) if drop > 0.0 else 0.0
-            return points[k] + share * (points[k + 1] - points[k])
+            return tried[k], tried[k + 1], points[k] + share * (points[k + 1] - points[k])
         left, right = left + k * stride, min(left + (k + 1) * stride, len(corners) - 1)

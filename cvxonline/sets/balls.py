@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from contextlib import suppress
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -9,24 +12,68 @@ import numpy as np
 from cvxonline.core.primitives import (
     EPSILON,
     Array,
+    diagonal,
     dot,
     mark_largest,
     matvec,
     norm,
+    outer,
     scale_rows,
+    solve,
     vecmat,
 )
 from cvxonline.core.projections import onto_l1_ball, onto_weighted_sphere
 from cvxonline.sets.domain import Domain
-from cvxonline.solvers.quadratic import Cut
+from cvxonline.sets.rounding import MEMBERSHIP, sum_error, upper_dot, upper_sum
+from cvxonline.solvers.linear import EVEN, NOISE, Cut
+
+# The share of its diagonal that a Hessian gains, so that rounding leaves it definite.
+_RIDGE = 1e-14
+_MOST_STEPS = 100
 
 
 class Centred(Domain):
-    """A set that is symmetric about `middle`, and reaches `radius` from it."""
+    """A ball of some norm about `middle`, which reaches `radius` from it.
 
-    def __init__(self, middle: Array, radius: float, inradius: float) -> None:
+    The declared set may be larger by the share `blur`, which rounding in recognition leaves.
+    """
+
+    def __init__(self, middle: Array, radius: float, inradius: float, blur: float) -> None:
         self.middle, self.dimension, self.is_shifted = middle, len(middle), bool(middle.any())
-        self.radius, self.diameter, self.inradius = radius, 2.0 * radius, inradius
+        self.radius, self.diameter, self.inradius = radius, 2.0 * radius * (1 + blur), inradius
+        self.blur = blur
+
+    @abstractmethod
+    def gauge(self, offsets: Array) -> Array:
+        """The norm of each offset from the middle, which is 1 on the boundary."""
+
+    @abstractmethod
+    def dual(self, directions: Array) -> Array:
+        """The support function of the set moved to the origin."""
+
+    def outer_gauge(self, sizes: Array) -> Array:
+        """A bound on the gauge of offsets whose entries are at most these sizes."""
+        return self.gauge(sizes)
+
+    def holds(self, points: Array) -> Array:
+        noise = self.outer_gauge(NOISE * np.abs(points))
+        allowed = 1 + MEMBERSHIP + self.blur + noise
+        return (self.gauge(points - self.middle) <= allowed) & (noise < np.inf)
+
+    def repair(self, lifted: Array) -> Array:
+        points = lifted[:, : self.dimension]
+        offsets = points - self.middle
+        gauges = np.maximum(self.gauge(offsets), 1.0)[:, None]
+        return np.where(gauges > 1 + 4 * EPSILON, self.middle + offsets / gauges, points)
+
+    def support(self, directions: Array) -> Array:
+        reach = self.dual(directions) * (1 + self.blur + sum_error(self.dimension))
+        return upper_dot(directions, self.middle) + reach if self.is_shifted else reach
+
+    def encloses(self, lower: Array, upper: Array) -> bool:
+        """Whether all of a box is known to lie in the set."""
+        corner = np.maximum(upper - self.middle, self.middle - lower)
+        return bool(self.outer_gauge(corner) < 1 - self.blur - sum_error(self.dimension))
 
     @property
     def center(self) -> Array:
@@ -34,17 +81,40 @@ class Centred(Domain):
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        return self.middle - self.radius, self.middle + self.radius
+        return self._box(self.radius * (1 + self.blur))
+
+    def _box(self, reach: Array | float) -> tuple[Array, Array]:
+        return -upper_sum(-self.middle, reach), upper_sum(self.middle, reach)
 
 
-class Ball(Centred):
+class Round(Centred):
+    """A ball or an ellipsoid."""
+
+    is_round, has_quadratic_route = True, True
+
+    def _nearest_in_norm(self, y: Array, metric: Array) -> Array:
+        if self.gauge(y - self.middle) <= 1.0:
+            return y
+        # From the middle, since a step from a distant y would cancel.
+        start = self.middle[None]
+        return self.minimise_quadratics(metric[None], (start - y) @ metric, start, np.zeros(1))[0][
+            0
+        ]
+
+
+class Ball(Round):
     """|x - middle| <= radius."""
 
-    name, is_round = "ball", True
+    name = "ball"
 
-    def __init__(self, middle: Array, radius: float) -> None:
-        super().__init__(middle, radius, radius)
-        self.has_quadratic_route = True
+    def __init__(self, middle: Array, radius: float, blur: float = 0.0) -> None:
+        super().__init__(middle, radius, radius, blur)
+
+    def gauge(self, offsets: Array) -> Array:
+        return norm(offsets) / self.radius
+
+    def dual(self, directions: Array) -> Array:
+        return self.radius * norm(directions)
 
     def project(self, y: Array) -> Array:
         offset = y - self.middle if self.is_shifted else y
@@ -65,11 +135,13 @@ class Ball(Centred):
 
     def project_many(self, rows: Array) -> Array:
         offsets = rows - self.middle if self.is_shifted else rows
-        offsets = scale_rows(self.radius / np.maximum(norm(offsets), self.radius), offsets)
-        return self.middle + offsets if self.is_shifted else offsets
-
-    def support(self, directions: Array) -> Array:
-        return directions @ self.middle + self.radius * norm(directions)
+        shares = self.radius / np.maximum(norm(offsets), self.radius)
+        if self.is_shifted:
+            # Adding the middle back would round a member that is small beside it.
+            return scale_rows(1.0 * (shares == 1.0), rows) + scale_rows(
+                1.0 * (shares != 1.0), self.middle + scale_rows(shares, offsets)
+            )
+        return scale_rows(shares, offsets)
 
     def extreme(self, direction: Array) -> Array:
         return self.middle + direction * (self.radius / max(norm(direction), 1e-300))
@@ -80,16 +152,24 @@ class Ball(Centred):
         return points + trust_region(hessians, gradients, points - self.middle, self.radius), None
 
 
-class Ellipsoid(Centred):
+class Ellipsoid(Round):
     """The rows of `axes`, scaled by `lengths`, are its semi-axes. None stands for the identity."""
 
-    name, is_round = "ellipsoid", True
+    name = "ellipsoid"
 
-    def __init__(self, middle: Array, lengths: Array, axes: Array | None) -> None:
-        super().__init__(middle, float(lengths.max()), float(lengths.min()))
+    def __init__(self, middle: Array, lengths: Array, axes: Array | None, blur: float) -> None:
+        super().__init__(middle, float(lengths.max()) * (1 + blur), float(lengths.min()), blur)
         self.lengths, self.is_rotated = lengths, axes is not None
         self.axes = np.zeros((0, self.dimension)) if axes is None else np.ascontiguousarray(axes)
-        self.has_quadratic_route = True
+
+    def gauge(self, offsets: Array) -> Array:
+        return norm(self.along_axes(offsets) / self.lengths)
+
+    def outer_gauge(self, sizes: Array) -> Array:
+        return norm((sizes @ np.abs(self.axes).T if self.is_rotated else sizes) / self.lengths)
+
+    def dual(self, directions: Array) -> Array:
+        return norm(self.along_axes(directions) * self.lengths)
 
     def project(self, y: Array) -> Array:
         offset = self.along_axes(y - self.middle) / self.lengths
@@ -97,9 +177,6 @@ class Ellipsoid(Centred):
             return y
         unit = onto_weighted_sphere(offset, self.lengths * self.lengths)
         return self.middle + self.from_axes(unit * self.lengths)
-
-    def support(self, directions: Array) -> Array:
-        return directions @ self.middle + norm(self.along_axes(directions) * self.lengths)
 
     def extreme(self, direction: Array) -> Array:
         unit = self.along_axes(direction) * self.lengths
@@ -116,7 +193,7 @@ class Ellipsoid(Centred):
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         reach = norm(self.axes.T * self.lengths) if self.is_rotated else self.lengths
-        return self.middle - reach, self.middle + reach
+        return self._box(reach * (1 + self.blur + sum_error(self.dimension)))
 
     def minimise_quadratics(
         self, hessians: Array, gradients: Array, points: Array, damping: Array
@@ -130,7 +207,8 @@ class Ellipsoid(Centred):
 def trust_region(hessians: Array, gradients: Array, offsets: Array, radius: float) -> Array:
     """The steps s with |offset + s| <= radius for which g's + s'Hs/2 is least."""
     is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
-    spectra, vectors = np.linalg.eigh(np.where(is_finite[:, None, None], hessians, 0.0))
+    hessians = np.where(is_finite[:, None, None], hessians, 0.0)
+    spectra, vectors = np.linalg.eigh(hessians)
     slopes, starts = vecmat(gradients, vectors), vecmat(offsets, vectors)
     top, rounding = spectra[:, -1:], 4 * spectra.shape[1] * EPSILON
     is_flat = spectra <= rounding * top
@@ -141,7 +219,7 @@ def trust_region(hessians: Array, gradients: Array, offsets: Array, radius: floa
     pull = spectra * starts - slopes
     multipliers = np.maximum(np.abs(pull) / radius - spectra, 1e-280).max(axis=1, keepdims=True)
     active = np.arange(len(pull))
-    for _ in range(100):
+    for _ in range(_MOST_STEPS):
         shifted = spectra[active] + multipliers[active]
         reached = pull[active] / shifted
         length = norm(reached)
@@ -154,7 +232,40 @@ def trust_region(hessians: Array, gradients: Array, offsets: Array, radius: floa
     steps = np.where(
         is_flat & (slopes == 0), -starts, -(slopes + multipliers * starts) / (spectra + multipliers)
     )
-    return np.where(is_finite[:, None], matvec(vectors, steps), np.nan)
+    steps = np.where(is_finite[:, None], matvec(vectors, steps), np.nan)
+    # Eigenvalues are blurred by the largest, which matters where the multiplier is no larger.
+    roots = np.sqrt(np.abs(np.einsum("...ii->...i", hessians)) + multipliers)
+    is_uneven = roots.max(axis=1) > EVEN * roots.min(axis=1)
+    is_uneven &= np.einsum("...ii->...i", hessians).min(axis=1) > 0
+    if is_uneven.any():
+        with suppress(np.linalg.LinAlgError):
+            problems = hessians[is_uneven], gradients[is_uneven], offsets[is_uneven]
+            steps[is_uneven] = _uneven_trust_region(*problems, radius)
+    return steps
+
+
+def _uneven_trust_region(hessians: Array, gradients: Array, offsets: Array, radius: float) -> Array:
+    """`trust_region` by solves with an evened diagonal, which keep the digits of small entries."""
+    entries = np.einsum("...ii->...i", hessians)
+    multipliers, steps = np.zeros((len(offsets), 1)), np.empty(offsets.shape)
+    active = np.arange(len(offsets))
+    for _ in range(_MOST_STEPS):
+        added = multipliers[active] + _RIDGE * entries[active]
+        units = (entries[active] + added) ** -0.5
+        matrices = (hessians[active] + diagonal(added)) * outer(units, units)
+        slopes = gradients[active] + multipliers[active] * offsets[active]
+        steps[active] = -units * solve(matrices, units * slopes)
+        reached = offsets[active] + steps[active]
+        length = norm(reached)
+        bend = np.vecdot(units * reached, solve(matrices, units * reached))
+        rise = (length / radius - 1.0) * length**2 / bend
+        going = (length > radius * (1 + 4 * EPSILON)) & (rise > EPSILON * multipliers[active, 0])
+        if not going.any():
+            break
+        active = active[going]
+        multipliers[active, 0] += rise[going]
+    shares = radius / np.maximum(norm(offsets + steps), radius)
+    return steps + scale_rows(shares - 1.0, offsets + steps)
 
 
 class L1Ball(Centred):
@@ -162,8 +273,14 @@ class L1Ball(Centred):
 
     name = "l1 ball"
 
-    def __init__(self, middle: Array, radius: float) -> None:
-        super().__init__(middle, radius, radius / np.sqrt(len(middle)))
+    def __init__(self, middle: Array, radius: float, blur: float = 0.0) -> None:
+        super().__init__(middle, radius, radius / np.sqrt(len(middle)), blur)
+
+    def gauge(self, offsets: Array) -> Array:
+        return np.abs(offsets).sum(axis=-1) / self.radius
+
+    def dual(self, directions: Array) -> Array:
+        return self.radius * np.abs(directions).max(axis=-1)
 
     def project(self, y: Array) -> Array:
         if np.abs(y - self.middle).sum() <= self.radius:
@@ -171,17 +288,16 @@ class L1Ball(Centred):
         return self.middle + onto_l1_ball(y - self.middle, self.radius)
 
     def project_many(self, rows: Array) -> Array:
-        return self.middle + onto_l1_ball(rows - self.middle, self.radius)
-
-    def support(self, directions: Array) -> Array:
-        return directions @ self.middle + self.radius * np.abs(directions).max(axis=-1)
+        offsets = rows - self.middle
+        nearest = onto_l1_ball(offsets, self.radius)
+        return np.where(nearest == offsets, rows, self.middle + nearest)
 
     def extreme(self, direction: Array) -> Array:
         return self.middle + self.radius * np.sign(direction) * mark_largest(np.abs(direction))
 
 
 class SecondOrderCone(Domain):
-    """With h the height of x - apex along the unit `axis`, the rest has length at most slope h."""
+    """With h the height of x - apex along one `axis`, the rest has length at most slope h."""
 
     name = "second-order cone"
 
@@ -198,9 +314,30 @@ class SecondOrderCone(Domain):
         return self.apex + along * (self.axis + across * (self.slope / max(width, 1e-300)))
 
     def support(self, directions: Array) -> Array:
-        heights = directions @ self.axis
-        is_polar = heights + self.slope * norm(directions - heights[..., None] * self.axis) <= 0
-        return np.where(is_polar, directions @ self.apex, np.inf)
+        flat = directions.reshape(-1, self.dimension)
+        depths, across = -flat @ self.axis, flat * (self.axis == 0)
+        widths = self.slope * norm(across)
+        is_polar = widths <= depths
+        is_close = np.abs(widths - depths) < sum_error(self.dimension) * depths
+        for k in np.flatnonzero(is_close):
+            squared = Fraction(self.slope) ** 2 * sum(Fraction(each) ** 2 for each in across[k])
+            is_polar[k] = squared <= Fraction(depths[k]) ** 2
+        bounds = np.where(is_polar, upper_dot(flat, self.apex), np.inf)
+        return bounds.reshape(directions.shape[:-1])
+
+    def holds(self, points: Array) -> Array:
+        offsets, is_across = points - self.apex, self.axis == 0
+        noise = NOISE * (np.abs(points) + np.abs(offsets))
+        across = np.maximum(np.abs(offsets) - noise, 0.0) * is_across
+        return norm(across) <= self.slope * (offsets @ self.axis + noise @ np.abs(self.axis))
+
+    def repair(self, lifted: Array) -> Array:
+        # The height and the rest have their own units, in which the slope is 1.
+        points, units = lifted[:, : self.dimension], np.where(self.axis == 0, self.slope, 1.0)
+        even = SecondOrderCone(0 * self.apex, self.axis, 1.0)
+        offsets = (points - self.apex) / units
+        nearest = even.project_many(offsets)
+        return np.where(nearest == offsets, points, self.apex + nearest * units)
 
     def extreme(self, direction: Array) -> Array:
         return self.apex.copy()

@@ -6,10 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, matvec, norm, solve, vecmat
-from cvxonline.sets.domain import Domain, weighted_ends
-from cvxonline.solvers.descent import definite
-from cvxonline.solvers.quadratic import Cut, Rows
+from cvxonline.core.primitives import Array, matvec, norm, vecmat
+from cvxonline.core.projections import PASSES
+from cvxonline.sets.domain import Domain
+from cvxonline.sets.programs import newton_steps
+from cvxonline.sets.rounding import box_support, upper_norm, upper_sum, without_idle
+from cvxonline.solvers.linear import NOISE, Cut, Rows
+from cvxonline.solvers.rational import exact_support
+
+# A direction farther than this share from a span, in floats, is not worth checking exactly.
+_NEARLY = 1e-9
 
 
 class Box(Domain):
@@ -41,11 +47,10 @@ class Box(Domain):
         return self.project(y)
 
     def support(self, directions: Array) -> Array:
-        if np.isfinite(self.upper - self.lower).all():
-            return (
-                np.maximum(directions, 0.0) @ self.upper + np.minimum(directions, 0.0) @ self.lower
-            )
-        return weighted_ends(directions, self.lower, self.upper).sum(axis=-1)
+        return box_support(directions, self.lower, self.upper)
+
+    def repair(self, lifted: Array) -> Array:
+        return self.project(lifted[:, : self.dimension])
 
     def extreme(self, direction: Array) -> Array:
         return np.where(direction > 0, self.upper, np.where(direction < 0, self.lower, self.center))
@@ -55,7 +60,7 @@ class Box(Domain):
 
     @cached_property
     def center(self) -> Array:
-        lower, upper = self.lower, self.upper
+        lower, upper = without_idle(self.lower, self.upper)
         # On a half-line: the origin if it is inside, else as far in as the end is from it, or 1.
         above = np.where(lower < 0, 0.0, np.where(lower > 0, 2 * lower, 1.0))
         below = np.where(upper > 0, 0.0, np.where(upper < 0, 2 * upper, -1.0))
@@ -65,6 +70,10 @@ class Box(Domain):
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         return self.lower, self.upper
+
+    @cached_property
+    def diameter(self) -> float:
+        return upper_norm(upper_sum(self.upper, -self.lower))
 
     @cached_property
     def degrees_of_freedom(self) -> int:
@@ -108,52 +117,81 @@ class Space(Box):
     def minimise_quadratics(
         self, hessians: Array, gradients: Array, points: Array, damping: Array
     ) -> tuple[Array, Cut | None]:
-        return points - _newton_steps(hessians, gradients, damping), None
+        return points - newton_steps(hessians, gradients, damping), None
 
 
 class AffineSet(Domain):
-    """normals @ x == levels, for orthonormal rows."""
+    """The set of `rows`, which are equalities and fixed entries that are far from dependent."""
 
     name = "affine set"
+    rows: Rows
 
-    def __init__(self, normals: Array, levels: Array) -> None:
-        self.normals, self.levels, self.dimension = normals, levels, normals.shape[1]
-        self.is_affine = True
-        self.inradius = np.inf
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.dimension = rows, rows.matrix.shape[1]
+        self.is_affine, self.inradius = True, np.inf
+        self._matrix, self._levels = rows.matrix, rows.upper[self.dimension :]
+        self._lower, self._upper = rows.lower[: self.dimension], rows.upper[: self.dimension]
+        is_free = self._lower < self._upper
+        self._has_fixed, self._sizes = not is_free.all(), np.abs(rows.matrix)
+        moving = rows.matrix * is_free
+        # A factorisation would lose the small entries of a single row.
+        self._inverse = (
+            moving / np.sum(moving**2)
+            if len(moving) == 1
+            else np.ascontiguousarray(np.linalg.pinv(moving).T) * is_free
+        )
+        own = moving / norm(moving[0]) if len(moving) == 1 else np.linalg.qr(moving.T)[0].T
+        self.normals = np.concatenate([own, rows.normals(np.flatnonzero(~is_free))])
 
     def project(self, y: Array) -> Array:
-        return y - vecmat(matvec(self.normals, y) - self.levels, self.normals)
+        x = np.minimum(np.maximum(y, self._lower), self._upper) if self._has_fixed else y
+        missed = matvec(self._matrix, x) - self._levels
+        # A long move leaves more rounding than the terms of the answer explain.
+        for _ in range(PASSES):
+            x = x - vecmat(missed, self._inverse)
+            missed = matvec(self._matrix, x) - self._levels
+            is_off = np.abs(missed) > NOISE / 4 * matvec(self._sizes, np.abs(x))
+            if not np.count_nonzero(is_off):
+                break
+            missed = missed * is_off
+        return x
 
-    project_many = project  # type: ignore[assignment]
+    def project_many(self, rows: Array) -> Array:
+        points = np.clip(rows, self._lower, self._upper)
+        points -= (points @ self._matrix.T - self._levels) @ self._inverse
+        is_off = ~self.programs.holds(points)
+        points[is_off] = Domain.project_many(self, points[is_off])
+        return points
 
     def support(self, directions: Array) -> Array:
-        is_normal = norm(self.tangent(directions)) <= 64 * EPSILON * norm(directions)
-        return np.where(is_normal, directions @ self.center, np.inf)
+        return span_support(self.rows, directions, self.tangent(directions))
 
     def extreme(self, direction: Array) -> Array:
         return self.center.copy()
 
     @cached_property
     def center(self) -> Array:
-        return self.levels @ self.normals
-
-    @cached_property
-    def rows(self) -> Rows | None:
-        free = np.full(self.dimension, np.inf)
-        return Rows(self.normals, np.append(-free, self.levels), np.append(free, self.levels))
+        return self.project(np.zeros(self.dimension))
 
     def minimise_quadratics(
         self, hessians: Array, gradients: Array, points: Array, damping: Array
     ) -> tuple[Array, Cut | None]:
-        base, basis = self.project(points), self.basis
-        if not self.degrees_of_freedom:
-            return base, None
-        reduced = (gradients + matvec(hessians, base - points)) @ basis
-        return base - _newton_steps(basis.T @ hessians @ basis, reduced, damping) @ basis.T, None
+        if not self.programs.is_even:
+            return super().minimise_quadratics(hessians, gradients, points, damping)
+        base, basis = self.project_many(points), self.basis
+        if self.degrees_of_freedom:
+            reduced = (gradients + matvec(hessians, base - points)) @ basis
+            base = base - newton_steps(basis.T @ hessians @ basis, reduced, damping) @ basis.T
+        return base, None
 
 
-def _newton_steps(hessians: Array, gradients: Array, damping: Array) -> Array:
-    is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
-    if not is_finite.all():
-        hessians = np.where(is_finite[:, None, None], hessians, np.eye(gradients.shape[-1]))
-    return solve(definite(hessians, damping), np.where(is_finite[:, None], gradients, np.nan))
+def span_support(rows: Rows, directions: Array, across: Array) -> Array:
+    """The support function of independent constraints, which is finite only in their exact span.
+
+    `across` is about the part of each direction that lies outside it.
+    """
+    flat, is_limit = directions.reshape(-1, directions.shape[-1]), np.isfinite(rows[1:]).any(axis=0)
+    bounds = np.where(flat.any(axis=1), np.inf, 0.0)
+    for k in np.flatnonzero(np.ravel(norm(across) < _NEARLY * norm(directions))):
+        bounds[k] = exact_support(rows, flat[k], is_limit)
+    return bounds.reshape(directions.shape[:-1])

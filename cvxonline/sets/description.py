@@ -20,6 +20,7 @@ from cvxonline.losses.atoms.spectral import LambdaMax, NuclearNorm, SigmaMax
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import NegativeSemidefinite, NonPositive, Zero
 from cvxonline.losses.program import Node
+from cvxonline.solvers.linear import power_of_two
 
 
 class Shape(NamedTuple):
@@ -27,13 +28,14 @@ class Shape(NamedTuple):
 
     The kinds are "squares" (their sum), "norm", "l1", "nuclear", "spectral" and "eigenvalue" (the
     largest). For the last three `inner` is a flattened matrix of `height` rows. For "other",
-    `inner` only tells which entries take part.
+    `inner` only tells which entries take part. If `is_factored`, it is the root of a matrix.
     """
 
     kind: str
     inner: Any
     level: Any
     height: int = 0
+    is_factored: bool = False
 
 
 class Description:
@@ -122,7 +124,8 @@ class Description:
         if not any(node.is_nested for node, _ in used):
             if rules <= {Square, QuadraticForm} or rules == {Abs}:
                 inner = sp.vstack([self._weighted(*pair) for pair in used], format="csr")
-                return Shape("l1" if rules == {Abs} else "squares", inner, level)
+                kind = "l1" if rules == {Abs} else "squares"
+                return Shape(kind, inner, level, is_factored=QuadraticForm in rules)
             (node, weights), *others = used
             if not others and weights.nnz == 1:
                 inner = weights.data[0] * self._rows(node, weights.indices[0])
@@ -154,4 +157,7 @@ class Description:
         if node.rule is not QuadraticForm:
             return sp.diags_array(weights.data ** (1.0 if node.rule is Abs else 0.5)) @ rows
         form = self._block.values[node.settings[0]].reshape(1, node.width, node.width)
-        return form_roots(weights.data[:, None, None] * form) @ rows
+        # Evened out first, or the root would lose the entries of small units.
+        units = power_of_two(np.sqrt(np.abs(form[0].diagonal())))
+        roots = form_roots(weights.data[:, None, None] * (form / np.outer(units, units)))
+        return roots @ sp.diags_array(np.tile(units, weights.nnz)) @ rows

@@ -13,17 +13,23 @@ from cvxonline.core.calls import interpreted
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, diagonal, matvec, norm, set_row, vecmat
 from cvxonline.losses.simple import linear_constraints
-from cvxonline.solvers import quadratic
-from cvxonline.solvers.descent import definite
-from cvxonline.solvers.quadratic import Cut, Rows
+from cvxonline.sets.programs import Programs
+from cvxonline.sets.rounding import (
+    MEMBERSHIP,
+    finite_part,
+    sum_error,
+    upper_dot,
+    upper_norm,
+    upper_sum,
+    without_idle,
+)
+from cvxonline.solvers.linear import NOISE, Cut, Rows
+from cvxonline.solvers.quadratic import Projector
 
 if TYPE_CHECKING:
     from cvxonline.losses.block import Block
     from cvxonline.sets.barrier import Barrier
     from cvxonline.sets.general import General
-
-# How far outside the set, relative to its size and the point's, a member may lie.
-MEMBERSHIP = 1e-9
 
 
 class Domain(ABC):
@@ -45,8 +51,9 @@ class Domain(ABC):
     is_moving = False
     # A learner's own names, such as a field `reach`, must not draw these into compiled code.
     not_compiled = frozenset(
-        ("at", "constraints", "contains", "enclosure", "general", "lifted", "minimise_quadratics",
-         "outline", "reach", "repair", "rows", "support", "take", "whole_space")
+        ("at", "constraints", "contains", "enclosure", "general", "holds", "lifted",
+         "minimise_quadratics", "outline", "programs", "reach", "repair", "rows", "support", "take",
+         "whole_space", "widths")
     )  # fmt: skip
     general: General
 
@@ -78,23 +85,26 @@ class Domain(ABC):
 
     def contains(self, points: Array) -> Any:
         """Whether a point, or each row, is a member up to rounding."""
-        rows = np.atleast_2d(points)
-        inside = norm(rows - self.project_many(rows)) <= MEMBERSHIP * (self.size + norm(rows))
+        inside = self.holds(np.atleast_2d(points))
         return inside if points.ndim > 1 else bool(inside[0])
+
+    def holds(self, points: Array) -> Array:
+        """`contains` for rows: each constraint, or else each entry, is judged by its own size."""
+        if self.rows is not None:
+            return self.programs.holds(points)
+        sizes = np.where(np.isfinite(self.widths), self.widths, np.abs(points - self.center))
+        allowed = MEMBERSHIP * sizes + NOISE * np.abs(points)
+        return (np.abs(points - self.project_many(points)) <= allowed).all(axis=1)
 
     @interpreted
     def project_in_norm(self, y: Array, metric: Array) -> Array:
         """The member x for which (x - y)' metric (x - y) is least."""
-        if self.has_quadratic_route:
-            x, zero = y[None], np.zeros(1)
-            # The second pass removes the rounding that a distant y leaves.
-            for _ in range(2):
-                x, _ = self.minimise_quadratics(metric[None], (x - y) @ metric, x, zero)
-                if not norm(x[0] - y) > 1e3 * (self.size + norm(x[0])):
-                    break
-            if np.isfinite(x).all():
-                return x[0]
-        return self.project(self.general.project_in_norm(y, metric))
+        x = self._nearest_in_norm(y, metric)
+        return x if np.isfinite(x).all() else self.project(self.general.project_in_norm(y, metric))
+
+    def _nearest_in_norm(self, y: Array, metric: Array) -> Array:
+        """`project_in_norm` by a short cut, or NaN."""
+        return np.full_like(y, np.nan) if self.rows is None else self.programs.nearest(y, metric)
 
     def project_in_diagonal_norm(self, y: Array, weights: Array) -> Array:
         """`project_in_norm` for a diagonal metric with positive entries."""
@@ -137,15 +147,30 @@ class Domain(ABC):
         return -self.support(-axes), self.support(axes)
 
     @cached_property
+    def real_bounds(self) -> tuple[Array, Array]:
+        """`bounds`, but infinite where only a huge number that stands for "no limit" sets them."""
+        return without_idle(*self.bounds)
+
+    @cached_property
     def diameter(self) -> float:
         """A proved upper bound on the distance between two members."""
         lower, upper = self.bounds
-        widths = np.maximum(upper - lower, 0.0)
+        widths = np.maximum(upper_sum(upper, -lower), 0.0)
         if np.isinf(widths).any():
             return np.inf
         # Members lie in one orthant at the box's corner, and |x - lower|^2 <= widths'(x - lower).
-        corner = self.support(widths[None])[0] - widths @ lower
-        return float(np.sqrt(min(widths @ widths, 2.0 * max(corner, 0.0))))
+        corner = max(self.support(widths[None])[0] + upper_dot(widths, -lower), 0.0)
+        return min(upper_norm(widths), float(np.sqrt(2.0 * corner)) * (1 + sum_error(0)))
+
+    @cached_property
+    def widths(self) -> Array:
+        """A typical extent of each entry: positive, and infinite where nothing real limits it.
+
+        An entry that the set fixes has the size of its value, or 1.
+        """
+        lower, upper = self.real_bounds
+        sizes = np.abs(finite_part(upper))
+        return np.where(upper - lower > NOISE * sizes, upper - lower, sizes + (sizes == 0))
 
     @cached_property
     def is_bounded(self) -> bool:
@@ -156,7 +181,8 @@ class Domain(ABC):
     def radius(self) -> float:
         """A proved upper bound on the distance from the centre to a member."""
         lower, upper = self.bounds
-        return min(self.diameter, norm(np.maximum(upper - self.center, self.center - lower)))
+        reach = np.maximum(upper_sum(upper, -self.center), upper_sum(self.center, -lower))
+        return min(self.diameter, upper_norm(reach))
 
     @cached_property
     def inradius(self) -> float:
@@ -173,7 +199,9 @@ class Domain(ABC):
     @cached_property
     def size(self) -> float:
         """A typical length: the radius, or else the distance of the centre from the origin."""
-        return next(each for each in (self.radius, norm(self.center), 1.0) if 0 < each < np.inf)
+        is_idle = self.radius < np.inf and np.isinf(self.widths).any()
+        radius = np.inf if is_idle else self.radius
+        return next(each for each in (radius, norm(self.center), 1.0) if 0 < each < np.inf)
 
     @cached_property
     def is_affine(self) -> bool:
@@ -216,16 +244,14 @@ class Domain(ABC):
 
         `damping` is added to H where the route needs a definite matrix. A row that fails is NaN.
         """
-        rows = self.rows
-        assert rows is not None
-        hessians = definite(hessians, damping)
-        curvature = np.einsum("...ii->...", hessians) / self.dimension
-        sizes = np.maximum(np.minimum(self.size, norm(gradients) / curvature), norm(points))
-        sizes = np.where(sizes > 0, sizes, self.size)
-        targets, multipliers = quadratic.minimise_quadratics(
-            rows, hessians, gradients, points, sizes
-        )
-        return np.clip(targets, *(end[: self.dimension] for end in rows[1:])), rows.cut(multipliers)
+        return self.programs.minimise(hessians, gradients, points, damping)
+
+    @cached_property
+    def programs(self) -> Programs:
+        """Membership and quadratic programs, for a set that has `rows`."""
+        assert self.rows is not None
+        lower, upper = self.real_bounds
+        return Programs(self.rows, upper - lower)
 
     def require_member(self) -> None:
         """Raise if the set is empty. Closed forms know that when they are made."""
@@ -233,8 +259,12 @@ class Domain(ABC):
             _ = self.center
 
     def repair(self, lifted: Array) -> Array:
-        """A solver's points, which may include auxiliary variables, as members."""
-        return self.project_many(lifted[:, : self.dimension])
+        """A solver's points, which may include auxiliary variables, as members nearby.
+
+        Near is meant in each entry's own unit. A member up to rounding stays where it is.
+        """
+        points = lifted[:, : self.dimension]
+        return self.project_many(points) if self.rows is None else self.programs.repair(points)
 
     def at(self, position: int) -> Domain:
         """The set of one round, which for a fixed set is the set."""
@@ -257,7 +287,7 @@ class Domain(ABC):
         return self
 
     @property
-    def projectors(self) -> list[quadratic.Projector]:
+    def projectors(self) -> list[Projector]:
         """Whatever holds this set's warm starts."""
         return []
 
@@ -267,15 +297,9 @@ class Domain(ABC):
         return self.general.make_barrier(self)
 
 
-def project_outsiders(domain: Domain, points: Array, size: float) -> Array:
+def project_outsiders(domain: Domain, points: Array) -> Array:
     """`project_many` for a polyhedron whose projection takes one point at a time."""
-    assert domain.rows is not None
-    is_outside = ~(domain.rows.excess(points) <= 1e-15 * (size + norm(points)))
+    is_outside = ~domain.programs.meets(points)
     points = points.copy()
     points[is_outside] = Domain.project_many(domain, points[is_outside])
     return points
-
-
-def weighted_ends(directions: Array, lower: Any, upper: Any) -> Array:
-    """Each entry times the end that makes it largest, where zero times infinity is zero."""
-    return directions * np.where(directions > 0, upper, np.where(directions < 0, lower, 0.0))

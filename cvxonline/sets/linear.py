@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.errors import EmptySetError
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.sets.boxes import AffineSet, Box
-from cvxonline.sets.domain import Domain, weighted_ends
-from cvxonline.sets.polyhedra import EMPTY, Polyhedron, orthonormal_equalities
+from cvxonline.sets.domain import Domain
+from cvxonline.sets.polyhedra import Polyhedron
+from cvxonline.sets.rounding import SAME, weighted_ends, without_idle
 from cvxonline.sets.slices import BoxSlice, Simplex, Slab
-from cvxonline.solvers.quadratic import Rows
+from cvxonline.solvers.linear import (
+    EMPTY,
+    EVEN,
+    NOISE,
+    Rows,
+    column_units,
+    independent_rows,
+    is_even,
+    power_of_two,
+)
 
-# Ends this close, relative to their size, are one number written in two ways.
-SAME = 1e-12
+# Rows are one direction if the ratios of their entries agree in this many bits.
+_BITS = 49
+# A simplex works with x - lower, which loses digits as its mass exceeds the entries' sum, and 1.
+_LARGEST_MASS = 1e4
 
 
 class Linear(NamedTuple):
-    """lower <= x <= upper and low <= matrix @ x <= high, for dense rows of unit length."""
+    """lower <= x <= upper and low <= matrix @ x <= high, for dense rows of about unit length."""
 
     lower: Array
     upper: Array
@@ -40,22 +53,31 @@ class Directions:
         self._used, self._vacuous = np.flatnonzero(counts), np.flatnonzero(counts == 0)
         normals = normals[self._used]
         firsts = normals.indptr[:-1]
-        self._factors = np.sqrt((normals**2).sum(axis=1)) * np.sign(normals.data[firsts])
-        normals = sp.csr_array(sp.diags_array(1.0 / self._factors) @ normals)
-        normals.sort_indices()
-        self._groups = normals.indices[firsts].astype(np.intp)
+        leading = normals.data[firsts]
+        self._groups, self._factors = normals.indices[firsts].astype(np.intp), leading.copy()
+        fractions, exponents = np.frexp(normals.data / np.repeat(leading, counts[self._used]))
+        ratios = np.ldexp(np.round(np.ldexp(fractions, _BITS)), exponents - _BITS)
+        # The first row of a direction stands for it, scaled so that it keeps its digits.
+        scales = power_of_two(np.sqrt((normals**2).sum(axis=1))) * np.sign(leading)
         distinct: dict[bytes, tuple[int, Any]] = {}
         for k in np.flatnonzero(counts[self._used] > 1):
             own = slice(normals.indptr[k], normals.indptr[k + 1])
-            key = normals.indices[own].tobytes() + np.round(normals.data[own], 14).tobytes()
-            self._groups[k] = distinct.setdefault(key, (dimension + len(distinct), k))[0]
+            key = normals.indices[own].tobytes() + ratios[own].tobytes()
+            self._groups[k], first = distinct.setdefault(key, (dimension + len(distinct), k))
+            self._factors[k] = scales[first] * (leading[k] / leading[first])
+        normals.data /= np.repeat(scales, counts[self._used])
         self.matrix = normals[[k for _, k in distinct.values()]]
 
     def ends(self, offsets: Array) -> tuple[Array, Array]:
         """The least and the largest value allowed along each direction."""
         constants = self._offsets @ offsets
-        if (constants[self._vacuous] > SAME * np.abs(offsets).max()).any():
-            raise EmptySetError("The feasible set is empty: a constraint holds for no decision.")
+        if (constants[self._vacuous] > 0).any():
+            # The terms of a constraint on data alone are summed before it gets here.
+            sizes = abs(self._offsets) @ np.abs(offsets) + min(np.abs(offsets).max(), 1.0)
+            if (constants > NOISE * sizes)[self._vacuous].any():
+                raise EmptySetError(
+                    "The feasible set is empty: a constraint holds for no decision."
+                )
         levels, is_upper = -constants[self._used] / self._factors, self._factors > 0
         upper = np.full(self._dimension + self.matrix.shape[0], np.inf)
         lower = -upper
@@ -66,76 +88,87 @@ class Directions:
 
 def ordered(lower: Any, upper: Any, size: Any = 0.0) -> tuple[Any, Any]:
     """Two ends, made equal where only rounding parts them."""
-    slack = SAME * (np.minimum(np.abs(lower), np.abs(upper)) + size)
-    if np.any(lower - upper > slack):
+    sizes = np.minimum(np.abs(lower), np.abs(upper)) + size
+    if np.any(lower - upper > SAME * sizes):
         raise EmptySetError(EMPTY)
-    return np.where(np.isfinite(slack) & (upper - lower <= slack), upper, lower), upper
+    return np.where(
+        np.isfinite(sizes) & (upper - lower <= 2 * EPSILON * sizes), upper, lower
+    ), upper
 
 
 def linear_set(linear: Linear) -> Domain:
     """The simplest kind of set that has these constraints."""
     lower, upper, matrix, low, high = linear
-    is_free = not (np.isfinite(lower).any() or np.isfinite(upper).any())
     if not len(matrix):
         return Box.between(lower, upper)
-    if (
-        len(matrix) == 1
-        and not is_free
-        and (found := _slice(lower, upper, matrix[0], low[0], high[0]))
-    ):
+    rows = Rows(matrix, np.append(lower, low), np.append(upper, high))
+    is_limited = np.isfinite(lower) | np.isfinite(upper)
+    if len(matrix) == 1 and is_limited.any() and (found := _slice(rows)):
         return found
-    is_equality = low == high
-    if len(matrix) == 1 and is_free and not is_equality[0]:
-        return Slab(matrix[0], low[0], high[0])
-    if not is_equality.any():
-        return Polyhedron(Rows(matrix, np.append(lower, low), np.append(upper, high)))
-    # DAQP needs independent equalities, so fixed entries join them before they are reduced.
-    fixed = lower == upper
-    equalities = np.concatenate([matrix[is_equality], np.eye(len(lower))[fixed]])
-    normals, levels, _ = orthonormal_equalities(
-        equalities, np.append(low[is_equality], lower[fixed])
+    is_equality, is_fixed = low == high, lower == upper
+    if len(matrix) == 1 and not is_limited.any():
+        return AffineSet(rows) if is_equality[0] else Slab(rows)
+    if is_equality.any():
+        # DAQP needs independent equalities, the fixed entries among them.
+        equalities, fixed = matrix[is_equality], np.where(is_fixed, lower, 0.0)
+        sizes = np.abs(low[is_equality]) + np.abs(equalities) @ np.abs(fixed)
+        chosen = independent_rows(
+            equalities * ~is_fixed, low[is_equality] - equalities @ fixed, sizes
+        )
+        kept = np.append(np.flatnonzero(is_equality)[chosen], np.flatnonzero(~is_equality))
+        if not len(kept):
+            return Box(lower, upper)
+        rows = Rows(matrix[kept], np.append(lower, low[kept]), np.append(upper, high[kept]))
+    is_affine = is_equality.all() and (is_fixed | ~is_limited).all()
+    return (
+        AffineSet(rows) if is_affine and _is_tame(rows.matrix[:, ~is_fixed]) else Polyhedron(rows)
     )
-    lower, upper = np.where(fixed, -np.inf, lower), np.where(fixed, np.inf, upper)
-    if is_equality.all() and not (np.isfinite(lower).any() or np.isfinite(upper).any()):
-        return AffineSet(normals, levels)
-    ends = (
-        np.concatenate([own, levels, end[~is_equality]])
-        for own, end in ((lower, low), (upper, high))
-    )
-    return Polyhedron(Rows(np.concatenate([normals, matrix[~is_equality]]), *ends))
 
 
-def _slice(lower: Array, upper: Array, normal: Array, low: float, high: float) -> Domain | None:
+def _is_tame(matrix: Array) -> bool:
+    """Whether a pseudo-inverse in floats projects on these equalities to nearly all digits."""
+    if len(matrix) == 1:
+        return True
+    values = np.linalg.svd(matrix, compute_uv=False)
+    is_independent = len(values) == len(matrix) and values[0] <= EVEN**2 * values[-1]
+    return is_independent and is_even(column_units(matrix))
+
+
+def _slice(rows: Rows) -> Domain | None:
+    (normal,), (lower, low), (upper, high) = rows[0], *((end[:-1], end[-1]) for end in rows[1:])
     if not normal.all() or (lower == upper).any():
         return None
-    least, most = (
-        -weighted_ends(-normal, lower, upper).sum(),
-        weighted_ends(normal, lower, upper).sum(),
-    )
+    falling, rising = -weighted_ends(-normal, lower, upper), weighted_ends(normal, lower, upper)
+    least, most = math.fsum(falling.tolist()), math.fsum(rising.tolist())
     if low <= least and most <= high:
         return Box(lower, upper)
-    size = np.abs(normal) @ np.abs(Box(lower, upper).project(0.0 * normal))
-    low, high = map(float, ordered(max(low, least), min(high, most), size))
+    below, above = np.abs(falling).sum(), np.abs(rising).sum()
+    sides = (1.0, high - least, below), (-1.0, most - low, above)
+    for sign, room, size in sides:
+        if room < -SAME * size:
+            raise EmptySetError(EMPTY)
+        if room <= 2 * EPSILON * size < np.inf:
+            corner = np.where(sign * normal > 0, lower, upper)
+            return Box(corner, corner)
     # The row may bound the side of an entry that the box leaves open.
-    if np.isfinite(high - least):
-        start = np.where(normal > 0, lower, upper)
-        lower, upper = _tightened(lower, upper, start, start + max(high - least, 0.0) / normal)
-    elif np.isfinite(most - low):
-        start = np.where(normal > 0, upper, lower)
-        lower, upper = _tightened(lower, upper, start, start - max(most - low, 0.0) / normal)
-    if not np.isfinite(upper - lower).all():
+    low, high = max(low, least - 2 * EPSILON * below), min(high, most + 2 * EPSILON * above)
+    sign, room, size = (1.0, high - least, below) if least > -np.inf else (-1.0, most - low, above)
+    if not np.isfinite(room):
         return None
-    if min(high - least, most - low) <= SAME * (size + abs(high)):
-        corner = np.where((normal > 0) == (high - least < most - low), lower, upper)
-        return Box(corner, corner)
-    if low == high and np.ptp(normal) == 0 and normal[0] > 0:
-        mass = float(f"{(high - least) / normal[0]:.15g}")
-        if (upper - lower >= mass * (1 - SAME)).all():
-            return Simplex(lower, mass)
-    return BoxSlice(lower, upper, normal, low, high)
-
-
-def _tightened(lower: Array, upper: Array, first: Array, second: Array) -> tuple[Array, Array]:
-    return np.maximum(lower, np.minimum(first, second)), np.minimum(
-        upper, np.maximum(first, second)
+    error = 2 * EPSILON * (size + room) * (size > 0 or np.frexp(normal[0])[0] != 0.5)
+    if low == high and np.ptp(normal) == 0 and sign > 0:
+        mass = room / normal[0]
+        is_small = mass <= _LARGEST_MASS * max(abs(high) / normal[0], 1.0)
+        if is_small and (upper - lower >= (room - error) / normal[0]).all():
+            # The upper bounds follow from the others, and would only make the vertices degenerate.
+            rows = rows._replace(upper=np.append(np.full(len(normal), np.inf), high))
+            return Simplex(rows, mass, error / normal[0])
+    start = np.where(sign * normal > 0, lower, upper)
+    end = start + sign * (room + 4 * EPSILON * (size + room)) / normal
+    lower, upper = (
+        np.maximum(lower, np.minimum(start, end)),
+        np.minimum(upper, np.maximum(start, end)),
     )
+    if not np.isfinite(without_idle(lower, upper)).all():
+        return None
+    return BoxSlice(rows, lower, upper, float(low), float(high))

@@ -9,8 +9,17 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.calls import interpreted
-from cvxonline.core.primitives import Array, join
+from cvxonline.core.primitives import Array, diagonal, join, norm
 from cvxonline.sets.domain import Domain
+from cvxonline.sets.rounding import (
+    MEMBERSHIP,
+    finite_part,
+    sum_error,
+    upper_dot,
+    upper_sum,
+    without_idle,
+)
+from cvxonline.solvers.linear import NOISE
 
 
 class SpectralSet(Domain):
@@ -37,11 +46,28 @@ class SpectralSet(Domain):
     def project_many(self, rows: Array) -> Array:
         left, spectra, right = self._decomposed(rows - self.shift)
         nearest = self.inner.project_many(spectra)
-        is_member = (nearest == spectra).all(axis=1, keepdims=True)
-        return np.where(is_member, rows, self._composed(left, nearest, right))
+        is_member = (nearest == spectra).all(axis=1)
+        # The largest of the spectrum blurs the rest, so a close call is judged entry by entry.
+        noise = NOISE * np.abs(spectra).max(axis=1)
+        is_close = np.abs(nearest - spectra).max(axis=1) <= noise
+        if is_close.any() and (is_close := is_close & (np.abs(spectra).min(axis=1) < noise)).any():
+            is_member[is_close] = self.holds(rows[is_close])
+        return np.where(is_member[:, None], rows, self._composed(left, nearest, right))
 
     def support(self, directions: Array) -> Array:
-        return directions @ self.shift + self.inner.support(self._decomposed(directions)[1])
+        flat = directions.reshape(-1, self.dimension)
+        matrices, spectra = self._matrices(flat), self._decomposed(flat)[1]
+        # The spectrum of a diagonal matrix has no error but that of its own entries.
+        is_mixed = (matrices * (1 - np.eye(*self.shape))).any(axis=(1, 2))
+        errors = 4 * sum_error(max(self.shape)) * norm(flat) * is_mixed
+        lower, upper = self.inner.bounds
+        bound = np.inf
+        # For |e| <= error, s'e is at most error (sum(s) + 2 sum(neg(s))), and likewise with -s.
+        for sign, end in ((1.0, -lower), (-1.0, upper)):
+            charge = np.where(is_mixed, 2 * np.maximum(end, 0.0).sum(), 0.0) * errors
+            bound = np.fmin(bound, self.inner.support(spectra + sign * errors[:, None]) + charge)
+        bound = bound + sum_error(0) * np.abs(bound) + upper_dot(flat, self.shift)
+        return np.reshape(bound, directions.shape[:-1])
 
     @interpreted
     def extreme(self, direction: Array) -> Array:
@@ -71,16 +97,18 @@ class SpectralSet(Domain):
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        return self.center - self.radius, self.center + self.radius
+        reach = self.radius * (1 + sum_error(0))
+        return -upper_sum(-self.center, reach), upper_sum(self.center, reach)
 
     @cached_property
     def _identity(self) -> Array:
         return self._back @ np.eye(*self.shape).ravel()
 
+    def _matrices(self, rows: Array) -> Array:
+        return (self.embedding @ finite_part(rows).T).T.reshape(-1, *self.shape)
+
     def _decomposed(self, rows: Array) -> tuple[Array, Array, Array]:
-        return self._factors(
-            (self.embedding @ np.where(np.isfinite(rows), rows, 0.0).T).T.reshape(-1, *self.shape)
-        )
+        return self._factors(self._matrices(rows))
 
     def _composed(self, left: Array, spectra: Array, right: Array) -> Array:
         return self.shift + (self._back @ join((left * spectra[:, None, :]) @ right).T).T
@@ -93,9 +121,34 @@ class EigenvalueSet(SpectralSet):
         spectra, vectors = np.linalg.eigh(matrices)
         return vectors, spectra, vectors.mT
 
+    def holds(self, points: Array) -> Array:
+        inner, order, rows = self.inner, self.shape[0], self.inner.rows
+        assert rows is not None
+        matrices, shifts = self._matrices(points - self.shift), self._matrices(self.shift[None])
+        entries = np.einsum("...ii->...i", matrices)
+        noise = order * NOISE * (np.abs(entries) + np.abs(shifts).sum(axis=-1))
+        lower, upper = without_idle(*inner.bounds)
+        slack = noise + MEMBERSHIP * finite_part(upper - lower)
+        activity, allowed = entries @ rows.matrix.T, slack @ np.abs(rows.matrix).T
+        excess = np.maximum(activity - rows.upper[order:], rows.lower[order:] - activity)
+        inside = (excess <= allowed).all(axis=1) & np.isfinite(points).all(axis=1)
+        for sign, end in ((1.0, rows.lower[0]), (-1.0, rows.upper[0])):
+            if np.isfinite(end):
+                # With a unit diagonal, no entry's size hides another's.
+                room = sign * matrices + diagonal(slack - sign * end)
+                units = np.maximum(np.abs(np.einsum("...ii->...i", room)), 1e-150) ** -0.5
+                even = room * units[:, :, None] * units[:, None, :]
+                inside &= np.linalg.eigvalsh(even)[:, 0] >= -order * NOISE
+        return inside
+
 
 class SingularValueSet(SpectralSet):
     """Matrices by their singular values; `inner` does not depend on signs either."""
 
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
         return np.linalg.svd(matrices, full_matrices=False)
+
+    def holds(self, points: Array) -> Array:
+        spectra = self._decomposed(points - self.shift)[1]
+        least = np.maximum(spectra - NOISE * norm(points)[:, None], 0.0)
+        return self.inner.holds(least) & np.isfinite(points).all(axis=1)

@@ -106,6 +106,17 @@ class MovingSets:
         return np.array([own.size for own in self.sets])
 
     @cached_property
+    def widths(self) -> Array:
+        """Each set's typical extents."""
+        return np.array([own.widths for own in self.sets])
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """The corners of each set's box."""
+        lower, upper = np.array([own.bounds for own in self.sets]).swapaxes(0, 1)
+        return lower, upper
+
+    @cached_property
     def diameter(self) -> float:
         """The largest of the diameters."""
         return max(own.diameter for own in self.sets)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import copy
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from cvxonline.core.calls import interpreted
-from cvxonline.core.errors import EmptySetError, SolverError
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.errors import SolverError
+from cvxonline.core.primitives import Array
 from cvxonline.sets.boxes import Box
-from cvxonline.sets.domain import MEMBERSHIP, Domain, project_outsiders
-from cvxonline.sets.proofs import box_from_cuts, support_from_cut
-from cvxonline.solvers.linear import deepest_point
-from cvxonline.solvers.quadratic import Cut, Projector, Rows
+from cvxonline.sets.domain import Domain, project_outsiders
+from cvxonline.sets.programs import Programs
+from cvxonline.sets.surveys import Survey, orthonormal_equalities
+from cvxonline.solvers.linear import EMPTY, EVEN, Rows
+from cvxonline.solvers.quadratic import Projector
 
-# Above this dimension, declared bounds are not tightened by a linear program each.
-_LARGEST_TIGHTENED = 100
-EMPTY = "The feasible set is empty: its constraints contradict each other."
+__all__ = ["EMPTY", "Polyhedron", "orthonormal_equalities"]
+
+# A move of up to this many widths loses so few digits that it needs no check.
+_NEAR = 100.0
 
 
 class Polyhedron(Domain):
@@ -29,141 +29,92 @@ class Polyhedron(Domain):
     rows: Rows
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, self.dimension = rows, rows.matrix.shape[1]
-        self.name = f"polyhedron of {len(rows.matrix)} linear constraints"
+        self.rows, self.dimension, self._survey = rows, rows.matrix.shape[1], Survey(rows)
         self._lower, self._upper = rows.lower[: self.dimension], rows.upper[: self.dimension]
-        ends = np.abs(np.concatenate(rows[1:]))
-        ends = ends[(ends > 0) & (ends < np.inf)]
-        self._length = float(np.median(ends)) if len(ends) else 1.0
-        self._projector = Projector(rows, self._length)
+        is_free = np.isinf(rows.lower) & np.isinf(rows.upper)
+        self.is_affine = bool((is_free | (rows.lower == rows.upper)).all())
+        count = len(rows.matrix)
+        self.name = "affine set" if self.is_affine else f"polyhedron of {count} linear constraints"
 
     @interpreted
     def project(self, y: Array) -> Array:
-        x, multipliers = self._projector(y)
-        if multipliers.dot(multipliers) > 1e4 * (self._length**2 + x.dot(x)):
-            # The rounding that a distant y leaves would put x outside.
-            x, _ = self._projector(x)
-        return np.minimum(np.maximum(x, self._lower), self._upper)
+        projector, origin, trusted = self._projection
+        guess = None if trusted else projector.signs
+        x, multipliers = projector(y if origin is None else y - origin)
+        x = np.minimum(np.maximum(x if origin is None else x + origin, self._lower), self._upper)
+        if multipliers.dot(multipliers) < trusted:
+            return x
+        programs = self.programs
+        guess = None if programs.is_even else guess
+        nearest, multipliers = programs.settled(x, multipliers, y, guess=guess)
+        if np.isfinite(nearest).all():
+            projector.signs = np.sign(multipliers)
+        elif np.isfinite(y).all():
+            nearest = programs.repair(x[None])[0]
+            if not programs.holds(nearest):
+                raise SolverError(
+                    "DAQP could not project on the feasible set. Check the constraints, or name a "
+                    'solver, as in solver="CLARABEL".'
+                )
+        return nearest
+
+    @cached_property
+    def _projection(self) -> tuple[Projector, Array | None, float]:
+        """A projector, its origin, and the squared multipliers below which it needs no check."""
+        chart, widths = self._survey.chart, self.programs.widths
+        rows, _ = self.rows.rescaled(chart.origin, np.ones(self.dimension))
+        size, origin = chart.size * np.median(chart.units), chart.origin
+        widths = widths[widths > 0]
+        is_plain = self.programs.is_even and not origin.any() and 0 < widths.sum() < np.inf
+        is_plain = is_plain and widths.max() < EVEN * size < EVEN**2 * widths.min()
+        trusted = (_NEAR * min(size, widths.min())) ** 2 if is_plain else 0.0
+        return Projector(rows, size), origin if origin.any() else None, trusted
 
     def project_many(self, rows: Array) -> Array:
-        return project_outsiders(self.fresh(), rows, self._length)
-
-    def contains(self, points: Array) -> Any:
-        return self.rows.excess(points) <= MEMBERSHIP * (self._length + norm(points))
+        return project_outsiders(self.fresh(), rows)
 
     def support(self, directions: Array) -> Array:
-        return support_from_cut(directions, self._climb(directions)[1], self.enclosure)
+        return self._survey.support(directions)
 
     @interpreted
     def extreme(self, direction: Array) -> Array:
-        return self.fresh().project(self._climb(direction[None])[0][0])
+        return self.repair(self._survey.climb(self._survey.chart, direction[None])[0])[0]
 
     def fresh(self) -> Polyhedron:
-        twin = copy.copy(self)
-        # The geometry takes linear programs, so it is worked out once, on the original.
-        twin._original = getattr(self, "_original", self)  # type: ignore[attr-defined]
-        twin._projector = Projector(self.rows, self._length)
+        twin = object.__new__(Polyhedron)
+        projector, *others = self._projection
+        own = Projector(projector.rows, projector.size), *others
+        vars(twin).update(vars(self), _projection=own)
         return twin
 
     @property
     def projectors(self) -> list[Projector]:
-        return [self._projector]
+        return [self._projection[0]]
 
     @property
     def enclosure(self) -> Domain:
         return Box.between(*self.bounds)
 
     @cached_property
+    def programs(self) -> Programs:
+        return self._survey.programs
+
+    @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        if original := getattr(self, "_original", None):
-            return original.bounds
-        if self.dimension > _LARGEST_TIGHTENED and np.isfinite(self._upper - self._lower).all():
-            return self._lower, self._upper
-        axes = np.concatenate([-np.eye(self.dimension), np.eye(self.dimension)])
-        return box_from_cuts(self._climb(axes)[1], self._lower, self._upper)
+        return self._survey.bounds
+
+    @cached_property
+    def real_bounds(self) -> tuple[Array, Array]:
+        return self._survey.real_bounds
 
     @cached_property
     def normals(self) -> Array:
-        return self._interior[0]
+        return self._survey.interior.normals
 
     @cached_property
     def inradius(self) -> float:
-        _, _, matrix, upper, basis, origin = self._interior
-        return float((upper - matrix @ ((self.center - origin) @ basis)).min(initial=np.inf))
+        return self._survey.interior.inradius
 
     @cached_property
     def center(self) -> Array:
-        _, depth, matrix, upper, basis, origin = self._interior
-        if not len(matrix):
-            return origin
-        # Deepest points are seldom unique: take the one nearest the middle of the set's box.
-        lower, higher = self.bounds
-        is_closed = np.isfinite(higher - lower)
-        middle = np.where(is_closed, lower, 0.0) / 2 + np.where(is_closed, higher, 0.0) / 2
-        free = np.full(basis.shape[1] + len(matrix), np.inf)
-        core = Rows(matrix, -free, np.append(free[len(matrix) :], upper - 0.999 * depth.radius))
-        try:
-            return origin + basis @ Projector(core, self._length)((middle - origin) @ basis)[0]
-        except SolverError:
-            return origin + basis @ depth.point
-
-    @cached_property
-    def _interior(self) -> tuple[Array, Any, Array, Array, Array, Array]:
-        """The normals, the deepest point, and the inequalities in the affine hull's coordinates."""
-        if original := getattr(self, "_original", None):
-            return original._interior
-        matrix = self.rows.normals()
-        matrix, upper = (
-            np.concatenate([matrix, -matrix]),
-            np.append(self.rows.upper, -self.rows.lower),
-        )
-        is_tight = np.tile(self.rows.lower == self.rows.upper, 2)
-        while True:
-            normals, levels, basis = orthonormal_equalities(matrix[is_tight], upper[is_tight])
-            origin, reduced = levels @ normals, matrix @ basis
-            lengths, room = norm(reduced), upper - matrix @ origin
-            slack = 1e-10 * (self._length + norm(origin))
-            if (room[lengths <= 1e-10] < -10 * slack).any():
-                raise EmptySetError(EMPTY)
-            kept = np.flatnonzero((lengths > 1e-10) & np.isfinite(upper))
-            inequalities = reduced[kept] / lengths[kept, None], room[kept] / lengths[kept]
-            if not len(kept):
-                return normals, None, *inequalities, basis, origin
-            depth = deepest_point(*inequalities, self._length)
-            if depth.radius < -slack:
-                raise EmptySetError(EMPTY)
-            if depth.radius > slack:
-                return normals, depth, *inequalities, basis, origin
-            # With no room inside, the limiting inequalities hold as equalities on the whole set.
-            is_tight[kept[depth.limiting]] = True
-
-    def _climb(self, directions: Array) -> tuple[Array, Cut]:
-        """Maximise along each direction by proximal steps, which end at a vertex."""
-        projector = Projector(self.rows, self._length)
-        x = projector(np.zeros(self.dimension))[0]
-        start, points = x, np.empty(directions.shape)
-        multipliers = np.zeros((len(directions), len(self.rows.lower)))
-        for k, direction in enumerate(directions):
-            x, step = start, 100 * (self._length + norm(start)) / max(norm(direction), 1e-300)
-            for _ in range(8):
-                before = x
-                try:
-                    x, found = projector(x + step * direction)
-                except SolverError:
-                    break
-                multipliers[k] = found / step
-                if norm(x - before) <= 1e-13 * step * norm(direction):
-                    break
-                step *= 10
-            points[k] = x
-        return points, self.rows.cut(multipliers)
-
-
-def orthonormal_equalities(matrix: Array, levels: Array) -> tuple[Array, Array, Array]:
-    """matrix @ x == levels as orthonormal rows, their levels, and a basis of the null space."""
-    left, values, right = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
-    rank = int(np.count_nonzero(values > 1e-11 * values.max(initial=0.0)))
-    reduced = (levels @ left[:, :rank]) / values[:rank]
-    if norm(matrix @ (reduced @ right[:rank]) - levels) > 1e-8 * (norm(reduced) + norm(levels)):
-        raise EmptySetError(EMPTY)
-    return right[:rank], reduced, right[rank:].T
+        return self._survey.interior.center

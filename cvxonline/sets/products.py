@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.calls import interpreted
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import Array
 from cvxonline.sets.domain import Domain
+from cvxonline.sets.rounding import sum_error, upper_norm
 from cvxonline.solvers.quadratic import Projector, Rows
 
 
@@ -35,7 +36,14 @@ class Product(Domain):
         return self._assembled(lambda part, own: part.project_many(rows[:, own]))
 
     def support(self, directions: Array) -> Array:
-        return np.sum([part.support(directions[..., own]) for part, own in self._pairs()], axis=0)
+        each = np.array([part.support(directions[..., own]) for part, own in self._pairs()])
+        return each.sum(axis=0) + sum_error(len(each)) * np.abs(each).sum(axis=0)
+
+    def holds(self, points: Array) -> Array:
+        return np.all([part.holds(points[:, own]) for part, own in self._pairs()], axis=0)
+
+    def repair(self, lifted: Array) -> Array:
+        return self._assembled(lambda part, own: part.repair(lifted[:, own]))
 
     @interpreted
     def extreme(self, direction: Array) -> Array:
@@ -51,16 +59,21 @@ class Product(Domain):
         return lower, upper
 
     @cached_property
+    def real_bounds(self) -> tuple[Array, Array]:
+        lower, upper = self._assembled(lambda part, _: np.array(part.real_bounds))
+        return lower, upper
+
+    @cached_property
     def normals(self) -> Array:
         return self._stacked([part.normals for part in self.parts])
 
     @cached_property
     def diameter(self) -> float:
-        return norm(np.array([part.diameter for part in self.parts]))
+        return upper_norm(np.array([part.diameter for part in self.parts]))
 
     @cached_property
     def radius(self) -> float:
-        return norm(np.array([part.radius for part in self.parts]))
+        return upper_norm(np.array([part.radius for part in self.parts]))
 
     @cached_property
     def inradius(self) -> float:

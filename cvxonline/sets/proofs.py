@@ -4,42 +4,66 @@ from __future__ import annotations
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, norm
-from cvxonline.sets.domain import Domain, weighted_ends
+from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.sets.domain import Domain
+from cvxonline.sets.rounding import box_support, finite_part, sum_error
 from cvxonline.solvers.quadratic import Cut
 
-# Along an unbounded direction, a slope this small beside the terms that it is the sum of is
-# taken for rounding.
 RESIDUAL = 1e-11
+# Each pass multiplies what a loose box costs by the cuts' relative error.
+_PASSES = 4
+# Stands in for an infinite extent where it must be safe to multiply by zero.
+_HUGE = 1e150
 
 
 def support_from_cut(directions: Array, cut: Cut, enclosure: Domain) -> Array:
     """An upper bound on the support function, from a cut whose normal is near each direction."""
-    rest = directions - cut.normal
-    bound = enclosure.support(rest)
-    if np.isinf(bound).any():
-        by_box = weighted_ends(_without_rounding(rest, norm(directions)), *enclosure.bounds).sum(
-            axis=-1
-        )
-        bound = np.minimum(bound, by_box)
-    return np.fmin(cut.level + bound, enclosure.support(directions))
+    rest, errors = _remainder(directions, cut)
+    lower, upper = enclosure.bounds
+    by_set = enclosure.support(rest) + box_support(0 * rest, lower, upper, errors)
+    bound = _raised(cut.level, np.fmin(by_set, box_support(rest, lower, upper, errors)))
+    return np.fmin(bound, enclosure.support(directions))
 
 
 def box_from_cuts(cuts: Cut, lower: Array, upper: Array) -> tuple[Array, Array]:
     """A box around the set, from a known box and cuts along each axis: first down, then up."""
     dimension = len(lower)
-    rest = np.abs(np.concatenate([-np.eye(dimension), np.eye(dimension)]) - cuts.normal)
-    is_close = rest.sum(axis=1) < 1e-3
-    ends = np.minimum(np.where(is_close, cuts.level, np.inf), np.append(-lower, upper))
-    extents = np.maximum(np.abs(ends[:dimension]), np.abs(ends[dimension:]))
-    # Each cut is within 1e-3 of its axis, so no bounded entry can exceed this.
-    reach = np.where(
-        np.isfinite(extents), 1.002 * extents[np.isfinite(extents)].max(initial=0.0), np.inf
-    )
-    rest = np.where(np.isinf(reach), _without_rounding(rest, np.ones(len(rest))), rest)
-    proved = np.where(is_close, cuts.level + weighted_ends(rest, reach, reach).sum(axis=1), np.inf)
-    return np.maximum(lower, -proved[:dimension]), np.minimum(upper, proved[dimension:])
+    rest, errors = _remainder(np.concatenate([-np.eye(dimension), np.eye(dimension)]), cuts)
+    ends = np.append(-lower, upper)
+    if np.isinf(ends).any():
+        ends = np.minimum(ends, np.tile(_extents(ends, cuts.level, np.abs(rest) + errors), 2))
+    for _ in range(_PASSES):
+        left = box_support(rest, -ends[:dimension], ends[dimension:], errors)
+        ends, before = np.fmin(ends, _raised(cuts.level, left)), ends
+        if np.allclose(ends, before, rtol=1e-3, atol=0):
+            break
+    return -ends[:dimension], ends[dimension:]
 
 
-def _without_rounding(rest: Array, lengths: Array) -> Array:
-    return np.where(np.abs(rest) <= RESIDUAL * lengths[..., None], 0.0, rest)
+def _remainder(directions: Array, cut: Cut) -> tuple[Array, Array]:
+    """What the cut's normal leaves of each direction, and a bound on the error of that."""
+    rest = directions - cut.normal
+    return rest, sum_error(directions.shape[-1]) * cut.sizes + 2 * EPSILON * np.abs(rest)
+
+
+def _raised(level: Array, rest: Array) -> Array:
+    return level + rest + 2 * EPSILON * (np.abs(level) + np.abs(rest))
+
+
+def _extents(ends: Array, levels: Array, leaks: Array) -> Array:
+    """Bounds on each |x|, from the finite `ends` and from each side <= level + leaks @ |x|.
+
+    That gives |x| <= a + R |x|, and so |x| <= w for any w with a + R w < w.
+    """
+    is_known = np.isfinite(ends)
+    is_usable = is_known | np.isfinite(levels + leaks.sum(axis=1))
+    levels = np.abs(finite_part(np.where(is_known, ends, levels))).reshape(2, -1).max(axis=0)
+    leaks = np.where(is_known[:, None], 0.0, finite_part(leaks))
+    leaks = np.minimum(leaks.reshape(2, len(levels), -1).max(axis=0), _HUGE)
+    extents = start = 2 * levels + 1 / _HUGE
+    for _ in range(2 * _PASSES):
+        extents = np.minimum(start + 2 * leaks @ extents, _HUGE)
+    is_proved = is_usable.reshape(2, -1).all(axis=0) & (levels + leaks @ extents < 0.9 * extents)
+    while (is_lost := is_proved & leaks[:, ~is_proved].any(axis=1)).any():
+        is_proved &= ~is_lost
+    return np.where(is_proved, extents, np.inf)

@@ -9,13 +9,15 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from cvxonline.core.primitives import Array
-from cvxonline.sets.balls import L1Ball
+from cvxonline.sets.balls import Centred, L1Ball
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.description import Description
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.linear import Directions, Linear, linear_set, ordered
 from cvxonline.sets.products import Product
+from cvxonline.sets.rounding import box_support
 from cvxonline.sets.shapes import Placed, eigenvalue_set
+from cvxonline.solvers.linear import power_of_two
 
 # DAQP is dense. A polyhedron with more entries than this takes the general route, which is not.
 LARGEST_POLYHEDRON = 2500
@@ -95,18 +97,30 @@ def _exactly(linear: Linear, shapes: list[Placed], offsets: Array) -> Domain | N
     if all(each.shape.kind == "eigenvalue" for each in shapes):
         return eigenvalue_set(shapes, linear, offsets)
     alone = [shape.alone(offsets) for shape in shapes]
+    # A ball that holds the bounds, or the box of a smaller shape, says nothing.
+    boxes = [linear[:2], *(each.bounds for each in alone if isinstance(each, Box | Centred))]
+    lower, upper = np.max(boxes, axis=0)[0], np.min(boxes, axis=0)[1]
+    alone = [
+        each for each in alone if not (isinstance(each, Centred) and each.encloses(lower, upper))
+    ]
+    if not alone:
+        return _linear(linear)
     if len(alone) > 1 and not all(isinstance(each, Box) for each in alone):
         return None
     if (found := alone[0]) is None:
         return None
     if isinstance(found, Box):
-        boxes = np.array([linear[:2], *(each.bounds for each in alone if each)])
-        lower, upper = ordered(boxes[:, 0].max(axis=0), boxes[:, 1].min(axis=0))
+        lower, upper = ordered(lower, upper)
         return _linear(linear._replace(lower=lower, upper=upper))
     if isinstance(found, L1Ball) and (linear.lower >= found.middle).all():
         return _linear(_with_budget(linear, found.radius + found.middle.sum()))
-    is_implied = (found.bounds[0] >= linear.lower).all() and (found.bounds[1] <= linear.upper).all()
-    return found if is_implied and not len(linear.matrix) else None
+    lower, upper = found.bounds
+    least = np.append(lower, -box_support(-linear.matrix, lower, upper))
+    most = np.append(upper, box_support(linear.matrix, lower, upper))
+    is_implied = (least >= np.append(linear.lower, linear.low)) & (
+        most <= np.append(linear.upper, linear.high)
+    )
+    return found if is_implied.all() else None
 
 
 def _linear(linear: Linear) -> Domain | None:
@@ -120,8 +134,9 @@ def _linear(linear: Linear) -> Domain | None:
 def _with_budget(linear: Linear, budget: float) -> Linear:
     """With the constraint that the entries sum to at most `budget`."""
     count = len(linear.lower)
-    ones, level = np.full(count, count**-0.5), budget / np.sqrt(count)
-    same = np.isclose(linear.matrix, ones, rtol=1e-14, atol=0).all(axis=1)
+    same = np.ptp(linear.matrix, axis=1) == 0
+    entry = linear.matrix[same][0, 0] if same.any() else 1 / power_of_two(count**0.5)
+    ones, level = np.full(count, entry), budget * entry
     if same.any():
         low, high = ordered(linear.low, np.where(same, np.minimum(linear.high, level), linear.high))
         return linear._replace(low=low, high=high)

@@ -7,22 +7,29 @@ from functools import cached_property
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, dot, largest, mark_largest, norm
-from cvxonline.core.projections import onto_box_slice, onto_simplex
-from cvxonline.sets.boxes import Box
-from cvxonline.sets.domain import Domain, project_outsiders, weighted_ends
-from cvxonline.solvers.quadratic import Rows
+from cvxonline.core.projections import PASSES, onto_box_slice, onto_simplex
+from cvxonline.sets.boxes import Box, span_support
+from cvxonline.sets.domain import Domain, project_outsiders
+from cvxonline.sets.rounding import box_support, sum_error, upper_dot, upper_norm, upper_sum
+from cvxonline.solvers.linear import Rows
+
+# A move this many times the terms of the answer leaves no more rounding than membership allows.
+_MILD = 16.0
 
 
 class BoxSlice(Domain):
-    """The part of a finite box with low <= normal @ x <= high.
+    """The set of `rows`, which are one row and bounds, within the finite box that they imply.
 
-    The unit normal has no zero entry, the box has no fixed one, and both ends are finite.
+    The row has no zero entry and the box no fixed one. `low` and `high` are the row's finite ends.
     """
 
-    def __init__(self, lower: Array, upper: Array, normal: Array, low: float, high: float) -> None:
-        self.lower, self.upper, self.normal, self.low, self.high = lower, upper, normal, low, high
-        self.dimension, self.bounds = len(lower), (lower, upper)
-        self.name = "capped simplex" if np.ptp(normal) == 0 else "box cut by one constraint"
+    rows: Rows
+
+    def __init__(self, rows: Rows, lower: Array, upper: Array, low: float, high: float) -> None:
+        self.rows, self.lower, self.upper, self.low, self.high = rows, lower, upper, low, high
+        self.normal, self.dimension, self.bounds = rows.matrix[0], len(lower), (lower, upper)
+        self.name = "capped simplex" if np.ptp(self.normal) == 0 else "box cut by one constraint"
+        self._span = float(((upper - lower) / np.abs(self.normal)).min())
 
     def project(self, y: Array) -> Array:
         x = np.minimum(np.maximum(y, self.lower), self.upper)
@@ -30,10 +37,10 @@ class BoxSlice(Domain):
         if self.low <= level <= self.high:
             return x
         level = min(max(level, self.low), self.high)
-        return onto_box_slice(y, self.lower, self.upper, self.normal, level)
+        return onto_box_slice(y, self.lower, self.upper, self.normal, level, self._span)
 
     def project_many(self, rows: Array) -> Array:
-        return project_outsiders(self, rows, self.size)
+        return project_outsiders(self, rows)
 
     def project_in_diagonal_norm(self, y: Array, weights: Array) -> Array:
         x = np.minimum(np.maximum(y, self.lower), self.upper)
@@ -41,8 +48,8 @@ class BoxSlice(Domain):
         if self.low <= level <= self.high:
             return x
         level, roots = min(max(level, self.low), self.high), np.sqrt(weights)
-        box = self.lower * roots, self.upper * roots
-        x = onto_box_slice(y * roots, box[0], box[1], self.normal / roots, level) / roots
+        lower, upper, span = self.lower * roots, self.upper * roots, self._span * weights.min()
+        x = onto_box_slice(y * roots, lower, upper, self.normal / roots, level, span) / roots
         return np.minimum(np.maximum(x, self.lower), self.upper)
 
     def support(self, directions: Array) -> Array:
@@ -57,8 +64,10 @@ class BoxSlice(Domain):
         for level, pick in ((self.high, np.maximum), (self.low, np.minimum)):
             last = np.minimum((spent < level).sum(axis=-1, keepdims=True), self.dimension - 1)
             multiplier = pick(np.take_along_axis(ranked, last, -1), 0.0)
-            rest = weighted_ends(directions - multiplier * self.normal, self.lower, self.upper)
-            bounds.append(rest.sum(axis=-1) + multiplier[..., 0] * level)
+            pull, paid = multiplier * self.normal, multiplier[..., 0] * level
+            errors = 2 * EPSILON * (np.abs(pull) + np.abs(directions))
+            rest = box_support(directions - pull, self.lower, self.upper, errors)
+            bounds.append(rest + paid + 2 * EPSILON * np.abs(paid))
         return np.minimum(*bounds)
 
     def extreme(self, direction: Array) -> Array:
@@ -88,33 +97,33 @@ class BoxSlice(Domain):
 
     @cached_property
     def normals(self) -> Array:
-        return self.normal[None] if self.low == self.high else np.zeros((0, self.dimension))
+        return (self.normal / norm(self.normal))[None][: int(self.low == self.high)]
 
     @cached_property
     def inradius(self) -> float:
         room = np.minimum(self.upper - self.center, self.center - self.lower)
+        length = norm(self.normal)
         if self.is_solid:
             level = self.normal @ self.center
-            return float(min(room.min(), self.high - level, level - self.low))
-        return float((room / np.sqrt(1.0 - self.normal**2)).min())
-
-    @cached_property
-    def rows(self) -> Rows | None:
-        return Rows(
-            self.normal[None], np.append(self.lower, self.low), np.append(self.upper, self.high)
-        )
+            return float(min(room.min(), min(self.high - level, level - self.low) / length))
+        # An entry moves along the plane by at most the share of the normal that the others have.
+        squares = (self.normal / length) ** 2
+        others = 1.0 - squares
+        others[squares.argmax()] = np.delete(squares, squares.argmax()).sum()
+        return float((room / np.sqrt(others)).min())
 
 
 class Simplex(BoxSlice):
-    """x >= lower, with a sum that exceeds theirs by `mass`."""
+    """x >= lower, with a sum that exceeds theirs by `mass`, give or take `error`."""
 
-    def __init__(self, lower: Array, mass: float) -> None:
-        count = len(lower)
-        level = (lower.sum() + mass) / np.sqrt(count)
-        super().__init__(lower, lower + mass, np.full(count, count**-0.5), level, level)
+    def __init__(self, rows: Rows, mass: float, error: float) -> None:
+        lower, level, count = rows.lower[:-1], rows.upper[-1], len(rows.lower) - 1
+        self._most, self._error = float(upper_sum(mass, error)), error
+        super().__init__(rows, lower, upper_sum(lower, self._most), level, level)
         self.name, self.mass, self.is_shifted = "simplex", mass, bool(lower.any())
-        self.center, self.diameter = lower + mass / count, mass * np.sqrt(2.0)
-        self.radius = mass * np.sqrt(1.0 - 1.0 / count)
+        self.center, self.diameter = lower + mass / count, upper_norm(np.full(2, self._most))
+        blur = 2 * error + EPSILON * norm(self.center)
+        self.radius = (mass * np.sqrt(1.0 - 1.0 / count) + blur) * (1 + sum_error(0))
 
     def project(self, y: Array) -> Array:
         if self.is_shifted:
@@ -124,47 +133,46 @@ class Simplex(BoxSlice):
     project_many = project  # type: ignore[assignment]
 
     def support(self, directions: Array) -> Array:
-        return directions @ self.lower + self.mass * largest(directions).reshape(
-            directions.shape[:-1]
-        )
+        top = largest(directions).reshape(directions.shape[:-1])
+        slack = (self._error + sum_error(0) * self.mass) * np.abs(top)
+        return upper_dot(directions, self.lower) + self.mass * top + slack
 
     def extreme(self, direction: Array) -> Array:
         return self.lower + self.mass * mark_largest(direction)
 
-    @cached_property
-    def rows(self) -> Rows | None:
-        # The upper bounds follow from the others, and would only make the vertices degenerate.
-        upper = np.append(np.full(self.dimension, np.inf), self.high)
-        return Rows(self.normal[None], np.append(self.lower, self.low), upper)
-
 
 class Slab(Domain):
-    """low <= normal @ x <= high, for a unit normal; one end may be infinite."""
+    """The set of `rows`, which are one row without bounds; one of its ends may be infinite."""
 
-    def __init__(self, normal: Array, low: float, high: float) -> None:
-        self.normal, self.low, self.high, self.dimension = normal, low, high, len(normal)
-        self.name = "slab" if np.isfinite(high - low) else "halfspace"
-        self.bounds = np.full(self.dimension, -np.inf), np.full(self.dimension, np.inf)
+    rows: Rows
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.normal, self.dimension = rows, rows.matrix[0], rows.matrix.shape[1]
+        self.low, self.high = float(rows.lower[-1]), float(rows.upper[-1])
+        self.name = "slab" if np.isfinite(self.high - self.low) else "halfspace"
+        self.bounds = rows.lower[:-1], rows.upper[:-1]
+        self._step = self.normal / (self.normal @ self.normal)
 
     def project(self, y: Array) -> Array:
         level = dot(self.normal, y)
-        return y + (min(max(level, self.low), self.high) - level) * self.normal
+        end = min(max(level, self.low), self.high)
+        for _ in range(PASSES):
+            y = y + (end - level) * self._step
+            gap = abs(end - level) / _MILD
+            if gap <= abs(end) or not gap > dot(np.abs(self.normal), np.abs(y)):
+                break
+            level = dot(self.normal, y)
+        return y
 
     def support(self, directions: Array) -> Array:
-        along = directions @ self.normal
-        is_parallel = norm(directions - along[..., None] * self.normal) <= 64 * EPSILON * np.abs(
-            along
-        )
-        return np.where(is_parallel, weighted_ends(along, self.low, self.high), np.inf)
+        across = directions - (directions @ self.normal)[..., None] * self._step
+        return span_support(self.rows, directions, across)
 
     def extreme(self, direction: Array) -> Array:
-        return self.normal * (self.high if dot(direction, self.normal) > 0 else self.low)
+        return self._step * (self.high if dot(direction, self.normal) > 0 else self.low)
 
     @cached_property
     def center(self) -> Array:
-        return self.normal * Box(np.array([self.low]), np.array([self.high])).center
-
-    @cached_property
-    def rows(self) -> Rows | None:
-        lower, upper = self.bounds
-        return Rows(self.normal[None], np.append(lower, self.low), np.append(upper, self.high))
+        length = norm(self.normal)
+        distance = Box(np.array([self.low / length]), np.array([self.high / length])).center
+        return self.normal * (distance / length)

@@ -1,13 +1,24 @@
-"""The deepest point of a polyhedron, by HiGHS."""
+"""Linear constraints: their units, their dependence, and their deepest point by HiGHS."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import qr, solve_triangular
 from scipy.optimize import linprog
 
-from cvxonline.core.errors import SolverError
-from cvxonline.core.primitives import Array
+from cvxonline.core.errors import EmptySetError, SolverError
+from cvxonline.core.primitives import EPSILON, Array, norm
 
+EMPTY = "The feasible set is empty: its constraints contradict each other."
+# What a computed point's rounding may add to a constraint, relative to the constraint's terms.
+NOISE = 128 * EPSILON
+# Units within this factor of each other cost a solver too few digits to be worth telling apart.
+EVEN = 2.0**10
+_BALANCING_PASSES = 30
+# HiGHS may put its point on a limit, where this many lengths away leaves it digits enough.
+_FARTHEST = 1e6
 _OPTIONS = {
     "time_limit": 60.0,
     "primal_feasibility_tolerance": 1e-10,
@@ -15,12 +26,141 @@ _OPTIONS = {
 }
 
 
+class Cut(NamedTuple):
+    """For each row, an inequality normal @ x <= level that holds on the whole feasible set.
+
+    `sizes` has the sizes of the terms that each entry of the normal is the sum of.
+    """
+
+    normal: Array
+    level: Array
+    sizes: Array
+
+    @staticmethod
+    def trivial(shape: tuple[int, ...]) -> Cut:
+        """0 <= 0, for points of this shape."""
+        return Cut(np.zeros(shape), np.zeros(shape[:-1]), np.zeros(shape))
+
+
+class Rows(NamedTuple):
+    """lower <= [x, matrix @ x] <= upper, with rows of about unit length."""
+
+    matrix: Array
+    lower: Array
+    upper: Array
+
+    def activity(self, points: Array) -> Array:
+        """[x, matrix @ x]."""
+        return np.concatenate([points, points @ self.matrix.T], axis=-1)
+
+    def terms(self, points: Array) -> Array:
+        """The sizes of the terms that `activity` is the sum of."""
+        sizes = np.abs(points)
+        return np.concatenate([sizes, sizes @ np.abs(self.matrix).T], axis=-1)
+
+    def excess(self, points: Array) -> Array:
+        """By how much each point breaks each constraint."""
+        activity = self.activity(points)
+        return np.maximum(activity - self.upper, self.lower - activity)
+
+    def normals(self, chosen: Array | None = None) -> Array:
+        """The matrix that gives `activity`, or those of its rows in the ascending `chosen`."""
+        count = self.matrix.shape[1]
+        chosen = np.arange(len(self.lower)) if chosen is None else chosen
+        axes = 1.0 * (chosen[chosen < count, None] == np.arange(count))
+        return np.concatenate([axes, self.matrix[chosen[chosen >= count] - count]])
+
+    def ends(self, multipliers: Array) -> Array:
+        """The end of each constraint that a multiplier of this sign belongs to, else 0."""
+        return np.where(multipliers > 0, self.upper, np.where(multipliers < 0, self.lower, 0.0))
+
+    def cut(self, multipliers: Array) -> Cut:
+        """The combination of the constraints with these signed weights, its level rounded up."""
+        dimension, ends = self.matrix.shape[1], self.ends(multipliers)
+        normal = multipliers[..., :dimension] + multipliers[..., dimension:] @ self.matrix
+        weights = np.abs(multipliers)
+        sizes = weights[..., :dimension] + weights[..., dimension:] @ np.abs(self.matrix)
+        error = EPSILON * np.count_nonzero(weights, axis=-1) * np.vecdot(weights, np.abs(ends))
+        return Cut(normal, np.vecdot(multipliers, ends) + error, sizes)
+
+    def cancels(self, multipliers: Array) -> bool:
+        """Whether each entry of the combination's normal is zero up to its own rounding."""
+        with np.errstate(invalid="ignore"):
+            normal, _, sizes = self.cut(multipliers)
+        return bool((np.abs(normal) <= NOISE / 8 * sizes).all())
+
+    def rescaled(self, origin: Array, units: Array) -> tuple[Rows, Array]:
+        """The constraints on (x - origin) / units, and what each was divided by.
+
+        An end that the origin meets up to rounding is met exactly.
+        """
+        matrix = self.matrix * units
+        lengths = np.append(units, power_of_two(norm(matrix)))
+        ends = np.array(self[1:]) - self.activity(origin)
+        ends[np.abs(ends) <= 4 * EPSILON * self.terms(origin)] = 0.0
+        return Rows(matrix / lengths[len(units) :, None], *(ends / lengths)), lengths
+
+
+def power_of_two(sizes: Any) -> Array:
+    """A power of two near each size, or 1 for 0. Scaling by it changes no digit."""
+    return np.where(sizes > 0, np.ldexp(1.0, np.frexp(sizes * 0.75)[1]), 1.0)
+
+
+def is_even(sizes: Array) -> bool:
+    """Whether one unit will do for all of these sizes."""
+    return bool(sizes.max(initial=0.0) <= EVEN * sizes.min(initial=np.inf))
+
+
+def column_units(matrix: Array) -> Array:
+    """Powers of two for the entries of x that even out the columns; ones if those are even."""
+    is_there = 1.0 * (matrix != 0)
+    logs = np.log2(np.abs(matrix) + (1 - is_there))
+    in_row, in_column = (np.maximum(is_there.sum(axis=axis), 1) for axis in (1, 0))
+    columns = np.zeros(matrix.shape[1])
+    # Least squares on the logarithms, which has the same answer in whatever units it starts.
+    for _ in range(_BALANCING_PASSES):
+        rows = -(logs.sum(axis=1) + is_there @ columns) / in_row
+        columns, before = -(logs.sum(axis=0) + rows @ is_there) / in_column, columns
+        if np.abs(columns - before).max(initial=0.0) < 0.1:
+            break
+    units = np.exp2(np.round(columns))
+    return np.ones(len(units)) if is_even(units) else units
+
+
+def independent_rows(matrix: Array, levels: Array, sizes: Array) -> Array:
+    """Which of the equations matrix @ x == levels to keep, so that the others follow from them.
+
+    `sizes` are those of the levels' terms. An equation that contradicts the others is an error.
+    """
+    scaled = matrix * column_units(matrix)
+    lengths = power_of_two(norm(scaled))
+    scaled, levels, sizes = scaled / lengths[:, None], levels / lengths, sizes / lengths
+    triangle, order = qr(scaled.T, mode="r", pivoting=True)
+    rank = np.count_nonzero(np.abs(triangle.diagonal()) > NOISE * len(matrix) ** 0.5)
+    kept, others = order[:rank], order[rank:]
+    weights = solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:]).T
+    weights[np.abs(weights) <= NOISE] = 0.0
+    missed = np.abs(scaled[others] - weights @ scaled[kept])
+    follows = (missed <= NOISE * np.abs(weights) @ np.abs(scaled[kept])).all(axis=1)
+    if follows.any():
+        nearest = np.linalg.lstsq(scaled[kept], levels[kept])[0]
+        sizes = sizes + np.abs(scaled) @ np.abs(nearest)
+        gaps = np.abs(levels[others] - weights @ levels[kept])
+        allowed = NOISE * (sizes[others] + np.abs(weights) @ sizes[kept])
+        # The weights are as inexact as the kept rows are close to dependent.
+        condition = abs(triangle[0, 0] / triangle[rank - 1, rank - 1]) if rank else 1.0
+        if (follows & (gaps > condition * allowed)).any():
+            raise EmptySetError(EMPTY)
+        follows &= gaps <= allowed
+    return np.sort(np.append(kept, others[~follows]))
+
+
 class Depth(NamedTuple):
-    """The centre and radius of a largest ball, and the constraints that limit it."""
+    """The centre and radius of a largest ball, and the weights of the constraints that limit it."""
 
     point: Array
     radius: float
-    limiting: Array
+    weights: Array
 
 
 def deepest_point(matrix: Array, upper: Array, size: float) -> Depth:
@@ -32,10 +172,25 @@ def deepest_point(matrix: Array, upper: Array, size: float) -> Depth:
     answer = linprog(
         np.append(np.zeros(width), -1.0),
         np.column_stack([matrix, np.ones(height)]),
-        upper / size,
+        np.minimum(upper / size, _FARTHEST),
         bounds=[(None, None)] * width + [(None, 1.0)],
         options=_OPTIONS,
     )
     if not answer.success:
         raise SolverError(f"HiGHS found no point inside the feasible set: {answer.message}")
-    return Depth(answer.x[:-1] * size, answer.x[-1] * size, answer.ineqlin.marginals < -1e-9)
+    return Depth(answer.x[:-1] * size, answer.x[-1] * size, -answer.ineqlin.marginals)
+
+
+def refuse_if_empty(rows: Rows, size: float) -> None:
+    """Raise if HiGHS finds a Farkas vector, and that holds beyond rounding."""
+    normals, ends = rows.normals(), np.append(rows.upper, -rows.lower)
+    is_limit, weights = ends < np.inf, np.zeros(len(ends))
+    try:
+        depth = deepest_point(np.concatenate([normals, -normals])[is_limit], ends[is_limit], size)
+    except SolverError:
+        return
+    weights[is_limit] = np.where(depth.weights > NOISE, depth.weights, 0.0)
+    farkas = np.subtract(*weights.reshape(2, -1))
+    cut = rows.cut(farkas)
+    if rows.cancels(farkas) and cut.level < -NOISE * cut.sizes @ np.abs(depth.point):
+        raise EmptySetError(EMPTY)

@@ -2,109 +2,59 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import daqp
 import numpy as np
 from scipy.optimize import nnls
 
-from cvxonline.core.errors import SolverError
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.solvers.linear import Cut, Rows, power_of_two
+
+__all__ = ["Cut", "Projector", "Rows", "least_distance", "minimise_quadratics"]
 
 _FAR = 1e30
 _ACTIVE, _AT_LOWER, _EQUALITY = 1, 2, 5
 # DAQP's tolerances are absolute, so every problem is scaled to unit size first.
 _TOLERANCES = (1e-13, 1e-11, 1e-9)
 _SECONDS = 60.0
+# Unless it is rescaled, DAQP takes a matrix with a more uneven diagonal for singular.
 _EVEN = 1e7
 
 
-class Cut(NamedTuple):
-    """For each row, an inequality normal @ x <= level that holds on the whole feasible set.
-
-    `sizes` has the sizes of the terms that each entry of the normal is the sum of.
-    """
-
-    normal: Array
-    level: Array
-    sizes: Array
-
-    @staticmethod
-    def trivial(shape: tuple[int, ...]) -> Cut:
-        """0 <= 0, for points of this shape."""
-        return Cut(np.zeros(shape), np.zeros(shape[:-1]), np.zeros(shape))
-
-
-class Rows(NamedTuple):
-    """lower <= [x, matrix @ x] <= upper, with rows of unit length."""
-
-    matrix: Array
-    lower: Array
-    upper: Array
-
-    def activity(self, points: Array) -> Array:
-        """[x, matrix @ x]."""
-        return np.concatenate([points, points @ self.matrix.T], axis=-1)
-
-    def excess(self, points: Array) -> Array:
-        """By how much each point breaks the constraint that it breaks most."""
-        activity = self.activity(points)
-        return np.maximum(activity - self.upper, self.lower - activity).max(axis=-1)
-
-    def normals(self) -> Array:
-        """The matrix that gives `activity`."""
-        return np.concatenate([np.eye(self.matrix.shape[1]), self.matrix])
-
-    def kinds(self) -> Array:
-        """DAQP's flag for each constraint."""
-        return np.where(self.lower == self.upper, _EQUALITY, 0).astype(np.intc)
-
-    def cut(self, multipliers: Array) -> Cut:
-        """The combination of the constraints with these signed weights."""
-        dimension = self.matrix.shape[1]
-        ends = np.where(multipliers > 0, self.upper, np.where(multipliers < 0, self.lower, 0.0))
-        normal = multipliers[..., :dimension] + multipliers[..., dimension:] @ self.matrix
-        weights = np.abs(multipliers)
-        sizes = weights[..., :dimension] + weights[..., dimension:] @ np.abs(self.matrix)
-        return Cut(normal, np.vecdot(multipliers, ends), sizes)
-
-
 def minimise_quadratics(
-    rows: Rows, hessians: Array, gradients: Array, points: Array, sizes: Array
+    rows: Rows, hessians: Array, gradients: Array, points: Array, widths: Array
 ) -> tuple[Array, Array]:
     """For each point z, the least of g'(x - z) + (x - z)'H(x - z)/2, and its multipliers.
 
-    `sizes` are typical lengths. Where DAQP fails, both results are NaN.
+    `widths` are typical extents of the set, for all entries or for each, and may be infinite.
+    Where DAQP fails, both results are NaN.
     """
-    entries = np.einsum("...ii->...i", hessians)
+    entries, kinds = np.einsum("...ii->...i", hessians), _kinds(rows)
     is_even = entries.max(axis=1) <= _EVEN * entries.min(axis=1)
     steps, multipliers = np.empty(points.shape), np.empty((len(points), len(rows.lower)))
-    activity = rows.activity(points)
-    lower, upper = rows.lower - activity, rows.upper - activity
+    ends = np.array(rows[1:])[:, None] - rows.activity(points)
+    # Constraints that meet in a point must not be parted by its rounding.
+    ends[np.abs(ends) <= 2 * EPSILON * rows.terms(points)] = 0.0
     if is_even.any():
         own = slice(None) if is_even.all() else is_even
-        problems = hessians[own], gradients[own], lower[own], upper[own], sizes[own]
-        steps[own], multipliers[own] = _steps(rows.matrix, rows.kinds(), *problems)
+        problems = hessians[own], gradients[own], ends[0, own], ends[1, own], widths.max()
+        steps[own], multipliers[own] = _steps(rows.matrix, kinds, *problems)
     for k in np.flatnonzero(~is_even):
-        # Unless it is rescaled, DAQP takes a matrix with such uneven entries for singular.
         stretch = np.sqrt(entries[k].min() / entries[k])
         matrix = rows.matrix * stretch
         lengths = np.append(stretch, norm(matrix))
-        scaled = (
-            hessians[k] * np.outer(stretch, stretch),
-            gradients[k] * stretch,
-            lower[k] / lengths,
-            upper[k] / lengths,
-        )
-        size = max(
-            norm(points[k] / stretch),
-            min(sizes[k] / stretch.min(), norm(scaled[1]) / entries[k].min()),
-            sizes[k],
-        )
-        problem = (*(each[None] for each in scaled), np.array([size]))
-        (step,), (found,) = _steps(matrix / lengths[len(stretch) :, None], rows.kinds(), *problem)
+        scaled = hessians[k] * np.outer(stretch, stretch), gradients[k] * stretch
+        problem = (each[None] for each in (*scaled, *(ends[:, k] / lengths)))
+        matrix = matrix / lengths[len(stretch) :, None]
+        (step,), (found,) = _steps(matrix, kinds, *problem, (widths / stretch).max())
         steps[k], multipliers[k] = step * stretch, found / lengths
     return points + steps, multipliers
+
+
+def _kinds(rows: Rows) -> Array:
+    """DAQP's flag for each constraint."""
+    return np.where(rows.lower == rows.upper, _EQUALITY, 0).astype(np.intc)
 
 
 def _steps(
@@ -114,11 +64,14 @@ def _steps(
     gradients: Array,
     lower: Array,
     upper: Array,
-    sizes: Array,
+    width: float,
 ) -> tuple[Array, Array]:
     """The least of g's + s'Hs/2 with lower <= [s, matrix @ s] <= upper, and the multipliers."""
     dimension = matrix.shape[1]
     curvature = np.einsum("...ii->...", hessians) / dimension
+    outside = np.maximum(lower, -upper).max(axis=1)
+    sizes = np.maximum(np.minimum(width, norm(gradients) / curvature), outside)
+    sizes = np.where(sizes > 0, sizes, 1.0)
     units = (curvature * sizes)[:, None]
     hessians, gradients = hessians / curvature[:, None, None], gradients / units
     lower, upper = (np.clip(end / sizes[:, None], -_FAR, _FAR) for end in (lower, upper))
@@ -174,8 +127,8 @@ class Projector:
     """
 
     def __init__(self, rows: Rows, size: float) -> None:
-        self.rows, self.size = rows, size
-        self._kinds = rows.kinds()
+        self.rows, self.size = rows, float(power_of_two(size))
+        self._kinds = _kinds(rows)
         self._flags = np.array([0, _ACTIVE, _ACTIVE | _AT_LOWER], dtype=np.intc)
         self.warm_start = self._kinds
         self._model: Any = None
@@ -191,37 +144,37 @@ class Projector:
             self.warm_start = other.warm_start * is_there
 
     def __call__(self, y: Array) -> tuple[Array, Array]:
-        """The nearest point, and the multipliers."""
+        """The nearest point and the multipliers, which are NaN where DAQP fails."""
         if self._model is None:
             lower, upper = (np.clip(end / self.size, -_FAR, _FAR) for end in self.rows[1:])
             self._model = _model(self.rows.matrix, upper, lower, self._kinds)
-        self._model.update(f=y / -self.size, sense=self.warm_start)
-        x, _, flag, info = self._model.solve()
-        multipliers = info["lam"]
-        if flag > 0:
-            x, multipliers = x * self.size, multipliers * self.size
-        else:
-            x, multipliers = self._from_cold(y)
-        signs = np.sign(multipliers).astype(np.intp)
-        self.warm_start = np.maximum(self._flags[signs], self._kinds)
-        return x, multipliers
+        if self._model is not None:
+            self._model.update(f=y / -self.size, sense=self.warm_start)
+            x, _, flag, info = self._model.solve()
+            if flag > 0:
+                signs = np.sign(info["lam"]).astype(np.intp)
+                self.warm_start = np.maximum(self._flags[signs], self._kinds)
+                return x * self.size, info["lam"] * self.size
+        self.warm_start, identity = self._kinds, np.eye(len(y))[None]
+        found = minimise_quadratics(self.rows, identity, 0 * y[None], y[None], np.full(1, np.inf))
+        return found[0][0], found[1][0]
 
-    def _from_cold(self, y: Array) -> tuple[Array, Array]:
-        if not np.isfinite(y).all():
-            return np.full_like(y, np.nan), np.zeros(len(self._kinds))
-        size, identity = np.array([max(self.size, norm(y))]), np.eye(len(y))[None]
-        (x,), (multipliers,) = minimise_quadratics(self.rows, identity, 0 * y[None], y[None], size)
-        if np.isnan(x).any():
-            raise SolverError(
-                "DAQP could not project on the feasible set, which may be empty or nearly so. "
-                'Check the constraints, or name a solver, as in solver="CLARABEL".'
-            )
-        return x, multipliers
+    @property
+    def signs(self) -> Array:
+        """The warm start as a sign for each constraint: 1 at its upper end, -1 at its lower."""
+        return np.where(self.warm_start & _AT_LOWER, -1, self.warm_start & _ACTIVE)
+
+    @signs.setter
+    def signs(self, signs: Array) -> None:
+        self.warm_start = np.maximum(self._flags[signs.astype(np.intp)], self._kinds)
 
 
 def _model(matrix: Array, upper: Array, lower: Array, kinds: Array) -> Any:
-    """A DAQP workspace for projecting the origin; `update` makes it any other problem."""
+    """A DAQP workspace for projecting the origin; `update` makes it any other problem.
+
+    There is none if DAQP takes the equalities for contradictory.
+    """
     model, dimension = daqp.Model(), matrix.shape[1]
     model.settings = {"primal_tol": _TOLERANCES[0], "time_limit": _SECONDS, "eq_reduction": -1}
-    model.setup(np.eye(dimension), np.zeros(dimension), matrix, upper, lower, kinds)
-    return model
+    flag, _ = model.setup(np.eye(dimension), np.zeros(dimension), matrix, upper, lower, kinds)
+    return model if flag >= 0 else None

@@ -1,0 +1,187 @@
+"""Membership and quadratic programs on linear constraints, each row and entry by its own size."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.errors import EmptySetError, SolverError
+from cvxonline.core.primitives import EPSILON, Array, diagonal, matvec, outer, solve
+from cvxonline.sets.rounding import MEMBERSHIP, finite_part
+from cvxonline.solvers.linear import NOISE, Cut, Rows, column_units, is_even, power_of_two
+from cvxonline.solvers.quadratic import minimise_quadratics
+from cvxonline.solvers.rational import LARGEST_EXACT, ExactProgram
+
+# The share of a width by which a sound solve in floats may miss.
+_SOLVED = 1e-12
+# The share of its diagonal that makes a semidefinite matrix definite in spite of rounding.
+_RIDGE = 1e-13
+
+
+class Programs:
+    """The set of `rows`, whose entries extend over `widths`: 0 if fixed, infinite if unlimited.
+
+    Floats propose each answer. One that cannot be confirmed is worked out in fractions.
+    """
+
+    def __init__(self, rows: Rows, widths: Array) -> None:
+        self.rows, self.widths, self.dimension = rows, widths, len(widths)
+        self.lower, self.upper = rows.lower[: self.dimension], rows.upper[: self.dimension]
+        self._spans, self._sizes = finite_part(widths), np.abs(rows.matrix)
+        ranges = np.where(rows.lower < rows.upper, rows.upper - rows.lower, np.inf)
+        self._variation = np.minimum(rows.terms(self._spans), ranges)
+        self.is_small = min(rows.matrix.shape) <= LARGEST_EXACT
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Programs, (self.rows, self.widths)
+
+    @cached_property
+    def units(self) -> Array:
+        """A power of two for each entry, in which the set is about as long as it is wide."""
+        units, is_known = column_units(self.rows.matrix), self._spans > 0
+        if is_known.any():
+            typical = np.median(self._spans[is_known] / units[is_known])
+            units = power_of_two(np.where(is_known, self._spans, typical * units))
+        return np.ones(self.dimension) if is_even(units) else units
+
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether one unit will do for all the entries."""
+        return is_even(self.units)
+
+    @cached_property
+    def _exact(self) -> ExactProgram:
+        return ExactProgram(self.rows)
+
+    def holds(self, points: Array) -> Array:
+        """Whether each point is a member."""
+        terms, count = self.rows.terms(points), self.dimension
+        # A wide box must not excuse a row whose own terms are small.
+        shares = np.minimum(self._variation, terms)
+        shares[..., :count] = self._spans
+        allowed = MEMBERSHIP * shares + _SOLVED * self._variation + 2 * NOISE * terms
+        return ((self.rows.excess(points) <= allowed) & (terms < np.inf)).all(axis=-1)
+
+    def meets(self, points: Array) -> Array:
+        """Whether each point is a member but for its last digits."""
+        return (self.rows.excess(points) <= 4 * EPSILON * self.rows.terms(points)).all(axis=-1)
+
+    def minimise(
+        self, hessians: Array, gradients: Array, points: Array, damping: Array
+    ) -> tuple[Array, Cut]:
+        """See `Domain.minimise_quadratics`."""
+        hessians = _definite(hessians, damping)
+        found, multipliers = self._proposed(hessians, gradients, points)
+        if len(self.rows.matrix) and not self.is_even:
+            for k, problem in enumerate(zip(points, hessians, gradients, strict=True)):
+                found[k], multipliers[k] = self.settled(found[k], multipliers[k], *problem)
+        return found, self.rows.cut(multipliers)
+
+    def nearest(self, y: Array, metric: Array) -> Array:
+        """The member x with the least (x - y)' metric (x - y), or NaN."""
+        hessians = _definite(metric[None], np.zeros(1))
+        (x,), (multipliers,) = self._proposed(hessians, 0 * y[None], y[None])
+        return self.settled(x, multipliers, y, hessians[0])[0]
+
+    def repair(self, points: Array) -> Array:
+        """The nearest members in the entries' own units."""
+        points = np.clip(points, self.lower, self.upper)
+        for k in np.flatnonzero(~self.meets(points) & np.isfinite(points).all(axis=1)):
+            x = self._even.nearest(points[k] / self.units, np.eye(self.dimension)) * self.units
+            points[k] = x if np.isfinite(x).all() else points[k]
+        return points
+
+    @cached_property
+    def _even(self) -> Programs:
+        rows, _ = self.rows.rescaled(np.zeros(self.dimension), self.units)
+        return Programs(rows, self.widths / self.units)
+
+    def settled(
+        self,
+        x: Array,
+        multipliers: Array,
+        point: Array,
+        hessian: Array | None = None,
+        gradient: Any = 0.0,
+        guess: Array | None = None,
+    ) -> tuple[Array, Array]:
+        """A proposed minimiser and its multipliers if they are right, else the right ones, or NaN.
+
+        `guess` is where to start from in fractions, if not from the multipliers' signs.
+        """
+        count, problem = self.dimension, (point, hessian, gradient)
+        if np.isfinite(x).all():
+            ends = self.rows.ends(multipliers)
+            x = np.where(multipliers[:count], ends[:count], x)
+            if self._is_optimal(x, multipliers, ends, *problem):
+                return x, multipliers
+            x = self._polished(x, multipliers, ends)
+            if self._is_optimal(x, multipliers, ends, *problem):
+                return x, multipliers
+        is_affordable = self.is_small if hessian is None else count <= LARGEST_EXACT
+        numbers = np.sum(point + gradient) + (0.0 if hessian is None else hessian.sum())
+        if is_affordable and np.isfinite(numbers):
+            guess = np.nan_to_num(multipliers) if guess is None else guess
+            try:
+                found, multipliers = self._exact.minimise(point, guess, hessian, gradient)
+                return np.clip(found, self.lower, self.upper), multipliers
+            except (SolverError, EmptySetError):
+                pass
+        return x if self.holds(x) else np.full(count, np.nan), multipliers
+
+    def _proposed(self, hessians: Array, gradients: Array, points: Array) -> tuple[Array, Array]:
+        found = minimise_quadratics(self.rows, hessians, gradients, points, self.widths)
+        return np.clip(found[0], self.lower, self.upper), found[1]
+
+    def _is_optimal(
+        self, x: Array, multipliers: Array, ends: Array, point: Array, hessian: Any, gradient: Any
+    ) -> bool:
+        """Whether x is the minimiser for data that differ only in each entry's last digits."""
+        count, rows, sizes = self.dimension, self.rows, np.abs(x)
+        weights, activity = multipliers[count:], rows.matrix.dot(x)
+        allowed = _SOLVED * self._variation[count:] + NOISE / 4 * self._sizes.dot(sizes)
+        inside = np.minimum(np.maximum(activity, rows.lower[count:]), rows.upper[count:])
+        if not (np.abs(activity - np.where(weights, ends[count:], inside)) <= allowed).all():
+            return False
+        move = x - point
+        blur = _SOLVED * (np.abs(move) + self._spans) + 4 * EPSILON * sizes
+        if self.is_even:
+            blur = np.maximum(blur, NOISE * np.abs(move).max())
+        if hessian is not None:
+            move, blur = matvec(hessian, move) + gradient, matvec(np.abs(hessian), blur)
+        pushes = multipliers[:count]
+        missed = np.abs(move + pushes + weights.dot(rows.matrix))
+        missed += EPSILON * np.abs(weights).dot(self._sizes)
+        return bool((missed <= blur + _SOLVED * (np.abs(pushes) + np.abs(gradient))).all())
+
+    def _polished(self, x: Array, multipliers: Array, ends: Array) -> Array:
+        """The point moved onto its active constraints, which rounding in a long move misses."""
+        count = self.dimension
+        is_active, scales = multipliers[count:] != 0, self.units * (multipliers[:count] == 0)
+        matrix, levels = self.rows.matrix[is_active], ends[count:][is_active]
+        lengths = power_of_two(np.abs(matrix) @ scales)
+        inverse = np.linalg.pinv(matrix * scales / lengths[:, None]) / lengths
+        for _ in range(2):
+            before, x = x, x + scales * (inverse @ (levels - matrix @ x))
+            x = np.where(np.abs(x) <= NOISE * np.abs(before), 0.0, x)
+        return np.clip(x, self.lower, self.upper)
+
+
+def newton_steps(hessians: Array, gradients: Array, damping: Array) -> Array:
+    """The solutions of (H + damping) s == g; NaN where H is not finite."""
+    is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
+    if not is_finite.all():
+        hessians = np.where(is_finite[:, None, None], hessians, np.eye(gradients.shape[-1]))
+    hessians = _definite(hessians, damping)
+    units = 1 / power_of_two(np.sqrt(np.einsum("...ii->...i", hessians)))
+    gradients = np.where(is_finite[:, None], gradients, np.nan)
+    return units * solve(hessians * outer(units, units), units * gradients)
+
+
+def _definite(hessians: Array, damping: Array) -> Array:
+    """The matrices plus `damping`, and just enough more to outweigh each entry's rounding."""
+    entries = np.abs(np.einsum("...ii->...i", hessians))
+    floor = (entries == 0) * (1e-30 * entries.max(axis=-1, keepdims=True)) + 1e-200
+    return hessians + diagonal(damping[:, None] + _RIDGE * entries + floor)

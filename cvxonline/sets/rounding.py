@@ -1,0 +1,79 @@
+"""What sets allow for rounding, and which of their limits only stand for "none"."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.primitives import EPSILON, Array, norm
+
+# How far outside a constraint a member may lie, as a share of how much that varies over the set.
+MEMBERSHIP = 1e-9
+# Numbers this close, relative to their terms, are one number written in two ways.
+SAME = 16 * EPSILON
+# People write a number at least this large for "no limit". Such a limit is kept like any other,
+# but sets no centre, length or tolerance.
+IDLE = 1e10
+# Unless the set is itself about that far out: within this factor.
+_FAR_OUT = 1e6
+# Up to this many distinct entries, a length is checked in fractions.
+_FEW = 4
+
+
+def sum_error(count: int) -> float:
+    """A bound on the error of a sum of `count` rounded products, relative to their sizes."""
+    return (count + 4) * EPSILON
+
+
+def upper_dot(directions: Array, point: Array) -> Any:
+    """An upper bound on the inner product of each row with a point."""
+    return directions @ point + sum_error(len(point)) * (np.abs(directions) @ np.abs(point))
+
+
+def upper_sum(first: Any, second: Any) -> Array:
+    """The sum, rounded up where it is not exact."""
+    total = first + second
+    with np.errstate(invalid="ignore"):
+        part = total - first
+        lost = (first - (total - part)) + (second - part)
+    return np.where(lost > 0, np.nextafter(total, np.inf), total)
+
+
+def upper_norm(vector: Array) -> float:
+    """An upper bound on the length, and for plain vectors the length itself if that is a float."""
+    length = norm(vector)
+    values, counts = np.unique(vector, return_counts=True)
+    if len(values) <= _FEW and math.isfinite(length):
+        squared = sum(Fraction(v) ** 2 * int(n) for v, n in zip(values, counts, strict=True))
+        if Fraction(length) ** 2 >= squared:
+            return length
+    return length * (1 + sum_error(len(vector)))
+
+
+def without_idle(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The ends of intervals, with those that stand for "no limit" made infinite."""
+    far = np.maximum(IDLE, _FAR_OUT * np.maximum(lower, -upper))
+    return np.where(lower <= -far, -np.inf, lower), np.where(upper >= far, np.inf, upper)
+
+
+def finite_part(values: Any) -> Array:
+    """Zero in place of whatever is not finite."""
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def weighted_ends(directions: Array, lower: Any, upper: Any) -> Array:
+    """Each entry times the end that makes it largest, where zero times infinity is zero."""
+    return directions * np.where(directions > 0, upper, np.where(directions < 0, lower, 0.0))
+
+
+def box_support(directions: Array, lower: Array, upper: Array, errors: Any = None) -> Array:
+    """An upper bound on the inner product with a point of a box, for rows known up to `errors`."""
+    if errors is None:
+        terms = weighted_ends(directions, lower, upper)
+    else:
+        least, most = (weighted_ends(directions + e, lower, upper) for e in (-errors, errors))
+        terms = np.maximum(least, most)
+    return terms.sum(axis=-1) + sum_error(len(lower)) * np.abs(terms).sum(axis=-1)

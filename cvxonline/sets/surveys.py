@@ -1,0 +1,286 @@
+"""The geometry of a polyhedron, worked out in coordinates that suit it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr
+
+from cvxonline.core.errors import EmptySetError, SolverError
+from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.sets.boxes import Box
+from cvxonline.sets.programs import Programs
+from cvxonline.sets.proofs import box_from_cuts, support_from_cut
+from cvxonline.sets.rounding import IDLE, MEMBERSHIP, finite_part, without_idle
+from cvxonline.solvers.linear import (
+    EVEN,
+    NOISE,
+    Rows,
+    column_units,
+    deepest_point,
+    refuse_if_empty,
+)
+from cvxonline.solvers.quadratic import Projector
+from cvxonline.solvers.rational import ExactProgram, exact_support
+
+# Above this dimension, declared bounds are not tightened by a linear program each.
+_LARGEST_TIGHTENED = 100
+# Up to this dimension, a linear program that floats leave open is solved in fractions.
+_LARGEST_EXACT_CLIMB = 30
+# A point this many lengths away projects on the face that is highest in its direction.
+_BEYOND = 2.0**300
+# HiGHS's tolerance: a set thinner than this share of its length has no room inside.
+_THIN = 1e-10
+# A limit this many times as far as the nearest one is of another scale.
+_GAP = 1e6
+
+
+class Chart(NamedTuple):
+    """The constraints on z = (x - origin) / units, each divided by its entry of `lengths`.
+
+    Attributes:
+        start: A member, as z.
+        size: A typical distance of the limits that are not idle.
+        reach: The distance of the farthest limit.
+        is_idle: For the lower ends and the upper, whether they stand for "no limit".
+    """
+
+    rows: Rows
+    origin: Array
+    units: Array
+    lengths: Array
+    start: Array
+    size: float
+    reach: float
+    is_idle: Array
+
+    @staticmethod
+    def of(rows: Rows, member: Array, units: Array) -> Chart:
+        """The origin moves to `member` only if the set lies far out for its size."""
+        moved, lengths = rows.rescaled(member, units)
+        rooms, count = np.abs(moved[1:]), len(units)
+        is_real = (rooms > NOISE * rows.terms(member) / lengths) & (rooms < np.inf)
+        reach = rooms[is_real].max(initial=0.0)
+        is_idle = np.isinf(without_idle(rows.lower, rows.upper))
+        least = np.where(rows.matrix != 0, np.abs(rows.matrix), np.inf).min(axis=1)
+        is_far = (rooms * lengths)[:, count:] >= IDLE * least / EVEN
+        nearest = rooms[is_real].min(initial=np.inf)
+        is_idle[:, count:] |= is_far & (rooms[:, count:] > _GAP * nearest)
+        is_real &= ~is_idle
+        size = float(np.median(rooms[is_real])) if is_real.any() else np.inf
+        if norm(member / units) > EVEN * size:
+            return Chart(moved, member, units, lengths, 0 * member, size, reach, is_idle)
+        moved, _ = rows.rescaled(0 * member, units)
+        ends = np.abs(moved[1:])[~is_idle]
+        ends = ends[(ends > 0) & (ends < np.inf)]
+        size = float(np.median(ends)) if len(ends) else 1.0
+        return Chart(moved, 0 * member, units, lengths, member / units, size, reach, is_idle)
+
+
+class Interior(NamedTuple):
+    """The orthonormal normals of a set's affine hull, its centre, and the room around that."""
+
+    normals: Array
+    center: Array
+    inradius: float
+
+
+class Survey:
+    """The bounds, support function and interior of the set of `rows`, none of which has state."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.dimension = rows, rows.matrix.shape[1]
+        self._declared = Box(rows.lower[: self.dimension], rows.upper[: self.dimension])
+
+    @cached_property
+    def _first(self) -> Chart:
+        """Coordinates from the matrix alone. Finding a member for them shows an empty set."""
+        units, zero = column_units(self.rows.matrix), np.zeros(self.dimension)
+        rows, _ = self.rows.rescaled(zero, units)
+        programs, size = Programs(rows, zero + np.inf), max(rows.excess(zero).max(), 0.0)
+        x, multipliers = Projector(rows, size)(zero) if size else (zero, np.zeros(len(rows.lower)))
+        if np.isnan(x).any():
+            refuse_if_empty(rows, size)
+        x = programs.settled(np.clip(x, programs.lower, programs.upper), multipliers, zero)[0]
+        if np.isnan(x).any():
+            x = ExactProgram(rows).minimise(zero, np.zeros(len(rows.lower)))[0]
+        return Chart.of(self.rows, x * units, units)
+
+    @cached_property
+    def member(self) -> Array:
+        """Some point of the set."""
+        return self._first.origin + self._first.start * self._first.units
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """A proved box around the set."""
+        return self._box[0]
+
+    @property
+    def real_bounds(self) -> tuple[Array, Array]:
+        """The same without the ends that follow from idle limits."""
+        return self._box[1]
+
+    @cached_property
+    def _box(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        (lower, upper), chart, count = self._declared.bounds, self._first, self.dimension
+        if count > _LARGEST_TIGHTENED and np.isfinite(upper - lower).all():
+            return (lower, upper), without_idle(lower, upper)
+        axes = np.concatenate([-np.eye(count), np.eye(count)])
+        found = self.climb(chart, axes)
+        lower, upper = box_from_cuts(self.rows.cut(found[1]), lower, upper)
+        ends = self._sharpened(chart, axes, np.append(-lower, upper), *found)
+        is_idle = (np.where(found[1] > 0, *chart.is_idle[::-1]) & (found[1] != 0)).any(axis=1)
+        real = np.where(is_idle, np.inf, ends)
+        return (-ends[:count], ends[count:]), without_idle(-real[:count], real[count:])
+
+    @cached_property
+    def programs(self) -> Programs:
+        """Membership and quadratic programs."""
+        lower, upper = self.real_bounds
+        terms, first = np.abs(self.member), self._first
+        is_fixed = upper - lower <= NOISE * terms + EPSILON**2 * first.size * first.units
+        return Programs(self.rows, np.where(is_fixed, 0.0, upper - lower))
+
+    @cached_property
+    def chart(self) -> Chart:
+        """Coordinates in which the set's box is about a cube."""
+        units, first = self.programs.units, self._first
+        return first if (units == first.units).all() else Chart.of(self.rows, self.member, units)
+
+    def support(self, directions: Array) -> Array:
+        """A proved bound on each direction's inner product with a member."""
+        found = self.climb(self.chart, directions)
+        bounds = support_from_cut(directions, self.rows.cut(found[1]), Box.between(*self.bounds))
+        return self._sharpened(self.chart, directions, bounds, *found)
+
+    def climb(self, chart: Chart, directions: Array) -> tuple[Array, Array, Array]:
+        """Maximisers and their multipliers by proximal steps, and which directions have a ray."""
+        points, is_ray = np.empty(directions.shape), np.zeros(len(directions), dtype=bool)
+        multipliers = np.zeros((len(directions), len(self.rows.lower)))
+        sizes = [chart.size, chart.reach][: 1 + (chart.reach > _GAP * chart.size)]
+        projectors = [Projector(chart.rows, size) for size in sizes]
+        cone = Rows(
+            chart.rows.matrix, *(np.where(np.isinf(end), end, 0.0) for end in self.rows[1:])
+        )
+        for k, direction in enumerate(directions * chart.units):
+            for projector in projectors:
+                points[k], multipliers[k], move = _ascend(projector, chart.start, direction)
+                if not move.any():
+                    break
+            is_ray[k] = move.any() and cone.excess(move).max() <= _THIN * norm(move)
+        return chart.origin + points * chart.units, multipliers / chart.lengths, is_ray
+
+    def _sharpened(
+        self,
+        chart: Chart,
+        directions: Array,
+        bounds: Array,
+        points: Array,
+        multipliers: Array,
+        is_ray: Array,
+    ) -> Array:
+        """The bounds, from exact multipliers where they are far above what the points attain.
+
+        Rounding in a multiplier is charged at the set's extent, which may be idle or infinite.
+        """
+        sizes = np.abs(directions)
+        allowed = MEMBERSHIP * np.vecdot(
+            sizes, np.abs(points - chart.origin) + chart.size * chart.units
+        )
+        allowed += NOISE * np.vecdot(sizes, np.abs(points))
+        wanted = np.vecdot(directions, points) + allowed
+        for k in np.flatnonzero((bounds > wanted) & ~is_ray & np.isfinite(wanted)):
+            direction, signs = directions[k], np.sign(multipliers[k])
+            bounds[k] = min(bounds[k], exact_support(self.rows, direction, signs))
+            if bounds[k] > wanted[k] and self.dimension <= _LARGEST_EXACT_CLIMB:
+                uphill = direction * chart.units
+                with suppress(SolverError, EmptySetError):
+                    target = uphill * (_BEYOND * 2.0 ** np.frexp(chart.size / norm(uphill))[1])
+                    signs = ExactProgram(chart.rows).minimise(target, signs)[1]
+                    bounds[k] = min(bounds[k], exact_support(self.rows, direction, signs))
+        return bounds
+
+    @cached_property
+    def interior(self) -> Interior:
+        """The affine hull, and a deepest point in it."""
+        chart, normals = self.chart, self.chart.rows.normals()
+        matrix = np.concatenate([normals, -normals])
+        upper = np.append(chart.rows.upper, -chart.rows.lower)
+        rooms = np.maximum(upper - matrix @ chart.start, 0.0)
+        blur = np.tile(4 * EPSILON * self.rows.terms(self.member) / chart.lengths, 2)
+        is_tight = np.tile(self.rows.lower == self.rows.upper, 2)
+        while True:
+            basis = orthonormal_equalities(matrix[is_tight], upper[is_tight])[2]
+            reduced = matrix @ basis
+            lengths = norm(reduced)
+            kept = np.flatnonzero((lengths > _THIN) & np.isfinite(upper) & ~is_tight)
+            walls, room = reduced[kept] / lengths[kept, None], rooms[kept] / lengths[kept]
+            if not len(kept):
+                move = np.zeros(basis.shape[1])
+                break
+            depth = deepest_point(walls, room, chart.size)
+            if depth.radius > _THIN * chart.size + depth.weights @ (blur[kept] / lengths[kept]):
+                move = self._middle(basis, walls, room - 0.999 * depth.radius, depth.point)
+                break
+            # With no room inside, the limiting inequalities hold as equalities on the whole set.
+            is_tight[kept[depth.weights > 10 * _THIN]] = True
+        center = chart.origin + (chart.start + basis @ move) * chart.units
+        center = self.programs.repair(center[None])[0]
+        # The chart tells which rows are independent, but lengths are in the user's units.
+        declared = matrix / chart.units
+        order = qr(matrix[is_tight].T, mode="r", pivoting=True)[1]
+        across = _orthonormal(declared[is_tight][order[: self.dimension - basis.shape[1]]])
+        along = norm(declared[kept] - declared[kept] @ across.T @ across)
+        left = (
+            (room - walls @ move)
+            * lengths[kept]
+            / np.maximum(along, EPSILON * norm(declared[kept]))
+        )
+        return Interior(across, center, float(left.min(initial=np.inf)))
+
+    def _middle(self, basis: Array, walls: Array, room: Array, deepest: Array) -> Array:
+        """Deepest points are seldom unique: take the one nearest the middle of the set's box."""
+        chart, (lower, upper) = self.chart, self.real_bounds
+        is_closed = np.isfinite(upper - lower) & (upper - lower < _GAP * chart.size * chart.units)
+        middle = np.where(is_closed, finite_part(lower) / 2 + finite_part(upper) / 2, chart.origin)
+        free = np.full(basis.shape[1] + len(walls), np.inf)
+        core = Projector(Rows(walls, -free, np.append(free[len(walls) :], room)), chart.size)
+        move = core(((middle - chart.origin) / chart.units - chart.start) @ basis)[0]
+        return move if np.isfinite(move).all() else deepest
+
+
+def _ascend(projector: Projector, start: Array, direction: Array) -> tuple[Array, Array, Array]:
+    """The last point, its multipliers, and the last move, which is zero at a maximiser."""
+    x, multipliers, move = start, np.zeros(len(projector.rows.lower)), direction
+    step = 100 * (projector.size + norm(start)) / max(norm(direction), 1e-100)
+    for _ in range(8):
+        reached, found = projector(x + step * direction)
+        if np.isnan(reached[0]):
+            break
+        x, multipliers, move = reached, found / step, reached - x
+        if norm(move) <= 1e-13 * step * norm(direction):
+            return x, multipliers, 0 * move
+        step *= 10
+    return x, multipliers, move
+
+
+def _orthonormal(rows: Array) -> Array:
+    """Orthonormal rows with the span of independent ones. Large columns first keeps small ones."""
+    order = np.argsort(-np.abs(rows).max(axis=0, initial=0.0), kind="stable")
+    normals = np.empty(rows.shape)
+    normals[:, order] = qr(rows[:, order].T, mode="economic", pivoting=True)[0].T
+    return normals
+
+
+def orthonormal_equalities(matrix: Array, levels: Array) -> tuple[Array, Array, Array]:
+    """matrix @ x == levels as orthonormal rows, their levels, and a basis of the null space.
+
+    The rank is judged by the largest entry, so the matrix must be in even units.
+    """
+    left, values, right = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
+    rank = int(np.count_nonzero(values > 1e-11 * values.max(initial=0.0)))
+    return right[:rank], (levels @ left[:, :rank]) / values[:rank], right[rank:].T

@@ -1,0 +1,156 @@
+"""Polyhedra in exact fractions, for when floats cannot hold the answer's digits."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from flint import fmpq, fmpq_mat
+
+from cvxonline.core.errors import EmptySetError, SolverError
+from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.solvers.linear import EMPTY, NOISE, Rows
+
+# A violation this small beside its terms is the rounding of the data, and is left alone. Otherwise
+# two roundings of one plane would meet in a wedge that nobody meant.
+_IGNORED = 2 * EPSILON
+_SECONDS = 60.0
+# With this many active rows, one exact solve takes about a second.
+LARGEST_EXACT = 100
+
+_fractions = np.frompyfunc(lambda value: fmpq(*float(value).as_integer_ratio()), 1, 1)
+
+
+def _matrix(entries: Array) -> fmpq_mat:
+    return fmpq_mat(*entries.shape, entries.ravel().tolist())
+
+
+def _entries(matrix: fmpq_mat) -> Array:
+    return np.array(matrix.entries(), dtype=object).reshape(matrix.nrows(), matrix.ncols())
+
+
+def _floats(entries: Array) -> Array:
+    return np.array([int(each.p) / int(each.q) for each in entries], dtype=float)
+
+
+def exact_support(rows: Rows, direction: Array, signs: Array) -> float:
+    """A bound on direction @ x, if it is exactly a combination of the constraints with a sign."""
+    used = np.flatnonzero(signs)
+    if len(used) > LARGEST_EXACT:
+        return np.inf
+    system = np.column_stack([rows.normals(used).T, direction])
+    reduced, rank = _matrix(_fractions(system[system.any(axis=1)])).rref()
+    level = fmpq()
+    for row in _entries(reduced)[:rank]:
+        pivot = next(k for k, entry in enumerate(row) if entry != 0)
+        if pivot == len(used):
+            return np.inf
+        if row[-1] != 0:
+            if np.isinf(end := (rows.upper if row[-1] > 0 else rows.lower)[used[pivot]]):
+                return np.inf
+            level += row[-1] * _fractions(end)
+    nearest = int(level.p) / int(level.q)
+    return nearest if _fractions(nearest) >= level else math.nextafter(nearest, math.inf)
+
+
+class ExactProgram:
+    """Quadratic programs over one polyhedron, by a dual active-set method.
+
+    Constraints are added one at a time, the most violated first, while the multipliers keep
+    their signs. Active constraints are given as a sign for each: 1 at its upper end, -1 at its
+    lower.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.dimension = rows, rows.matrix.shape[1]
+        self._normals = _fractions(rows.matrix)
+
+    def minimise(
+        self, point: Array, guess: Array, hessian: Array | None = None, gradient: Any = 0.0
+    ) -> tuple[Array, Array]:
+        """The least of g'(x - z) + (x - z)'H(x - z)/2 and its multipliers; None is the identity."""
+        form, pull = None if hessian is None else _fractions(hessian), _fractions(point)
+        pull = (pull if form is None else form @ pull) - _fractions(gradient)
+        signs, excused = np.sign(guess).astype(int), np.zeros(len(guess), dtype=bool)
+        is_equality, deadline = self.rows.lower == self.rows.upper, time.monotonic() + _SECONDS
+        while time.monotonic() < deadline:
+            try:
+                solution, weights = self._stationary(form, pull[:, None], signs)
+            except ZeroDivisionError:
+                if not signs.any():
+                    break
+                signs[:] = 0
+                continue
+            if (is_wrong := (weights[:, 0] * signs < 0) & ~is_equality).any():
+                signs[is_wrong] = 0
+                continue
+            x = _floats(solution[:, 0])
+            activity, terms = self.rows.activity(x), self.rows.terms(x)
+            excess = np.maximum(activity - self.rows.upper, self.rows.lower - activity)
+            is_broken = (excess > _IGNORED * terms) & (signs == 0) & ~excused
+            if not is_broken.any():
+                return x, _floats(weights[:, 0])
+            new = int(np.where(is_broken, excess, 0.0).argmax())
+            side = 1 if activity[new] > self.rows.upper[new] else -1
+            excused[new] = not self._enter(form, pull, signs, new, side)
+        raise SolverError("No solver found the nearest point of the feasible set in time.")
+
+    def _enter(self, form: Any, pull: Array, signs: Array, new: int, side: int) -> bool:
+        """Raise one multiplier until its constraint holds; False if only rounding breaks it."""
+        rows = self.rows
+        normal = side * rows.normals(np.array([new]))[0]
+        end = rows.upper[new] if side > 0 else -rows.lower[new]
+        exact = _fractions(normal)
+        while True:
+            solution, weights = self._stationary(form, np.column_stack([pull, exact]), signs)
+            level, rate = exact @ solution
+            excess = level - _fractions(end)
+            if excess <= 0:
+                return False
+            falling = np.flatnonzero((weights[:, 1] * signs > 0) & (rows.lower < rows.upper))
+            times = weights[falling, 0] / weights[falling, 1]
+            if len(falling) and (rate == 0 or times.min() < excess / rate):
+                signs[falling[times.argmin()]] = 0
+                continue
+            farkas = -_floats(weights[:, 1])
+            farkas[new] = side
+            if len(falling) or not (rate == 0 or rows.cancels(farkas)):
+                signs[new] = side
+                return True
+            terms = np.abs(farkas) @ rows.terms(_floats(solution[:, 0]))
+            if excess > _fractions(NOISE * terms):
+                raise EmptySetError(EMPTY)
+            return False
+
+    def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
+        """For each column p, the x and multipliers m with H x + A'm == p on the active constraints.
+
+        These are at their ends in the first column, and at 0 in any other.
+        """
+        count = self.dimension
+        ends = np.full((len(signs), pulls.shape[1]), fmpq())
+        active = np.flatnonzero(signs)
+        ends[active, 0] = _fractions(np.where(signs > 0, self.rows.upper, self.rows.lower)[active])
+        is_free, used = signs[:count] == 0, active[active >= count]
+        x, normals = ends[:count].copy(), self._normals[used - count]
+        whole, part = _matrix(normals), _matrix(normals[:, is_free])
+        if form is None:
+            x[is_free] = pulls[is_free]
+            found = (part * part.transpose()).solve(whole * _matrix(x) - _matrix(ends[used]))
+            rest = pulls - _entries(whole.transpose() * found)
+            x[is_free] = rest[is_free]
+            rest, multipliers = rest - x, _entries(found)
+        else:
+            corner, across = np.full((len(used), len(used)), fmpq()), normals[:, is_free]
+            system = np.block([[form[is_free][:, is_free], across.T], [across, corner]])
+            stacked = _matrix(np.concatenate([form[is_free], normals]))
+            sides = _matrix(np.concatenate([pulls[is_free], ends[used]])) - stacked * _matrix(x)
+            x[is_free], multipliers = np.split(
+                _entries(_matrix(system).solve(sides)), [np.count_nonzero(is_free)]
+            )
+            pushes = _matrix(form) * _matrix(x) + whole.transpose() * _matrix(multipliers)
+            rest = pulls - _entries(pushes)
+        ends[:count], ends[used] = rest, multipliers
+        return x, ends
