@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -20,6 +21,7 @@ from cvxonline.losses.ranges import Ranges
 from cvxonline.losses.reader import Implied, Reader
 from cvxonline.losses.stream import Family, round_name
 from cvxonline.sets.building import SetBuilder
+from cvxonline.sets.conflicts import naming_conflicts
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
 
@@ -41,7 +43,10 @@ class Blueprint:
         self._builder = SetBuilder(declaration.layout.dimension, solver)
         declared = declaration.constraints
         steady = [c for c in declared if not any(id(p) in data for p in leaves([c], cp.Parameter))]
-        self.domain, needed = self._steady_domain(steady, _shared(implied))
+        shared = _shared(implied)
+        with naming_conflicts(steady, [each.constraint for each in shared], self._build):
+            self.domain, needed = self._steady_domain(steady, shared)
+        self._limits = declared, needed
         self.moving = None if len(steady) == len(declared) else self._program([*declared, *needed])
         self.cost = None
         if declaration.switching is not None:
@@ -74,7 +79,17 @@ class Blueprint:
         """The feasible set of each of `count` rounds of data."""
         assert self.moving is not None
         block = Block.of(self.moving, data, count)
-        return MovingSets.build(block, self._builder, lambda k: round_name(k, labels, first))
+
+        def build(position: int, constraints: Sequence[Any]) -> Domain:
+            own = Block.of(self._program(constraints), data, count).take(np.array([position]))
+            return SetBuilder(self._builder.dimension, self.solver)(own)
+
+        return MovingSets.build(
+            block,
+            self._builder,
+            lambda k: round_name(k, labels, first),
+            lambda k: naming_conflicts(*self._limits, partial(build, k)),
+        )
 
     def _program(self, constraints: Sequence[Any]) -> Program:
         declaration = self.declaration

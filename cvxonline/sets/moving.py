@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -27,14 +28,23 @@ class MovingSets:
         self.whole_space = sets[0].whole_space
 
     @staticmethod
-    def build(block: Block, builder: SetBuilder, name: Callable[[int], str]) -> MovingSets:
-        """The set of each round of a block of constraints; `name` names a round."""
+    def build(
+        block: Block,
+        builder: SetBuilder,
+        name: Callable[[int], str],
+        explaining: Callable[[int], AbstractContextManager[None]],
+    ) -> MovingSets:
+        """The set of each round of a block of constraints.
+
+        `name` names a round, and `explaining` adds to the errors raised about its set.
+        """
         sets = []
         for position in range(block.count):
             try:
-                sets.append(builder(block.take(np.array([position]))))
-                sets[-1].is_moving = True
-                sets[-1].require_member()
+                with explaining(position):
+                    sets.append(builder(block.take(np.array([position]))))
+                    sets[-1].is_moving = True
+                    sets[-1].require_member()
             except Error as error:
                 raise type(error)(f"In {name(position)}: {error}") from None
         return MovingSets(sets, block)
