@@ -7,10 +7,10 @@ from functools import cached_property
 
 from cvxonline.core.interval import Interval
 from cvxonline.declaration.model import Declaration
-from cvxonline.regret.certificate import Check, checks_of, overall
+from cvxonline.regret.certificate import NOT_APPLICABLE, Check, checks_of, deciding, standing
 from cvxonline.regret.run import REGRETS, Run
 from cvxonline.report.html import certificate_html
-from cvxonline.report.text import certificate_text
+from cvxonline.report.text import attempt, certificate_text
 from cvxonline.verification.claims import claims_of
 from cvxonline.verification.opinion import other_solvers, second_opinion
 from cvxonline.verification.report import Verification
@@ -27,7 +27,7 @@ class Certificate:
         return certificate_text(self)
 
     def __repr__(self) -> str:
-        return f"<Certificate: {self.verdict}>"
+        return f"<Certificate: {attempt(lambda: self.verdict)}>"
 
     def _repr_html_(self) -> str:
         return certificate_html(self)
@@ -39,8 +39,21 @@ class Certificate:
 
     @property
     def verdict(self) -> str:
-        """The first of violated, holds and inconclusive that any check has, else not applicable."""
-        return overall(self.checks)
+        """The first of these that some check gives.
+
+        - "violated": a bound is broken, or a decision is infeasible.
+        - "holds": a check holds that is not vacuous and rests on nothing merely stated.
+        - "conditional": one holds that is not vacuous, if what was stated is true.
+        - "vacuous": one holds, but any decisions at all would meet its bound.
+        - "inconclusive", and else "not applicable".
+        """
+        check = self.deciding_check
+        return NOT_APPLICABLE if check is None else standing(check)
+
+    @property
+    def deciding_check(self) -> Check | None:
+        """The check that gave the verdict, or None if no theorem applies."""
+        return deciding(self.checks)
 
     @property
     @quietly

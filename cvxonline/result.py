@@ -183,9 +183,12 @@ class Result(Measures):
         """Work out the regrets and the certificate, and write it all to a file for `co.load`."""
         write_result(path, self)
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw each regret under its tightest bound, and return the matplotlib axes."""
-        return figures.plot_regret(self, ax)
+    def plot(self, ax: Any = None, *, vacuous: bool = False) -> Any:
+        """Draw each regret under its tightest bound, and return the matplotlib axes.
+
+        A bound that any decisions at all would meet is drawn only with `vacuous=True`.
+        """
+        return figures.plot_regret(self, ax, vacuous)
 
     def plot_gaps(self, ax: Any = None, *, measure: str = "dynamic_regret") -> Any:
         """Draw each round's share of a regret, with its running mean, and return the axes."""

@@ -99,7 +99,7 @@ def check_learner(
 
     On each problem:
 
-    - every point played is feasible, and no guarantee is violated;
+    - every point played is feasible, and no guarantee is malformed or violated;
     - the same seed gives the same run;
     - changing later rounds changes no earlier decision;
     - `update` leaves the state that it is given alone, and returns one of the same shapes.
@@ -198,7 +198,11 @@ def _look_ahead_fault(result: Result, altered: Result, kept: int) -> str:
 
 
 def _certificate_fault(result: Result) -> str:
-    violated = (check for check in result.certificate.checks if check.verdict == "violated")
+    try:
+        checks = result.certificate.checks
+    except Error as error:
+        return str(error)
+    violated = (check for check in checks if check.verdict == "violated")
     return " ".join(f'"{check.theorem}" is violated: {check.reason}.' for check in violated)
 
 

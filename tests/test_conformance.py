@@ -89,6 +89,11 @@ class Boasting(HeavyBall):
         yield co.Guarantee("No regret", "dynamic_regret", 0.0)
 
 
+class Garbled(HeavyBall):
+    def guarantees(self, run):
+        yield co.Guarantee("Too short", "dynamic_regret", [1.0, 2.0])
+
+
 class Fussy(HeavyBall):
     def init(self, x, context):
         raise co.Error("Nothing suits me.")
@@ -108,6 +113,7 @@ class Uncompilable(HeavyBall):
         (Overwriting, "changes state.velocity in place"),
         (Growing, "shapes"),
         (Boasting, '"No regret" is violated'),
+        (Garbled, "'Too short' is malformed"),
         (Fussy, "none of the problems: Nothing suits me"),
         (Uncompilable, "uncompiled"),
     ],

@@ -188,7 +188,9 @@ def uneven_units():
 def test_the_defaults_certify_degenerate_problems(make, learner):
     result = make().run(learner)
     assert {each.verdict for each in result.certificate.checks} <= {"holds", NA}
-    assert result.certificate.verdict == "holds"
+    assert result.certificate.verdict in (
+        ("vacuous",) if make is one_point else ("holds", "vacuous")
+    )
     assert result.functional_variation().lower >= 0 <= result.gradient_variation().lower
 
 

@@ -38,7 +38,7 @@ def normalised(weights):
 @pytest.mark.parametrize("kind", [*BOUNDED, co.AutoTuned])
 def test_conforms(kind):
     report = check_learner(kind(), rounds=16)
-    assert set(report.passed.values()) == {"holds"}
+    assert set(report.passed.values()) <= {"holds", "vacuous"}
     assert len(report.refused) == {co.AutoTuned: 0, co.SwordPP: 2}.get(kind, 1)
 
 
@@ -147,7 +147,7 @@ def test_units_change_nothing(kind):
 def test_any_pool_goes_with_any_mixer(pool, mixer):
     problem = tracking(0.5 + 0.1 * wandering(40), switching_cost=lambda move: 0.01 * cp.norm1(move))
     result = problem.run(co.Ensemble(pool, mixer))
-    assert result.certificate.verdict in ("holds", "not applicable")
+    assert result.certificate.verdict in ("holds", "vacuous", "not applicable")
     assert result.loss_values[-10:].mean() < result.loss_values[0] / 2
 
 

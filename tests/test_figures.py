@@ -36,12 +36,15 @@ def drawn(ax):
 
 def test_regret_lies_under_its_tightest_bound(ax):
     result = tracking().run(co.OGD())
-    assert result.plot(ax) is ax
+    assert result.plot(ax, vacuous=True) is ax
     for measure in ("static_regret", "dynamic_regret"):
         checks = [c for c in result.certificate.checks if c.measure == measure and c.bound]
         best = min(checks, key=lambda check: check.bound)
         assert_array_equal(drawn(ax)[measure.replace("_", " ")], result.regret_curve(measure))
-        assert_array_equal(drawn(ax)[f"bound: {best.theorem}"], best.curve)
+        label = "vacuous " * best.is_vacuous + f"bound: {best.theorem}"
+        assert_array_equal(drawn(ax)[label], best.curve)
+        assert best.is_vacuous == (measure == "dynamic_regret")
+        assert (label in drawn(result.plot(Figure().subplots()))) != best.is_vacuous
 
 
 def test_a_regret_that_is_undefined_is_left_out(ax):
@@ -133,7 +136,8 @@ def test_names_are_not_typeset():
     problem = tracking(pd.date_range("2024", periods=60, name=NASTY), name=NASTY)
     result, figure = problem.run(Named(note=NASTY)), Figure()
     axes = figure.subplots(2, 2).ravel()
-    result.plot(axes[0]), result.plot_decisions(axes[1]), result.plot_weights(axes[2])
+    result.plot(axes[0], vacuous=True)
+    result.plot_decisions(axes[1]), result.plot_weights(axes[2])
     problem.compare({NASTY: co.OGD()}).plot(axes[3])
     figure.draw_without_rendering()
     for ax in axes[[0, 2, 3]]:

@@ -175,7 +175,7 @@ def test_a_long_batchs_variation_is_sampled_from_below(monkeypatch):
     exact = bound(problem.run(learner), "Restarts")
     monkeypatch.setattr("cvxonline.learners.restarted.MOST_EVALUATIONS", 0)
     (check,) = problem.run(learner).certificate.checks
-    assert exact / 2 < check.bound < exact < check.bound_interval.upper
+    assert exact / 2 < check.bound < exact and check.verdict == "holds"
 
 
 @pytest.mark.parametrize("threshold", [None, 0.2])
@@ -307,11 +307,64 @@ def test_the_leader_of_linear_losses_flips_and_a_regulariser_steadies_it():
     assert linear("box", costs).run(co.FollowTheLeader(np.sqrt)).static_regret < 15
 
 
-def test_the_leader_says_when_it_is_approximate():
+def leaders_excess(features, targets, limits=np.inf):
+    """By what share of the targets' squares the decisions miss each prefix's least squares."""
+    x, a, b = cp.Variable(features.shape[1]), cp.Parameter(features.shape[1]), cp.Parameter()
+    box = [x >= -limits, x <= limits] if np.isfinite(limits).all() else []
+    problem = co.Problem(cp.square(a @ x - b), box, data={a: features, b: targets})
+    decisions, units = problem.run(co.FollowTheLeader()).decisions, np.abs(features).max(axis=0)
+    ends, excess = (-limits * units, limits * units), []
+    for t in range(1, len(targets)):
+        best = lsq_linear(features[:t] / units, targets[:t], ends, "bvls", tol=1e-15)
+        paid = np.sum((features[:t] @ decisions[t] - targets[:t]) ** 2)
+        excess.append((paid - 2 * best.cost) / np.sum(targets[:t] ** 2))
+    return np.array(excess)
+
+
+@pytest.mark.parametrize("limit", [np.inf, 0.7])
+@pytest.mark.parametrize("unit", [1e3, 1e6])
+def test_the_leader_in_uneven_units(unit, limit, rng):
+    z, units = rng.normal(size=(30, 4)), np.array([unit, 1, 1 / unit])
+    assert leaders_excess(z[:, :3] * units, z @ [1, 1, 0.5, 0.1], limit / units).max() < 1e-12
+
+
+@pytest.mark.parametrize("limit", [np.inf, 1e20])
+def test_the_leader_on_nearly_collinear_columns(limit, rng):
+    z, k, limits = rng.normal(size=(30, 3)), np.arange(30.0), np.full(2, limit)
+    close_pair = np.c_[z[:, 0], z[:, 0] + 1e-5 * z[:, 1]]
+    assert leaders_excess(close_pair, z @ [1, 1, 0.1], limits).max() < 1e-8
+    days = np.c_[np.ones(30), 1.7e9 + 86400 * k]
+    assert leaders_excess(days, 5 + 0.1 * k + z[:, 0], limits).max() < 1e-12
+
+
+@pytest.mark.parametrize("gap", [1e-7, 1e-9, 1e-11, 1e-13])
+@pytest.mark.parametrize("is_signed", [False, True])
+def test_squares_always_have_a_leader_but_a_tilt_takes_it_away(gap, is_signed, rng):
+    z = rng.normal(size=(20, 3))
+    x, a, b = cp.Variable(3), cp.Parameter(3), cp.Parameter()
+    data = {a: np.c_[z[:, 0], gap * z[:, 1] - z[:, 0], np.ones(20)], b: z @ [1, 1, 0.1]}
+    loss, limits = cp.square(a @ x - b), [x >= 0] * is_signed
+    assert np.isfinite(co.Problem(loss, limits, data=data).run(co.FollowTheLeader()).total_loss)
+    with pytest.raises(co.Error, match="no leader"):
+        co.Problem(loss - 1e-3 * x[0], limits, data=data).run(co.FollowTheLeader())
+
+
+def test_a_run_that_0_1_0_saved_with_the_approximation_goes_on():
+    x, a = cp.Variable(2), cp.Parameter(2)
+    rows = np.array([[1, 2], [-1, 0.5], [0.3, -2], [2, 1]])
+    problem = co.Problem(cp.logistic(a @ x) + cp.sum_squares(x), data={a: rows})
+    saved = Path(__file__).parent / "fixtures" / "leader-v1.npz"
+    live = problem.resume(saved, co.FollowTheLeader())
+    for row in rows[live.rounds :]:
+        live.observe({a: row})
+    close(live.decision, problem.run(co.FollowTheLeader(approximate=True)).next_decision)
+
+
+def test_the_leader_is_approximate_only_if_asked():
     problem = scenarios.drifting_logistic(10)
-    with pytest.warns(RuntimeWarning, match="approximate leader") as caught:
-        result = problem.run(co.FollowTheLeader())
-    assert len(caught) == 1
+    with pytest.raises(co.Error, match="approximate=True"):
+        problem.run(co.FollowTheLeader())
+    result = problem.run(co.FollowTheLeader(approximate=True))
     assert all("approximate" in check.theorem for check in result.certificate.checks)
     slopes = [f.gradient(x) for f, x in zip(problem.losses, result.decisions, strict=True)]
     convexity = np.array([f.strong_convexity for f in problem.losses])

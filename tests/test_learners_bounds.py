@@ -130,9 +130,9 @@ def attempt(name, seed):
 def test_no_random_problem_violates_a_guarantee(name):
     results = {seed: attempt(name, seed) for seed in range(40)}
     verdicts = {
-        seed: result.certificate.verdict
+        seed: {check.verdict for check in result.certificate.checks}
         for seed, result in results.items()
         if isinstance(result, co.Result)
     }
-    assert [seed for seed, verdict in verdicts.items() if verdict == "violated"] == []
-    assert list(verdicts.values()).count("holds") >= 15
+    assert [seed for seed, own in verdicts.items() if "violated" in own] == []
+    assert sum("holds" in own for own in verdicts.values()) >= 15

@@ -42,7 +42,8 @@ def play(name, learner, solver=None):
     close(problem.static_comparator.point, expected["static_minimiser"])
     close(result.static_regret, expected["static_regret"])
     close(result.dynamic_regret, expected["dynamic_regret"])
-    assert result.certificate.verdict == "holds"
+    # A few rounds may be too few for a bound to say anything.
+    assert result.certificate.verdict in ("holds", "vacuous")
     constants = {c.name: c.value for check in result.certificate.checks for c in check.constants}
     for symbol in {"G", "D"} & set(expected):
         close(constants[symbol], expected[symbol])

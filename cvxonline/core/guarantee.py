@@ -62,10 +62,13 @@ class Guarantee:
             of the run. A function without arguments is called only if the assumptions hold.
         assumptions: The bound is checked only if each of them is established.
         constants: The numbers that went into the bound.
-        measured: The bounded quantity, or a function that gives it, if it is not a regret.
+        measured: The bounded quantity, or a function that gives it, if it is not a regret. For a
+            bound on every prefix it too has an entry a round.
         in_expectation: The bound is on a mean over runs, so that one run gets no verdict.
         allows_moving_sets: The theorem is proved for feasible sets that change.
         allows_switching_cost: The theorem is proved with a switching cost in the regret.
+        ceiling: A bound that any decisions at all would meet, or a function that gives it. The
+            certificate knows one for each regret.
     """
 
     theorem: str
@@ -77,3 +80,4 @@ class Guarantee:
     in_expectation: bool = False
     allows_moving_sets: bool = False
     allows_switching_cost: bool = False
+    ceiling: Any = None

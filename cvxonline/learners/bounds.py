@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,8 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.learners.telescoping import compared_points
 
 if TYPE_CHECKING:
     from cvxonline.regret.evidence import Evidence
@@ -21,6 +23,9 @@ STATIC, DYNAMIC = "static_regret", "dynamic_regret"
 # A step that was worked out from L in another way may exceed 1/L by this much.
 ROUNDING = 1e-9
 _FLAT = "the gradient vanishes at every minimiser"
+# A gradient's entry is zero below this share of its largest at the decisions, or of its terms,
+# which is about how well a minimiser is located.
+_FLAT_SHARE, _TERM_SHARE = 1e-11, 1e-12
 
 
 def bounded(run: Run) -> Assumption:
@@ -42,13 +47,18 @@ def span(run: Run, measure: str) -> float:
     """D, or on an unbounded set the farthest that the run strays from the comparator."""
     if run.domain.is_bounded:
         return run.domain.diameter
-    points = run.comparator(measure).point if measure == STATIC else run.minimisers
+    points = compared_points(run, measure)
     return max(norm(run.iterates[:-1] - points).max(), norm(run.iterates[1:] - points).max())
 
 
 def is_worth_checking(run: Run, assumptions: Sequence[Assumption]) -> bool:
     """Whether a theorem for a fixed set and free moves may still apply, before a costly check."""
     return run.instance.is_plain and all(each.established for each in assumptions)
+
+
+def true_of_any(bound: Callable[[], Interval]) -> Callable[[], Array]:
+    """The `ceiling` of a bound that only describes the run, which makes its check vacuous."""
+    return lambda: bound().lower
 
 
 def positive_steps(run: Run, steps: Array) -> Assumption:
@@ -72,7 +82,8 @@ def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array
     """The regret of projected steps along vectors with these squared lengths, on every prefix.
 
     For steps that never grow it is (D^2 + 2 D P) / (2 eta_T) + sum(eta |g|^2) / 2. On an
-    unbounded set D is the farthest that the run strays from the comparator.
+    unbounded set D is the farthest that the run strays from the comparator, and the first step
+    is charged only for the distance at the start.
     """
     reach = span(run, measure)
     # A round with neither a step nor a gradient costs nothing, and may count as any other.
@@ -80,13 +91,25 @@ def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array
     rise = np.cumsum(np.maximum(np.diff(inverse, prepend=0.0), 0.0))
     length = 0.0 if measure == STATIC else np.cumsum(run.moves)
     spread = (Interval.of(reach**2 + 2 * reach * length) * rise).upper
-    return spread / 2 + np.cumsum(steps * squares) / 2 + run.slack(measure)
+    if not run.domain.is_bounded:
+        start = norm(run.iterates[0] - compared_points(run, measure)[0])
+        spread = spread - (Interval.of(reach**2 - start**2) * rise[0]).lower
+    # Where a diverging run overflows, nothing is claimed.
+    return np.fmin(spread / 2 + np.cumsum(steps * squares) / 2 + run.slack(measure), np.inf)
 
 
-def projection_cost(run: Run, measure: str, steps: Array) -> Interval:
+def projection_cost(run: Run, measure: str, steps: Array, route: str | None = None) -> Interval:
     """What inexact projections may add to `descent_bound`: from 0 to D sum(eps / eta)."""
-    shares = np.where(steps > 0, run.projection_errors(steps) / steps, 0.0)
-    return Interval(np.zeros(run.rounds), span(run, measure) * np.cumsum(shares))
+    is_step = (steps > 0) & (steps < np.inf)
+    shares = np.where(is_step, run.projection_errors(steps, route) / steps, 0.0)
+    return Interval(np.zeros(run.rounds), np.cumsum(shares)) * span(run, measure)
+
+
+def solver_shortfalls(run: Run, values: Array) -> Array:
+    """How far these values of `loss.minimiser()` are above the minima, if a solver's can be."""
+    best, slopes = run.comparator(DYNAMIC), run.gradient_norms + run.minimiser_slopes
+    excused = best.upper - best.lower + run.projection_errors(0.0, "conic") * slopes
+    return np.fmin(np.maximum(values - best.values, 0.0), excused)
 
 
 def descent_bracket(run: Run, measure: str, steps: Array, squares: Array) -> Interval:
@@ -156,15 +179,24 @@ def squared_path_bound(path: Path, contraction: float, smoothness: Array) -> Int
 
 
 def flat_minimisers(run: Run) -> Assumption:
-    """`flat_at_minimisers` for the comparator's own points, if there are any."""
+    """That the gradient vanishes at every minimiser, with each entry judged by its own size."""
     try:
-        return flat_at_minimisers(run, run.minimiser_slopes)
+        points = run.minimisers
     except Error as error:
         return Assumption.undefined(_FLAT, error)
+    gradients, largest = run.losses.gradients(points), np.abs(run.gradients).max(axis=0)
+    slopes = np.abs(run.domain.tangent(gradients))
+    limits = _FLAT_SHARE * largest + EPSILON * largest.max()
+    if not (slopes <= limits).all():
+        limits = limits + _TERM_SHARE * _gradient_terms(run, points, gradients)
+    return Assumption.each_round(_FLAT, (slopes <= limits).all(axis=1), "measured")
 
 
-def flat_at_minimisers(run: Run, slopes: Array) -> Assumption:
-    """That the gradient vanishes at every minimiser, up to rounding."""
-    smoothness = np.nan_to_num(run.losses.table("smoothness"), posinf=0.0)
-    scale = run.gradient_norms.max() + smoothness * norm(run.minimisers)
-    return Assumption.each_round(_FLAT, slopes <= 1e-11 * scale, "measured")
+def _gradient_terms(run: Run, points: Array, gradients: Array) -> Array:
+    """About |H| |x| + |g|, which cancel in each entry, from nudging the points in a few ways."""
+    nudge, terms = math.sqrt(EPSILON), np.abs(gradients)
+    for shares in np.random.default_rng(0).normal(size=(3, points.shape[1])):
+        change = run.losses.gradients(points * (1 + nudge * shares)) - gradients
+        terms = terms + np.where(np.isfinite(change), np.abs(change), 0.0) / nudge
+    normals = np.abs(run.domain.normals)
+    return terms + terms @ normals.T @ normals

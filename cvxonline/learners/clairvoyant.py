@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Guarantee
+from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.settings import given, require_positive, scheduled
@@ -75,6 +79,14 @@ class Clairvoyant(Learner):
         steps, smooth = run.trace["step"], run.constant("smoothness", self.smoothness)
         is_short = (steps > 0) & (smooth.values <= (1 + bounds.ROUNDING) / steps)
         short = Assumption.each_round("every step is at most 1/L", is_short, "measured")
+
+        def bound(measure: str) -> Interval:
+            exact = Interval.of(distance_bound(run, measure, steps) + run.slack(measure))
+            if np.isinf(steps).any():
+                shortfalls = np.isinf(steps) * bounds.solver_shortfalls(run, run.loss_values)
+                exact = exact + Interval(0.0, np.cumsum(shortfalls))
+            return bounds.projection_cost(run, measure, steps) + exact
+
         for name, measure in (
             ("Ideal update", STATIC),
             ("Ideal update, moving comparator", DYNAMIC),
@@ -82,7 +94,7 @@ class Clairvoyant(Learner):
             yield Guarantee(
                 name,
                 measure,
-                lambda m=measure: distance_bound(run, m, steps) + run.slack(m),
+                partial(bound, measure),
                 [smooth.assumption, short],
                 [smooth.constant],
             )

@@ -39,8 +39,7 @@ class Greedy(Learner):
         moves, smooth = norm(np.diff(run.iterates, axis=0)), run.constant("smoothness")
 
         def bracket(bound: Array) -> Interval:
-            # Its minimisers come from a solver too, and may be worse than the comparator's.
-            shortfall = np.maximum(run.next_values - run.comparator(DYNAMIC).values, 0.0)
+            shortfall = bounds.solver_shortfalls(run, run.next_values)
             return bound + run.slack(DYNAMIC) + Interval(0.0, np.cumsum(shortfall))
 
         def by_length() -> Interval:

@@ -12,10 +12,9 @@ import numpy as np
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Guarantee
+from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.notices import warn
 from cvxonline.core.primitives import (
-    EPSILON,
     Array,
     diagonal,
     dot,
@@ -28,7 +27,13 @@ from cvxonline.core.primitives import (
 )
 from cvxonline.core.settings import require_positive, scheduled
 from cvxonline.learners import bounds
-from cvxonline.learners.metrics import exp_concave_weight, nearest_in_norm, zero_matrix
+from cvxonline.learners.metrics import exp_concave_weight, is_same, nearest_in_norm, zero_matrix
+from cvxonline.learners.quadratics import (
+    curved_and_flat,
+    diagonal_of,
+    proximal_minimiser,
+    resolution,
+)
 from cvxonline.learners.telescoping import STATIC, inverses
 
 if TYPE_CHECKING:
@@ -38,9 +43,11 @@ if TYPE_CHECKING:
 
 # A curvature below this share of the diagonal is too faint to solve with in one step.
 _FAINT = 1e-9
-# How much of a sum of many gradients is put down to rounding.
-_NOISE = 1e-12
-_MOST_PROXIMAL_STEPS = 200
+_NOT_QUADRATIC = (
+    "FollowTheLeader can follow the true leader only for linear and quadratic losses, since its "
+    "state cannot hold a sum of others. Pass approximate=True to follow the leader of quadratic "
+    "models that lie below the losses, or use ONS or OGD."
+)
 _NO_LEADER = (
     "FollowTheLeader has no leader to follow: the sum of the losses so far, or of their models, "
     "is unbounded below. Give it a regulariser, or bound the feasible set."
@@ -60,14 +67,14 @@ class State(NamedTuple):
 class FollowTheLeader(Learner):
     """x <- a minimiser of the sum of the losses so far, plus regulariser * |x - x_1|^2 / 2.
 
-    That is exact for linear and quadratic losses. A state of fixed size cannot hold the sum of
-    others, so each is replaced by a quadratic that touches it at the decision and lies below it.
-    Its curvature is the loss's strong convexity, or else what its exp-concavity gives, or else
-    zero. The learner then follows the approximate leader, and warns that it does.
+    That takes linear or quadratic losses, since a state of fixed size cannot hold the sum of
+    others. Any other loss is refused, unless `approximate`.
 
     Args:
         regulariser: A number, an array, or a function of t = 1, 2, ... By default there is none.
-        approximate: True accepts the approximate leader without a warning.
+        approximate: Replace any other loss by a quadratic that touches it at the decision and lies
+            below it. Its curvature is the loss's strong convexity, or else what its exp-concavity
+            gives, or else zero.
     """
 
     regulariser: Any = None
@@ -84,30 +91,65 @@ class FollowTheLeader(Learner):
         return State(x, 0.0, 0, zero_matrix(self, len(x)), np.zeros_like(x), x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
-        x, _, modelled, curvature, slope, origin = state
+        x, earlier, modelled, curvature, slope, origin = state
         domain = context.domain
-        gradient = domain.tangent(loss.gradient(x))
         if loss.is_quadratic:
-            own = loss.hessian(x)
-        else:
-            if not (modelled or self.approximate):
-                self.warn_of_model(x)
+            # Carrying the gradient back from a distant decision would cost it its digits.
+            own, pull = loss.hessian(x), domain.tangent(loss.gradient(origin))
+        elif self.approximate or modelled > 0:  # A saved run that has models in its sum goes on.
+            gradient = domain.tangent(loss.gradient(x))
             own, modelled = _curvature_from_below(loss, gradient, domain.diameter), modelled + 1
-        curvature, slope = curvature + own, slope + gradient - matvec(own, x - origin)
+            pull = gradient - matvec(own, x - origin)
+        else:
+            raise Error(_NOT_QUADRATIC)
+        curvature, slope = curvature + own, slope + pull
         weight = 1.0 * scheduled(self.regulariser, context.t, 0.0)
         hessian = curvature + diagonal(np.full(len(x), weight))
-        x = _leader(domain, x, hessian, slope, origin)
+        least = resolution(context.t, len(x))
+        x, downhill = self._leader(domain, x, hessian, slope, origin, least)
+        if norm(downhill) > 0.0 and not domain.is_bounded:
+            # The earlier sum had a leader. So has this, unless the new loss falls without end.
+            hidden = least * dot(diagonal_of(hessian), downhill * downhill)
+            if weight < earlier or _falls(loss.value(origin), pull, own, downhill, hidden):
+                raise Error(_NO_LEADER)
         return State(x, weight, modelled, curvature, slope, origin)
 
+    def _leader(
+        self, domain: Domain, x: Array, hessian: Array, slope: Array, origin: Array, least: float
+    ) -> tuple[Array, Array]:
+        """A minimiser of the quadratic with this Hessian, and this slope at `origin`.
+
+        Then a direction in which it still falls with no curvature to be seen, or zeros.
+        """
+        gradient, level = domain.tangent(slope + matvec(hessian, x - origin)), 0.0 * x
+        trace = total(diagonal_of(hessian))
+        if not domain.is_solid:
+            # Only the curvature along the set counts. Any across it leaves the minimisers alone.
+            identity = diagonal(np.ones(len(x)))
+            along = domain.tangent(identity)
+            hessian = matmul(along, matmul(hessian, along)) + (identity - along) * (trace / len(x))
+        newton = solve_definite(hessian, gradient, _FAINT)
+        # A distant target would cost the projection its digits.
+        if norm(newton) < 1e4 * domain.diameter:
+            return nearest_in_norm(domain, x - newton, hessian), level
+        if norm(gradient) == 0.0 or domain.diameter == 0.0:
+            return x, level
+        if trace == 0.0 and domain.is_bounded:
+            return domain.extreme(-gradient), level
+        terms = matvec(np.abs(hessian), np.abs(x) + np.abs(origin))
+        noise = 4.0 * least * (np.abs(slope) + np.abs(gradient) + terms)
+        both = self.curved_and_flat(hessian, gradient, least)
+        target, downhill = x + both[: len(x)], both[len(x) :]
+        is_level = -dot(gradient, downhill) <= dot(noise, np.abs(downhill))
+        point = domain.project(target)
+        if domain.is_affine or (is_level and is_same(point, target)):
+            return point, level if is_level else downhill
+        return proximal_minimiser(domain, x, hessian, gradient, noise, least)
+
     @interpreted
-    def warn_of_model(self, x: Array) -> Array:
-        """Say that the leader is approximate. Compiled code needs a vector back."""
-        warn(
-            "FollowTheLeader is exact only for linear and quadratic losses. Here it follows the "
-            "approximate leader: the minimiser of quadratic models that lie below the losses. "
-            "Pass approximate=True to accept that."
-        )
-        return x
+    def curved_and_flat(self, hessian: Array, gradient: Array, least: float) -> Array:
+        """The function of this name, whose eigenvalues would be slow to compile."""
+        return curved_and_flat(hessian, gradient, least)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Regret is the regulariser's cost, plus what playing each leader a round late costs."""
@@ -118,13 +160,19 @@ class FollowTheLeader(Learner):
             "the regulariser never falls", weights >= earlier, "measured"
         )
 
-        def handicap() -> Any:
-            if not weights.any():
-                return 0.0
-            distance = norm(run.comparator(STATIC).point - run.iterates[0])
-            return weights * distance**2 / 2 + run.slack(STATIC)
+        def handicap() -> Interval:
+            """The regulariser's cost, up to that of a curvature which rounding may hide."""
+            if not (is_exact or weights.any()):
+                return Interval.of(0.0)
+            origin, least = run.iterates[0], resolution(run.rounds, run.domain.dimension)
+            away = run.comparator(STATIC).point - origin
+            squares = 2 * np.cumsum((run.iterates[1:] - origin) ** 2, axis=0) + away**2
+            hidden = Interval(0.0, least * squares @ np.abs(run.state.curvature.diagonal()))
+            return hidden + (
+                weights * (away @ away) / 2 + run.slack(STATIC) if weights.any() else 0.0
+            )
 
-        def by_stability() -> Array:
+        def by_stability() -> Interval:
             if is_exact:
                 return handicap() + np.cumsum(run.loss_values - run.next_values)
             return handicap() - np.cumsum(np.vecdot(run.gradients, np.diff(run.iterates, axis=0)))
@@ -149,54 +197,12 @@ def _curvature_from_below(loss: Loss, gradient: Array, diameter: float) -> Array
     return outer(exp_concave_weight(loss.exp_concavity, length, diameter) * gradient, gradient)
 
 
-def _leader(domain: Domain, x: Array, hessian: Array, slope: Array, origin: Array) -> Array:
-    """A minimiser over the set of the quadratic with this Hessian, and this slope at `origin`."""
-    gradient = domain.tangent(slope + matvec(hessian, x - origin))
-    trace = total(_diagonal_of(hessian))
-    if not domain.is_solid:
-        # Only the curvature along the set counts. Any across it leaves the minimisers alone.
-        identity = diagonal(np.ones(len(x)))
-        along = domain.tangent(identity)
-        hessian = matmul(along, matmul(hessian, along)) + (identity - along) * (trace / len(x))
-    newton = solve_definite(hessian, gradient, _FAINT)
-    # A distant target would cost the projection its digits.
-    if norm(newton) < 1e4 * domain.diameter:
-        return nearest_in_norm(domain, x - newton, hessian)
-    if norm(gradient) == 0.0 or domain.diameter == 0.0:
-        return x
-    if trace == 0.0 and domain.is_bounded:
-        return domain.extreme(-gradient)
-    sizes = np.abs(slope) + np.abs(gradient) + matvec(np.abs(hessian), np.abs(x) + np.abs(origin))
-    return _proximal_leader(domain, x, hessian, gradient, _NOISE * sizes)
+def _falls(value: float, gradient: Array, hessian: Array, direction: Array, hidden: float) -> bool:
+    """Whether a quadratic falls along a direction too fast for a curvature of `hidden` to stop it.
 
-
-def _proximal_leader(
-    domain: Domain, x: Array, hessian: Array, gradient: Array, noise: Array
-) -> Array:
-    """The same for a singular Hessian: proximal steps, until they gain no more than noise would."""
-    entries, pull = _diagonal_of(hessian), norm(gradient)
-    trace = total(entries) if total(entries) > 0.0 else pull / (1.0 + norm(x))
-    # Damping all entries alike leads to the minimiser nearest x, but would stall the faintest.
-    damping, share = np.minimum(1e3 * entries + trace * (entries <= 0.0), trace), 1e-2
-    for _ in range(_MOST_PROXIMAL_STEPS):
-        # Light damping lets rounding move x along the minimisers, so it comes only if needed.
-        share = max(share / 10.0, _FAINT)
-        metric = hessian + diagonal(share * damping + 1e-4 * pull / domain.diameter)
-        point = nearest_in_norm(domain, x - solve_definite(metric, gradient, 0.0), metric)
-        move = point - x
-        change = matvec(hessian, move)
-        rounding = dot(noise, np.abs(move)) + 4 * EPSILON * dot(np.abs(gradient), np.abs(x))
-        gain = -dot(gradient + change / 2.0, move)
-        if not gain > rounding:
-            return point if gain > -rounding else x
-        x, gradient = point, gradient + change
-    if not domain.is_bounded:
-        raise Error(_NO_LEADER)
-    return x
-
-
-def _diagonal_of(matrix: Array) -> Array:
-    entries = np.empty(len(matrix))
-    for k in range(len(matrix)):
-        entries[k] = matrix[k, k]
-    return entries
+    One that is bounded below has slope^2 <= 2 curvature (value - minimum). That height is taken to
+    be within a few times its value, and what its entries can gain one at a time.
+    """
+    entries = diagonal_of(hessian)
+    gains = gradient * gradient * (entries > 0.0) / (entries + (entries <= 0.0))
+    return dot(gradient, direction) ** 2 > 64.0 * hidden * (abs(value) + total(gains))

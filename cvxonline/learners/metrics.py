@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.primitives import EPSILON, Array, largest
 
 if TYPE_CHECKING:
     from cvxonline.sets.domain import Domain
@@ -29,9 +29,12 @@ def zero_matrix(learner: Any, order: int) -> Array:
 def nearest_in_norm(domain: Domain, y: Array, metric: Array) -> Array:
     """`domain.project_in_norm`, without the quadratic program where `y` is in the set already."""
     nearest = domain.project(y)
-    if norm(nearest - y) <= 64 * EPSILON * norm(y):
-        return nearest
-    return domain.project_in_norm(y, metric)
+    return nearest if is_same(nearest, y) else domain.project_in_norm(y, metric)
+
+
+def is_same(x: Array, y: Array) -> bool:
+    """Whether each entry of two points differs by no more than its own rounding."""
+    return largest(np.abs(x - y) - 64 * EPSILON * np.abs(y)) <= 0.0
 
 
 def exp_concave_weight(exp_concavity: float, lipschitz: float, diameter: float) -> float:

@@ -55,7 +55,7 @@ def _known_gradients(run: Run, steps: Array, lipschitz: float) -> Guarantee:
             bounds.positive_steps(run, steps),
             Assumption.each_round(statement, is_within, "measured"),
         ],
-        [*bounds.finite_diameter(run), Constant("G", lipschitz, "stated")],
+        [*bounds.finite_diameter(run), Constant("limit on G", lipschitz, "measured")],
     )
 
 
@@ -81,11 +81,13 @@ def _strongly_convex(run: Run, steps: Array, t: Array, stated: float | None) -> 
     if stated is None:
         # A schedule is no statement about the losses, so its lambda must be derived.
         curvature = 1.0 / steps[0]
+        source = "stated" if run.is_stated else "derived"
         convex = Assumption.each_round(
             f"every loss is strongly convex, with lambda = {curvature:.6g}",
             run.losses.table("strong_convexity") >= curvature * (1 - bounds.ROUNDING),
+            source,
         )
-        constant = Constant("lambda", curvature, "derived")
+        constant = Constant("lambda", curvature, source)
     else:
         curvature, (_, convex, constant) = stated, run.constant("strong_convexity", stated)
     is_right = np.abs(steps * t * curvature - 1) <= bounds.ROUNDING
@@ -117,8 +119,9 @@ def _within_budget(run: Run, steps: Array, budget: float) -> Guarantee:
         "regret within the path budget",
         bound,
         [bounds.bounded(run), bounds.positive_steps(run, steps), falling],
-        [bounds.diameter(run), Constant("B", budget, "stated")],
+        [bounds.diameter(run)],
         lambda: run.budgeted_regret(budget),
+        ceiling=lambda: min(run.tangent_ranges.sum(), run.ceiling(DYNAMIC)),
     )
 
 
@@ -132,7 +135,9 @@ def _flat_minimisers(run: Run, steps: Array) -> Guarantee:
         start = norm(run.decisions[0] - run.minimisers[0])
         spread = start**2 + 2 * bounds.span(run, DYNAMIC) * np.cumsum(run.moves)
         exact = spread / (2 * steps[0]) + run.slack(DYNAMIC)
-        return bounds.projection_cost(run, DYNAMIC, steps) + exact
+        # A slope that passed for rounding may not be.
+        tilted = Interval(0.0, np.cumsum(steps * run.minimiser_slopes * run.gradient_norms))
+        return bounds.projection_cost(run, DYNAMIC, steps) + tilted + exact
 
     constants = [smooth.constant, *bounds.finite_diameter(run)]
     return Guarantee("Yang", DYNAMIC, bound, assumptions, constants)

@@ -15,6 +15,7 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import norm
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC
+from cvxonline.learners.telescoping import distance_bound
 
 if TYPE_CHECKING:
     from cvxonline.learners.omgd import OMGD
@@ -32,6 +33,7 @@ class _Contraction(NamedTuple):
     path: Callable[[], Path]
     assumptions: list[Assumption]
     constants: list[Constant]
+    is_measured: bool = False
 
 
 def halving_steps(step: Any, growth: Any) -> Any:
@@ -52,7 +54,10 @@ def multiple_step_guarantees(run: Run, learner: OMGD) -> Iterator[Guarantee]:
     if is_convex and not halving.assumptions[-1].established:
         yield bounds.contraction_guarantee(run, steps, counts, smooth, convex)
     if is_smooth and (learner.growth or not (is_convex or learner.strong_convexity)):
-        yield from _by_path("Theorem 2", run, smooth, _semi_strong(run, smooth, learner.growth))
+        found = _semi_strong(run, smooth, learner.growth)
+        yield from _by_path("Theorem 2", run, smooth, found)
+        if found.is_measured:
+            yield _inner_descent(run, smooth)
     if (counts == 1).all():
         yield from bounds.descent_guarantees(run, steps)
 
@@ -94,7 +99,22 @@ def _semi_strong(run: Run, smooth: Evidence, stated: float | None) -> _Contracti
         cache(lambda: run.measured_solution_path(noise)),
         [smooth.assumption, Assumption.each_round(statement, ratios < 1, "measured")],
         [Constant("rho", factor, "measured"), *_constants(run, smooth)],
+        is_measured=True,
     )
+
+
+def _inner_descent(run: Run, smooth: Evidence) -> Guarantee:
+    """Without curvature, K short steps do as well on the loss just paid as one of K times that."""
+    steps, counts = run.trace["step"], run.trace["inner_steps"]
+
+    def bound() -> Interval:
+        exact = distance_bound(run, DYNAMIC, steps * counts) + run.slack(DYNAMIC)
+        inexact = bounds.projection_cost(run, DYNAMIC, steps) * float(counts.max())
+        return bounds.drift_bound(run) + inexact + exact
+
+    assumptions = [smooth.assumption, bounds.short_steps(steps, smooth.values)]
+    name = "Variation bound, without curvature"
+    return Guarantee(name, DYNAMIC, bound, assumptions, _constants(run, smooth))
 
 
 def _constants(run: Run, smooth: Evidence) -> list[Constant]:
@@ -103,7 +123,7 @@ def _constants(run: Run, smooth: Evidence) -> list[Constant]:
 
 
 def _by_path(name: str, run: Run, smooth: Evidence, found: _Contraction) -> Iterator[Guarantee]:
-    factor, path, assumptions, constants = found
+    factor, path, assumptions, constants, is_measured = found
 
     def by_length() -> Interval:
         return bounds.path_bound(run, path(), factor) + path().slack
@@ -111,12 +131,14 @@ def _by_path(name: str, run: Run, smooth: Evidence, found: _Contraction) -> Iter
     def by_squares() -> Interval:
         return bounds.squared_path_bound(path(), factor, smooth.values) + path().slack
 
-    yield Guarantee(f"{name}, path length", DYNAMIC, by_length, assumptions, constants)
-    yield Guarantee(f"{name}, squared path length", DYNAMIC, by_squares, assumptions, constants)
+    for form, bound in (("path length", by_length), ("squared path length", by_squares)):
+        # With a contraction that is read off the run, the bound is true of any decisions.
+        ceiling = bounds.true_of_any(bound) if is_measured else None
+        yield Guarantee(f"{name}, {form}", DYNAMIC, bound, assumptions, constants, ceiling=ceiling)
 
 
 def _consequences(run: Run, smooth: Evidence, halving: _Contraction) -> Iterator[Guarantee]:
-    factor, path, assumptions, constants = halving
+    factor, path, assumptions, constants, _ = halving
 
     def variation() -> Interval:
         # An inexact projection raises a loss by at most its error times the slope nearby.

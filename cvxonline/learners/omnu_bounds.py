@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _BY_DECREMENT = "Theorem 3, decrement rule"
 _BY_COUNT = "Theorem 3, sharper form", "Theorem 3, published form"
 _DEFINITE = "the Hessian is positive definite at every minimiser"
+# A decrement this small needs no second look.
+_CONVERGED = 1e-6
 
 
 class _Setting(NamedTuple):
@@ -94,21 +96,31 @@ def _best_scale(run: Run, concordant: Evidence) -> float:
     return 1e-4 / max(float(np.abs(run.gaps(DYNAMIC)).max()), run.allowance(DYNAMIC), 1e-200)
 
 
-def _decrements(run: Run, scales: Array | float) -> Array:
-    """The decrement that each round ended on, at these scales.
+def _decrements(run: Run, scales: Array | float) -> tuple[Array, bool]:
+    """The decrement that each round ended on, at these scales, and whether most have a limit.
 
-    The learner's own figure is its claim, like a step length, and the theorem holds it to that.
+    It is the learner's own figure, or else measured. Either counts only up to what one damped step
+    can leave, or the bounds would grow with whatever the learner failed to do.
     """
     own = run.trace["scale"]
     reported = run.trace["decrement"] * np.sqrt(scales / np.where(own > 0, own, 1.0))
-    if not np.isnan(reported).any():
-        return reported
-    return np.where(np.isnan(reported), run.newton_decrements(scales), reported)
+    if (reported <= _CONVERGED).all():
+        return reported, True
+    after = np.where(np.isnan(reported), run.newton_decrements(scales, run.iterates[1:]), reported)
+    own = np.where(own > 0, own, scales)
+    before = run.newton_decrements(own, run.decisions)
+    is_rigid = run.losses.is_quadratic and not run.domain.barrier.nu
+    # Half of the decrement leaves room for rounding in the step.
+    left = np.maximum(before**2 / (1 + before) if is_rigid else 2 * before**2, before / 2)
+    most = np.maximum(left * np.sqrt(scales / own), _CONVERGED)
+    is_limited = (left < before) | (after <= _CONVERGED)
+    return np.fmin(after, most), bool(is_limited.mean() >= 0.5)
 
 
 def _decrement_rule(setting: _Setting) -> Guarantee:
     run, scale, local, assumptions, constants = setting
-    missed = np.sqrt(local.ratios[1:]) * _distance(_decrements(run, scale)[:-1])
+    decrements, is_limited = _decrements(run, scale)
+    missed = np.sqrt(local.ratios[1:]) * _distance(decrements[:-1])
     distances = local.moves + np.append(0.0, missed)
     statement = "every decision is within local distance 1 of its minimiser"
     near = Assumption.each_round(statement, distances.upper < 1, "measured")
@@ -117,7 +129,10 @@ def _decrement_rule(setting: _Setting) -> Guarantee:
         gaps = distances.increasing(lambda end: np.cumsum(_gap(end)))
         return _on_the_loss(run, scale, gaps, distances.increasing(np.cumsum))
 
-    return Guarantee(_BY_DECREMENT, DYNAMIC, bound, [*assumptions, near], constants)
+    ceiling = None if is_limited else bounds.true_of_any(bound)
+    return Guarantee(
+        _BY_DECREMENT, DYNAMIC, bound, [*assumptions, near], constants, ceiling=ceiling
+    )
 
 
 def _fixed_count(setting: _Setting, mu: float) -> Iterator[Guarantee]:
@@ -168,7 +183,7 @@ def _variation(run: Run, concordant: Evidence) -> Guarantee:
         statement = "the barrier's weight leaves every loss self-concordant"
         is_light = _is_enough(scales, concordant)
         assumptions.append(Assumption.each_round(statement, is_light, "measured"))
-        decrements = _decrements(run, run.trace["scale"])
+        decrements, is_limited = _decrements(run, run.trace["scale"])
     else:
         try:
             scales = np.full(run.rounds, _best_scale(run, concordant))
@@ -176,7 +191,7 @@ def _variation(run: Run, concordant: Evidence) -> Guarantee:
             return Guarantee(
                 "Variation bound", DYNAMIC, None, [Assumption.undefined(_DEFINITE, error)]
             )
-        decrements = _decrements(run, scales)
+        decrements, is_limited = _decrements(run, scales)
     statement = "every round ends with a decrement below 1/2"
     assumptions.append(Assumption.each_round(statement, decrements < 0.5, "measured"))
 
@@ -184,13 +199,15 @@ def _variation(run: Run, concordant: Evidence) -> Guarantee:
         shortfalls = (nu + math.sqrt(nu) * _distance(decrements) + _gap(decrements)) / scales
         return bounds.drift_bound(run) + np.cumsum(shortfalls) + run.slack(DYNAMIC)
 
+    ceiling = None if is_limited else bounds.true_of_any(bound)
     if not nu:
-        return Guarantee("Variation bound", DYNAMIC, bound, assumptions)
+        return Guarantee("Variation bound", DYNAMIC, bound, assumptions, ceiling=ceiling)
     constants = [
         Constant("tau", float(1 / scales.min()), "measured"),
         Constant("nu", nu, "derived"),
     ]
-    return Guarantee("Variation bound, with a barrier", DYNAMIC, bound, assumptions, constants)
+    name = "Variation bound, with a barrier"
+    return Guarantee(name, DYNAMIC, bound, assumptions, constants, ceiling=ceiling)
 
 
 def _distance(decrements: Array) -> Array:

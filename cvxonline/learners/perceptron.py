@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # The margins at which a loss is held to the hinge's values, and how far it may be from them.
 _PROBED_MARGINS, _AGREEMENT = (-1.0, 0.0, 1.0, 2.0), 1e-9
+# A margin below this share of its terms may have either sign.
+_TIE = 1e-12
 _NOT_A_HINGE = (
     "Perceptron needs the hinge loss of one example a round, cp.pos(1 - y * (a @ x)), with "
     "nothing added. For another loss, use OGD."
@@ -91,7 +93,8 @@ class Perceptron(Learner):
                 Assumption("the run starts at the origin", not run.iterates[0].any(), "measured"),
             ],
             [Constant("r", longest, "measured")],
-            float(run.state.mistakes),
+            _mistakes(run, examples),
+            ceiling=run.rounds,
         )
 
     @staticmethod
@@ -109,6 +112,14 @@ class Perceptron(Learner):
         pieces = np.array_split(rows, 1 + len(rows) * len(voters) // _MOST_SCORES)
         votes = np.concatenate([np.sign(piece @ voters.T) @ lives for piece in pieces])
         return np.where(votes >= 0, 1, -1)
+
+
+def _mistakes(run: Run, examples: Array) -> float:
+    """Those of the decisions played. The learner's own count settles a margin within rounding."""
+    terms = examples * run.decisions
+    margins, rounding = terms.sum(axis=1), _TIE * np.abs(terms).sum(axis=1)
+    is_counted = np.diff(run.trace["mistakes"], prepend=0.0) > 0
+    return float(np.where(np.abs(margins) < rounding, is_counted, margins <= 0).sum())
 
 
 def _is_centred_ball(domain: Any) -> bool:

@@ -100,8 +100,11 @@ class ProximalOGD(Learner):
             lag = _carried_lag(run, steps) if self.carry else _lag(run, steps, points)
             own = run.instance.switching_costs(points).sum()
             bracket = bounds.descent_bracket(run, measure, steps, squares)[-1] + (lag - own)
-            # A step with a cost may come from a solver, whose errors are not added up.
-            return bracket if run.instance.costs is None else Interval(bracket.lower, np.inf)
+            if run.instance.costs is None:
+                return bracket
+            # A step with a cost may come from a conic solver, and each error moves two fees.
+            fees = Interval(0.0, 2 * run.projection_errors(steps, "conic").sum()) * _toll(run)
+            return bracket + bounds.projection_cost(run, measure, steps, "conic")[-1] + fees
 
         name = "Proximal steps, carried" if self.carry else "Proximal steps"
         for measure, ending in ((STATIC, ""), (DYNAMIC, ", moving comparator")):

@@ -12,7 +12,6 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
-from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
@@ -109,7 +108,7 @@ class RestartedOGD(Learner):
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Each batch's static regret, plus half its length times its variation."""
         steps, ages = run.trace["step"], run.trace["age"].astype(int)
-        starts = np.flatnonzero(ages == 1)
+        starts = np.union1d(0, np.flatnonzero(ages == 1))
         lengths = np.diff(starts, append=run.rounds)
         static = steps @ run.gradient_norms**2 / 2
         constants = [bounds.largest_gradient(run), Constant("m", lengths.max(), "measured")]
@@ -122,18 +121,20 @@ class RestartedOGD(Learner):
             assumptions, constants = [convex.assumption], [convex.constant, *constants]
         samples = min(int(lengths.max()), max(16, MOST_EVALUATIONS // run.rounds))
         is_complete = samples == lengths.max()
-        variation = cache(lambda: _variation(run, starts, lengths, samples))
+        sampled = cache(lambda: _at_minimisers(run, starts, lengths, samples))
 
-        def by_variation() -> Interval:
-            bound = static + lengths @ variation() / 2 + run.slack(DYNAMIC)
-            # Some of a batch's minimisers show only a part of its variation.
-            return Interval(bound, bound if is_complete else np.inf)
+        def by_variation() -> float:
+            # Some of a batch's minimisers show only a part of its variation. The proof needs no
+            # more than the excess of one of them, which the whole variation bounds.
+            variations, excesses = sampled()
+            drift = np.maximum(lengths * variations / 2, 0.0 if is_complete else excesses)
+            return static + drift.sum() + run.slack(DYNAMIC)
 
         yield Guarantee("Restarts", DYNAMIC, by_variation, assumptions, constants)
         if (budget := self.variation_budget) is not None:
             within = Assumption(
                 "the variation at the minimisers is within the budget",
-                bool(variation().sum() <= budget * (1 + bounds.ROUNDING)),
+                bool(sampled()[0].sum() <= budget * (1 + bounds.ROUNDING)),
                 "measured" if is_complete else "stated",
             )
             yield Guarantee(
@@ -141,16 +142,21 @@ class RestartedOGD(Learner):
                 DYNAMIC,
                 lambda: static + lengths.max() * budget / 2 + run.slack(DYNAMIC),
                 [*assumptions, within],
-                [*constants, Constant("V", budget, "stated")],
+                [*constants, Constant("V", budget, within.source)],
             )
 
 
-def _variation(run: Run, starts: Array, lengths: Array, samples: int) -> Array:
-    """For each batch, the sum of max |f_t - f_(t-1)| over up to `samples` of its minimisers."""
-    changes = np.zeros(run.rounds)
+def _at_minimisers(run: Run, starts: Array, lengths: Array, samples: int) -> tuple[Array, Array]:
+    """Two sums for each batch, from up to `samples` of its minimisers.
+
+    One is of the largest |f_t - f_(t-1)| at them, and one of f_t - min f_t at the best of them.
+    """
+    changes, excesses = np.zeros(run.rounds), np.full(len(starts), np.inf)
     for k in range(samples):
         chosen = np.repeat(starts + k * lengths // samples, lengths)
         values = run.losses.values(run.minimisers[chosen])
         changes = np.maximum(changes, np.abs(np.diff(values, prepend=0.0)))
+        gaps = values - run.comparator(DYNAMIC).values
+        excesses = np.minimum(excesses, np.add.reduceat(gaps, starts))
     changes[starts] = 0.0
-    return np.add.reduceat(np.where(np.isnan(changes), np.inf, changes), starts)
+    return np.add.reduceat(np.where(np.isnan(changes), np.inf, changes), starts), excesses

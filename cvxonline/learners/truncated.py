@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import Constant, Guarantee
+from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
@@ -89,12 +90,15 @@ class TruncatedGradient(Learner):
         """OGD's bound, on the static regret with the 1-norm of the truncated entries added in."""
         steps = run.trace["step"]
 
-        def measured() -> Interval:
+        @cache
+        def penalty() -> float:
             moved = run.decisions - steps[:, None] * run.losses.gradients(run.decisions)
             is_pulled = (np.abs(moved) <= given(self.threshold, math.inf)) & (steps[:, None] > 0)
             excess = np.abs(run.iterates[1:]) - np.abs(run.comparator(STATIC).point)
-            total = run.gaps(STATIC).sum() + self.gravity * excess[is_pulled].sum()
-            return total + Interval(-run.allowance(STATIC), 0.0)
+            return self.gravity * excess[is_pulled].sum()
+
+        def measured() -> Interval:
+            return run.gaps(STATIC).sum() + penalty() + Interval(-run.allowance(STATIC), 0.0)
 
         def bound() -> float:
             descent = distance_bound(run, STATIC, steps)[-1] + steps @ run.gradient_norms**2 / 2
@@ -105,6 +109,6 @@ class TruncatedGradient(Learner):
             "static regret with the 1-norm penalty",
             bound,
             [positive_steps(run, steps)],
-            [Constant("gravity", self.gravity, "stated")],
-            measured,
+            measured=measured,
+            ceiling=lambda: run.ceiling(STATIC) + penalty(),
         )

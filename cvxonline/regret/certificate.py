@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee, cause
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
 from cvxonline.regret.run import REGRETS, Run
+from cvxonline.regret.wellformed import bracket, malformed, well_formed
 from cvxonline.report.text import check_text
 
 HOLDS, VIOLATED, INCONCLUSIVE, NOT_APPLICABLE = (
@@ -21,6 +23,8 @@ HOLDS, VIOLATED, INCONCLUSIVE, NOT_APPLICABLE = (
     "inconclusive",
     "not applicable",
 )
+CONDITIONAL, VACUOUS = "conditional", "vacuous"
+_PRECEDENCE = (VIOLATED, HOLDS, CONDITIONAL, VACUOUS, INCONCLUSIVE, NOT_APPLICABLE)
 # A bound is a sum of T rounded terms itself, and several are attained exactly.
 BOUND_ROUNDING = 1e-11
 # A step or a constant is accepted within 1e-9 of its limit, so a violation must be clearer.
@@ -42,7 +46,8 @@ class Check:
         measured: That quantity, against the comparator's points.
         allowance: The difference that is put down to rounding.
         constants: The numbers in the bound, each derived, measured or stated.
-        curve: The bound on each prefix of the run, where the theorem gives one.
+        curve: The bound on each prefix of the run, where the theorem gives one. Each is checked.
+        ceiling: A bound that any decisions at all would meet, or None if none is known.
     """
 
     theorem: str
@@ -56,6 +61,7 @@ class Check:
     allowance: float = 0.0
     constants: tuple[Constant, ...] = ()
     curve: Array | None = field(default=None, repr=False, compare=False)
+    ceiling: float | None = None
 
     def __str__(self) -> str:
         return check_text(self)
@@ -70,19 +76,40 @@ class Check:
         """The measured quantity over the bound."""
         return self.measured / self.bound if self.bound and self.measured is not None else None
 
+    @property
+    def is_vacuous(self) -> bool:
+        """Whether any decisions at all would meet the bound."""
+        if self.bound is None or self.ceiling is None or self.verdict == VIOLATED:
+            return False
+        return self.bound + BOUND_ROUNDING * abs(self.bound) >= self.ceiling
 
-def overall(checks: tuple[Check, ...]) -> str:
-    """The first of violated, holds and inconclusive that any check has, else not applicable."""
-    verdicts = {check.verdict for check in checks}
-    return next(
-        (each for each in (VIOLATED, HOLDS, INCONCLUSIVE) if each in verdicts), NOT_APPLICABLE
-    )
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it rests on an assumption or a constant that is merely stated."""
+        return bool(_statements(self))
+
+
+def standing(check: Check) -> str:
+    """The verdict of a certificate that has only this check."""
+    if check.verdict != HOLDS:
+        return check.verdict
+    return VACUOUS if check.is_vacuous else CONDITIONAL if check.is_conditional else HOLDS
+
+
+def deciding(checks: tuple[Check, ...]) -> Check | None:
+    """The check that gives the certificate its verdict: of several, the one nearest its bound."""
+
+    def rank(check: Check) -> tuple[int, float]:
+        return _PRECEDENCE.index(standing(check)), -(check.ratio or 0.0)
+
+    best = min(checks, key=rank, default=None)
+    return None if best is None or best.verdict == NOT_APPLICABLE else best
 
 
 def checks_of(run: Run) -> tuple[Check, ...]:
     """A check for each of the learner's guarantees, and one more if it left the feasible set."""
     with np.errstate(all="ignore"):
-        checks = [_judged(run, guarantee) for guarantee in _guarantees(run)]
+        checks = [_judged(run, well_formed(each, run.rounds)) for each in _guarantees(run)]
         if (position := run.first_infeasible) is None:
             return tuple(checks)
     inside = Assumption("every decision is feasible", False, "measured", position + 1)
@@ -97,95 +124,159 @@ def checks_of(run: Run) -> tuple[Check, ...]:
     return Check("Feasibility", "decisions", VIOLATED, (inside,), reason), *checks
 
 
-def _guarantees(run: Run) -> Iterator[Guarantee]:
+def _guarantees(run: Run) -> Iterator[object]:
     try:
-        yield from run.learner.guarantees(run)
+        given = run.learner.guarantees(run)
+        if isinstance(given, Iterable):
+            yield from given
+            return
     except Error as error:
         yield Guarantee("Further theorems", REGRETS[1], None, [Assumption(cause(error), False)])
+        return
+    raise Error(
+        "A learner's guarantees must yield each co.Guarantee or return a list of them, but it "
+        f"returned {type(given).__name__}."
+    )
 
 
 def _judged(run: Run, guarantee: Guarantee) -> Check:
-    assumptions = list(guarantee.assumptions)
-    if run.instance.sets_move and not guarantee.allows_moving_sets:
-        assumptions.insert(0, Assumption("the feasible set is the same in every round", False))
-    if run.instance.costs is not None and not guarantee.allows_switching_cost:
-        assumptions.insert(0, Assumption("there is no switching cost", False))
-    if np.isinf(run.loss_values).any():
-        assumptions.append(
-            Assumption.each_round(
-                "every decision has a finite loss", np.isfinite(run.loss_values), "measured"
-            )
-        )
+    assumptions = _assumptions(run, guarantee)
     check = Check(
         guarantee.theorem,
         guarantee.measure,
         NOT_APPLICABLE,
-        tuple(assumptions),
+        assumptions,
         constants=tuple(guarantee.constants),
     )
     if broken := [each for each in assumptions if not each.established]:
         return replace(check, reason="not established: " + "; ".join(map(_failure, broken)))
     try:
-        check = _compared(run, guarantee, check)
+        # Only what is undefined on this problem is caught here, and not a malformed value.
+        bound, own, ceiling = map(_now, (guarantee.bound, guarantee.measured, guarantee.ceiling))
+        regret = _regret(run, guarantee.measure) if guarantee.measured is None else None
     except Error as error:
         return replace(check, reason=cause(error))
-    stated = [each for each in assumptions if each.source == "stated"]
-    statements = "; ".join(each.statement for each in stated)
-    if check.verdict == HOLDS and stated:
+    bounds = bracket(guarantee, "bound", bound, run.rounds)
+    check = _compared(check, guarantee, bounds, regret or _own(run, guarantee, own, bounds))
+    check = replace(check, ceiling=_ceiling(run, guarantee, ceiling, check))
+    statements = "; ".join(_statements(check))
+    if check.verdict == HOLDS and statements:
         return replace(check, reason=f"as stated, and neither proved nor refuted: {statements}")
-    if check.verdict == VIOLATED and stated:
+    if check.verdict == VIOLATED and statements:
         # The theorem is true, so the run has refuted what the user stated.
-        refuted = tuple(replace(each, established=each not in stated) for each in assumptions)
+        refuted = tuple(replace(each, established=each.source != "stated") for each in assumptions)
         reason = f"the bound fails, which refutes a stated constant: {statements}"
         return replace(check, verdict=NOT_APPLICABLE, assumptions=refuted, reason=reason)
     return check
 
 
-def _compared(run: Run, guarantee: Guarantee, check: Check) -> Check:
-    bounds = Interval.of(_now(guarantee.bound))
-    curve = np.asarray(bounds.lower, dtype=float) if np.ndim(bounds.lower) else None
-    bound = bounds.increasing(lambda end: float(np.ravel(end)[-1]))
-    if guarantee.measured is None:
-        if guarantee.measure not in REGRETS:
-            raise ValueError(
-                f"A Guarantee on {guarantee.measure!r} needs `measured`; the known measures are "
-                f"{REGRETS}."
-            )
-        interval, allowance = run.regret(guarantee.measure), run.allowance(guarantee.measure)
-        measured = float(run.gaps(guarantee.measure).sum())
+def _assumptions(run: Run, guarantee: Guarantee) -> tuple[Assumption, ...]:
+    """Its own, with those that every theorem makes unless it says otherwise."""
+    assumptions = list(guarantee.assumptions)
+    if run.instance.sets_move and not guarantee.allows_moving_sets:
+        assumptions.insert(0, Assumption("the feasible set is the same in every round", False))
+    if run.instance.costs is not None and not guarantee.allows_switching_cost:
+        assumptions.insert(0, Assumption("there is no switching cost", False))
+    if run.is_stated:
+        statement = "the matrices in psd_wrap, nsd_wrap or assume_PSD are semidefinite"
+        assumptions.append(Assumption(statement, True, "stated"))
+    if np.isinf(run.loss_values).any():
+        is_finite = np.isfinite(run.loss_values)
+        statement = "every decision has a finite loss"
+        assumptions.append(Assumption.each_round(statement, is_finite, "measured"))
+    return tuple(assumptions)
+
+
+def _statements(check: Check) -> list[str]:
+    """What it takes on the user's word. A stated constant mostly has its own assumption."""
+    assumed = [each.statement for each in check.assumptions if each.source == "stated"]
+    return assumed or [f"{c.name} = {c.value:.6g}" for c in check.constants if c.source == "stated"]
+
+
+class _Measured(NamedTuple):
+    """The bounded quantity. The arrays have an entry for each prefix, or only for the whole run."""
+
+    value: float
+    brackets: Interval
+    allowances: Array
+
+
+def _regret(run: Run, measure: str) -> _Measured:
+    value = float(run.gaps(measure).sum())
+    return _Measured(value, run.regrets_so_far(measure), run.allowances(measure))
+
+
+def _own(run: Run, guarantee: Guarantee, given: object, bounds: Interval) -> _Measured:
+    brackets = bracket(guarantee, "measured", given, run.rounds)
+    if bounds.lower.size > brackets.lower.size:
+        raise malformed(guarantee, "its `bound` is on every prefix, so `measured` must be too")
+    brackets = brackets.increasing(np.ravel)
+    middle = (brackets.lower[-1] + brackets.upper[-1]) / 2
+    return _Measured(float(middle), brackets, np.zeros(brackets.lower.size))
+
+
+def _compared(check: Check, guarantee: Guarantee, bounds: Interval, found: _Measured) -> Check:
+    curve = bounds.lower if bounds.lower.ndim else None
+    bounds = bounds.increasing(np.ravel)
+    covered = slice(-bounds.lower.size, None)
+    measured, allowances = found.brackets[covered], found.allowances[covered]
+    own = np.where(np.isfinite(bounds.lower), BOUND_ROUNDING * np.abs(bounds.lower), 0.0)
+    if guarantee.in_expectation:
+        verdict = NOT_APPLICABLE, "the bound is on the mean over runs, so one run gets no verdict"
     else:
-        interval = Interval.of(_now(guarantee.measured)).increasing(float)
-        measured, allowance = (interval.lower + interval.upper) / 2, 0.0
-    allowance += BOUND_ROUNDING * abs(bound.lower) if np.isfinite(bound.lower) else 0.0
-    verdict, reason = _verdict(interval, bound, allowance, guarantee.in_expectation)
+        verdict = _verdict(measured, bounds, allowances + own, allowances[-1] + own)
     return replace(
         check,
-        verdict=verdict,
-        reason=reason,
-        bound_interval=bound,
-        measured_interval=interval,
-        measured=measured,
-        allowance=allowance,
+        verdict=verdict[0],
+        reason=verdict[1],
+        bound_interval=bounds[-1].increasing(float),
+        measured_interval=measured[-1].increasing(float),
+        measured=found.value,
+        allowance=float(allowances[-1] + own[-1]),
         curve=curve,
     )
 
 
 def _verdict(
-    measured: Interval, bound: Interval, allowance: float, in_expectation: bool
+    measured: Interval, bounds: Interval, so_far: Array, overall: Array
 ) -> tuple[str, str]:
-    if in_expectation:
-        return NOT_APPLICABLE, "the bound is on the mean over runs, so one run gets no verdict"
-    if measured.lower > bound.upper + allowance + VIOLATION_MARGIN * abs(bound.upper):
-        found = f"at least {measured.lower:.6g} was measured"
-        return VIOLATED, f"{found}, against a bound of at most {bound.upper:.6g}"
-    if not np.isfinite(measured.upper):
+    """A prefix is violated beyond its own rounding, which no later round can inflate.
+
+    It holds within that of the whole run, as the comparator's brackets are summed over it.
+    """
+
+    def first(is_wrong: Array) -> tuple[int, str]:
+        k = -1 if is_wrong[-1] else int(is_wrong.argmax())
+        return k, "" if k < 0 else f" after round {k + 1}"
+
+    is_above = measured.lower > bounds.upper + so_far + VIOLATION_MARGIN * np.abs(bounds.upper)
+    if is_above.any():
+        k, when = first(is_above)
+        found = f"at least {measured.lower[k]:.6g} was measured{when}"
+        return VIOLATED, f"{found}, against a bound of at most {bounds.upper[k]:.6g}"
+    if not np.isfinite(measured.upper[-1]):
         return INCONCLUSIVE, "nothing proves a lower bound on the comparator's loss"
-    if not np.isfinite(bound.lower):
+    if not np.isfinite(bounds.lower[-1]):
         return INCONCLUSIVE, "the bound is not finite"
-    if measured.upper <= bound.lower + allowance:
+    if (is_below := measured.upper <= bounds.lower + overall).all():
         return HOLDS, ""
-    found = f"{measured:.9g} was measured, and the bound is {bound:.9g}"
+    k, when = first(~is_below)
+    found = f"{measured[k]:.9g} was measured{when}, and the bound is {bounds[k]:.9g}"
     return INCONCLUSIVE, f"the brackets are too close to tell: {found}"
+
+
+def _ceiling(run: Run, guarantee: Guarantee, given: object, check: Check) -> float | None:
+    """The lower of the guarantee's own ceiling and that of its regret."""
+    known = []
+    if given is not None:
+        known.append(np.ravel(bracket(guarantee, "ceiling", given, run.rounds).upper)[-1])
+    if guarantee.measure in REGRETS:
+        # On an unbounded set it needs the comparator's points, which may not exist.
+        with suppress(Error):
+            known.append(run.ceiling(guarantee.measure))
+    if check.bound == np.inf:
+        known.append(np.inf)
+    return float(min(known)) if known else None
 
 
 def _now(value: Any) -> Any:

@@ -53,13 +53,15 @@ def evidence(run: Run, name: str, stated: float | None) -> Evidence:
     if own == "growth" and not (run.domain.is_affine and run.losses.is_quadratic):
         # Along a boundary a loss may grow more slowly than its least curvature.
         derived = run.losses.table("strong_convexity")
+    origin = "stated" if run.is_stated else "derived"
     if stated is None:
-        assumption = Assumption.each_round(statement, derived > 0 if is_lower else derived < np.inf)
+        exists = derived > 0 if is_lower else derived < np.inf
+        assumption = Assumption.each_round(statement, exists, origin)
         worst = float(derived.min() if is_lower else derived.max())
-        return Evidence(derived, assumption, Constant(symbol, worst, "derived"))
+        return Evidence(derived, assumption, Constant(symbol, worst, origin))
     holds = derived >= stated * (1 - AGREEMENT) if is_lower else derived <= stated * (1 + AGREEMENT)
-    source = "derived" if holds.all() else "stated"
-    if source == "stated":
+    source = origin if holds.all() else "stated"
+    if not holds.all():
         with np.errstate(all="ignore"):
             holds = holds | ~_refuted(run, own, stated, derived)
     assumption = Assumption.each_round(f"{statement}, with {symbol} = {stated:.6g}", holds, source)
@@ -123,10 +125,11 @@ def _samples(run: Run) -> list[Array]:
 
 def _secant(run: Run, name: str, stated: float, block: Block, x: Array, y: Array) -> Array:
     """Whether the loss between two points breaks the inequality that defines the constant."""
-    before, after, gradient = block.value(x), block.value(y), run.domain.tangent(block.gradient(x))
+    before, after, whole = block.value(x), block.value(y), block.gradient(x)
+    gradient, by_points = run.domain.tangent(whole), np.vecdot(np.abs(whole), np.abs(x) + np.abs(y))
     along, move = np.vecdot(gradient, y - x), y - x
     bend, parabola = after - before - along, stated * np.vecdot(move, move) / 2
-    noise = 1e3 * EPSILON * (np.abs(before) + np.abs(after) + norm(gradient) * (norm(x) + norm(y)))
+    noise = 1e3 * EPSILON * (np.abs(before) + np.abs(after) + by_points)
     match name:
         case "strong_convexity":
             return bend < parabola * (1 - _CLEAR) - noise

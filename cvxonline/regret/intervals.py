@@ -44,7 +44,7 @@ def window(run: Run, start: int, stop: int) -> Window:
     moves = slice(start + 1, stop)
     charged = run.switching_costs[moves] - run.instance.standing_costs[moves]
     costs = np.append(run.loss_values[start:stop], charged)
-    total, rounding = float(costs.sum()), rounding_of(costs)
+    total, rounding = float(costs.sum()), float(run.cost_roundings[start:stop].sum())
     bracket = Interval(total - comparator.upper - rounding, total - comparator.lower + rounding)
     return Window(start, stop, total - float(comparator.values.sum()), bracket, point)
 

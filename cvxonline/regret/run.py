@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +12,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Learner, outside_domain
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.regret.ceilings import regret_ceiling
 from cvxonline.regret.evidence import Evidence, evidence
 from cvxonline.regret.local_norms import LocalNorms, newton_decrements
 
@@ -25,11 +25,13 @@ REGRETS = ("static_regret", "dynamic_regret")
 # How far a projection may miss, relative to the set and the point, by a word in the set's route.
 # A conic solver that gets the squared distance right to 1e-10 places the point only to its root.
 PROJECTION_ACCURACY = {"conic": 1e-5, "DAQP": 1e-9}
+# The rounding in a sum, as a share of the sizes of its terms.
+_ROUNDING = 32 * EPSILON
 
 
 def rounding_of(terms: Array) -> float:
     """The allowance for rounding in a sum of these terms."""
-    return float(32 * EPSILON * np.abs(terms[np.isfinite(terms)]).sum())
+    return float(_ROUNDING * np.abs(terms[np.isfinite(terms)]).sum())
 
 
 def _term_sizes(block: Block, x: Array) -> Array:
@@ -37,8 +39,10 @@ def _term_sizes(block: Block, x: Array) -> Array:
     sweep = block.sweep(x)
     terms = block.by_round(sum(map(np.abs, sweep.addends())))
     by_point = np.vecdot(np.abs(sweep.gradient()), np.abs(x))
-    # At the edge of a domain the slope is all but infinite, and says nothing about rounding.
-    return np.where(np.isfinite(block.value(x)), terms + np.fmin(by_point, 1e6 * terms), 0.0)
+    if block.program.has_domain:
+        # At the edge of a domain the slope is all but infinite, and says nothing about rounding.
+        by_point = np.fmin(by_point, 1e6 * terms)
+    return np.where(np.isfinite(block.value(x)), terms + by_point, 0.0)
 
 
 class Path(NamedTuple):
@@ -84,6 +88,13 @@ class Run:
         self.decisions, self.iterates = played.decisions, played.iterates
         self.state, self.trace = played.state, played.trace
         self._budgeted: dict[float, Any] = {}
+        self._ceilings: dict[str, float] = {}
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether convexity and the curvatures rest on the user's word, as with `psd_wrap`."""
+        costs = self.instance.costs
+        return self.losses.is_stated or (costs is not None and costs.is_stated)
 
     @cached_property
     def loss_values(self) -> Array:
@@ -143,6 +154,31 @@ class Run:
         """A proved bracket on "static_regret" or "dynamic_regret"."""
         return self._against(self.comparator(measure))
 
+    def regrets_so_far(self, measure: str) -> Interval:
+        """A bracket on the regret of each prefix, against the comparator of the whole run."""
+        comparator, rounding = self.comparator(measure), np.cumsum(self.cost_roundings)
+        if measure == REGRETS[1] and comparator is self.instance.round_minima:
+            gaps = self.costs - Interval(comparator.lower, comparator.upper)
+        else:
+            gaps = Interval.of(self.gaps(measure))
+        so_far, whole = gaps.increasing(np.cumsum), self.regret(measure)
+        lower, upper = so_far.lower - rounding, so_far.upper + rounding
+        return Interval(np.append(lower[:-1], whole.lower), np.append(upper[:-1], whole.upper))
+
+    def ceiling(self, measure: str) -> float:
+        """A bound on a regret that any decisions at all would meet, such as D sum |g_t|."""
+        if measure not in self._ceilings:
+            found = regret_ceiling(self, measure)
+            # A bandit is charged at other points than those whose gradients are known.
+            self._ceilings[measure] = float(np.maximum(found, self.gaps(measure).sum()))
+        return np.inf if np.isnan(self._ceilings[measure]) else self._ceilings[measure]
+
+    @cached_property
+    def tangent_ranges(self) -> Array:
+        """How much each round's tangent at its decision varies over the set: at most D |g_t|."""
+        by_length = (Interval.of(self.gradient_norms) * self.instance.sets.diameter).upper
+        return np.fmin(by_length, self.domain.reach(self.gradients).width)
+
     def budgeted_regret(self, budget: float) -> Interval:
         """A proved bracket on the regret against the best path no longer than `budget`."""
         return self._against(self._within(budget))
@@ -169,41 +205,43 @@ class Run:
 
     def allowance(self, measure: str) -> float:
         """How much of a difference between a regret and its bound is put down to rounding."""
-        return 4 * (self._cost_rounding + float(np.sum(self.comparator(measure).rounding)))
+        return float(self.allowances(measure)[-1])
+
+    def allowances(self, measure: str) -> Array:
+        """The same for each prefix."""
+        return 4 * (np.cumsum(self.cost_roundings) + np.cumsum(self.comparator(measure).rounding))
 
     def slack(self, measure: str) -> float:
         """How much more the true regret can be than that against the comparator's points.
 
         A bound that holds against any sequence, taken at those points, needs this added.
         """
-        return max(
-            self.regret(measure).upper - float(self.gaps(measure).sum()) - self.allowance(measure),
-            0.0,
-        )
+        upper = self.regret(measure).upper
+        if upper == np.inf:
+            return np.inf
+        return max(upper - float(self.gaps(measure).sum()) - self.allowance(measure), 0.0)
 
     @cached_property
     def gradients(self) -> Array:
         """The gradient at each decision, along the set's affine hull."""
-        return self._of_gradients(self.domain.tangent)
+        tangent = self.domain.tangent
+        if any(family.program.kinks for family in self.losses.families):
+            # At a kink rounding chooses the subgradient, so only the learner's own code will do.
+            each = (self.losses[t].gradient(x) for t, x in enumerate(self.decisions))
+            return np.array([tangent(gradient) for gradient in each])
+        return self.losses.gather(lambda block, x: tangent(block.gradient(x)), self.decisions)
 
     @cached_property
     def gradient_norms(self) -> Array:
         """The length of each of `gradients`."""
-        return self._of_gradients(lambda gradient: norm(self.domain.tangent(gradient)))
+        return norm(self.gradients)
 
-    def _of_gradients(self, function: Callable[[Array], Any]) -> Array:
-        if any(family.program.kinks for family in self.losses.families):
-            # At a kink rounding chooses the subgradient, so only the learner's own code will do.
-            each = (self.losses[t].gradient(x) for t, x in enumerate(self.decisions))
-            return np.array([function(gradient) for gradient in each])
-        return self.losses.gather(lambda block, x: function(block.gradient(x)), self.decisions)
-
-    def projection_errors(self, steps: Array) -> Array:
+    def projection_errors(self, steps: Array | float, route: str | None = None) -> Array:
         """How far from the true one each projection of a gradient step is allowed to be.
 
         It comes from the route and not from the iterates, which a faulty learner would inflate.
         """
-        route = self.instance.sets.route
+        route = route or self.instance.sets.route
         coarse = (value for word, value in PROJECTION_ACCURACY.items() if word in route)
         lengths = self.domain.size + norm(self.decisions) + steps * self.gradient_norms
         return max(coarse, default=64 * EPSILON) * lengths
@@ -278,10 +316,10 @@ class Run:
         """The run in the Hessian norms of scale * loss + barrier, near its minimisers `anchors`."""
         return LocalNorms(self.losses, self.domain.basis, scale, anchors, barrier)
 
-    def newton_decrements(self, scales: Array | float) -> Array:
-        """The decrement of each round's scale * loss + barrier at the iterate that came after."""
+    def newton_decrements(self, scales: Array | float, points: Array) -> Array:
+        """The decrement of each round's scale * loss + barrier at its row of `points`."""
         basis, barrier = self.domain.basis, self.domain.barrier
-        return newton_decrements(self.losses, basis, scales, self.iterates[1:], barrier)
+        return newton_decrements(self.losses, basis, scales, points, barrier)
 
     @cached_property
     def is_feasible(self) -> Array:
@@ -309,15 +347,18 @@ class Run:
         return float((self.costs - values - self.instance.switching_costs(points)).sum())
 
     @cached_property
-    def _cost_rounding(self) -> float:
+    def cost_roundings(self) -> Array:
+        """The allowance for rounding in each round's cost."""
         sizes = self.losses.gather(_term_sizes, self.decisions)
-        return rounding_of(np.fmax(np.abs(self.costs), np.where(sizes < np.inf, sizes, 0.0)))
+        sizes = np.fmax(np.abs(self.costs), np.where(sizes < np.inf, sizes, 0.0))
+        return _ROUNDING * np.where(sizes < np.inf, sizes, 0.0)
 
     def _against(self, comparator: Any) -> Interval:
         least = Interval(comparator.lower, comparator.upper).increasing(
             lambda end: float(np.sum(end))
         )
-        return float(self.costs.sum()) - least + Interval(-self._cost_rounding, self._cost_rounding)
+        rounding = float(self.cost_roundings.sum())
+        return float(self.costs.sum()) - least + Interval(-rounding, rounding)
 
     def _path(self, start: float, moves: Array, errors: Array) -> Path:
         def widened(sizes: Any, by: Any) -> Interval:

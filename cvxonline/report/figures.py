@@ -19,8 +19,8 @@ _HATCHES = ("", "///", "...", "\\\\\\", "xx", "--", "||", "oo")
 _FAR_ABOVE, _CROWDED = 15, 300
 
 
-def plot_regret(result: Any, ax: Any) -> Any:
-    """Each regret that is defined, under the tightest bound that applies to it."""
+def plot_regret(result: Any, ax: Any, vacuous: bool) -> Any:
+    """Each regret that is defined, under its tightest bound; a vacuous one only if `vacuous`."""
     curves, reason = {}, None
     for measure in ("dynamic_regret", "static_regret"):
         try:
@@ -34,9 +34,10 @@ def plot_regret(result: Any, ax: Any) -> Any:
     for number, (measure, curve) in enumerate(curves.items()):
         style = marked(2 * number, result.rounds)
         ax.plot(times, curve, label=measure.replace("_", " "), **style)
-        if (check := _tightest(result.certificate.checks, measure)) is None:
+        if (check := _tightest(result.certificate.checks, measure, vacuous)) is None:
             continue
-        style |= {"markerfacecolor": "white", "label": literal(f"bound: {check.theorem}")}
+        label = "vacuous " * check.is_vacuous + f"bound: {check.theorem}"
+        style |= {"markerfacecolor": "white", "label": literal(label)}
         if check.curve is None:
             ax.plot(times[-1:], [check.bound], linestyle="", **style | {"markevery": None})
         else:
@@ -162,9 +163,10 @@ def _entries(result: Any, names: Any) -> tuple[list[str], Array]:
     return own if names is None else names, values
 
 
-def _tightest(checks: Any, measure: str) -> Any:
+def _tightest(checks: Any, measure: str, vacuous: bool) -> Any:
     bounded = [c for c in checks if c.measure == measure and c.bound is not None]
     usable = [c for c in bounded if c.verdict != "not applicable" and np.isfinite(c.bound)]
+    usable = [c for c in usable if vacuous or not c.is_vacuous]
     return min(usable, key=lambda check: check.bound, default=None)
 
 

@@ -7,7 +7,14 @@ from html import escape
 from typing import Any
 
 from cvxonline.core.errors import Error
-from cvxonline.report.text import check_rows, result_facts, result_title, undefined, used_constants
+from cvxonline.report.text import (
+    certificate_notes,
+    certificate_title,
+    check_rows,
+    result_facts,
+    result_title,
+    undefined,
+)
 
 # Notebooks typeset text between dollar signs, unless it is inside one of these classes.
 _LITERAL = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'
@@ -50,7 +57,7 @@ def result_html(result: Any) -> str:
 def certificate_html(certificate: Any) -> str:
     """What `print(certificate)` says."""
     try:
-        checks, title = certificate.checks, f"Certificate: {certificate.verdict}"
+        checks, title = certificate.checks, certificate_title(certificate)
     except Error as error:
         return block(f"Certificate: {undefined(error)}")
     if not checks:
@@ -58,7 +65,7 @@ def certificate_html(certificate: Any) -> str:
     rows, reasons = check_rows(checks), ["reason", *(check.reason for check in checks)]
     if any(reasons[1:]):
         rows = [[*row, reason] for row, reason in zip(rows, reasons, strict=True)]
-    return block(title, table(rows, numeric=(2, 3, 4)), note(used_constants(checks)))
+    return block(title, table(rows, numeric=(2, 3, 4)), *map(note, certificate_notes(certificate)))
 
 
 def _text(text: str) -> str:

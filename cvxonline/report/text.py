@@ -98,6 +98,30 @@ def result_text(result: Any) -> str:
     return f"{result_title(result)}\n{facts(result_facts(result))}\n\n{certificate}"
 
 
+def verdict_of(check: Any) -> str:
+    """A check's verdict, with what takes away from it."""
+    if check.is_vacuous:
+        return f"{check.verdict}, vacuous"
+    return check.verdict + ", as stated" * (check.verdict == "holds" and check.is_conditional)
+
+
+def certificate_title(certificate: Any) -> str:
+    """The overall verdict, and the check that gave it."""
+    check = certificate.deciding_check
+    return f"Certificate: {certificate.verdict}" + (f', by "{check.theorem}"' if check else "")
+
+
+def certificate_notes(certificate: Any) -> list[str]:
+    """What vacuous means, if a check is, and the constants that the checks used."""
+    notes, check = [], certificate.deciding_check
+    if any(each.is_vacuous for each in certificate.checks):
+        notes.append("vacuous: any decisions at all would meet the bound")
+    if check and check.verdict == "holds" and check.ceiling is None:
+        notes.append(f'whether "{check.theorem}" is vacuous was not worked out')
+    used = (c for each in certificate.checks if each.bound is not None for c in each.constants)
+    return [*notes, _constants(dict.fromkeys(used))]
+
+
 def check_rows(checks: Sequence[Any]) -> list[list[str]]:
     """A heading, then a row for each check."""
     rows = [["theorem", "on", "measured", "bound", "ratio", "verdict"]]
@@ -111,7 +135,7 @@ def check_rows(checks: Sequence[Any]) -> list[list[str]]:
                 number(check.measured),
                 number(check.bound),
                 ratio,
-                check.verdict,
+                verdict_of(check),
             ]
         )
     return rows
@@ -119,7 +143,7 @@ def check_rows(checks: Sequence[Any]) -> list[list[str]]:
 
 def certificate_text(certificate: Any) -> str:
     """The overall verdict, each check, and the constants that the checks used."""
-    checks, lines = certificate.checks, [f"Certificate: {certificate.verdict}"]
+    checks, lines = certificate.checks, [certificate_title(certificate)]
     if not checks:
         return lines[0] + " (the learner states no guarantee)"
     heading, *rows = table(check_rows(checks), numeric=(2, 3, 4))
@@ -130,16 +154,9 @@ def certificate_text(certificate: Any) -> str:
             lines += textwrap.wrap(
                 check.reason, WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6
             )
-    lines += textwrap.wrap(
-        used_constants(checks), WIDTH, initial_indent="  ", subsequent_indent="  "
-    )
+    for note in certificate_notes(certificate):
+        lines += textwrap.wrap(note, WIDTH, initial_indent="  ", subsequent_indent="  ")
     return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
-
-
-def used_constants(checks: Sequence[Any]) -> str:
-    """The constants of the checks that have a bound, once each."""
-    used = (each for check in checks if check.bound is not None for each in check.constants)
-    return _constants(dict.fromkeys(used))
 
 
 def check_text(check: Any) -> str:
@@ -158,9 +175,11 @@ def check_text(check: Any) -> str:
             ("ratio", number(check.ratio)),
             ("allowance", f"{check.allowance:.1e} for rounding"),
         ]
+    if check.ceiling is not None:
+        rows.append(("vacuous from", f"{number(check.ceiling)}, which any decisions would meet"))
     rows += [("constants", _constants(check.constants))] * bool(check.constants)
     rows += [("reason", check.reason)] * bool(check.reason)
-    return f"{check.theorem}: {check.verdict}\n{facts(rows)}".replace("\N{NO-BREAK SPACE}", " ")
+    return f"{check.theorem}: {verdict_of(check)}\n{facts(rows)}".replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _constants(constants: Any) -> str:

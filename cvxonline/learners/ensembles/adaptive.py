@@ -13,7 +13,7 @@ import numpy as np
 
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
-from cvxonline.core.primitives import EPSILON, dot
+from cvxonline.core.primitives import dot
 from cvxonline.learners import bounds
 from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.mixers import SleepingProd
@@ -65,7 +65,9 @@ class StronglyAdaptive(BoundedMixture):
                 self.interval_bound(run, start, stop),
                 *rest,
                 measured=lambda: _interval_regret(run, start, stop),
+                ceiling=lambda: run.tangent_ranges[start:stop].sum(),
             )
+        yield from self.unmixed(run)
 
     def interval_bound(self, run: Run, start: int, stop: int) -> float:
         """The bound on the regret from position `start` up to, but not including, `stop`."""
@@ -91,5 +93,5 @@ class StronglyAdaptive(BoundedMixture):
 
 def _interval_regret(run: Run, start: int, stop: int) -> Interval:
     best, paid = run.instance.interval_comparator(start, stop), run.loss_values[start:stop]
-    rounding = 32 * EPSILON * np.abs(paid).sum()
+    rounding = float(run.cost_roundings[start:stop].sum())
     return float(paid.sum()) - Interval(best.lower, best.upper) + Interval(-rounding, rounding)

@@ -91,7 +91,7 @@ class Ader(BoundedMixture):
             Assumption("the run ends by the horizon", run.rounds <= horizon, "measured"),
             Assumption.each_round("no gradient is longer than G", is_short, "measured"),
         ]
-        constants = [bounds.diameter(run), Constant("G", lipschitz, "stated")]
+        constants = [bounds.diameter(run), Constant("limit on G", lipschitz, "measured")]
         yield from self.both_regrets("Ader, constant steps", run, regret, assumptions, constants)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,19 +12,22 @@ import numpy as np
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, vecmat
+from cvxonline.core.primitives import Array, norm, vecmat
 from cvxonline.core.settings import require_count, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, STATIC
 from cvxonline.learners.ensembles.grids import first_span
 from cvxonline.learners.ensembles.mixers import AdaHedge
 from cvxonline.learners.ensembles.moves import FreeMoves, PaidMoves
-from cvxonline.learners.ensembles.parts import Mixer, Pool, Turn, require_part
+from cvxonline.learners.ensembles.parts import TINY, Limits, Mixer, Pool, Turn, require_part
 from cvxonline.learners.ensembles.pools.descent import DescentPool
 
 if TYPE_CHECKING:
     from cvxonline.losses.rounds import Loss
     from cvxonline.regret.run import Run
+
+# A decision that misses the mean of the experts by this share of its size is another point.
+_ANOTHER_POINT = 1e-6
 
 
 class State(NamedTuple):
@@ -69,15 +73,44 @@ class Mixture(Learner):
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """The mixer's bound plus an expert's own, for the expert that makes the sum least."""
         state = run.state
-        mixing = self.mixer.regrets(state.mixer, run.rounds)
-        if mixing is None:
-            return
+        mixer = cache(lambda: self.mixer.audited(state.mixer, run, self._limits(run)))
 
         def regrets(measure: str) -> Array:
+            mixing = self.mixer.regrets(mixer(), run.rounds)
             return mixing + state.moves.fees + self.pool.regrets(state.pool, run, measure)
 
-        assumptions = self.pool.assumptions(state.pool, run)
-        yield from self.both_regrets("Mixer and best expert", run, regrets, assumptions)
+        if self.mixer.regrets(state.mixer, run.rounds) is not None:
+            assumptions = self.pool.assumptions(state.pool, run)
+            yield from self.both_regrets("Mixer and best expert", run, regrets, assumptions)
+        yield from self.unmixed(run)
+
+    def _limits(self, run: Run) -> Limits:
+        pool, costs = run.state.pool, run.instance.costs
+        ranges = np.fmin(run.tangent_ranges, self.pool.spread(pool, run) * run.gradient_norms)
+        hints, extra = self.pool.hint_ranges(pool, run), np.zeros(run.rounds)
+        hints = np.append(0.0, hints[:-1])
+        if run.losses.has_domain:
+            # An expert outside the loss's domain is not scored on the loss.
+            extra = np.where(run.losses.table("ceiling") < np.inf, 0.0, ranges)
+        if costs is not None and self.counts_switching:
+            least = costs.table("floor").min()
+            extra = extra + np.maximum(run.switching_costs - least, 0.0)
+            hints = hints + (costs.table("ceiling").max() - least)
+        return Limits(ranges, hints, extra)
+
+    def unmixed(self, run: Run) -> Iterator[Guarantee]:
+        """A violated guarantee, if the last decision is not what every theorem here is about."""
+        if run.instance.sets_move:
+            return
+        state, last = run.state, run.iterates[-1]
+        mean = run.domain.fresh().project(state.mixer.weights @ state.points)
+        sizes = np.abs(state.points).max(axis=0)
+        misses = np.abs(last - mean)
+        if (misses > _ANOTHER_POINT * sizes + 4 * run.projection_errors(0.0).max()).any():
+            measure = "distance from the experts' mean"
+            yield Guarantee(
+                "Mixture", measure, 0.0, measured=norm(misses), allows_switching_cost=True
+            )
 
     def both_regrets(
         self,
@@ -96,9 +129,12 @@ class Mixture(Learner):
             own = run.instance.standing_costs
             if measure == DYNAMIC:
                 own = run.instance.switching_costs(run.minimisers)
-            exact = float(np.min(regrets(measure)) - own.sum()) + run.slack(measure)
-            # The errors of a solver's projections are not added up, so they could excuse any miss.
-            return Interval(exact, exact if run.domain.route == "closed form" else np.inf)
+            least = float(np.nanmin(regrets(measure), initial=np.inf))
+            # Errors e in the projections add D sum(e / step), and `least` has D^2 / (2 step).
+            errors, span = run.projection_errors(0.0), bounds.span(run, measure)
+            inexact = errors @ run.gradient_norms + 2 * abs(least) * errors.sum() / max(span, TINY)
+            exact = least - own.sum() + run.slack(measure)
+            return Interval(exact, exact + inexact if inexact < np.inf else np.inf)
 
         for measure, name in ((STATIC, theorem), (DYNAMIC, f"{theorem}, moving comparator")):
             yield Guarantee(

@@ -6,16 +6,19 @@ import math
 import numbers
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array, dot, largest, total
+from cvxonline.core.primitives import EPSILON, Array, dot, largest, total
 from cvxonline.core.settings import require_count, require_positive
 from cvxonline.learners.ensembles.grids import first_span
-from cvxonline.learners.ensembles.parts import TINY, Mixer, Scores
+from cvxonline.learners.ensembles.parts import TINY, Limits, Mixer, Scores
+
+if TYPE_CHECKING:
+    from cvxonline.regret.run import Run
 
 # Hedge's self-tuned temperature is this times the root of the sum of the squared ranges.
 WARMING = math.sqrt(1 / 8)
@@ -32,6 +35,16 @@ def softmax(prior: Array, gains: Array, temperature: float) -> tuple[Array, floa
 def spread(values: Array) -> float:
     """The largest entry less the smallest."""
     return largest(values) + largest(-values)
+
+
+def _uncredited(run: Run, most: Array) -> float:
+    """By how much the rounds' shares of the mixer's gap exceed these limits."""
+    return float(np.fmax(np.diff(run.trace["mixer.gap"], prepend=0.0) - most, 0.0).sum())
+
+
+def _temperatures(run: Run) -> Array:
+    """That of each round's weights. The first is not on record, and the least will do."""
+    return np.append(TINY, run.trace["mixer.temperature"][:-1])
 
 
 class HedgeState(NamedTuple):
@@ -96,6 +109,13 @@ class Hedge(Mixer):
         """The bound of optimistic follow-the-regularised-leader, whose temperature never falls."""
         return state.gap - state.temperature * np.log(state.prior)
 
+    def audited(self, state: HedgeState, run: Run, limits: Limits) -> HedgeState:
+        energies = run.trace["mixer.energy"]
+        # A difference of sums may have lost a small round to rounding.
+        surprises = np.sqrt(np.diff(energies, prepend=0.0) + EPSILON * energies)
+        most = limits.extra + np.fmin(surprises, surprises**2 / (8 * _temperatures(run)))
+        return state._replace(gap=state.gap - _uncredited(run, most))
+
 
 class AdaHedgeState(NamedTuple):
     weights: Array
@@ -154,6 +174,13 @@ class AdaHedge(Mixer):
         """The gap, less the temperature times the log of the weight that an expert must keep."""
         kept = np.log1p(-self.share / np.arange(2.0, rounds + 1)).sum()
         return state.gap - state.temperature * (np.log(state.prior) + kept)
+
+    def audited(self, state: AdaHedgeState, run: Run, limits: Limits) -> AdaHedgeState:
+        # Hoeffding's lemma, and hints of range h shift at most h / (4 temperature) of the weight.
+        ranges, hints, extra = limits
+        soft = ranges * (ranges + 2 * hints) / (8 * _temperatures(run))
+        gap = state.gap - _uncredited(run, extra + np.fmin(ranges, soft))
+        return state._replace(gap=gap, temperature=max(gap / math.log(1 + len(state.prior)), TINY))
 
     @staticmethod
     def from_gap(prior: Array, gap: float) -> Array:

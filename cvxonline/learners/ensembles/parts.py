@@ -74,6 +74,20 @@ class Reading(NamedTuple):
     toll: float
 
 
+class Limits(NamedTuple):
+    """What is proved of each round's `Scores` if the ensemble plays the mean of its experts.
+
+    Attributes:
+        ranges: How much the loss's tangent at the decision differs between two experts.
+        hints: How much the hints that the round's weights counted on differ.
+        extra: How much more than the tangents allow the ensemble can pay beyond an expert.
+    """
+
+    ranges: Array
+    hints: Array
+    extra: Array
+
+
 class Part(ABC):
     """A frozen dataclass of settings. Like a learner, it keeps what changes in a NamedTuple."""
 
@@ -119,6 +133,14 @@ class Pool(Part):
         """A bound on each expert's regret as it was scored, without switching costs."""
         raise NotImplementedError
 
+    def spread(self, state: Any, run: Run) -> float:
+        """A bound on the distance between two experts, in any rounds."""
+        return run.domain.diameter
+
+    def hint_ranges(self, state: Any, run: Run) -> Array:
+        """A bound on how much the hints that each round gives differ between experts."""
+        return np.full(run.rounds, np.inf)
+
 
 class Mixer(Part):
     """A weight for each expert, in the field `weights` of its state."""
@@ -130,6 +152,13 @@ class Mixer(Part):
     def regrets(self, state: Any, rounds: int) -> Array | None:
         """A bound on what the ensemble paid beyond each expert's losses, if there is one."""
         return None
+
+    def audited(self, state: Any, run: Run, limits: Limits) -> Any:
+        """The last state, crediting no round with more than a mean of the experts can pay.
+
+        Otherwise `regrets` would grow with whatever was paid, and no run could exceed it.
+        """
+        return state
 
 
 def cap_infinite(losses: Array, paid: float) -> None:

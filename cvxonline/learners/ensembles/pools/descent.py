@@ -146,6 +146,15 @@ class DescentPool(SteppedPool):
             )
         ]
 
+    def spread(self, state: State, run: Run) -> float:
+        return min(run.domain.diameter, 2.0 * math.sqrt(state.farthest.max()))
+
+    def hint_ranges(self, state: State, run: Run) -> Array:
+        table, apart = run.losses.table, self.spread(state, run)
+        by_curvature = apart * (run.gradient_norms + table("smoothness") * apart / 2)
+        by_slope, by_value = table("lipschitz") * apart, table("ceiling") - run.loss_values
+        return _OVERSHOOT * np.maximum(np.fmin(np.fmin(by_curvature, by_slope), by_value), 0.0)
+
     def regrets(self, state: State, run: Run, measure: str) -> Array:
         points = run.comparator(measure).point if measure == STATIC else run.minimisers
         away = np.max(norm(points - state.origin))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer
 from cvxonline.learners.ensembles.grids import DoublingSteps
@@ -46,6 +48,9 @@ class LinearisedPool(SteppedPool):
         scores = Scores(matvec(points, gradient), dot(x, gradient), nothing(), nothing(), 0.0)
         points = context.domain.project_many(points - outer(grid.steps, gradient))
         return State(grid, entered(state.ledger, grid.steps, square)), points, scores
+
+    def hint_ranges(self, state: State, run: Run) -> Array:
+        return np.zeros(run.rounds)
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
         return descent_regrets(state.ledger, run, measure, run.domain.diameter)

@@ -98,5 +98,8 @@ class OptimisticPool(SteppedPool):
         )
         return state, points, Scores(losses, paid, hints, nothing(), most * span * span)
 
+    def hint_ranges(self, state: State, run: Run) -> Array:
+        return run.tangent_ranges + state.smoothness * run.domain.diameter**2
+
     def regrets(self, state: State, run: Run, measure: str) -> Array:
         return descent_regrets(state.ledger, run, measure, run.domain.diameter) + state.penalised
