@@ -12,14 +12,26 @@ import numpy as np
 from cvxonline.comparators.outlines import Outline, outlines
 from cvxonline.comparators.rays import UNATTAINED, UNBOUNDED
 from cvxonline.comparators.search import INTERIOR, Minima, Search, fast_routes
-from cvxonline.comparators.solutions import nearest_minimiser
+from cvxonline.comparators.solutions import Minimisers
+from cvxonline.comparators.stillness import stilled
 from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.losses.block import Block
 from cvxonline.losses.stream import Chunk, Losses
+from cvxonline.losses.terms import Terms
+from cvxonline.sets.boxes import Box
 from cvxonline.solvers.objective import Objective, Part
 
 # Rounds on the general route go out in jobs of this many, so that workers can share them.
 _SLOW_JOB = 256
+# The rounding of a value or a gradient, relative to its terms.
+_ROUNDING = 32 * EPSILON
+# How far off a projection may be, relative to the points involved, by its route.
+_CLOSED_FORM_ERROR, _DAQP_ERROR = 8 * EPSILON, 1e-13
+# A slope is real above this share of the slope at the set's centre, and this share of its terms.
+_STEEP, _ABOVE_ROUNDING = 1e-8, 1e-11
+# A point is on a round set's boundary within this share of the set's width along the slope.
+_ON_BOUNDARY = 1e-9
 BOUND_IT = "Bound the feasible set, or add a term such as 1e-3 * cp.sum_squares(x) to the loss."
 
 
@@ -78,17 +90,17 @@ class DynamicComparator:
         """Each x*_t: of many, the one nearest the last, and at first nearest the set's centre."""
         points = self._attained().points.copy()
         with np.errstate(all="ignore"):
-            for t, nearest in self._choices():
-                points[t] = nearest(points[t - 1] if t else self.sets.at(0).center)
-            return _stilled(points, self._noise(points))
+            for t, minimisers in self._choices():
+                points[t] = minimisers.nearest(points[t - 1] if t else self.sets.at(0).center)
+            return stilled(points, self.losses, _without_solver(self.sets))
 
     def nearest(self, *targets: Array) -> list[Array]:
         """For each array with a row a round, each round's minimiser nearest its row."""
         projected = [self._attained().points.copy() for _ in targets]
         with np.errstate(all="ignore"):
-            for t, nearest in self._choices():
+            for t, minimisers in self._choices():
                 for own, target in zip(projected, targets, strict=True):
-                    own[t] = nearest(target[t])
+                    own[t] = minimisers.nearest(target[t])
         return projected
 
     def errors(self, curvature: Array) -> Array:
@@ -96,21 +108,32 @@ class DynamicComparator:
 
         The loss must exceed its minimum by curvature distance^2 / 2. With none, it is infinite.
         """
-        points, sets = self.points, self.sets
         with np.errstate(all="ignore"):
-            errors = np.sqrt(2.0 * (self.upper - self.lower) / curvature)
-            smoothness = self.losses.table("smoothness")
-            is_smooth = (smoothness > 0) & (smoothness < np.inf)
-            if is_smooth.any() and "conic" not in (sets := _without_solver(sets)).route:
-                # A gradient step that hardly moves a point locates it far better than its value.
-                pull = np.where(
-                    is_smooth[:, None], self.losses.gradients(points) / smoothness[:, None], 0.0
-                )
-                moved = norm(sets.project_many(points - pull) - points) + 4 * EPSILON * norm(points)
-                errors = np.where(
-                    is_smooth, np.fmin(errors, moved * (1 + 4 * smoothness / curvature)), errors
-                )
+            excess, step = self._shortfalls
+            # A gradient step that hardly moves a point locates it far better than its value.
+            by_step = step * (1 + 4 * self.losses.table("smoothness") / curvature)
+            errors = np.fmin(np.sqrt(2.0 * excess / curvature), by_step)
         return np.where(curvature > 0, errors, np.inf)
+
+    @cached_property
+    def _shortfalls(self) -> tuple[Array, Array]:
+        """Bounds on how far each of `points` is above the minimum, and moved by a gradient step."""
+        points, sets = self.points, _without_solver(self.sets)
+        values, value_errors, slope_errors = self.losses.gather(_value_and_errors, points).T
+        excess = np.maximum(values + value_errors, self.upper) - self.lower
+        smoothness = self.losses.table("smoothness")
+        is_smooth = (smoothness > 0) & (smoothness < np.inf)
+        if not is_smooth.any() or "conic" in sets.route:
+            return excess, np.full(len(points), np.inf)
+        pulls = self.losses.gradients(points) / smoothness[:, None]
+        targets = points - np.where(is_smooth[:, None], pulls, 0.0)
+        projected = sets.project_many(targets)
+        rounding = EPSILON * norm(targets) + slope_errors / smoothness
+        if not isinstance(sets, Box):
+            accuracy = _DAQP_ERROR if "DAQP" in sets.route else _CLOSED_FORM_ERROR
+            is_moved = (projected != targets).any(axis=1)
+            rounding += is_moved * accuracy * (norm(targets) + norm(sets.center))
+        return excess, np.where(is_smooth, norm(projected - points) + rounding, np.inf)
 
     def _attained(self) -> Minima:
         found = self.solve()
@@ -123,57 +146,41 @@ class DynamicComparator:
         is_fast = set(fast_routes([chunk.family.program], self.sets, self.solver)) - {INTERIOR}
         return [places] if is_fast else np.split(places, range(_SLOW_JOB, len(places), _SLOW_JOB))
 
-    def _choices(self) -> Iterator[tuple[int, Callable[[Array], Array]]]:
-        """In order, each round that may have many minimisers, and the projection on them."""
+    def _choices(self) -> Iterator[tuple[int, Minimisers]]:
+        """In order, each round that may have many minimisers, and those."""
         found, losses, sets = self.solve(), self.losses, _without_solver(self.sets)
         is_open = (losses.table("strong_convexity") == 0) & ~found.is_unique
         if not is_open.any():
             return
-        # A slope that is rounding says nothing of where the minimisers are.
-        usual = np.nan_to_num(norm(losses.gradients(sets.center)), posinf=0.0)
-        is_steep = norm(found.gradients) > 1e-8 * usual
-        found = found._replace(gradients=found.gradients * is_steep[:, None])
+        found = found._replace(gradients=self._real_slopes)
         if sets.is_round:
-            # Any other presses the minimiser against one point of a round set.
-            depth = sets.support(-found.gradients) + np.vecdot(found.gradients, found.points)
-            is_open &= ~(depth < 1e-9 * norm(found.gradients) * sets.size)
+            # Any slope presses the minimiser against one point of a round set.
+            lowest, highest = -sets.support(-found.gradients), sets.support(found.gradients)
+            depth = np.vecdot(found.gradients, found.points) - lowest
+            is_open &= ~(depth < _ON_BOUNDARY * (highest - lowest))
         owners, places = losses.located(losses.chunks)
         recent: dict[Any, tuple[Chunk, list[Outline]]] = {}
         sets = sets.fresh() if hasattr(sets, "fresh") else sets
         for t in np.flatnonzero(is_open).tolist():
             chunk = losses.chunks[owners[t]]
             if recent.get(chunk.family, (None,))[0] is not chunk:
-                own = chunk.rounds
-                recent[chunk.family] = (
-                    chunk,
-                    outlines(chunk.block(), found.points[own], found.is_central[own]),
-                )
+                own = Minima(*(each[chunk.rounds] for each in found))
+                recent[chunk.family] = chunk, outlines(chunk.block(), own)
             outline = recent[chunk.family][1][places[t]]
-            if len(outline.rigid) < sets.dimension:
-                minimum = Minima(*[each[t] for each in found])
-                yield (
-                    t,
-                    partial(
-                        nearest_minimiser,
-                        found=minimum,
-                        outline=outline,
-                        loss=losses[t],
-                        domain=sets.at(t),
-                    ),
-                )
+            if outline.rigid.rank < sets.dimension:
+                minimum = Minima(*(each[t] for each in found))
+                yield t, Minimisers(minimum, outline, losses[t], sets.at(t))
 
-    def _noise(self, points: Array) -> Array:
-        """How far rounding alone may have moved each point."""
-        if not (norm(np.diff(points, axis=0)) < 1e-10 * (norm(points[1:]) + 1e-3)).any():
-            return np.zeros(len(points))
-        curvature, smoothness = (self.losses.table(name) for name in ("growth", "smoothness"))
-        conditioning = np.clip(np.nan_to_num(smoothness / curvature, nan=100, posinf=100), 1.0, 1e4)
-        return (
-            16
-            * EPSILON
-            * conditioning
-            * np.maximum(norm(points), 1e-3 * np.minimum(self.sets.size, 1.0))
-        )
+    @cached_property
+    def _real_slopes(self) -> Array:
+        """The slope at each minimiser, or 0 where it is rounding and says nothing of the rest."""
+        found, losses = self.solve(), self.losses
+        usual = np.nan_to_num(np.abs(losses.gradients(self.sets.center)), posinf=0.0)
+        sizes = losses.gather(lambda block, x: Terms(block, x).gradient, found.points)
+        is_real = np.abs(found.gradients) > _STEEP * usual + _ABOVE_ROUNDING * sizes
+        # No set holds back a loss that is as low as it can be anywhere.
+        is_held = found.values > losses.table("floor everywhere") + 4 * found.rounding
+        return found.gradients * (is_held & is_real.any(axis=1))[:, None]
 
 
 def round_minimiser(chunk: Chunk, place: int, sets: Any, solver: str | None) -> Array:
@@ -235,9 +242,8 @@ def _without_solver(sets: Any) -> Any:
     return sets.outline if getattr(sets, "is_exact", False) else sets
 
 
-def _stilled(points: Array, noise: Array) -> Array:
-    """The points, with each that only rounding parts from the last made equal to it."""
-    moves = np.append(np.inf, norm(np.diff(points, axis=0)))
-    anchors = np.maximum.accumulate(np.where(moves > noise, np.arange(len(points)), 0))
-    is_still = norm(points - points[anchors]) <= 2 * noise
-    return np.where(is_still[:, None], points[anchors], points)
+def _value_and_errors(block: Block, points: Array) -> Array:
+    """Each round's value, its rounding, and the length of the rounding of its gradient."""
+    terms = Terms(block, points)
+    errors = _ROUNDING * terms.value, _ROUNDING * norm(terms.gradient)
+    return np.column_stack([block.value(points), *errors])

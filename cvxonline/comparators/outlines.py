@@ -2,83 +2,101 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, largest, norm, split
+from cvxonline.comparators.search import Minima
+from cvxonline.core.elimination import CANCELLED, Echelon, echelons
+from cvxonline.core.primitives import Array, split
 from cvxonline.losses.atoms.powers import PosPower
 from cvxonline.losses.block import Block
-from cvxonline.losses.operators import dense
+from cvxonline.losses.operators import Diagonal, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
-from cvxonline.losses.sweep import Sweep
+from cvxonline.losses.terms import Terms
+
+# A wide Jacobian with more entries than this, over all rounds, is not formed.
+_MOST_ENTRIES = 1e8
+# An argument may be at its kink if that would change the loss by no more than so many brackets,
+# where a bracket counts as no wider than so many roundings.
+_NEAR_KINK = 1e3
 
 
 class Outline(NamedTuple):
     """What is known of a round's minimisers, as moves from the one that was found.
 
-    They have no part along the orthonormal `rigid` rows, and keep normals @ move <= rooms.
+    They solve `rigid` and keep normals @ move <= rooms. `slopes` and `height` are the sizes of
+    the terms in the gradient and in the value there.
     """
 
-    rigid: Array
+    rigid: Echelon
     normals: Array
     rooms: Array
+    slopes: Array
+    height: float
 
 
-def outlines(block: Block, points: Array, is_central: Array) -> list[Outline]:
+def outlines(block: Block, found: Minima) -> list[Outline]:
     """The outline of each round. A central point is in the relative interior of its minimisers."""
-    count, dimension, sweep = block.count, block.program.dimension, block.sweep(points)
+    count, dimension, terms = block.count, block.program.dimension, Terms(block, found.points)
     is_wide, none = dimension > LARGEST_JACOBIAN, np.zeros((count, 0, dimension))
-    rigid, normals, rooms = [none], [none], [np.zeros((count, 0))]
+    rigid, normals, rooms = [(none, none)], [none], [np.zeros((count, 0))]
     for node in block.program.nodes:
-        rule, is_used = node.rule, block.by_round(sweep.weights[node] != 0, 1)
-        if is_wide and (node.is_nested or count * node.argument.size * dimension > 1e8):
+        rule, is_used = node.rule, block.by_round(terms.sweep.weights[node] != 0, 1)
+        if is_wide and (node.is_nested or count * node.argument.size * dimension > _MOST_ENTRIES):
             continue
-        jacobian = _wide_jacobian(block, node) if is_wide else sweep.jacobians[node]
+        jacobian = _wide_jacobian(block, node) if is_wide else terms.sweep.jacobians[node]
         is_plain = not node.is_nested and node not in block.program.feeders
         is_norm = rule.kinked and getattr(rule, "monotone", None) == "magnitude"
         has_sides = rule is PosPower or (rule.kinked and node.is_entrywise)
         if is_plain and (has_sides or is_norm):
-            rows, distances = _unit_rows(block.by_round(dense(jacobian), 2), sweep, node, is_used)
-            near = 1e-9 * norm(points)[:, None] + 1e-12 * largest(np.abs(distances))
-            is_on = np.repeat(split(np.abs(distances) <= near, node.width).all(-1), node.width, 1)
-            is_fixed = distances > near if rule is PosPower else is_on & is_central[:, None]
-            rigid.append(rows * is_fixed[..., None])
+            rows = dense(jacobian) * np.repeat(is_used, node.width, axis=1)[..., None]
+            u, is_on = rule.flatten(terms.sweep.arguments[node]), _is_at_kink(terms, node, found)
+            is_fixed = (u > 0) & ~is_on if rule is PosPower else is_on & found.is_central[:, None]
+            rigid.append((rows * is_fixed[..., None], np.abs(rows)))
             if has_sides:
                 # The loss is affine on its minimisers, so no argument crosses zero among them.
-                sides = 1.0 * ~is_fixed if rule is PosPower else -np.sign(distances) * ~is_on
+                sides = 1.0 * ~is_fixed if rule is PosPower else -np.sign(u) * ~is_on
                 normals.append(rows * sides[..., None])
-                rooms.append(np.abs(distances))
+                rooms.append(-sides * u)
         if not (has_sides and (is_plain or rule.kinked)):
-            rigidity = rule.weigh_curvature(1.0 * is_used, sweep.at(node, "rigidity"))
-            if rigidity.any():
-                rigid.append(
-                    _curved_rows(block.by_round(dense(rule.bend(rigidity, jacobian)), 2), node)
-                )
-    stacked = np.concatenate(rigid, axis=1)
-    bases = list(stacked)
-    if stacked.shape[1]:
-        _, values, directions = np.linalg.svd(stacked, full_matrices=False)
-        bases = [
-            own[:rank] for own, rank in zip(directions, (values > 1e-11).sum(axis=1), strict=True)
-        ]
-    return list(map(Outline, bases, np.concatenate(normals, axis=1), np.concatenate(rooms, axis=1)))
+            rigid.append(_curved_rows(terms, node, jacobian, is_used))
+    rows, sizes = (np.concatenate(each, axis=1) for each in zip(*rigid, strict=True))
+    parts = echelons(rows, sizes, np.zeros((count, dimension), dtype=bool))
+    sides = np.concatenate(normals, axis=1), np.concatenate(rooms, axis=1)
+    return list(map(Outline, parts, *sides, terms.slopes, terms.value))
 
 
-def _unit_rows(rows: Array, sweep: Sweep, node: Node, is_used: Array) -> tuple[Array, Array]:
-    """An affine argument's rows at unit length, and how far the point is from where each is 0."""
-    is_live = np.repeat(is_used, node.width, axis=1) & rows.any(axis=-1)
-    lengths = np.where(is_live, norm(rows), np.inf)
-    return rows / lengths[..., None], node.rule.flatten(sweep.arguments[node]) / lengths
+def _is_at_kink(terms: Terms, node: Node, found: Minima) -> Array:
+    """Whether nothing tells each entry's row of the argument from zero."""
+    rule, sweep = node.rule, terms.sweep
+    sizes = np.abs(sweep.arguments[node])
+    is_rounding = rule.flatten(sizes) <= CANCELLED * terms.arguments[node]
+    change = np.abs(sweep.weights[node]) * rule.flatten(rule.value(sizes, *sweep.settings(node)))
+    width = np.fmin(found.upper - found.lower, _NEAR_KINK * found.rounding)
+    is_near = split(is_rounding, node.width).all(axis=-1) | (change <= _NEAR_KINK * width[:, None])
+    return np.repeat(is_near, node.width, axis=1)
 
 
-def _curved_rows(bent: Array, node: Node) -> Array:
-    """The rows at unit length, but for those that rounding left in a block of curvature."""
-    bent = np.nan_to_num(bent)
-    lengths = norm(bent)[..., None]
-    is_real = lengths > 1e-13 * lengths.max(axis=1, keepdims=True) * (node.width > 1)
-    return np.where(is_real, bent / lengths, 0.0)
+def _curved_rows(terms: Terms, node: Node, jacobian: Any, is_used: Array) -> tuple[Array, Array]:
+    """Rows whose null space holds the directions in which the atom is affine, and their sizes."""
+    rule = node.rule
+    rigidity = np.nan_to_num(rule.weigh_curvature(1.0 * is_used, terms.sweep.at(node, "rigidity")))
+    if node.is_entrywise:
+        rigidity = np.sign(rigidity)
+    elif not rule.quadratic:
+        # A block of curvature is itself a difference, whose terms are not known.
+        top = np.abs(rigidity).max(axis=(-2, -1), keepdims=True)
+        rigidity = rigidity * (np.abs(rigidity) > CANCELLED * top)
+    if not rigidity.any():
+        return (none := np.zeros((terms.block.count, 0, terms.program.dimension))), none
+    sizes = Diagonal(abs(jacobian.entries)) if isinstance(jacobian, Diagonal) else abs(jacobian)
+    rows, sizes = (
+        terms.block.by_round(np.nan_to_num(dense(rule.bend(*each))), 2)
+        for each in ((rigidity, jacobian), (np.abs(rigidity), sizes))
+    )
+    return rows, sizes
 
 
 def _wide_jacobian(block: Block, node: Node) -> Array:

@@ -8,6 +8,7 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import null_space
 
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import EPSILON, Array, matvec, norm, vecmat
@@ -21,6 +22,10 @@ _MOST_CORNERS = 4096
 _ASCENT_STEPS = 20
 # A bracket this narrow is not worth another route.
 _TIGHT = 1e-11
+# A corner this far outside, with each entry in its own width, still counts: one too many is safe.
+_NEAR_CORNER = 1e-12
+# A normal with no more than this share of its length along the hull limits nothing.
+_ACROSS = 1e-13
 
 
 class Quadratics(NamedTuple):
@@ -33,6 +38,10 @@ class Quadratics(NamedTuple):
     def at(self, moves: Array) -> Array:
         """Each one at its own row of `moves`."""
         return self.values + np.vecdot(self.slopes + matvec(self.forms, moves) / 2, moves)
+
+    def sizes(self, moves: Array) -> Array:
+        """The sizes of the terms that `at` adds up."""
+        return Quadratics(*map(np.abs, self)).at(np.abs(moves))
 
     def negated(self) -> Quadratics:
         """Their negatives."""
@@ -52,12 +61,15 @@ class Peaks:
 
     def __init__(self, domain: Domain) -> None:
         self.domain, self.center = domain.fresh(), domain.center
+        self._rounding = 4 * (domain.dimension + 2) * EPSILON
+        lower, upper = domain.bounds
+        self.reach = np.maximum(np.maximum(upper - self.center, self.center - lower), 0.0)
 
     def __call__(self, quadratics: Quadratics) -> Interval:
         """A bracket on each maximum."""
         upper, moves = self._on_ellipsoid(quadratics)
         moves = self._projected(moves)
-        lower = np.maximum(quadratics.values, quadratics.at(moves))
+        lower = np.maximum(quadratics.values, self._least_at(quadratics, moves))
         for route in (self._by_entries, self._by_tangent):
             rows = np.flatnonzero(upper - lower > _TIGHT * np.abs(upper))
             if len(rows):
@@ -77,18 +89,36 @@ class Peaks:
             return np.array(list(product(*ends))) - self.center
         if domain.rows is None:
             return None
-        matrix, lower, upper = domain.rows
-        matrix, order = np.r_[np.eye(domain.dimension), matrix], domain.degrees_of_freedom
-        normals = np.r_[matrix, -matrix] @ domain.basis
+        (matrix, lower, upper), (widths, along) = domain.rows, self._frame
+        matrix, order = np.r_[np.eye(domain.dimension), matrix], along.shape[1]
         rooms = np.r_[upper - matrix @ self.center, matrix @ self.center - lower]
-        is_limit = np.isfinite(rooms) & (norm(normals) > 1e-10)
-        normals, rooms = normals[is_limit], rooms[is_limit]
+        matrix = np.r_[matrix, -matrix] * widths
+        normals = matrix @ along
+        is_limit = np.isfinite(rooms) & ((lengths := norm(normals)) > _ACROSS * norm(matrix))
+        normals, rooms = normals[is_limit] / lengths[is_limit, None], (rooms / lengths)[is_limit]
+        # A room is the difference of terms as large as the centre's.
+        slack = _NEAR_CORNER + self._rounding * norm(self.center / widths)
         if math.comb(len(rooms), order) > _MOST_CHOICES or order * len(rooms) > _MOST_CHOICES:
             return None
         active = np.array(list(combinations(range(len(rooms)), order)))
         active = active[np.linalg.matrix_rank(normals[active]) == order]
         corners = np.linalg.solve(normals[active], rooms[active][..., None])[..., 0]
-        return corners[(corners @ normals.T <= rooms + 1e-12 * domain.size).all(1)] @ domain.basis.T
+        return corners[(corners @ normals.T <= rooms + slack).all(axis=1)] @ along.T * widths
+
+    @cached_property
+    def _frame(self) -> tuple[Array, Array]:
+        """A unit for each entry, and in those units an orthonormal basis of the hull."""
+        widths = np.where(self.reach > 0, self.reach, 1.0)
+        if self.domain.is_solid:
+            return widths, np.eye(len(widths))
+        normals = self.domain.normals * widths
+        return widths, null_space(normals / norm(normals)[:, None])
+
+    def _least_at(self, quadratics: Quadratics, moves: Array) -> Array:
+        """A lower bound on each value at a member, which rounding has put within a hair of it."""
+        slopes = np.abs(quadratics.slopes + matvec(quadratics.forms, moves))
+        hair = 4 * EPSILON * (slopes @ np.abs(self.center))
+        return quadratics.at(moves) - self._rounding * quadratics.sizes(moves) - hair
 
     def _projected(self, moves: Array) -> Array:
         return self.domain.project_many(self.center + moves) - self.center
@@ -112,6 +142,8 @@ class Peaks:
             low, high = np.where(is_outside, middle, low), np.where(is_outside, high, middle)
         points = pulls / (rooms + high)
         upper = quadratics.values + ((floor + high)[:, 0] + np.vecdot(pulls, points)) / 2
+        sizes = quadratics.sizes(norm(axes.T))
+        upper = upper + self._rounding * (sizes + np.abs(spectra).max(axis=1))
         # Along a direction that curves upward, any length that is left over is worth using.
         spare = np.maximum(1 - np.vecdot(points[:, :-1], points[:, :-1]), 0.0)
         filled = np.copysign(np.sqrt(spare), pulls[:, -1])
@@ -129,34 +161,40 @@ class Peaks:
         moves = np.take_along_axis(choices, gains.argmax(axis=0)[None], axis=0)[0]
         reach = np.maximum(-lower, upper)
         across = np.abs(forms) * (1 - np.eye(len(reach))) @ reach @ reach / 2
-        return Interval(
-            quadratics.at(self._projected(moves)), values + gains.max(axis=0).sum(axis=1) + across
-        )
+        upper = values + gains.max(axis=0).sum(axis=1) + across
+        upper = upper + self._rounding * (quadratics.sizes(moves) + across)
+        return Interval(self._least_at(quadratics, self._projected(moves)), upper)
 
     def _by_tangent(self, quadratics: Quadratics, moves: Array) -> Interval:
         """The concave part is below its tangent at the best point; the rest peaks at a vertex."""
-        domain, along = self.domain, self.domain.basis
-        spectra, vectors = np.linalg.eigh(along.T @ quadratics.forms @ along)
-        vectors, top = along @ vectors, np.abs(spectra).max(axis=1)
+        domain, (widths, along), vertices = self.domain, self._frame, self.vertices
+        axes = widths[:, None] * along
+        spectra, vectors = np.linalg.eigh(axes.T @ quadratics.forms @ axes)
+        vectors = along / widths[:, None] @ vectors
         concave = vectors * np.minimum(spectra, 0.0)[:, None] @ vectors.mT
-        is_concave = spectra[:, -1] <= 16 * domain.dimension * EPSILON * top
-        moves = self._climbed(quadratics, moves, top, is_concave)
+        is_concave = spectra[:, -1] <= 4 * self._rounding * np.abs(spectra).max(axis=1)
+        moves = self._climbed(quadratics, moves, is_concave)
         pull = matvec(concave, moves)
         level, slopes = quadratics.values - np.vecdot(pull, moves) / 2, quadratics.slopes + pull
-        lower, vertices = quadratics.at(moves), self.vertices
+        lower = self._least_at(quadratics, moves)
         if vertices is None:
-            rise = np.maximum(spectra[:, -1], 0.0) * domain.radius**2 / 2
-            return Interval(lower, level + domain.support(slopes) - slopes @ self.center + rise)
-        convex = zip(level, slopes, quadratics.forms - concave, strict=True)
-        upper = [Quadratics(*each).at(vertices).max() for each in convex]
-        best = [Quadratics(*each).at(vertices).max() for each in zip(*quadratics, strict=True)]
-        return Interval(np.maximum(lower, best), np.array(upper))
+            squared = min(domain.dimension, (domain.radius / widths.min()) ** 2)
+            rise = np.maximum(spectra[:, -1], 0.0) * squared / 2
+            upper = level + domain.support(slopes) - slopes @ self.center + rise
+        else:
+            convex = zip(level, slopes, quadratics.forms - concave, strict=True)
+            upper = np.array([Quadratics(*each).at(vertices).max() for each in convex])
+            best = [
+                Quadratics(*each).at(vertices).argmax() for each in zip(*quadratics, strict=True)
+            ]
+            lower = np.maximum(lower, self._least_at(quadratics, self._projected(vertices[best])))
+        sizes = 4 * quadratics.sizes(self.reach) + np.abs(slopes) @ np.abs(self.center)
+        return Interval(lower, upper + self._rounding * sizes)
 
-    def _climbed(
-        self, quadratics: Quadratics, moves: Array, top: Array, is_concave: Array
-    ) -> Array:
+    def _climbed(self, quadratics: Quadratics, moves: Array, is_concave: Array) -> Array:
         """Better points: by projected ascent, and for a concave quadratic by solving."""
         domain, (_, slopes, forms) = self.domain, quadratics
+        top = np.abs(np.linalg.eigvalsh(domain.basis.T @ forms @ domain.basis)).max(axis=1)
         steps = 1 / (top + 1e-3 * norm(domain.tangent(slopes)) / domain.radius + 1e-250)
         for _ in range(1 if "conic" in domain.route else _ASCENT_STEPS):
             moves = self._projected(moves + steps[:, None] * (slopes + matvec(forms, moves)))

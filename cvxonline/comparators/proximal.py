@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxonline.comparators.search import Search
 from cvxonline.core.calls import interpreted
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.affine import Term
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2
@@ -21,6 +21,10 @@ from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.quadratic import Rows, minimise_quadratics
+
+# An entry of a step is known to this share of its unhindered move, and this share of its size.
+_STEP_ERROR, _ROUNDING = 2e-13, 4 * EPSILON
+_MOST_ALTERNATIONS = 200
 
 
 class FreeMoves:
@@ -86,17 +90,26 @@ class ChargedMoves(FreeMoves):
                 if is_round
                 else self.domain.project_in_norm(target, metric)
             )
+        if self._fees and isinstance(self.domain, Box):
+            return self.domain.project(self._free_step(x, gradient, length))
         y = self._short_step(x, gradient, length)
         if y is None or np.isnan(y).any():
-            near = quadratic_block((gradient - x / length)[None], ridge=0.5 / length)
-            objective = Objective([Part(near), Part(shifted(self._block, -x))], 1, len(x))
-            y = Search(objective, self.domain, np.array([1 / length]), self._solver)().points[0]
+            # In terms of the move, so that a large entry of x does not swamp the values.
+            near = quadratic_block(gradient[None], ridge=0.5 / length)
+            parts = [Part(shifted(block, -x)) for block in (near, self._block)]
+            search = Search(
+                Objective(parts, 1, len(x)), self.domain, np.array([1 / length]), self._solver
+            )
+            y = search().points[0]
         # Inside the no-trade region an entry stays exactly as it is.
-        return np.where(np.abs(y - x) <= 1e-12 * self._reach(x, gradient, length), x, y)
+        return np.where(np.abs(y - x) <= 2 * self._blur(x, gradient, length), x, y)
 
-    def _reach(self, x: Array, gradient: Array, length: float) -> float:
-        """The size of the numbers in a step's answer."""
-        return norm(x) + min(length * norm(gradient), self.domain.diameter)
+    def _blur(self, x: Array, gradient: Array, length: float) -> Array:
+        """How well each entry of a step's answer can be known."""
+        lower, upper = self.domain.enclosure.bounds
+        fees = np.maximum(*np.abs(self._fees[:2])) if self._fees else self._toll
+        reach = np.minimum(length * (np.abs(gradient) + fees), upper - lower)
+        return _STEP_ERROR * reach + _ROUNDING * np.abs(x)
 
     def _short_step(self, x: Array, gradient: Array, length: float) -> Array | None:
         """The step without a general solve, where the cost and the set allow that."""
@@ -104,18 +117,17 @@ class ChargedMoves(FreeMoves):
         is_simple = self._fees or self._toll
         if is_simple and (self._free_step(x, gradient, length) == x).all() and domain.contains(x):
             return x
-        if self._fees and isinstance(domain, Box):
-            return domain.project(self._free_step(x, gradient, length))
         if self._fees and domain.rows:
-            return self._split_step(x, gradient, length)
+            y = self._split_step(x, gradient, length)
+            return y if np.isfinite(y).all() and domain.contains(y) else None
         if not is_simple or domain.route not in ("closed form", "DAQP"):
             return None
         # Dykstra's method: the set's normal joins the gradient until both steps agree.
-        normal = np.zeros_like(x)
-        for _ in range(200):
+        normal, blur = np.zeros_like(x), self._blur(x, gradient, length)
+        for _ in range(_MOST_ALTERNATIONS):
             free = self._free_step(x, gradient + normal / length, length)
             y = domain.project(free + normal)
-            if norm(y - free) <= 1e-13 * self._reach(x, gradient, length):
+            if (np.abs(y - free) <= blur + _ROUNDING * np.abs(normal)).all():
                 return y
             normal += free - y
         return None

@@ -2,193 +2,193 @@
 
 All minimisers agree wherever the loss is curved. In the directions that are left, the set of
 minimisers is cut out by tangents of the loss and of the feasible set, added until none is broken.
+Whatever comes of that, the answer is a member whose loss has been checked.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from functools import cached_property
 
 import numpy as np
+from scipy.optimize import nnls
 
+from cvxonline.comparators.moves import Moves
 from cvxonline.comparators.outlines import Outline
 from cvxonline.comparators.search import Minima
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.elimination import CANCELLED
+from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.rounds import Loss
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
-from cvxonline.solvers.quadratic import Rows, least_distance, minimise_quadratics
 
 _MOST_CUTS = 200
 # A polyhedron of a higher dimension enters by cuts, like any other set.
 _LARGEST_LISTED = 500
+# The relative rounding of an entry of a point, and of one that a conic solver projected.
+_ROUNDING, _CONIC_ROUNDING = 32 * EPSILON, 1e-12
+# A projection within this many roundings of its argument gives no direction to cut along.
+_CLEAR_GAP = 4
+# A retreat by one of these shares of a move often takes back what a projection added to the loss.
+_HAIRS = (1e-12, 1e-10, 1e-8)
+_HALVINGS = 40
+# The relative error of a slope or a multiplier that a solver found.
+_SLOPE_ERROR = 1e-9
+# Constraints hold the minimisers if they balance the slope to this share, with weights above it.
+_BALANCED = 1e-6
+# A push this many times the distances involved stands for an endless one.
+_PUSH = 1e5
 
 
-def nearest_minimiser(
-    target: Array, found: Minima, outline: Outline, loss: Loss, domain: Domain
-) -> Array:
-    """The minimiser nearest `target`. `found` holds one round's minimiser, value and slope."""
-    anchor, value, slope = found[:3]
-    ceiling, steepness = value + 4 * found.rounding + 1e-14 * abs(value), norm(slope)
-    if steepness and domain.route in ("closed form", "DAQP"):
-        if _is_pressed_to(anchor, target, slope / steepness, domain):
-            return anchor
-    elif not steepness and not len(outline.rooms):
-        # Often nothing limits the move at all.
-        point = anchor + _free_part(target - anchor, outline.rigid)
-        if (
-            domain.route == "closed form"
-            and (domain.project(point) == point).all()
-            and loss.value(point) <= ceiling
-        ):
-            return point
-    cuts = _Cuts(anchor, target, outline.rigid, slope, domain)
-    cuts.add(outline.normals, outline.rooms)
-    length, move = norm(cuts.wanted), cuts.wanted
-    blur = 1e-11 if "conic" in domain.route else 1e-13
-    for _ in range(_MOST_CUTS):
-        if length <= 1e-14 * norm(anchor) or (move := cuts.nearest()) is None:
-            return anchor
-        if norm(move) <= 1e-11 * length:
-            return anchor
-        point = anchor + move
-        member = domain.project(point)
-        if (distance := norm(point - member)) > blur * (length + norm(anchor)):
-            normal = (point - member) / distance
-            room = normal @ (member - anchor)
-        else:
-            height, gradient = loss.value(member), loss.gradient(member)
-            steepness = norm(gradient)
-            excess = (
-                height - ceiling - 1e-12 * steepness * (norm(member) + min(length, domain.size))
-            )
-            if excess <= 0:
-                return member
-            if excess <= 2 * distance * steepness and not slope.any():
-                # A hair towards the anchor often takes back what the projection added.
-                return min(member, member + 1e-8 * (anchor - member), key=loss.value)
-            if not np.isfinite(height) or steepness == 0:
+class Minimisers:
+    """One round's minimisers. `found` holds one of them, the anchor, with its value and slope."""
+
+    def __init__(self, found: Minima, outline: Outline, loss: Loss, domain: Domain) -> None:
+        self.anchor, self.value, self.slope = found[:3]
+        self.outline, self.loss, self.domain = outline, loss, domain
+        self.ceiling = self.value + 4 * found.rounding
+        self._rounding = _CONIC_ROUNDING if "conic" in domain.route else _ROUNDING
+        self._is_steep = bool(self.slope.any())
+
+    def nearest(self, target: Array) -> Array:
+        """The one nearest `target`."""
+        if self._is_steep:
+            if self.domain.route in ("closed form", "DAQP") and self.is_pressed(target):
+                return self.anchor
+        elif not len(self.outline.rooms) and self.domain.route == "closed form":
+            # Often nothing limits the move at all.
+            point = self.anchor + self.outline.rigid.project(target - self.anchor)
+            if (self.domain.project(point) == point).all() and self.includes(point):
+                return point
+        return self.by_cuts(target)
+
+    def includes(self, member: Array) -> bool:
+        """Whether the loss at a member is the minimum, up to its rounding there."""
+        if (excess := self.loss.value(member) - self.ceiling) <= 0 or not excess < np.inf:
+            return bool(excess <= 0)
+        blur = self._rounding * np.abs(member) + CANCELLED * np.abs(member - self.anchor)
+        return bool(
+            excess <= np.maximum(np.abs(self.loss.gradient(member)), self.outline.slopes) @ blur
+        )
+
+    def is_pressed(self, target: Array) -> bool:
+        """Whether a push downhill takes the target to the anchor, which is then the nearest."""
+        domain, apart = self.domain, np.abs(target - self.anchor)
+        is_curved = domain.rows is None
+        reach = norm(apart) + (domain.size if is_curved else 0.0)
+        push = self.slope * (_PUSH * reach / norm(self.slope))
+        missed = np.abs(domain.project(target - push) - self.anchor)
+        is_off = missed > _SLOPE_ERROR * apart + _ROUNDING * np.abs(self.anchor)
+        if not is_off.any() or not is_curved or norm(missed) > 100 * reach / _PUSH:
+            return not is_off.any()
+        # On a curved boundary the miss only shrinks in proportion to the push.
+        later = np.abs(domain.project(target - 100 * push) - self.anchor)
+        return bool(norm(later) < norm(missed) / 50 and (later < missed / 2)[is_off].all())
+
+    def by_cuts(self, target: Array) -> Array:
+        """The nearest move that known inequalities allow, with more added until it is right."""
+        anchor, domain, moves = self.anchor, self.domain, self.known_moves(target)
+        wanted, point = moves.rigid.project(target - anchor), anchor
+        for _ in range(_MOST_CUTS):
+            ball = self._ball
+            move = moves.nearest_in_ball(wanted, *ball) if ball else moves.nearest(wanted)
+            if not np.isfinite(move).all():
                 break
-            normal = gradient / steepness
-            room = normal @ (member - anchor) - (height - value) / steepness
-        if not cuts.add(normal[None], np.array([room])):
-            break
-    return _farthest_minimiser(anchor, move, ceiling, loss, domain)
-
-
-def _is_pressed_to(anchor: Array, target: Array, uphill: Array, domain: Domain) -> bool:
-    """Whether the anchor is the nearest point of the face that holds every minimiser."""
-    reach = domain.size + norm(target)
-    missed = norm(domain.project(target - 1e5 * reach * uphill) - anchor)
-    if missed <= 1e-9 * reach or missed > 1e-3 * reach:
-        return bool(missed <= 1e-9 * reach)
-    # On a curved boundary the miss only shrinks in proportion to the push.
-    return bool(norm(domain.project(target - 1e7 * reach * uphill) - anchor) < missed / 50)
-
-
-class _Cuts:
-    """Inequalities normal @ move <= room on moves from the anchor, in the directions left free."""
-
-    def __init__(
-        self, anchor: Array, target: Array, rigid: Array, slope: Array, domain: Domain
-    ) -> None:
-        rows = domain.rows if domain.dimension <= _LARGEST_LISTED else None
-        self.rigid = rigid if rows is None else _with_face(rigid, anchor, slope, rows)
-        self.wanted = _free_part(target - anchor, self.rigid) * (len(self.rigid) < len(anchor))
-        self.normals, self.rooms = np.zeros((0, len(anchor))), np.zeros(0)
-        self._ball = None
-        if rows is not None and self.wanted.any():
-            normals, activity = rows.normals(), rows.activity(anchor)
-            self.add(
-                np.concatenate([normals, -normals]),
-                np.append(rows.upper - activity, activity - rows.lower),
-            )
-        elif isinstance(domain, Ball):
-            middle = _free_part(domain.middle - anchor, rigid)
-            self._ball = (
-                middle,
-                max(domain.radius**2 - norm(domain.middle - anchor) ** 2, 0.0) + middle @ middle,
-            )
-        if slope.any():
-            self.add(slope[None] / norm(slope), np.zeros(1))
-
-    def add(self, normals: Array, rooms: Array) -> bool:
-        """Whether any of them limits a free direction."""
-        if not len(rooms):
-            return False
-        normals = _free_part(normals, self.rigid)
-        lengths = norm(normals)
-        kept = (lengths > 1e-9) & np.isfinite(rooms)
-        # The anchor is a minimiser, whatever rounding says.
-        self.rooms = np.append(self.rooms, np.maximum(rooms[kept], 0.0) / lengths[kept])
-        self.normals = np.concatenate([self.normals, normals[kept] / lengths[kept, None]])
-        return bool(kept.any())
-
-    def nearest(self) -> Any:
-        """The allowed move nearest the wanted one; None if the solver fails."""
-        move = self._projected(self.wanted)
-        if self._ball is None or move is None or norm(move - self._ball[0]) ** 2 <= self._ball[1]:
-            return move
-        # The ball's multiplier draws the wanted move towards its middle, and the projection of
-        # that is piecewise linear: solve as if it were linear, until it is.
-        (middle, squared), low, high = self._ball, 0.0, 1.0
-        inner, outer = self._projected(middle), move
-        for _ in range(30):
-            if inner is None or outer is None:
-                return None
-            start, span = inner - middle, outer - inner
-            along, room = start @ span, max(squared - start @ start, 0.0)
-            share = (np.sqrt(along**2 + span @ span * room) - along) / max(span @ span, 1e-300)
-            pull = low + min(share, 1.0) * (high - low)
-            move = self._projected(middle + pull * (self.wanted - middle))
-            if move is None or abs(excess := norm(move - middle) ** 2 - squared) <= 1e-13 * squared:
+            if ((point := anchor + move) == anchor).all():
+                return anchor
+            member = domain.project(point)
+            gap, lengths = point - member, np.abs(move) + np.abs(wanted)
+            blur = _CLEAR_GAP * self._rounding * (np.abs(point) + lengths) + CANCELLED * lengths
+            if norm(gap) <= norm(blur[gap != 0]):
+                if self.includes(member):
+                    return member
+                if gap.any() and (retreat := self.retreat(point)) is not None:
+                    return retreat
+                # Only a gap that is clear in some entry's own units can be to blame.
+                gap = gap * (np.abs(gap) > blur).any()
+            normal, room = (gap, gap @ (member - anchor)) if gap.any() else self._tangent(member)
+            is_broken = normal @ move - max(room, 0.0) > _ROUNDING * (np.abs(normal) @ lengths)
+            if not is_broken or not moves.limit(normal[None], np.array([room])):
                 break
-            (inner, low), (outer, high) = (
-                ((inner, low), (move, pull)) if excess > 0 else ((move, pull), (outer, high))
-            )
-        return move
+        retreat = self.retreat(point)
+        return self.last_towards(point) if retreat is None else retreat
 
-    def _projected(self, move: Array) -> Any:
-        rooms = self.rooms - self.normals @ move
-        if not len(rooms) or rooms[worst := rooms.argmin()] >= 0:
-            return move
-        correction = rooms[worst] * self.normals[worst]
-        if (self.normals @ correction - rooms).max() > -1e-14 * rooms[worst]:
-            correction = least_distance(self.normals, rooms)
-        return None if correction is None else move + correction
+    def known_moves(self, target: Array) -> Moves:
+        """What the atoms, the slope and the set's listed inequalities say about moves."""
+        outline, rigid, anchor = self.outline, self.outline.rigid, self.anchor
+        normals, rooms, is_held = self._listed
+        if self._is_steep and len(rooms):
+            lengths = np.max(np.abs([anchor, target, self.domain.center]), axis=0)
+            is_held = is_held | holding(normals, rooms, self.slope, outline, lengths)
+        if is_held.any():
+            rigid = rigid.narrowed(normals[is_held], np.abs(normals[is_held]))
+        moves = Moves(rigid)
+        if rigid.rank < len(anchor):
+            moves.limit(normals[~is_held], rooms[~is_held])
+            moves.limit(outline.normals, outline.rooms)
+            if self._is_steep:
+                sizes = np.maximum(np.abs(self.slope), outline.slopes) * (_SLOPE_ERROR / CANCELLED)
+                moves.limit(self.slope[None], np.zeros(1), sizes[None])
+        return moves
+
+    def retreat(self, point: Array) -> Array | None:
+        """A minimiser a hair from the point towards the anchor, if there is one."""
+        members = (self.domain.project(point + hair * (self.anchor - point)) for hair in _HAIRS)
+        return next(filter(self.includes, members), None)
+
+    def last_towards(self, point: Array) -> Array:
+        """The last minimiser on the way from the anchor to a point."""
+        best, low, high = self.anchor, 0.0, 1.0
+        for _ in range(_HALVINGS):
+            share = (low + high) / 2
+            if self.includes(
+                member := self.domain.project(self.anchor + share * (point - self.anchor))
+            ):
+                best, low = member, share
+            else:
+                high = share
+        return best
+
+    def _tangent(self, member: Array) -> tuple[Array, float]:
+        """The inequality on moves that the loss's tangent at a member gives."""
+        gradient = self.loss.gradient(member)
+        room = gradient @ (member - self.anchor) - (self.loss.value(member) - self.value)
+        return gradient, room
+
+    @cached_property
+    def _listed(self) -> tuple[Array, Array, Array]:
+        """A polyhedron as normals @ move <= rooms, and which of those are equalities."""
+        rows = self.domain.rows if self.domain.dimension <= _LARGEST_LISTED else None
+        if rows is None:
+            return np.zeros((0, len(self.anchor))), np.zeros(0), np.zeros(0, dtype=bool)
+        normals, activity = rows.normals(), rows.activity(self.anchor)
+        rooms = np.append(rows.upper - activity, activity - rows.lower)
+        kept, is_equality = rooms < np.inf, np.tile(rows.lower == rows.upper, 2)
+        return np.concatenate([normals, -normals])[kept], rooms[kept], is_equality[kept]
+
+    @cached_property
+    def _ball(self) -> tuple[Array, float] | None:
+        """The middle and the squared radius of the moves that stay in a ball."""
+        if not isinstance(domain := self.domain, Ball):
+            return None
+        offset = domain.middle - self.anchor
+        middle = self.outline.rigid.project(offset)
+        return middle, max(domain.radius**2 - offset @ offset, 0.0) + middle @ middle
 
 
-def _with_face(rigid: Array, anchor: Array, slope: Array, rows: Rows) -> Array:
-    """The rigid directions and the normals of the constraints that hold the minimisers back."""
-    is_held = rows.lower == rows.upper
-    if slope.any():
-        size = np.array([norm(anchor) or 1.0])
-        pull = (slope * size / norm(slope))[None]
-        identity = np.eye(len(anchor))[None]
-        (point,), (multipliers,) = minimise_quadratics(rows, identity, pull, anchor[None], size)
-        if norm(point - anchor) <= 1e-7 * size[0]:
-            is_held = is_held | (np.abs(multipliers) > 1e-6 * size)
-    if not is_held.any():
-        return rigid
-    _, values, directions = np.linalg.svd(
-        np.concatenate([rigid, rows.normals()[is_held]]), full_matrices=False
-    )
-    return directions[values > 1e-9]
+def holding(normals: Array, rooms: Array, slope: Array, outline: Outline, lengths: Array) -> Array:
+    """The inequalities whose multipliers balance the slope, and which so bind at every minimiser.
 
-
-def _free_part(vectors: Array, rigid: Array) -> Array:
-    return vectors - (vectors @ rigid.T) @ rigid
-
-
-def _farthest_minimiser(
-    anchor: Array, move: Array, ceiling: float, loss: Loss, domain: Domain
-) -> Array:
-    """The last minimiser on the way from the anchor along a move that overshoots."""
-    best, low, high = anchor, 0.0, 1.0
-    for _ in range(30):
-        share = (low + high) / 2
-        point = domain.project(anchor + share * move)
-        if loss.value(point) <= ceiling:
-            best, low = point, share
-        else:
-            high = share
-    return best
+    Each entry is weighed by its own slope, or by its length if the loss does not depend on it.
+    """
+    sizes = np.maximum(np.abs(slope), outline.slopes)
+    if not (height := outline.height or sizes @ lengths) > 0:
+        return np.zeros(len(rooms), dtype=bool)
+    sizes = np.where(sizes > 0, sizes, height / np.where(lengths > 0, lengths, 1.0))
+    # The last row asks that only inequalities without room have a multiplier.
+    matrix = np.vstack([(normals / sizes).T, np.maximum(rooms, 0.0) / height])
+    try:
+        weights, residual = nnls(matrix / norm(matrix.T), np.append(-slope / sizes, 0.0))
+    except (RuntimeError, ValueError):
+        return np.zeros(len(rooms), dtype=bool)
+    least = _BALANCED * norm(slope / sizes)
+    return (weights > least) & (residual <= least)

@@ -15,7 +15,9 @@ from cvxonline.core.primitives import EPSILON, Array, matvec, norm
 from cvxonline.core.sparse import Sparse, sparse_round
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.program import Program
 from cvxonline.losses.stream import Losses
+from cvxonline.losses.terms import Terms
 from cvxonline.regret.spans import overlapping_spans
 from cvxonline.regret.variation import gradient_changes, value_changes
 from cvxonline.sets.domain import Domain
@@ -23,6 +25,8 @@ from cvxonline.sets.domain import Domain
 # Above this dimension the quadratics' Hessians are not formed.
 _LARGEST_EXACT = 300
 _DIRECTIONS = 16
+# The rounding of a value, a gradient or a Hessian, relative to its terms.
+_ROUNDING = 16 * EPSILON
 
 
 class Variation:
@@ -36,7 +40,6 @@ class Variation:
 
     def __init__(self, losses: Losses, domain: Domain, decisions: Array) -> None:
         self.losses, self.domain, self.decisions = losses, domain, decisions
-        self._peaks = Peaks(domain)
 
     def of_values(self) -> Interval:
         """The maximum of |f_t - f_(t-1)|."""
@@ -59,7 +62,9 @@ class Variation:
         def peak(changes: Quadratics) -> Interval:
             return -(-self._peaks(changes)).minimum(-self._peaks(changes.negated()))
 
-        return self._bracket(exact, peak, value_changes, by_constants)
+        shift_error, tilt_errors = self._errors
+        error = shift_error + (tilt_errors + self._form_errors / 2) @ self._reach
+        return _widened(self._bracket(exact, peak, self._value_changes, by_constants), error)
 
     def of_gradients(self) -> Interval:
         """The maximum of |gradient of f_t - gradient of f_(t-1)|^2, along the affine hull."""
@@ -74,13 +79,68 @@ class Variation:
             return self._peaks(Quadratics(*squares))
 
         exact = np.where(self._is_affine, tilts**2, np.nan)
-        return self._bracket(exact, peak, gradient_changes, by_constants)
+        found = self._bracket(exact, peak, self._gradient_changes, by_constants)
+        error = norm(self._errors[1] + self._form_errors)
+        return _widened(found.increasing(np.sqrt), error).increasing(np.square)
+
+    def _value_changes(self, points: Array) -> Array:
+        """A lower bound on the change of value at a point for each pair of rounds."""
+        error = self._pair_errors(lambda block, x: Terms(block, x).value, points)
+        return value_changes(self.losses, points) - np.nan_to_num(error, posinf=0.0)
+
+    def _gradient_changes(self, points: Array) -> Array:
+        """The same for the squared change of gradient."""
+        error = norm(self._pair_errors(lambda block, x: Terms(block, x).gradient, points))
+        return np.fmax(np.sqrt(gradient_changes(self.losses, points)) - error, 0.0) ** 2
+
+    def _pair_errors(self, sizes: Callable[[Block, Array], Array], points: Array) -> Array:
+        """The rounding of the difference of two neighbours, each pair at its own point."""
+        later = self.losses.gather(sizes, np.r_[points[:1], points])[1:]
+        return _ROUNDING * (later + self.losses.gather(sizes, np.r_[points, points[-1:]])[:-1])
+
+    @cached_property
+    def _errors(self) -> tuple[Array, Array]:
+        """The rounding of each change of value and of gradient at the set's centre."""
+        centers = np.broadcast_to(self.domain.center, self.decisions[1:].shape)
+        values = self._pair_errors(lambda block, x: Terms(block, x).value, centers)
+        slopes = self._pair_errors(lambda block, x: Terms(block, x).gradient, centers)
+        is_used = np.isfinite(values) & ~self._repeats(lambda program: program.coefficients)
+        return np.where(is_used, values, 0.0), np.where(
+            is_used[:, None], np.nan_to_num(slopes), 0.0
+        )
+
+    @cached_property
+    def _form_errors(self) -> Array:
+        """How much the rounding of two Hessians may add to each entry of a gradient's change."""
+        errors = np.zeros(self.decisions[1:].shape)
+        if self._has_peaks and not (is_same := self._repeats(_bending_parts)).all():
+            diagonals = self.losses.gather(
+                lambda block: np.einsum("...ii->...i", block.hessian(self.domain.center))
+            )
+            # No entry of a sum of squares has terms above the root of its two diagonal entries.
+            roots = np.sqrt(np.abs(diagonals[1:] + diagonals[:-1])) * ~is_same[:, None]
+            errors = _ROUNDING * roots * (roots @ self._reach)[:, None]
+        return errors
+
+    @cached_property
+    def _reach(self) -> Array:
+        """How far each entry gets from the centre. Without end, any change at all is infinite."""
+        return np.where(self._peaks.reach < np.inf, self._peaks.reach, 0.0)
+
+    @cached_property
+    def _peaks(self) -> Peaks:
+        return Peaks(self.domain)
+
+    def _repeats(self, parts: Callable[[Program], list[Any]]) -> Array:
+        """Whether each loss has these coefficients just as the one before has."""
+        marks = self.losses.gather(lambda block: _digests(block, parts(block.program)))
+        return marks[1:] == marks[:-1]
 
     def _bracket(
         self,
         exact: Array,
         peak: Callable[[Quadratics], Interval],
-        changes: Callable[[Losses, Array], Array],
+        changes: Callable[[Array], Array],
         by_constants: Callable[[], Array],
     ) -> Interval:
         """What is known exactly (the rest is NaN), then quadratics, then samples and constants."""
@@ -96,7 +156,7 @@ class Variation:
                     lower[span.start + rows], upper[span.start + rows] = ends.lower, ends.upper
         elif is_open.any():
             for points in self._samples():
-                lower = np.where(is_open, np.fmax(lower, changes(self.losses, points)), lower)
+                lower = np.where(is_open, np.fmax(lower, changes(points)), lower)
             upper = np.where(is_open, np.maximum(np.fmin(upper, by_constants()), lower), upper)
         return Interval(lower, upper) * Interval(1 - 64 * EPSILON, 1 + 64 * EPSILON)
 
@@ -116,8 +176,7 @@ class Variation:
     @cached_property
     def _is_affine(self) -> Array:
         """Whether each loss differs from the one before by an affine function."""
-        marks = self.losses.gather(_curved_parts)
-        is_affine = marks[1:] == marks[:-1]
+        is_affine = self._repeats(_curved_parts)
         if self.losses.is_quadratic and self.domain.dimension <= _LARGEST_EXACT:
             for span, some in overlapping_spans(self.losses, self.domain.dimension**2):
                 forms = np.diff(some.hessians(self.domain.center), axis=0)
@@ -155,16 +214,30 @@ class Variation:
         return [self.decisions[1:], self.decisions[:-1], *ends[1:], *fixed]
 
 
-def _curved_parts(block: Block) -> Array:
-    """A digest for each round that two rounds share only if all but their affine terms agree."""
-    program, used = block.program, list[Any]()
+def _widened(sizes: Interval, error: Array) -> Interval:
+    return Interval(np.fmax(sizes.lower - error, 0.0), sizes.upper + error)
+
+
+def _bending_parts(program: Program) -> list[Any]:
+    """The coefficients that a quadratic's Hessian is made of."""
+    used = list[Any]()
     for node in program.nodes:
         used += [link.coefficient for term in node.argument.terms for link in term.chain]
-        used += [node.argument.offset, program.weights.get(node), *node.settings]
+        used += [program.weights.get(node), *node.settings]
+    return used
+
+
+def _curved_parts(program: Program) -> list[Any]:
+    """The coefficients of all but the affine terms."""
+    return _bending_parts(program) + [node.argument.offset for node in program.nodes]
+
+
+def _digests(block: Block, used: list[Any]) -> Array:
+    """A digest for each round that two rounds share only if these coefficients agree."""
     varying = [block.values[c] for c in used if isinstance(c, Coefficient) and c.varies]
     marks = []
     for place in range(block.count):
-        digest = blake2b(str(id(program)).encode() * bool(program.nodes), digest_size=16)
+        digest = blake2b(str(id(block.program)).encode() * bool(used), digest_size=16)
         for value in varying:
             for part in (
                 sparse_round(value, place)[:3] if isinstance(value, Sparse) else [value[place]]

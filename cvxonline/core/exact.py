@@ -15,7 +15,7 @@ def whole_numbers(matrix: Array) -> fmpz_mat:
     lowest = np.where(matrix != 0, exponents, exponents.max(initial=0)).min(axis=0, initial=2000)
     digits = np.ldexp(fractions, 53).astype(np.int64).astype(object)
     shifted = digits << np.where(matrix != 0, exponents - lowest, 0).astype(object)
-    return fmpz_mat(*matrix.shape, shifted.ravel().tolist())
+    return fmpz_mat(len(matrix), matrix.shape[1], shifted.ravel().tolist())
 
 
 def rank_bound(matrix: Array, wanted: int = 0) -> int:

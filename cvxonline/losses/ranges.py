@@ -55,7 +55,7 @@ class Ranges:
         (_, chain), *others = (term for term in node.argument.terms if term.source is None)
         if not others and sum(isinstance(link, Product) for link in chain) < 2:
             return None
-        return dense(self._jacobian(node, _sizes))
+        return dense(self._jacobian(node, absolute))
 
     def _jacobian(self, node: Node, change: Callable[[Any], Any]) -> Any:
         parts = []
@@ -246,8 +246,11 @@ def _within_domain(node: Node, u: Interval) -> Interval:
     return u.increasing(_positive_part) if node.rule.half_line else u
 
 
-def _sizes(value: Any) -> Any:
-    return value._replace(values=np.abs(value.values)) if isinstance(value, Sparse) else abs(value)
+def absolute(value: Any, power: int = 1) -> Any:
+    """A coefficient's value with each entry replaced by a power of its size."""
+    if isinstance(value, Sparse):
+        return value._replace(values=absolute(value.values, power))
+    return np.abs(value) ** power
 
 
 def _signed_parts(value: Any) -> tuple[Any, Any]:
