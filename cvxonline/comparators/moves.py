@@ -34,6 +34,11 @@ class Moves:
         self._across = np.concatenate([self._across, across / lengths[:, None]])
         return bool(kept.any())
 
+    def cut_off(self, move: Array, lengths: Array, normal: Array, room: float) -> bool:
+        """Add an inequality if a move breaks it by more than the rounding of such lengths."""
+        is_broken = normal @ move - max(room, 0.0) > CANCELLED * (np.abs(normal) @ lengths)
+        return bool(is_broken) and self.limit(normal[None], np.array([room]))
+
     def nearest(self, wanted: Array) -> Array:
         """The allowed move nearest `wanted`, a solution of `rigid`."""
         rooms = self.rooms - self.normals @ wanted

@@ -98,16 +98,13 @@ class Minimisers:
             member = domain.project(point)
             gap, lengths = point - member, np.abs(move) + np.abs(wanted)
             blur = _CLEAR_GAP * self._rounding * (np.abs(point) + lengths) + CANCELLED * lengths
+            # A gap counts if it is clear in some entry's own units.
+            cuts = [(gap, gap @ (member - anchor))] if (np.abs(gap) > blur).any() else []
             if norm(gap) <= norm(blur[gap != 0]):
                 if self.includes(member):
                     return member
-                if gap.any() and (retreat := self.retreat(point)) is not None:
-                    return retreat
-                # Only a gap that is clear in some entry's own units can be to blame.
-                gap = gap * (np.abs(gap) > blur).any()
-            normal, room = (gap, gap @ (member - anchor)) if gap.any() else self._tangent(member)
-            is_broken = normal @ move - max(room, 0.0) > _ROUNDING * (np.abs(normal) @ lengths)
-            if not is_broken or not moves.limit(normal[None], np.array([room])):
+                cuts.append(self._tangent(member))
+            if not sum(moves.cut_off(move, lengths, *cut) for cut in cuts):
                 break
         retreat = self.retreat(point)
         return self.last_towards(point) if retreat is None else retreat
