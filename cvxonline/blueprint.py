@@ -20,6 +20,7 @@ from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import Ranges
 from cvxonline.losses.reader import Implied, Reader
 from cvxonline.losses.stream import Family, round_name
+from cvxonline.losses.symmetry import none_implied, with_symmetry
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.conflicts import naming_conflicts
 from cvxonline.sets.domain import Domain
@@ -37,11 +38,13 @@ class Blueprint:
     """
 
     def __init__(self, declaration: Declaration, solver: str | None) -> None:
+        declaration = with_symmetry(declaration)
         self.declaration, self.solver = declaration, solver
         data, fixed = declaration.data.arrays, declaration.fixed
         self.families, implied = zip(*map(self.read, declaration.groups), strict=True)
         self._builder = SetBuilder(declaration.layout.dimension, solver)
-        declared = declaration.constraints
+        assert declaration.symmetry is not None
+        declared = declaration.constraints + declaration.symmetry.constraints
         steady = [c for c in declared if not any(id(p) in data for p in leaves([c], cp.Parameter))]
         shared = _shared(implied)
         with naming_conflicts(steady, [each.constraint for each in shared], self._build):
@@ -51,11 +54,12 @@ class Blueprint:
         self.cost = None
         if declaration.switching is not None:
             expression, moves = declaration.switching
-            self.cost = Reader(moves, data, fixed).program(expression)
+            self.cost = Reader(moves, data, fixed, none_implied(moves)).program(expression)
 
     def read(self, group: Group) -> tuple[Family, list[Implied]]:
         """A group of losses as a family, and the domains of its atoms."""
-        reader = Reader(self.declaration.layout, group.data, self.declaration.fixed)
+        declaration = self.declaration
+        reader = Reader(declaration.layout, group.data, declaration.fixed, declaration.symmetry)
         return Family(reader.program(group.template), group.data, group.rounds), reader.implied
 
     def instance(
@@ -93,7 +97,8 @@ class Blueprint:
 
     def _program(self, constraints: Sequence[Any]) -> Program:
         declaration = self.declaration
-        reader = Reader(declaration.lifted_layout, declaration.data.arrays, declaration.fixed)
+        layout, data = declaration.lifted_layout, declaration.data.arrays
+        reader = Reader(layout, data, declaration.fixed, declaration.symmetry)
         return read_constraints(reader, constraints)
 
     def _build(self, constraints: Sequence[Any]) -> Domain:

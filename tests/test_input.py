@@ -104,8 +104,6 @@ def test_nothing_of_the_users_is_changed_or_shared():
         (lambda: co.Problem(cp.norm(cp.Variable(2, integer=True))), "integer"),
         (lambda: co.Problem(cp.norm(cp.Variable(2, boolean=True))), "boolean"),
         (lambda: co.Problem(cp.norm(cp.Variable(2, complex=True))), "complex"),
-        (lambda: co.Problem(-cp.log_det(cp.Variable((2, 2)))), "symmetric=True"),
-        (lambda: co.Problem(cp.trace(X := cp.Variable((2, 2))), [X >> 0]), "symmetric=True"),
         (lambda: co.Problem(cp.transforms.indicator(BALL)), "Pass its constraints"),
         (lambda: co.Problem(cp.norm(x), solver="NONESUCH"), "not installed"),
         (lambda: co.Problem(cp.norm(x), [x >= 1e-6, x <= 0]), "empty"),

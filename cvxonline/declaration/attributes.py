@@ -15,7 +15,7 @@ _ROUNDING = 1e-7
 def broken_attribute(parameter: Any, rounds: Any) -> tuple[int, str] | None:
     """The first round that breaks an attribute of the parameter and how, or None."""
     for attribute, setting in parameter.attributes.items():
-        if setting is False or setting is None:
+        if setting is False or setting is None or not parameter.size:
             continue
         if sp.issparse(rounds) and attribute in ("nonneg", "nonpos"):
             sign = 1.0 if attribute == "nonneg" else -1.0
@@ -27,6 +27,15 @@ def broken_attribute(parameter: Any, rounds: Any) -> tuple[int, str] | None:
         if broken.any():
             return int(broken.argmax()), f"breaks the parameter's `{attribute}` attribute"
     return None
+
+
+def asymmetric_entries(matrices: Array) -> Array:
+    """Where matrices differ from their transposes by more than rounding."""
+    return np.abs(matrices - matrices.mT) > _slack(matrices)
+
+
+def _slack(matrices: Array) -> Array:
+    return _ROUNDING * np.abs(matrices).max(axis=(-1, -2), keepdims=True)
 
 
 def _faults(parameter: Any, attribute: str, values: Array) -> Array:
@@ -46,10 +55,9 @@ def _faults(parameter: Any, attribute: str, values: Array) -> Array:
         case "bounds" if not any(isinstance(end, cp.Expression) for end in parameter.bounds):
             return (values < parameter.bounds[0]) | (values > parameter.bounds[1])
         case "symmetric" | "PSD" | "NSD":
-            slack = _ROUNDING * np.abs(values).max(axis=(-1, -2), keepdims=True)
-            faults = np.abs(values - values.swapaxes(-1, -2)) > slack
+            faults = asymmetric_entries(values)
             if attribute != "symmetric":
                 spectrum = np.linalg.eigvalsh(values if attribute == "PSD" else -values)
-                faults |= spectrum[..., :1, None] < -slack
+                faults |= spectrum[..., :1, None] < -_slack(values)
             return faults
     return np.zeros(len(values), dtype=bool)

@@ -1,14 +1,15 @@
 """Refusing losses and constraints that the theory does not cover, with the cause."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import cvxpy as cp
+from cvxpy.atoms.elementwise.power import Power
 from cvxpy.constraints.constraint import Constraint
 from cvxpy.transforms.indicator import indicator
 
 from cvxonline.core.errors import DeclarationError
-from cvxonline.declaration.trees import excerpt, label, nodes
+from cvxonline.declaration.trees import children, excerpt, label, nodes
 
 _NOT_CONVEX = ("boolean", "integer")
 _REWRITES = (
@@ -43,14 +44,17 @@ def check_constraints(constraints: Any) -> list[Any]:
         raise DeclarationError(
             "The second argument is the constraints. Give the data as data={...}."
         )
-    listed = [constraints] if isinstance(constraints, Constraint) else list(constraints or ())
+    is_many = isinstance(constraints, Iterable) and not isinstance(constraints, cp.Expression)
+    listed = list(constraints) if is_many else [] if constraints is None else [constraints]
     for position, constraint in enumerate(listed):
         name = f"constraints[{position}]"
         if not isinstance(constraint, Constraint):
             raise DeclarationError(
                 f"{name} must be a CVXPY constraint, not {type(constraint).__name__}."
             )
-        for argument in constraint.args:
+        for argument in children(constraint):
+            if not isinstance(argument, cp.Expression):
+                raise DeclarationError(f"{name} holds a plain array. Wrap it in cp.Constant.")
             _check_tree(argument, name)
         if not constraint.is_dcp():
             raise DeclarationError(
@@ -80,6 +84,11 @@ def _check_tree(root: Any, name: str) -> None:
             raise DeclarationError(
                 f"{name} uses a CallbackParam, which cannot follow the data from round to round. "
                 "Write it as an expression of plain parameters."
+            )
+        elif isinstance(node, Power) and node.p_used is None and not node.is_constant():
+            raise DeclarationError(
+                f"{name} raises a variable to a parameter's power in {excerpt(node)}, which the "
+                "DCP rules do not cover. Give a sequence of losses, each with a plain exponent."
             )
         elif node.args and not (node.is_convex() or node.is_concave()):
             raise DeclarationError(

@@ -19,6 +19,21 @@ from cvxonline.declaration.trees import leaves
 
 
 @dataclass(frozen=True)
+class Symmetry:
+    """The symmetry that atoms imply.
+
+    Attributes:
+        constraints: What it asks of the variables in every round.
+        point: A random point that meets them, as a constant for each variable's `id()`.
+        moving: The `id()` of each matrix whose symmetry is a constraint that has data.
+    """
+
+    constraints: list[Any]
+    point: dict[int, Any]
+    moving: frozenset[int]
+
+
+@dataclass(frozen=True)
 class Declaration:
     """A problem as declared.
 
@@ -33,6 +48,7 @@ class Declaration:
         fixed: The value that each other parameter had at declaration, by `id()`.
         switching: The cost of a move, and the layout of the move's own variables, if any.
         rounds: How many rounds there are.
+        symmetry: The symmetry that atoms imply, once the expressions have been read.
     """
 
     loss: Any
@@ -45,6 +61,7 @@ class Declaration:
     fixed: dict[int, Any]
     switching: tuple[Any, Layout] | None
     rounds: int
+    symmetry: Symmetry | None = None
 
 
 def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) -> Declaration:
@@ -63,7 +80,7 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
 
     # In order of creation, so that rewriting the loss does not reorder the flat vector.
     decided = sorted(leaves(templates, cp.Variable), key=lambda variable: variable.id)
-    if not decided:
+    if not any(variable.size for variable in decided):
         raise DeclarationError("The loss has no variable, so there is nothing to decide.")
     known = set(map(id, decided))
     auxiliary = [v for v in leaves(constraints, cp.Variable) if id(v) not in known]

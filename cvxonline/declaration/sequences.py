@@ -63,8 +63,8 @@ def structure(expression: Any) -> tuple[Hashable, list[Any]]:
         kind = type(node)
         if arguments := children(node):
             inputs = [places[id(child)] for child in arguments]
-            settings = None if len(inputs) > len(node.args) else node.get_data()
-            key.append((kind, node.shape, settings and _hashable(settings), *inputs))
+            settings = (node.get_data() or ())[len(inputs) - len(node.args) :]
+            key.append((kind, node.shape, _hashable(settings) if settings else None, *inputs))
             # The rules for these two depend on more than structure.
             if kind is QuadForm:
                 key.append((node.is_atom_convex(), node.is_atom_concave()))
@@ -91,7 +91,9 @@ def lift(column: Sequence[Any], positions: Array) -> Any:
         faulty -= 1
     else:
         stacked = np.array(values, dtype=float)
-        faulty = np.flatnonzero(~np.isfinite(stacked.reshape(len(values), -1)).all(axis=1))
+        faulty = np.flatnonzero(
+            ~np.isfinite(stacked.reshape(len(values), column[0].size)).all(axis=1)
+        )
     if len(faulty):
         raise DataError(
             f"The loss of round {positions[faulty[0]] + 1} has a missing or infinite constant."
@@ -129,6 +131,8 @@ def _all_alike(values: Any) -> bool:
 def _hashable(setting: Any) -> Hashable:
     if isinstance(setting, list | tuple):
         return tuple(map(_hashable, setting))
+    if isinstance(setting, dict):
+        return _hashable(sorted(setting.items()))
     if isinstance(setting, slice):
         return (slice, setting.start, setting.stop, setting.step)
     if isinstance(setting, cp.Expression):

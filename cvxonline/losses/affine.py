@@ -55,6 +55,7 @@ class Affine:
     @staticmethod
     def stack(parts: Sequence[Affine]) -> Affine:
         """One after the other."""
+        parts = [part for part in parts if part.size]
         size = sum(part.size for part in parts)
         starts = np.cumsum([0, *(part.size for part in parts)])
         placed = [

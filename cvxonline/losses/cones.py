@@ -5,14 +5,17 @@ the constraint's multipliers.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy import constraints as cones
+from cvxpy.constraints.power import PowCone3DApprox
+from cvxpy.utilities.power_tools import fracify
 
-from cvxonline.core.errors import DeclarationError, EmptySetError
+from cvxonline.core.errors import DataError, DeclarationError, EmptySetError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.trees import excerpt
 from cvxonline.losses.affine import Affine, Term, rows_along
@@ -20,7 +23,6 @@ from cvxonline.losses.atoms.entropies import RelativeEntropy
 from cvxonline.losses.atoms.extremes import Abs, Kink
 from cvxonline.losses.atoms.norms import GeometricMean, Norm2
 from cvxonline.losses.atoms.spectral import Spectral, declared_matrices
-from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.program import Program
 from cvxonline.losses.reader import Reader
 
@@ -76,10 +78,12 @@ def read_constraints(read: Reader, constraints: Sequence[Any]) -> Program:
 
 
 def _lower(read: Reader, constraint: Any) -> Affine | None:
+    if not constraint.size:
+        return None
     for argument in constraint.args:
         read(argument)
     if isinstance(constraint, cones.PSD):
-        matrix = -read.symmetric(constraint.expr)
+        matrix = -read.symmetric_part(constraint.expr)
         return read.node(
             NegativeSemidefinite, _anchored(read, matrix), width=constraint.shape[-1] ** 2
         )
@@ -95,6 +99,8 @@ def _excess(read: Reader, constraint: Any) -> Affine:
         return read(constraint.expr)
     if kind is cones.NonNeg:
         return -read(constraint.expr)
+    if kind is cones.SOC and not args[1].size:
+        return -read(args[0])
     if kind is cones.SOC:
         order = rows_along(args[1].shape, constraint.axis if args[1].ndim == 2 else None)
         return read.node(Norm2, read(args[1]).gathered(order), width=order.shape[1]) - read(args[0])
@@ -109,16 +115,14 @@ def _excess(read: Reader, constraint: Any) -> Affine:
         pairs = Affine.side_by_side([read(args[1]), read(args[2])])
         return read(args[0]) + read.node(RelativeEntropy, pairs, width=2)
     if issubclass(kind, cones.PowCone3D):
-        alpha = np.broadcast_to(constraint.alpha.value, args[0].shape or 1).ravel()
-        weights = Coefficient.constant(np.column_stack([alpha, 1.0 - alpha]))
+        alpha = read(constraint.alpha)
         bases = Affine.side_by_side([read(args[0]), read(args[1])])
-        return read.node(Abs, read(args[2])) - read.node(GeometricMean, bases, weights, width=2)
+        weights = Affine.side_by_side([alpha, (-alpha).shifted(1.0)])
+        return read.node(Abs, read(args[2])) - _means(read, constraint, bases, weights, 2)
     if kind is cones.PowConeND:
         order = rows_along(args[0].shape, constraint.axis if args[0].ndim == 2 else None)
-        weights = Coefficient.constant(np.ravel(constraint.alpha.value)[order])
-        means = read.node(
-            GeometricMean, read(args[0]).gathered(order), weights, width=order.shape[1]
-        )
+        bases, weights = (read(each).gathered(order) for each in (args[0], constraint.alpha))
+        means = _means(read, constraint, bases, weights, order.shape[1])
         return read.node(Abs, read(args[1])) - means
     if kind is cp.FiniteSet:
         raise DeclarationError(f"A FiniteSet is not convex: {excerpt(constraint)}.")
@@ -128,16 +132,42 @@ def _excess(read: Reader, constraint: Any) -> Affine:
     )
 
 
+def _means(read: Reader, cone: Any, bases: Affine, weights: Affine, width: int) -> Affine:
+    """The geometric means that a power cone compares with."""
+    checked = partial(_exponents, excerpt(cone), type(cone) is PowCone3DApprox)
+    setting = weights.constant_part.shaped(weights.size // width, width).map(checked)
+    return read.node(GeometricMean, bases, setting, width=width)
+
+
+def _exponents(text: str, is_rounded: bool, weights: Array) -> Array:
+    """Rows of exponents as CVXPY's solvers get them, once they pass its test of a cone's alpha."""
+    sums = weights.sum(axis=-1, keepdims=True)
+    is_valid = (weights > 0).all(axis=-1) & (np.abs(sums[..., 0] - 1) <= cones.PowConeND._TOL_)
+    if not is_valid.all():
+        raise DataError(
+            f"The exponents of {text} must be positive and add up to 1, but its alpha makes them "
+            f"{weights[~is_valid][0].tolist()}."
+        )
+    if is_rounded and weights.size:
+        rounded = np.apply_along_axis(lambda row: np.array(fracify(row)[0], float), -1, weights)
+        return _exponents(text, False, rounded)
+    return weights / sums
+
+
 def _finite_rows(read: Reader, cone: Any, rows: Affine, constraint: Any) -> Affine | None:
     """The cone on the rows that say something: x <= inf does not."""
-    if rows.offset is not None and not rows.offset.varies:
-        offset = rows.offset.value
-        if (np.abs(offset) if cone is Zero else offset).max() == np.inf:
-            raise EmptySetError(f"No point satisfies {excerpt(constraint)}.")
-        if not np.isfinite(offset).any():
-            return None
-        rows = rows.gathered(np.flatnonzero(np.isfinite(offset)))
-    return read.node(cone, _anchored(read, rows))
+    offset = rows.constant_part
+    if offset.varies:
+        # Data is finite, so an infinite entry comes from a side that has none.
+        is_plain = isinstance(constraint, cones.Inequality | cones.Equality)
+        sides = [read.broadcast(each, constraint.shape) for each in constraint.args if is_plain]
+        steady = [s for s in (*sides[:1], *(-s for s in sides[1:])) if not s.constant_part.varies]
+        offset = (steady or [Affine(rows.size)])[0].constant_part
+    if (np.abs(offset.value) if cone is Zero else offset.value).max() == np.inf:
+        raise EmptySetError(f"No point satisfies {excerpt(constraint)}.")
+    if not (kept := np.flatnonzero(np.isfinite(offset.value))).size:
+        return None
+    return read.node(cone, _anchored(read, rows.gathered(kept)))
 
 
 def _anchored(read: Reader, rows: Affine) -> Affine:

@@ -12,17 +12,26 @@ from cvxpy.atoms.affine.binary_operators import MulExpression
 from cvxpy.atoms.affine.transpose import transpose
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import Wrap, nsd_wrap, psd_wrap
-from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.elementwise import Elementwise as ElementwiseAtom
 from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.expressions.leaf import Leaf
 
 from cvxonline.core.errors import DataError, DeclarationError
+from cvxonline.core.graph import postorder
 from cvxonline.core.primitives import Array
 from cvxonline.core.sparse import Sparse
+from cvxonline.declaration.attributes import asymmetric_entries
 from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.model import Symmetry
 from cvxonline.declaration.sequences import constant_value
-from cvxonline.declaration.trees import children, excerpt, nodes
+from cvxonline.declaration.trees import (
+    children,
+    excerpt,
+    nodes,
+    numeric,
+    substituted,
+    symmetric_arguments,
+)
 from cvxonline.losses import atoms  # noqa: F401  (fills the table of rules)
 from cvxonline.losses.affine import Affine, Term, places, rows_along
 from cvxonline.losses.coefficients import Coefficient, flat_rounds
@@ -48,14 +57,22 @@ class Reader:
         layout: The variables.
         data: The rounds' values of each leaf that changes, by `id()`.
         fixed: Values that take the place of a parameter's own, by `id()`.
+        symmetry: The symmetry that the feasible set has, to which matrices are then held.
 
     Attributes:
         implied: The atoms' domains, as constraints, where they are the same in every round.
         is_stated: Whether the convexity of something that was read rests on the user's word.
     """
 
-    def __init__(self, layout: Layout, data: Mapping[int, Any], fixed: Mapping[int, Any]) -> None:
-        self._layout, self._data, self._fixed = layout, data, fixed
+    def __init__(
+        self,
+        layout: Layout,
+        data: Mapping[int, Any],
+        fixed: Mapping[int, Any],
+        symmetry: Symmetry | None = None,
+    ) -> None:
+        self._layout, self._data, self._fixed, self._symmetry = layout, data, fixed, symmetry
+        self._asymmetric: set[int] = set()
         # Each entry keeps its expression alive, so that no other can take its id.
         self._kinds: dict[int, tuple[int, Any]] = {}
         self._constants: dict[int, Any] = {}
@@ -72,7 +89,7 @@ class Reader:
     def __call__(self, expression: Any) -> Affine:
         """An expression's entries in C order."""
         if id(expression) not in self._kinds:
-            for node in nodes([expression]):
+            for node in postorder([expression], _inputs):
                 self._visit(node)
         if id(expression) not in self._affines:
             self._affines[id(expression)] = self._lower(expression)
@@ -118,29 +135,35 @@ class Reader:
         """An elementwise atom's arguments as the columns of a matrix."""
         return Affine.side_by_side([self.broadcast(each, atom.shape) for each in atom.args])
 
-    def symmetric(self, expression: Any) -> Affine:
-        """A square matrix that must be symmetric whatever the decision is."""
+    def symmetric_part(self, expression: Any) -> Affine:
+        """The mean of a square matrix and its transpose."""
         matrix = self(expression)
-        mirrored = matrix.gathered(places(expression.shape).swapaxes(-1, -2))
-        sizes = [_largest_constant_link(each) for each in (matrix - mirrored, matrix)]
-        if sizes[0] > 1e-9 * sizes[1]:
-            raise DeclarationError(
-                f"{excerpt(expression)} must be symmetric where it stands, but is not for every "
-                "value of its variables. Declare the matrix variable with symmetric=True."
-            )
-        return (matrix + mirrored).times(0.5)
+        return (matrix + matrix.gathered(places(expression.shape).mT)).times(0.5)
+
+    def symmetric(self, expression: Any) -> Affine:
+        """The same for an atom's argument. If the atom needs symmetry, each round must have it."""
+        matrix, symmetry = self.symmetric_part(expression), self._symmetry
+        if symmetry is None or id(expression) not in self._asymmetric - symmetry.moving:
+            return matrix
+        (placed,) = substituted([expression], symmetry.point)
+        judge = partial(_zeros_if_symmetric, expression.shape, excerpt(expression))
+        name, zeros = self._atom_name, self.coefficient(placed).map(judge)
+        self._atom_name = name
+        return matrix + Affine(matrix.size, (), zeros)
 
     def node(self, rule: Any, argument: Affine, *settings: Any, width: int = 1) -> Affine:
         """The output of `rule` applied to `argument`."""
-        if not argument.terms:
-            return Affine(argument.size, (), argument.constant_part.map(rule.value, *settings))
-        node = Node(rule, argument.finished(), settings, width, self._atom_name)
-        return Affine(node.size, (Term(node),))
+        if argument.terms:
+            node = Node(rule, argument.finished(), settings, width, self._atom_name)
+            return Affine(node.size, (Term(node),))
+        size, own = argument.size // width, [s for s in settings if isinstance(s, Coefficient)]
+        value = partial(_rule_value, rule, width, [s for s in settings if s not in own])
+        return Affine(size, (), argument.constant_part.map(value, *own, size=size))
 
     def require_nonnegative(self, expression: Any) -> None:
         """Note that an atom's domain needs `expression >= 0`."""
         # A sign that follows from the variables' attributes is a constraint already.
-        if expression.is_concave() and not expression.is_nonneg():
+        if expression.size and expression.is_concave() and not expression.is_nonneg():
             self.require(expression, expression >= 0)
 
     def require(self, expression: Any, constraint: Any) -> None:
@@ -153,13 +176,20 @@ class Reader:
     def _visit(self, node: Any) -> None:
         if id(node) in self._kinds:
             return
+        if not node.size:
+            self._kinds[id(node)], self._constants[id(node)] = (
+                (_CONSTANT, node),
+                np.zeros(node.shape),
+            )
+            return
         if isinstance(node, Leaf):
             kind = _VARIABLE if isinstance(node, cp.Variable) else int(id(node) in self._data)
         else:
             kind = max((self._kinds[id(child)][0] for child in children(node)), default=_VARIABLE)
-        if type(node) in REFUSALS and (kind == _VARIABLE or not isinstance(node, Atom)):
+        if type(node) in REFUSALS and (kind == _VARIABLE or not hasattr(node, "numeric")):
             raise DeclarationError(f"{type(node).__name__} cannot be used: {REFUSALS[type(node)]}")
         self._kinds[id(node)] = kind, node
+        self._asymmetric.update(map(id, symmetric_arguments(node)))
         if type(node) is QuadForm and self.has_variables(node.args[0]):
             self.is_stated |= any(type(each) in (psd_wrap, nsd_wrap) for each in nodes(node.args))
         if kind == _CONSTANT:
@@ -171,11 +201,11 @@ class Reader:
         if isinstance(node, Leaf):
             value = self._fixed[id(node)] if id(node) in self._fixed else constant_value(node)
         else:
-            inputs = [self._constants[id(argument)] for argument in node.args]
+            inputs = [self._constants[id(argument)] for argument in children(node)]
             if not isinstance(node, _KEEP_SPARSE):
                 inputs = [_dense(each) for each in inputs]
             with np.errstate(all="ignore"):
-                value = node.numeric(inputs)
+                value = _value(node, inputs)
         if sp.issparse(value) and node.ndim == 2:
             value = sp.csr_array(value, dtype=float, copy=True)
         else:
@@ -200,7 +230,7 @@ class Reader:
         if kind == _PER_ROUND and not getattr(
             entry, "on_data", entry and isinstance(node, AffAtom)
         ):
-            first, *rest = (self.coefficient(argument) for argument in node.args)
+            first, *rest = (self.coefficient(argument) for argument in children(node))
             return Affine(node.size, (), first.map(_Numeric(node), *rest, size=node.size))
         if entry is None:
             raise DeclarationError(
@@ -212,23 +242,51 @@ class Reader:
 
 
 class _Numeric:
-    """CVXPY's own value of an atom of parameters, for many rounds."""
+    """CVXPY's own value of an atom of parameters, for many rounds; NaN where it has none."""
 
     def __init__(self, atom: Any) -> None:
-        self._atom = atom
+        self._atom, self._shapes = atom, [child.shape for child in children(atom)]
+        is_plain = self._shapes == [atom.shape] * len(atom.args)
+        self._takes_many = is_plain and isinstance(atom, ElementwiseAtom)
 
     def __call__(self, *flat: Array) -> Array:
-        atom = self._atom
         count = max(len(each) for each in flat if each.ndim == 2)
         inputs = [
-            np.broadcast_to(each, (count, argument.size)).reshape(count, *argument.shape)
-            for each, argument in zip(flat, atom.args, strict=True)
+            np.broadcast_to(each, (count, each.shape[-1])).reshape(count, *shape)
+            for each, shape in zip(flat, self._shapes, strict=True)
         ]
-        if isinstance(atom, ElementwiseAtom) and all(a.shape == atom.shape for a in atom.args):
-            values = atom.numeric(inputs)
+        if self._takes_many:
+            values = self._atom.numeric(inputs)
         else:
-            values = [_dense(atom.numeric(list(row))) for row in zip(*inputs, strict=True)]
-        return np.asarray(values, dtype=float).reshape(count, atom.size)
+            values = [
+                np.ravel(_dense(_value(self._atom, row))) for row in zip(*inputs, strict=True)
+            ]
+        return np.asarray(values, dtype=float).reshape(count, self._atom.size)
+
+
+def _value(atom: Any, inputs: Sequence[Any]) -> Any:
+    try:
+        return numeric(atom, inputs)
+    except (ValueError, IndexError, ZeroDivisionError):  # a singular matrix, the largest of nothing
+        return np.full(atom.shape, np.nan)
+
+
+def _rule_value(rule: Any, width: int, numbers: list[Any], u: Array, *arrays: Array) -> Array:
+    return rule.flatten(rule.value(rule.arrange(u, width), *numbers, *arrays))
+
+
+def _zeros_if_symmetric(shape: tuple[int, ...], text: str, entries: Array) -> Array:
+    if asymmetric_entries(entries.reshape(-1, *shape)).any():
+        raise DataError(
+            f"{text} must be symmetric where it stands, but is not on all of the feasible set. "
+            "Make its numbers symmetric, and declare its variables with symmetric=True."
+        )
+    return np.zeros_like(entries)
+
+
+def _inputs(node: Any) -> list[Any]:
+    """An expression without entries is a constant, whatever it was made from."""
+    return children(node) if node.size else []
 
 
 def _usual_name(atom: Any) -> str:
@@ -245,8 +303,3 @@ def _usual_name(atom: Any) -> str:
 
 def _dense(value: Any) -> Any:
     return value.toarray() if sp.issparse(value) else value
-
-
-def _largest_constant_link(affine: Affine) -> float:
-    links = [chain[0] for _, chain in affine.plain_terms if len(chain) == 1]
-    return max((abs(link).max() for link in links if hasattr(link, "shape")), default=0.0)

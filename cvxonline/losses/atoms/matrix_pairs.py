@@ -34,7 +34,8 @@ class MatrixFraction(Rowwise):
             row = Affine.stack([read(numerator), read.symmetric(denominator)])
             return read.node(cls, row, order, width=row.size)
         columns = read(numerator).gathered(places((order, numerator.size // order)).T)
-        forms = QuadraticForm.of(read, columns, read.coefficient(denominator).map(_inverse), order)
+        inverse = read.symmetric(denominator).constant_part.map(_inverse)
+        forms = QuadraticForm.of(read, columns, inverse, order)
         return forms.row_sums(forms.size)
 
     @staticmethod

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
@@ -18,6 +20,21 @@ from cvxonline.losses.rules import TINY, Rowwise, interior, on_half_line, rule
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
+
+# A fraction with a small denominator is this near its floating-point value.
+_SAME_EXPONENT = 1e-14
+
+
+def unrounded(atom: Any, *arguments: Any) -> Any:
+    """An atom of CVXPY's with exponents as they are.
+
+    Its default rounds them to fractions, for second-order cones, which more solvers take. That
+    form serves only where rounding changes nothing.
+    """
+    with suppress(ValueError, ZeroDivisionError):
+        if (rounded := atom(*arguments)).approx_error <= _SAME_EXPONENT:
+            return rounded
+    return atom(*arguments, approx=False)
 
 
 @rule(cp.norm1)
@@ -142,13 +159,13 @@ class NormP(Rowwise):
 
     @classmethod
     def declare(cls, u: Any, *settings: Any) -> Any:
-        return [cp.pnorm(row, *settings) for row in u]
+        return [unrounded(cp.pnorm, row, *settings) for row in u]
 
 
 class ConcaveNorm(Rowwise):
     """(sum of u^p)^(1/p) for p < 1."""
 
-    atom = staticmethod(cp.pnorm)
+    atom = staticmethod(partial(unrounded, cp.pnorm))
     convex = False
     half_line = homogeneous = True
     monotone = "increasing"
@@ -207,4 +224,4 @@ class GeometricMean(Rowwise):
 
     @classmethod
     def declare(cls, u: Any, *settings: Any) -> Any:
-        return [cp.geo_mean(row, weights) for row, weights in zip(u, *settings, strict=True)]
+        return [unrounded(cp.geo_mean, *pair) for pair in zip(u, *settings, strict=True)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
@@ -13,7 +14,7 @@ from cvxonline.core.primitives import Array, outer
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.entropies import FIRST, SECOND
 from cvxonline.losses.atoms.extremes import Abs, Pos
-from cvxonline.losses.atoms.norms import Norm2
+from cvxonline.losses.atoms.norms import Norm2, unrounded
 from cvxonline.losses.rules import HUGE, Elementwise, Rowwise, interior, on_half_line, rule
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class AbsPower(PowerLaw):
 
     @classmethod
     def declare(cls, u: Any, *settings: Any) -> Any:
-        return cp.power(cp.abs(u), *settings)
+        return unrounded(cp.power, cp.abs(u), *settings)
 
 
 class PosPower(PowerLaw):
@@ -90,13 +91,13 @@ class PosPower(PowerLaw):
 
     @classmethod
     def declare(cls, u: Any, *settings: Any) -> Any:
-        return cp.power(cp.pos(u), *settings)
+        return unrounded(cp.power, cp.pos(u), *settings)
 
 
 class HalfLinePower(PowerLaw):
     """u^p on u >= 0, for p > 1 or p < 0."""
 
-    atom = staticmethod(cp.power)
+    atom = staticmethod(partial(unrounded, cp.power))
     strict = half_line = steady = True
 
     @staticmethod
@@ -127,10 +128,10 @@ def power(atom: Any, read: Reader) -> Affine:
         return base if p else base.times(0.0).shifted(1.0)
     # Rounded exponents take negative bases only at 2, 4, 8, ...; exact ones at any even number.
     even = p > 1 and p % 2 == 0 and (type(atom) is Power or int(p).bit_count() == 1)
+    if p > 1 and not (argument.is_concave() or argument.is_nonneg()):
+        return read.node(PosPower, base, p)
     if even or (p > 1 and argument.is_nonneg()):
         return magnitude_power(read, base, p)
-    if p > 1 and not argument.is_affine():
-        return read.node(PosPower, base, p)
     read.require_nonnegative(argument)
     return read.node(Root if 0 < p < 1 else HalfLinePower, base, p)
 
