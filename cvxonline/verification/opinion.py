@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.model import Declaration
 from cvxonline.verification.claims import Claims, Optimum
-from cvxonline.verification.replica import Point, Replica
+from cvxonline.verification.lens import Lens
+from cvxonline.verification.model import Cost, Model
+from cvxonline.verification.replica import Replica
 from cvxonline.verification.report import Finding, Verification
-from cvxonline.verification.solving import SOLVERS, answers, are_met, value_of
+from cvxonline.verification.solving import SOLVERS, Answer, View
 
 DYNAMIC, STATIC = "dynamic comparator", "static comparator"
 # Two evaluations of one loss agree far better than two solvers do.
 _EVALUATION = 1e-3
+# A solver's point may miss a constraint by this share of the way that it came.
+_MET = 1e-9
+# What a solver is told to leave to spare in each inequality, so that its point is feasible.
+_MARGINS = (1e-8, 1e-5)
 
 
 def second_opinion(
@@ -35,9 +41,10 @@ def second_opinion(
         raise Error(f"The tolerance must be a number between 0 and 1; got {tolerance!r}.")
     positions = _positions(rounds, count)
     opinion = _Opinion(declaration, claims, solvers, tolerance)
-    for t in positions:
-        opinion.check_round(t)
-    opinion.check_whole_run()
+    with np.errstate(all="ignore"):
+        for t in positions:
+            opinion.check_round(t)
+        opinion.check_whole_run()
     return Verification(
         tuple(t + 1 for t in positions),
         tuple(sorted(opinion.used)),
@@ -70,173 +77,163 @@ def _positions(rounds: Any, count: int) -> list[int]:
 
 
 class _Opinion:
-    """Collects the findings. Every number of its own comes from the replica's `.value`."""
+    """Collects the findings. Every number of its own comes from the replica's models."""
 
     def __init__(
         self, declaration: Declaration, claims: Claims, solvers: Sequence[str], tolerance: float
     ) -> None:
         self.claims, self.solvers, self.tolerance = claims, solvers, tolerance
-        self.layout, self.is_coupled = declaration.layout, declaration.switching is not None
+        self.replica, self.is_coupled = Replica(declaration), declaration.switching is not None
         optima = (each for each in (claims.dynamic, claims.static) if isinstance(each, Optimum))
-        self.landmarks = [claims.decisions, *(o.points for o in optima if o.points is not None)]
-        length = max(np.median(np.abs(points).max(axis=1)) for points in self.landmarks) or 1.0
-        # A power of two changes no digit of a point.
-        self.replica = Replica(declaration, 2.0 ** np.round(np.log2(length)))
+        points = np.vstack([claims.decisions, *(o.points for o in optima if o.points is not None)])
+        # How far an entry may be off: a share of how much that entry varies, whatever its size.
+        self.leeway = _EVALUATION * tolerance * np.ptp(points, axis=0)
         self.disagreements: list[Finding] = []
         self.unconfirmed: list[Finding] = []
         self.used: set[str] = set()
 
     def check_round(self, t: int) -> None:
         """The loss paid, the cost of moving, the decision, and the round's own minimum."""
-        claims, point = self.claims, self.replica.point()
-        loss, constraints = self.replica.loss(t, point), self.replica.constraints(t, point)
-        unit = self._unit(lambda x: self._value(loss, point, x), t)
-        paid = float(np.mean([self._value(loss, point, x) for x in claims.played[t]]))
-        self._compare("loss", t, claims.losses[t], paid, unit)
+        claims, model = self.claims, self.replica.model([t])
+        paid = [self._cost(model, x) for x in claims.played[t]]
+        self._compare("loss", t, claims.losses[t], Cost(*np.mean(paid, axis=0)))
         if self.is_coupled:
-            self._compare("switching cost", t, claims.switching_costs[t], self._moving(t), 0.0)
-        self._check_decision(t, point, constraints)
+            self._compare("switching cost", t, claims.switching_costs[t], self._moving(t))
+        self._check_decision(t, model)
         if isinstance(best := claims.dynamic, Optimum) and not self.is_coupled:
-            own = None if best.points is None else best.points[t : t + 1]
+            own = None if best.points is None else best.points[t]
             optimum = Optimum(own, best.lower[t], best.upper[t])
-            self._check_optimum(DYNAMIC, t + 1, optimum, loss, [(point, constraints)], unit)
+            self._check_optimum(DYNAMIC, t + 1, optimum, model, claims.decisions[t])
 
     def check_whole_run(self) -> None:
         """The best fixed decision, and with a switching cost the best sequence."""
-        replica, count = self.replica, len(self.claims.decisions)
+        decisions = self.claims.decisions
         for subject, best in ((DYNAMIC, self.claims.dynamic), (STATIC, self.claims.static)):
             if isinstance(best, str):
                 self.unconfirmed.append(Finding(subject, None, f"there is none to check: {best}"))
-            elif subject == STATIC:
-                first = replica.point()
-                later = (
-                    [replica.point(first) for _ in range(count - 1)] if replica.sets_move else []
-                )
-                self._check_sequence(subject, best, [first] * count, [first, *later])
-            elif self.is_coupled:
-                points = [replica.point() for _ in range(count)]
-                self._check_sequence(subject, best, points, points)
-
-    def _check_sequence(
-        self, subject: str, best: Optimum, points: list[Point], limited: list[Point]
-    ) -> None:
-        replica = self.replica
-        terms = [replica.loss(t, point) for t, point in enumerate(points)]
-        unit = sum(
-            self._unit(lambda x, t=t: self._value(terms[t], points[t], x), t)  # type: ignore[misc]
-            for t in range(len(points))
-        )
-        for t in range(1, len(points)) if self.is_coupled else ():
-            pairs = zip(points[t].expressions, points[t - 1].expressions, strict=True)
-            moves = [after - before for after, before in pairs][: replica.decided]
-            terms.append(replica.switching_cost(t, moves))
-        total = cp.sum(cp.hstack([term.flatten(order="C") for term in terms]))
-        sets = [(point, replica.constraints(t, point)) for t, point in enumerate(limited)]
-        own = (
-            None
-            if best.points is None
-            else np.broadcast_to(best.points, (len(sets), best.points.shape[1]))
-        )
-        optimum = Optimum(own, best.lower.sum(), best.upper.sum())
-        self._check_optimum(subject, None, optimum, total, sets, unit)
+            elif subject == STATIC or self.is_coupled:
+                model = self.replica.model(range(len(decisions)), is_path=subject == DYNAMIC)
+                own = None if best.points is None else best.points.ravel()
+                optimum = Optimum(own, best.lower.sum(), best.upper.sum())
+                played = decisions.ravel()[-model.decided :]
+                self._check_optimum(subject, None, optimum, model, played)
 
     def _check_optimum(
-        self,
-        subject: str,
-        number: int | None,
-        best: Optimum,
-        objective: Any,
-        sets: list[tuple[Point, list[Any]]],
-        unit: float,
+        self, subject: str, number: int | None, best: Optimum, model: Model, played: Array
     ) -> None:
         """The library's point must earn the upper end, and no feasible point may beat the lower."""
-        slack = self.tolerance * unit
 
         def note(findings: list[Finding], detail: str) -> None:
             findings.append(Finding(subject, number, detail))
 
+        centre, paid = played if best.points is None else best.points, self._cost(model, played)
+        cost = self._cost(model, centre)
+        size = cost.size if best.points is not None else abs(float(best.upper))
+        fine = max(size, cost.noise / self.tolerance)
         if best.points is not None:
-            pairs = list(zip(sets, best.points, strict=True))
-            inside = [self._contains(*each, x) for each, x in pairs]
-            for (point, _), x in pairs:
-                point.place(self._shaped(x))
-            if False in inside:
+            if (inside := self._contains(model, centre, max(fine, paid.size))) is False:
                 return note(self.disagreements, "its point is outside the feasible set")
-            if not best.lower - slack <= (value := value_of(objective)) <= best.upper + slack:
-                bracket = f"[{best.lower:.9g}, {best.upper:.9g}]"
-                return note(self.disagreements, f"its point costs {value:.9g}, outside {bracket}")
-            if None in inside:
+            slack = self.tolerance * fine
+            if not best.lower - slack <= cost.value <= best.upper + slack:
+                detail = f"its point costs {cost.value:.9g}, outside [{best.lower:.9g}, "
+                return note(self.disagreements, f"{detail}{best.upper:.9g}]")
+            if inside is None:
                 note(self.unconfirmed, "no solver could tell whether its point is feasible")
-        constraints, doubt = [each for _, own in sets for each in own], "no solver gave an answer"
-        for solver, reported in answers(objective / unit, constraints, self.solvers):
-            self.used.add(solver)
-            value = value_of(objective)
-            if value == np.inf:
+        doubt, first = "no solver gave an answer", fine or min(paid.size, 1.0) or 1.0
+        # A coarser lens may suit a solver better. The coarsest can only refute.
+        for unit in (first, 100 * first, paid.size):
+            if not first <= unit < np.inf:
+                continue
+            view = View(lens := Lens(model, centre, unit))
+            slack = self.tolerance * max(fine, _EVALUATION * unit)
+            for answer in view.minima(self.solvers):
+                self.used.add(answer.solver)
+                value = self._cost(model, answer.point).value
                 # A minimiser on the edge of a domain may be returned just beyond it.
-                value = reported * unit
-            if best.lower - slack <= value <= best.upper + slack:
-                return None
-            if value_of(objective) < best.lower - slack and are_met(constraints):
-                detail = f"{solver} reaches {value:.9g}, below the lower end {best.lower:.9g}"
-                return note(self.disagreements, detail)
-            doubt = f"{solver} stopped at {value:.9g}, short of its accuracy"
+                value = answer.value if value == np.inf else value
+                if value < best.lower - slack:
+                    if claim := self._witness(view, answer, float(best.lower) - slack):
+                        return note(self.disagreements, f"{claim} {best.lower:.9g}")
+                elif value <= best.upper + slack and answer.converged and unit <= 100 * first:
+                    # A minimum of zero is all rounding, so it is judged beside what was paid.
+                    is_blurred = cost.noise > self.tolerance * max(size, self.tolerance * paid.size)
+                    if is_blurred and paid.size > paid.noise:
+                        note(self.unconfirmed, f"rounding blurs its cost by {cost.noise:.2g}")
+                    elif not lens.is_complete:
+                        note(self.unconfirmed, "it is too large to rule out a faint slope")
+                    return None
+                doubt = f"{answer.solver} stopped at {value:.9g}, short of its accuracy"
         return note(self.unconfirmed, doubt)
 
-    def _check_decision(self, t: int, point: Point, constraints: list[Any]) -> None:
-        points = np.unique(np.r_[self.claims.decisions[t : t + 1], self.claims.played[t]], axis=0)
-        # Where the library says "outside", only a point that is inside to the letter refutes it.
-        slack = 1.0 if self.claims.is_feasible[t] else 0.0
-        inside = [self._contains(point, constraints, x, slack) for x in points]
-        if None in inside:
-            self.unconfirmed.append(Finding("decision", t + 1, "no solver could place it"))
-        elif slack and not all(inside):
-            self.disagreements.append(Finding("decision", t + 1, "it is outside the feasible set"))
-        elif not slack and all(inside) and self.claims.losses[t] < np.inf:
-            self.disagreements.append(Finding("decision", t + 1, "it is inside the feasible set"))
+    def _witness(self, view: View, answer: Answer, level: float) -> str | None:
+        """A solver's claim to beat a level, once a point that is feasible bears it out."""
+        model, centre = view.lens.model, view.lens.centre
+        tighter = (a for margin in _MARGINS for a in view.minima([answer.solver], margin))
+        for each in chain([answer], tighter):
+            cost, moved = self._cost(model, each.point), np.abs(each.point - centre)
+            if cost.value + cost.noise < level and model.meets(
+                model.limits, each.point, _MET * moved
+            ):
+                return f"{answer.solver} reaches {cost.value:.9g}, below the lower end"
+        return None
 
-    def _contains(
-        self, point: Point, constraints: list[Any], x: Array, slack: float = 1.0
-    ) -> bool | None:
+    def _check_decision(self, t: int, model: Model) -> None:
+        claims, paid = self.claims, abs(self.claims.losses[t])
+        points = np.unique(np.r_[claims.decisions[t : t + 1], claims.played[t]], axis=0)
+        if claims.is_feasible[t]:
+            inside = [self._contains(model, x, paid if paid < np.inf else 0.0) for x in points]
+            wrong = "outside" if False in inside else None
+            if not wrong and None in inside:
+                self.unconfirmed.append(Finding("decision", t + 1, "no solver could place it"))
+        else:
+            # Where the library says "outside", only a point inside to the letter refutes it.
+            is_plain = model.flat.size == model.decided and paid < np.inf
+            is_inside = is_plain and all(model.meets(model.limits, x) for x in points)
+            wrong = "inside" if is_inside else None
+        if wrong:
+            self.disagreements.append(Finding("decision", t + 1, f"it is {wrong} the feasible set"))
+
+    def _contains(self, model: Model, x: Array, unit: float) -> bool | None:
         """Whether x is feasible, or within the tolerance of a point that is; None if unknown."""
-        values, replica = self._shaped(x), self.replica
-        point.place(values)
-        if not replica.has_auxiliary and are_met(constraints, slack):
+        leeway, has_auxiliary = self._leeway(model), model.flat.size > model.decided
+        if not has_auxiliary and model.meets(model.feasible, x, leeway):
             return True
-        if not slack:
-            return False
-        pairs = zip(point.variables, values, strict=False)
-        misses = [(own - value / replica.length).flatten(order="C") for own, value in pairs]
-        distance = cp.norm(cp.hstack(misses))
+        lens = Lens(model, x, unit or 1.0)
+        leeway = np.maximum(leeway, self.tolerance * lens.steps)
+        if not has_auxiliary:
+            if model.meets(model.feasible, x, leeway):
+                return True
+            # Beside the point's largest entry, it may yet be a solver's rounding.
+            return (
+                None if model.meets(model.feasible, x, leeway + _MET * np.abs(x).max()) else False
+            )
         verdict = None
-        for solver, _ in answers(distance, constraints, self.solvers):
-            self.used.add(solver)
-            if verdict := bool(distance.value <= self.tolerance):
-                break
+        for answer in View(lens).distances(self.solvers):
+            self.used.add(answer.solver)
+            miss = np.abs(answer.point - lens.centre)[: len(x)]
+            if (miss <= leeway[: len(x)] + 4 * np.spacing(np.abs(x))).all():
+                if model.meets(model.feasible, answer.point, leeway):
+                    return True
+            elif answer.converged and answer.value > np.sqrt(self.tolerance):
+                verdict = False
         return verdict
 
-    def _moving(self, t: int) -> float:
+    def _moving(self, t: int) -> Cost:
         """What round t pays for moving: into the round, then from query to query."""
-        played = self.claims.played
+        played, model = self.claims.played, self.replica.move(t)
         path = np.r_[played[t - 1][-1:], played[t]] if t else played[t]
-        costs = (self.replica.switching_cost(t, self._shaped(m)) for m in np.diff(path, axis=0))
-        return sum(map(value_of, costs))
+        costs = [self._cost(model, move) for move in np.diff(path, axis=0)]
+        return Cost(*np.sum([Cost(0.0, 0.0, 0.0), *costs], axis=0))
 
-    def _compare(self, subject: str, t: int, ours: float, theirs: float, unit: float) -> None:
-        slack = _EVALUATION * self.tolerance * max(unit, min(abs(ours), abs(theirs)))
-        if not (ours == theirs or abs(ours - theirs) <= slack < np.inf):
-            detail = f"CVXPY gives {theirs:.12g}, and the library {ours:.12g}"
+    def _compare(self, subject: str, t: int, ours: float, theirs: Cost) -> None:
+        slack = _EVALUATION * self.tolerance * theirs.size + theirs.noise
+        if not (ours == theirs.value or abs(ours - theirs.value) <= slack):
+            detail = f"CVXPY gives {theirs.value:.12g}, and the library {ours:.12g}"
             self.disagreements.append(Finding(subject, t + 1, detail))
 
-    def _unit(self, value: Callable[[Array], float], t: int) -> float:
-        """The size of a round's loss, at the points in play and a little way from its decision."""
-        points = [rows[min(t, len(rows) - 1)] for rows in self.landmarks]
-        nudge = 0.1 * self.replica.length * np.cos(np.arange(len(points[0])))
-        sizes = np.abs([value(x) for x in (*points, points[-1] + nudge)])
-        return float(sizes[np.isfinite(sizes)].max(initial=0.0)) or 1.0
+    def _cost(self, model: Model, x: Array) -> Cost:
+        return model.cost(np.r_[x, np.zeros(model.flat.size - len(x))], self._leeway(model))
 
-    def _value(self, loss: Any, point: Point, x: Array) -> float:
-        point.place(self._shaped(x))
-        return value_of(loss)
-
-    def _shaped(self, x: Array) -> list[Array]:
-        return [self.layout.extract(x, k) for k in range(self.replica.decided)]
+    def _leeway(self, model: Model) -> Array:
+        own = np.resize(self.leeway, model.decided)
+        return np.r_[own, np.zeros(model.flat.size - model.decided)]

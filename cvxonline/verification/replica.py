@@ -2,95 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.wraps import nonneg_wrap, nonpos_wrap
 from cvxpy.atoms.elementwise.power import Power
+from cvxpy.constraints.power import PowCone3DApprox
+from cvxpy.utilities.power_tools import fracify
 
-from cvxonline.core.primitives import Array
 from cvxonline.declaration.model import Declaration
-from cvxonline.declaration.trees import nodes
-
-
-class Point:
-    """Fresh variables that stand for some of the user's, in units of `length`.
-
-    Attributes:
-        expressions: What stands for each of the user's variables.
-        pattern: The zeros that a diagonal or sparse variable has.
-    """
-
-    def __init__(self, originals: Sequence[Any], length: float) -> None:
-        self._length, self.variables = length, [_like(each) for each in originals]
-        self.expressions = [length * variable for variable in self.variables]
-        masks = zip(self.variables, map(_zeros, originals), strict=True)
-        self.pattern = [cp.multiply(mask, own) == 0 for own, mask in masks if mask.any()]
-
-    def place(self, values: Sequence[Array]) -> None:
-        """Give the first variables these values, even if one is just outside its sign."""
-        for variable, value in zip(self.variables, values, strict=False):
-            variable.save_value(np.asarray(value / self._length))
+from cvxonline.declaration.trees import leaves, substituted
+from cvxonline.verification.model import Model
 
 
 class Replica:
-    """Builds any round's expressions on `Point`s. The user's own objects are only read."""
+    """Builds models of any rounds. The user's own objects are only read."""
 
-    def __init__(self, declaration: Declaration, length: float) -> None:
-        self.declaration, self.length = declaration, length
-        self._originals = declaration.lifted_layout.variables
-        self.decided = len(declaration.layout.variables)
-        self.has_auxiliary = len(self._originals) > self.decided
-        used = {id(node) for node in nodes(declaration.constraints)}
-        self.sets_move = any(key in used for key in declaration.data.arrays)
+    def __init__(self, declaration: Declaration) -> None:
+        self.declaration, self._layout = declaration, declaration.lifted_layout
+        self.decided = declaration.layout.dimension
+        used = leaves(declaration.constraints, cp.Parameter)
+        self._sets_move = any(id(each) in declaration.data.arrays for each in used)
 
-    def point(self, sharing: Point | None = None) -> Point:
-        """New variables; with `sharing`, new auxiliary ones beside its decision."""
-        point = Point(self._originals, self.length)
-        if sharing is not None:
-            point.variables[: self.decided] = sharing.variables[: self.decided]
-            point.expressions[: self.decided] = sharing.expressions[: self.decided]
+    def model(self, rounds: Sequence[int], is_path: bool = False) -> Model:
+        """The total cost of some rounds, at one decision or, if `is_path`, at one for each.
+
+        The model's variable holds the decisions, then each set's auxiliary variables.
+        """
+        sets = len(rounds) if is_path or self._sets_move else 1
+        size, hidden = (
+            self.decided * (sets if is_path else 1),
+            self._layout.dimension - self.decided,
+        )
+        flat = cp.Variable(size + sets * hidden)
+        columns = [
+            np.r_[k * is_path * self.decided + np.arange(self.decided), start : start + hidden]
+            for k, start in enumerate(size + hidden * np.arange(sets))
+        ]
+        points = [self._point(flat, each) for each in columns]
+        losses, constraints, fees = [], [], []
+        for k, t in enumerate(rounds):
+            point, loss = points[min(k, sets - 1)], self.declaration.loss
+            losses += self._copies([loss if isinstance(loss, cp.Expression) else loss[t]], t, point)
+            if k < sets:
+                constraints += self._copies(self.declaration.constraints, t, point)
+            if k and self.declaration.switching is not None:
+                before = points[min(k - 1, sets - 1)]
+                fees.append(self._fee(t, [point[key] - before[key] for key in point]))
+        return Model(flat, size, losses, constraints, fees)
+
+    def move(self, t: int) -> Model:
+        """The switching cost at position t, as a function of the move."""
+        flat = cp.Variable(self._layout.dimension)
+        moves = self._point(flat, np.arange(flat.size), has_signs=False)
+        return Model(flat, self.decided, [self._fee(t, list(moves.values()))], [], [])
+
+    def _point(self, flat: Any, columns: Any, has_signs: bool = True) -> dict[int, Any]:
+        """What stands for each of the user's variables, by `id()`."""
+        point = {}
+        for k, variable in enumerate(self._layout.variables):
+            own = self._layout.embedding(k)
+            matrix = sp.csr_array(
+                (own.data, columns[own.indices], own.indptr), shape=(variable.size, flat.size)
+            )
+            if not variable.size:
+                point[id(variable)] = cp.Constant(np.zeros(variable.shape))
+                continue
+            entries = (matrix @ flat).reshape(variable.shape, order="C")
+            point[id(variable)] = like(variable, entries, has_signs)
         return point
 
-    def loss(self, t: int, point: Point) -> Any:
-        """The loss at position t."""
-        loss = self.declaration.loss
-        return self._copies([loss if isinstance(loss, cp.Expression) else loss[t]], t, point)[0]
-
-    def constraints(self, t: int, point: Point) -> list[Any]:
-        """The constraints at position t."""
-        return self._copies(self.declaration.constraints, t, point) + point.pattern
-
-    def switching_cost(self, t: int, moves: Sequence[Any]) -> Any:
-        """The cost at position t of a move, given as an expression or an array a variable."""
+    def _fee(self, t: int, moves: Sequence[Any]) -> Any:
         assert self.declaration.switching is not None
         cost, layout = self.declaration.switching
-        pairs = zip(layout.variables, moves, strict=True)
-        stand_ins = {id(own): cp.Expression.cast_to_const(move) for own, move in pairs}
-        return self._rebuilt([cost], t, stand_ins)[0]
+        return self._copies([cost], t, dict(zip(map(id, layout.variables), moves, strict=False)))[0]
 
-    def _copies(self, roots: Sequence[Any], t: int, point: Point) -> list[Any]:
-        pairs = zip(map(id, self._originals), point.expressions, strict=True)
-        return self._rebuilt(roots, t, dict(pairs))
-
-    def _rebuilt(self, roots: Sequence[Any], t: int, variables: Mapping[int, Any]) -> list[Any]:
-        # CVXPY's own tree_copy recurses, and leaves Huber's threshold behind.
-        copies = dict(variables)
-        for node in nodes(roots):
-            if isinstance(node, cp.Parameter):
-                copies[id(node)] = self._constant(node, t)
-            elif isinstance(node, cp.Constant):
-                copies[id(node)] = node
-            elif not isinstance(node, cp.Variable):
-                copies[id(node)] = twin = node.copy([copies[id(each)] for each in node.args])
-                if isinstance(getattr(node, "M", None), cp.Expression):
-                    twin.M = copies[id(node.M)]
-                if isinstance(twin, cp.Constraint):
-                    # A copy keeps the id, by which CVXPY would merge the rounds' constraints.
-                    twin.id = cp.lin_ops.lin_utils.get_id()
-        return [copies[id(root)] for root in roots]
+    def _copies(self, roots: Sequence[Any], t: int, variables: dict[int, Any]) -> list[Any]:
+        constants = {id(each): self._constant(each, t) for each in leaves(roots, cp.Parameter)}
+        return substituted(roots, variables | constants, _as_solved)
 
     def _constant(self, parameter: Any, t: int) -> Any:
         arrays, key = self.declaration.data.arrays, id(parameter)
@@ -110,36 +102,34 @@ class Replica:
         return cp.Constant(value)
 
 
-def domain_of(roots: Sequence[Any]) -> list[Any]:
-    """The constraints that the atoms impose, outside which their `.value` can still be finite."""
-    atoms = (node for node in nodes(roots) if isinstance(node, cp.atoms.atom.Atom))
-    return [each for atom in atoms if _is_restricted(atom) for each in atom._domain()]
+def like(original: Any, entries: Any, has_signs: bool = True) -> Any:
+    """An expression with the symmetry and the sign of another, on which convexity may rest."""
+    if has_signs and (original.is_nonneg() or original.is_nonpos()):
+        entries = (nonneg_wrap if original.is_nonneg() else nonpos_wrap)(entries)
+    is_square = original.ndim == 2 and original.shape[0] == original.shape[1]
+    return cp.symmetric_wrap(entries) if is_square and original.is_symmetric() else entries
 
 
-def _is_restricted(atom: Any) -> bool:
-    if isinstance(atom, Power):
-        # CVXPY lists a domain for even powers, and for convex bases, that it does not impose.
-        p = atom.p_used
-        return p < 1 or (p % 2 != 0 and p > 1 and atom.args[0].is_affine())
-    return True
-
-
-def _like(original: Any) -> Any:
-    """A variable with the sign and the symmetry that convexity may rest on."""
-    has = original.attributes
-    if original.is_nonneg() or original.is_nonpos():
-        sign = {"nonneg" if original.is_nonneg() else "nonpos": True}
-    else:
-        sign = {}
-    is_symmetric = any(has[name] for name in ("symmetric", "PSD", "NSD", "diag"))
-    return cp.Variable(original.shape, symmetric=is_symmetric, **sign)
-
-
-def _zeros(original: Any) -> Array:
-    mask = np.zeros(original.shape)
-    if original.attributes["diag"]:
-        return 1.0 - np.eye(len(mask))
-    if original.attributes["sparsity"] is not False:
-        mask[...] = 1.0
-        mask[tuple(original.sparse_idx)] = 0.0
-    return mask
+def _as_solved(node: Any, twin: Any) -> Any:
+    """A node whose value is the one that CVXPY's solvers give it, where its `.value` is not."""
+    if type(twin) is PowCone3DApprox:
+        rounded = np.vectorize(lambda alpha: float(fracify([alpha, 1 - alpha])[0][0]))
+        return cp.PowCone3D(*twin.args, rounded(twin.alpha.value))
+    if isinstance(twin, cp.Constraint):
+        return twin
+    if not twin.size:
+        return cp.Constant(np.zeros(twin.shape))
+    if twin.is_constant():
+        if all(each.size for each in twin.args):
+            return twin
+        return cp.Constant(twin.numeric([each.value for each in twin.args]))
+    if type(twin) is cp.quad_over_lin and not twin.args[0].size:
+        return cp.quad_over_lin(np.zeros(1), twin.args[1]) * np.ones(twin.shape)
+    if type(twin) in (cp.log_det, cp.tr_inv):
+        return type(twin)(cp.symmetric_wrap((twin.args[0] + twin.args[0].T) / 2))
+    if isinstance(twin, Power):
+        (base,), p = twin.args, float(twin.p_used)
+        if p > 1 and not (base.is_concave() or base.is_nonneg()):
+            twin = twin.copy([cp.pos(base)])
+        twin.p = cp.Constant(p)
+    return twin

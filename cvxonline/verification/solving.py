@@ -1,65 +1,143 @@
-"""Evaluating and solving with plain CVXPY, without taking a solver's word."""
+"""Solving a model through a lens with plain CVXPY."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.elementwise.power import Power
+from cvxpy.atoms.pnorm import Pnorm
+from cvxpy.atoms.quad_form import QuadForm
 
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.trees import nodes, substituted
 from cvxonline.solvers import calls
-from cvxonline.verification.replica import domain_of
+from cvxonline.verification.lens import Lens
+from cvxonline.verification.model import dense, directions
+from cvxonline.verification.replica import like
 
 SOLVERS: dict[str, dict[str, Any]] = {
     "ECOS": {"abstol": 1e-10, "reltol": 1e-10, "feastol": 1e-10, "max_iters": 200},
     "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 50_000, "time_limit_secs": 60},
 }
-# A constraint that is broken by this share of its own terms counts as met.
-_MET = 1e-9
+# How many steps from the centre a solver looks. By convexity, what is better farther off shows
+# within this too, and a limit beyond it can be left out.
+_REACH = 1e4
+# The share of a step over which a node's sensitivity is measured.
+_NUDGE = 1e-3
 
 
-def value_of(expression: Any) -> float:
-    """A convex expression at its variables' values; infinite outside its domain."""
-    try:
-        value = float(np.asarray(expression.value).item())
-    except (ValueError, np.linalg.LinAlgError):
-        return np.inf
-    return value if np.isfinite(value) and _are_met(domain_of([expression]), 1.0) else np.inf
+class Answer(NamedTuple):
+    """A solver's point, the objective as it saw it, and whether it met its own accuracy."""
+
+    solver: str
+    point: Array
+    value: float
+    converged: bool
 
 
-def are_met(constraints: Sequence[Any], slack: float = 1.0) -> bool:
-    """Whether the variables' values meet the constraints, up to `slack` times rounding."""
-    return _are_met([*domain_of(constraints), *constraints], slack)
+class View:
+    """A model in the coordinates of a lens, with every row and every power of about size 1."""
+
+    def __init__(self, lens: Lens) -> None:
+        self.lens, model, basis = lens, lens.model, lens.basis
+        self.w = cp.Variable(model.flat.size)
+        self._values = model.values(lens.centre)
+        nudges = (basis @ directions(self.w.size).T).T * _NUDGE
+        self._nudged = [model.values(lens.centre + nudge) for nudge in nudges]
+        self._kept = [(each, rows) for each in model.constraints if (rows := self._rows(each)).size]
+        self._roots = [*model.terms, *(each for kept, _ in self._kept for each in kept.args)]
+        stand_ins, images = {}, lens.jacobian @ basis
+        # An infinite number is in a row that is left out.
+        for node in nodes(self._roots):
+            if id(node) in lens.rows:
+                offset = _finite(dense(self._values[id(node)]).ravel())
+                entries = images[lens.rows[id(node)]] @ self.w + offset
+                stand_ins[id(node)] = like(node, entries.reshape(node.shape, order="C"))
+            elif isinstance(node, cp.Constant) and np.isinf(abs(node.value).sum()):
+                stand_ins[id(node)] = cp.Constant(_finite(dense(node.value)))
+        copies = substituted(self._roots, stand_ins, self._balanced)
+        self._copies = dict(zip(map(id, self._roots), copies, strict=True))
+
+    def minima(self, solvers: Sequence[str], margin: float = 0.0) -> Iterator[Answer]:
+        """Each solver's minimum, with `margin` to spare in all but the equalities."""
+        terms = [self._copies[id(each)].flatten(order="C") for each in self.lens.model.terms]
+        return self._answers(cp.sum(cp.hstack(terms)), self.lens.unit, solvers, margin)
+
+    def distances(self, solvers: Sequence[str]) -> Iterator[Answer]:
+        """Each solver's least number of steps from the centre's decisions to feasible ones."""
+        return self._answers(cp.norm_inf(self.w[: self.lens.model.decided]), 1.0, solvers, 0.0)
+
+    def _answers(
+        self, objective: Any, unit: float, solvers: Sequence[str], margin: float
+    ) -> Iterator[Answer]:
+        constraints = [self._scaled(each, rows, margin) for each, rows in self._kept]
+        constraints += [self.w / _REACH <= 1, self.w / _REACH >= -1]
+        for solver in solvers:
+            problem = calls.problem_of(objective / unit, constraints)
+            outcome = calls.solve(problem, solver, SOLVERS[solver])
+            if outcome.status == "solved":
+                point = self.lens.centre + self.lens.basis @ self.w.value
+                yield Answer(solver, point, outcome.value * unit, outcome.converged)
+
+    def _change(self, node: Any) -> Array:
+        """About how much a step changes each entry of a node."""
+        own = dense(self._values[id(node)])
+        changes = np.abs([dense(each[id(node)]) - own for each in self._nudged]) / _NUDGE
+        return _finite(changes).max(axis=0).reshape(node.shape)
+
+    def _size(self, node: Any) -> Array:
+        own = np.abs(dense(self._values[id(node)])).reshape(node.shape)
+        return np.maximum(_finite(own), self._change(node))
+
+    def _rows(self, constraint: Any) -> Array:
+        """The entries of a constraint that could bind within reach."""
+        first = constraint.args[0]
+        if not isinstance(constraint, cp.NonNeg):
+            return np.arange(first.size)
+        slack, change = dense(self._values[id(first)]).ravel(), self._change(first).ravel()
+        return np.flatnonzero(~((slack > 100 * _REACH * change) & (change > 0) | (slack == np.inf)))
+
+    def _scaled(self, constraint: Any, rows: Array, margin: float) -> Any:
+        own = [self._copies[id(each)] for each in constraint.args]
+        if isinstance(constraint, cp.NonNeg | cp.Zero):
+            sizes = _positive(self._size(constraint.args[0]).ravel()[rows])
+            scaled = cp.multiply(1 / sizes, own[0].flatten(order="C")[rows])
+            return scaled == 0 if isinstance(constraint, cp.Zero) else scaled >= margin
+        size = _positive(max(self._size(each).max() for each in constraint.args))
+        first, *rest = (each / size for each in own)
+        # The way into a cone, for its first argument.
+        inward: Any = -1.0 if isinstance(constraint, cp.ExpCone) else 1.0
+        inward = np.eye(first.shape[-1]) if isinstance(constraint, cp.PSD) else inward
+        return type(constraint)(first - margin * inward, *rest, *constraint.get_data()[:-1])
+
+    def _balanced(self, node: Any, twin: Any) -> Any:
+        """A homogeneous atom of an argument of size 1. CVXPY's cones compare it with 1."""
+        if twin.is_constant() or not isinstance(node, Power | Pnorm | QuadForm | cp.quad_over_lin):
+            return twin
+        (first, *rest), sizes = twin.args, _positive(self._size(node.args[0]))
+        if isinstance(node, Power):
+            scaled = twin.copy([cp.multiply(1 / sizes, first)])
+            return cp.multiply(sizes ** float(node.p_used), scaled)
+        if isinstance(node, QuadForm):
+            sign, stretch = 1.0 if node.is_atom_convex() else -1.0, sp.diags_array(sizes.ravel())
+            form = sign * stretch @ self._values[id(node.args[1])] @ stretch
+            peak = _positive(abs(form).max())
+            form = cp.psd_wrap(cp.Constant((form + form.T) / (2 * peak)))
+            return sign * peak * QuadForm(cp.multiply(1 / sizes, first), form)
+        size = _positive(self._size(node.args[0]).max())
+        if isinstance(node, Pnorm):
+            return size * twin.copy([first / size])
+        below = _positive(self._size(node.args[1]).max())
+        return size**2 / below * twin.copy([first / size, rest[0] / below])
 
 
-def _are_met(constraints: Sequence[Any], slack: float) -> bool:
-    for constraint in constraints:
-        try:
-            violation = np.max(constraint.violation())
-        except (ValueError, np.linalg.LinAlgError):
-            return False
-        if not (violation <= 0 or violation <= slack * _MET * _size(constraint)):
-            return False
-    return True
+def _positive(sizes: Any) -> Any:
+    return np.where(sizes > 0, sizes, 1.0)[()]
 
 
-def _size(constraint: Any) -> float:
-    """The largest finite term on either side, or in a sum that a side is."""
-    terms = [*constraint.args, *(each for side in constraint.args for each in _addends(side))]
-    sizes = np.array([abs(term.value).max() for term in terms])
-    return float(sizes[np.isfinite(sizes)].max(initial=0.0))
-
-
-def _addends(side: Any) -> list[Any]:
-    return side.args if isinstance(side, cp.atoms.affine.add_expr.AddExpression) else []
-
-
-def answers(
-    objective: Any, constraints: Sequence[Any], solvers: Sequence[str]
-) -> Iterator[tuple[str, float]]:
-    """Minimise with each solver in turn. Yield its name and value while its answer is in place."""
-    for solver in solvers:
-        outcome = calls.solve(calls.problem_of(objective, constraints), solver, SOLVERS[solver])
-        if outcome.status == "solved" and outcome.converged:
-            yield solver, outcome.value
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)
