@@ -150,9 +150,11 @@ def test_wrapped_matrices_make_every_check_conditional():
 def test_the_ceiling_of_linear_losses_is_the_worst_sequence(rng):
     costs, widths = rng.normal(size=(20, 2)), np.array([1e-3, 1e3])
     problem = stream(lambda x, c: c @ x, costs / widths, lambda x: [x >= -widths, x <= widths])
-    static, dynamic = problem.run(co.OGD()).certificate.checks[:2]
-    assert static.ceiling == pytest.approx(np.abs(costs).sum() + np.abs(costs.sum(axis=0)).sum())
-    assert dynamic.ceiling == pytest.approx(2 * np.abs(costs).sum())
+    most = np.abs(costs).sum()
+    for measure, worst in ((STATIC, most + np.abs(costs.sum(axis=0)).sum()), (DYNAMIC, 2 * most)):
+        claims = (guarantee(measure=measure, bound=worst * share) for share in (0.999, 1.0))
+        below, at = problem.run(claiming(*claims)).certificate.checks
+        assert (below.is_vacuous, at.is_vacuous, at.ceiling) == (False, True, pytest.approx(worst))
 
 
 @pytest.mark.parametrize("step", [1.03, 1.1, 1.5, 3.0])

@@ -121,7 +121,7 @@ def _within_budget(run: Run, steps: Array, budget: float) -> Guarantee:
         [bounds.bounded(run), bounds.positive_steps(run, steps), falling],
         [bounds.diameter(run)],
         lambda: run.budgeted_regret(budget),
-        ceiling=lambda: min(run.tangent_ranges.sum(), run.ceiling(DYNAMIC)),
+        ceiling=lambda: run.tangent_ranges.sum(),
     )
 
 

@@ -110,5 +110,5 @@ class TruncatedGradient(Learner):
             bound,
             [positive_steps(run, steps)],
             measured=measured,
-            ceiling=lambda: run.ceiling(STATIC) + penalty(),
+            ceiling=lambda: run.ceiling(STATIC, bound() - penalty()) + penalty(),
         )

@@ -13,24 +13,34 @@ from cvxonline.learners.telescoping import STATIC, compared_points
 if TYPE_CHECKING:
     from cvxonline.regret.run import Run
 
+# On linear losses that climb is exact, so a bound may equal it but for rounding.
+_NEAR = 1e-6
 
-def regret_ceiling(run: Run, measure: str) -> float:
+
+def regret_ceiling(run: Run, measure: str, bound: float) -> float:
     """See `Run.ceiling`."""
-    instance, best = run.instance, run.comparator(measure).values
-    if np.isfinite(instance.sets.diameter):
-        by_values = run.losses.table("ceiling").sum() - best.sum()
-        by_slopes = run.tangent_ranges.sum()
-        fees = 0.0 if instance.costs is None else instance.costs.table("ceiling")[1:].sum()
-    else:
-        by_values, by_slopes, fees = np.inf, _far_tangents(run, measure).sum(), np.inf
-    if instance.costs is None:
-        return float(np.fmin(by_values, by_slopes))
-    fees = fees if np.isfinite(fees) else run.switching_costs.sum()
-    if measure == STATIC:
-        return float(np.fmin(by_values, by_slopes) + fees - instance.standing_costs.sum())
-    # The best sequence's values include its own moves.
-    own = instance.switching_costs(run.minimisers).sum()
-    return float(np.fmin(by_values, by_slopes - own) + fees)
+    instance, paid = run.instance, float(run.gaps(measure).sum())
+    is_bounded = np.isfinite(instance.sets.diameter)
+    ceiling = (run.tangent_ranges if is_bounded else _far_tangents(run, measure)).sum()
+    fees = 0.0
+    if instance.costs is not None:
+        fees = instance.costs.table("ceiling")[1:].sum()
+        fees = fees if is_bounded and np.isfinite(fees) else run.switching_costs.sum()
+        ceiling += fees - instance.switching_costs(compared_points(run, measure)).sum()
+    # Bounding the losses is slow, and cannot help if going up the tangents passes the bound.
+    if is_bounded and paid + _climb(run) <= bound + abs(bound) * _NEAR and bound < ceiling:
+        best = run.comparator(measure).values.sum()
+        best += instance.standing_costs.sum() if measure == STATIC else 0.0
+        ceiling = min(ceiling, run.losses.table("ceiling").sum() + fees - best)
+    # A bandit is charged at other points than those whose gradients are known.
+    return float(np.fmin(np.maximum(ceiling, paid), np.inf))
+
+
+def _climb(run: Run) -> float:
+    """How much more the losses' tangents are at their worst points than at the decisions."""
+    if run.instance.sets_move:
+        return 0.0
+    return float(np.sum(run.tangent_ends.upper - np.vecdot(run.gradients, run.decisions)))
 
 
 def _far_tangents(run: Run, measure: str) -> Array:

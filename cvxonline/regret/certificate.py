@@ -273,7 +273,7 @@ def _ceiling(run: Run, guarantee: Guarantee, given: object, check: Check) -> flo
     if guarantee.measure in REGRETS:
         # On an unbounded set it needs the comparator's points, which may not exist.
         with suppress(Error):
-            known.append(run.ceiling(guarantee.measure))
+            known.append(run.ceiling(guarantee.measure, check.bound or 0.0))
     if check.bound == np.inf:
         known.append(np.inf)
     return float(min(known)) if known else None

@@ -88,7 +88,6 @@ class Run:
         self.decisions, self.iterates = played.decisions, played.iterates
         self.state, self.trace = played.state, played.trace
         self._budgeted: dict[float, Any] = {}
-        self._ceilings: dict[str, float] = {}
 
     @property
     def is_stated(self) -> bool:
@@ -165,19 +164,23 @@ class Run:
         lower, upper = so_far.lower - rounding, so_far.upper + rounding
         return Interval(np.append(lower[:-1], whole.lower), np.append(upper[:-1], whole.upper))
 
-    def ceiling(self, measure: str) -> float:
-        """A bound on a regret that any decisions at all would meet, such as D sum |g_t|."""
-        if measure not in self._ceilings:
-            found = regret_ceiling(self, measure)
-            # A bandit is charged at other points than those whose gradients are known.
-            self._ceilings[measure] = float(np.maximum(found, self.gaps(measure).sum()))
-        return np.inf if np.isnan(self._ceilings[measure]) else self._ceilings[measure]
+    def ceiling(self, measure: str, bound: float) -> float:
+        """A bound on a regret that any decisions at all would meet, such as D sum |g_t|.
+
+        It is only as sharp as it takes to tell whether `bound` is one too.
+        """
+        return regret_ceiling(self, measure, bound)
+
+    @cached_property
+    def tangent_ends(self) -> Interval:
+        """The range over the set of the inner product with each of `gradients`."""
+        return self.domain.reach(self.gradients)
 
     @cached_property
     def tangent_ranges(self) -> Array:
         """How much each round's tangent at its decision varies over the set: at most D |g_t|."""
         by_length = (Interval.of(self.gradient_norms) * self.instance.sets.diameter).upper
-        return np.fmin(by_length, self.domain.reach(self.gradients).width)
+        return np.fmin(by_length, self.tangent_ends.width)
 
     def budgeted_regret(self, budget: float) -> Interval:
         """A proved bracket on the regret against the best path no longer than `budget`."""

@@ -176,7 +176,7 @@ def check_text(check: Any) -> str:
             ("allowance", f"{check.allowance:.1e} for rounding"),
         ]
     if check.ceiling is not None:
-        rows.append(("vacuous from", f"{number(check.ceiling)}, which any decisions would meet"))
+        rows.append(("ceiling", f"{number(check.ceiling)}, which any decisions would meet"))
     rows += [("constants", _constants(check.constants))] * bool(check.constants)
     rows += [("reason", check.reason)] * bool(check.reason)
     return f"{check.theorem}: {verdict_of(check)}\n{facts(rows)}".replace("\N{NO-BREAK SPACE}", " ")
