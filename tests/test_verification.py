@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from test_certificates import broken, circling, distance, free, stream
 
 import cvxonline as co
-from cvxonline.verification.claims import claims_of
+from cvxonline.declaration.model import declare
+from cvxonline.verification.claims import Claims, Optimum, claims_of
 from cvxonline.verification.opinion import second_opinion
 
 
@@ -190,3 +191,63 @@ def test_choosing_rounds_and_solvers():
     for bad in ({"solver": "OSQP"}, {"rounds": [9]}, {"rounds": 0}, {"tolerance": 0}):
         with pytest.raises(co.Error):
             certificate.verify(**bad)
+
+
+def second_opinion_of(loss, constraints, data, start, point, lower, upper):
+    """The findings on a bracket for the best fixed decision, with no help from the library."""
+    declaration = declare(loss, constraints, data)
+    decisions, unknown = np.tile(start, (declaration.rounds, 1)), np.zeros(declaration.rounds)
+    best = Optimum(np.array([point]), np.array([lower]), np.array([upper]))
+    claims = Claims(decisions, list(decisions[:, None]), unknown == 0, unknown, unknown, "", best)
+    found = second_opinion(declaration, claims, ["ECOS", "SCS"], np.zeros(0, dtype=int), 1e-6)
+    return replace(found, unconfirmed=found.unconfirmed[1:])
+
+
+@pytest.mark.parametrize("gap", [1, 60, 86400])
+@pytest.mark.parametrize(("ridge", "limit"), [(0, 1e20), (1e-30, np.inf)])
+def test_a_flat_line_through_unix_times_is_refuted(gap, ridge, limit):
+    k = np.arange(20.0)
+    y = 5 + 0.1 * k + 0.1 * (-1) ** k
+    (slope, level), (least,), *_ = np.polyfit(k, y, 1, full=True)
+    x, a, b = cp.Variable(2), cp.Parameter(2), cp.Parameter()
+    loss = cp.square(a @ x - b) + ridge * cp.sum_squares(x)
+    problem = loss, [x <= limit], {a: np.c_[k * 0 + 1, 1.7e9 + gap * k], b: y}, [1e9, 1e9]
+    flat, line = 20 * y.var(), [level - 1.7e9 * slope / gap, slope / gap]
+    assert second_opinion_of(*problem, [y.mean(), 0], flat, flat).verdict == "disagrees"
+    assert second_opinion_of(*problem, line, 1.001 * least, 1.001 * least).verdict == "disagrees"
+    right = second_opinion_of(*problem, line, least, least)
+    # Beside 1.7e9, seconds leave hardly enough digits to confirm six.
+    assert right or (gap == 1 and not right.disagreements), str(right)
+
+
+def test_a_cost_that_rounding_blurs_is_not_confirmed():
+    x, a, b = cp.Variable(3), cp.Parameter(3), cp.Parameter()
+    data = {a: [[1, 1, 0], [1, 1, 0], [1, 0, 1], [1, 0, 1]], b: [0, 1, 2, 4]}
+    problem, best = (cp.square(a @ x - b), [], data, [0, 0, 0]), np.array([0, 0.5, 3])
+    assert second_opinion_of(*problem, best, 2.5, 2.5)
+    far = second_opinion_of(*problem, best + 2.0**46 * np.array([1, -1, -1]), 2.5, 2.5)
+    assert far.verdict == "incomplete" and "confirm it only to" in str(far)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_bracket_is_judged_alike_in_any_units(seed):
+    rng = np.random.default_rng(seed)
+    units, offsets = 2.0 ** rng.integers(-30, 31, 3), np.round(2.0 ** rng.uniform(0, 20, 3))
+    x, u, c = cp.Variable(3), cp.Variable(3), np.array([2, 0.5, -3])
+    z, spare = cp.multiply(1 / units, x) - offsets, cp.multiply(units, u)
+    loss, least = [
+        (cp.sum_squares(z - c), 5),
+        (cp.norm1(z - c), 3),
+        (cp.sum(cp.huber(z - c)) + cp.exp(z[1] - 0.5) - z[1], 4.5),
+    ][seed % 3]
+    box = [cp.abs(z) <= 1] if seed % 2 else [z <= spare, -spare <= z, spare <= 1]
+    factor, best, near = 2.0 ** rng.integers(-30, 31), np.clip(c, -1, 1), np.array([1, 0.49, -1])
+    x.value = (near + offsets) * units
+    problem = factor * loss, [*box, cp.sum(x) <= 1e20], None, offsets * units
+    right = second_opinion_of(*problem, (best + offsets) * units, *[factor * least] * 2)
+    assert right.verdict == "agrees", str(right)
+    wrong = second_opinion_of(*problem, x.value, *[factor * loss.value] * 2)
+    assert "below the lower end" in str(wrong)
+    x.value = (best * [1.01, 1, 1] + offsets) * units
+    outside = second_opinion_of(*problem, x.value, -np.inf, factor * loss.value)
+    assert not outside

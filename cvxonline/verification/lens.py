@@ -42,7 +42,8 @@ class Lens:
 
     Attributes:
         parts: The affine parts of the objective and the constraints.
-        jacobian: Their entries, in C order, by the model's variable.
+        jacobian: Their entries, in C order, by the model's variable. Its first row is zero.
+        rows: Each part's rows in it, by `id()`.
         steps: The length of a unit step along each entry of the variable.
         is_complete: False if the problem is too large to look for directions to stretch.
     """
@@ -51,7 +52,7 @@ class Lens:
         self.model, self.unit, self.is_complete = model, unit, True
         self.centre = np.r_[decisions, np.zeros(model.flat.size - len(decisions))]
         self.parts = model.cut([*model.terms, *model.constraints])[0]
-        ends = np.cumsum([0, *(part.size for part in self.parts)])
+        ends = np.cumsum([1, *(part.size for part in self.parts)])
         self.rows = {
             id(p): np.arange(a, a + p.size) for p, a in zip(self.parts, ends, strict=False)
         }
@@ -91,7 +92,7 @@ class Lens:
         return sp.diags_array(self.steps) @ basis
 
     def _entries(self, values: Values) -> Array:
-        return np.concatenate([[], *(dense(values[id(part)]).ravel() for part in self.parts)])
+        return np.concatenate([[0.0], *(dense(values[id(part)]).ravel() for part in self.parts)])
 
     def _spread(self, steps: Array, entries: Array) -> Array:
         """Give an entry that no loss feels the step of those in its row, or else its constraint."""
@@ -133,10 +134,11 @@ class Lens:
 
 
 def _jacobian(flat: Any, parts: list[Any]) -> Any:
-    """The matrix that CVXPY would hand to a solver for the parts' entries."""
-    rows = [flat[0] == 0, *(cp.Zero(part.flatten(order="C")) for part in parts)]
+    """The matrix that CVXPY would hand to a solver for the parts' entries, after a zero row."""
+    # The first row keeps the variable in the problem, and the matrix from being empty.
+    rows = [0 * flat[0] == 0, *(cp.Zero(part.flatten(order="C")) for part in parts)]
     data = calls.compiled(calls.problem_of(0, rows), cp.SCS).data
-    return sp.csr_array(data["A"])[1:]
+    return sp.csr_array(data["A"])
 
 
 def _sizes(model: Model, loss: Any, values: Values, unit: float) -> Iterator[tuple[Any, Array]]:

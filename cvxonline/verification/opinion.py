@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,13 @@ _EVALUATION = 1e-3
 _MET = 1e-9
 # What a solver is told to leave to spare in each inequality, so that its point is feasible.
 _MARGINS = (1e-8, 1e-5)
+# A second try measures lengths by this many times the loss.
+_COARSER = 100
+
+
+class _Doubt(NamedTuple):
+    is_refuted: bool
+    detail: str
 
 
 def second_opinion(
@@ -122,28 +129,41 @@ class _Opinion:
         self, subject: str, number: int | None, best: Optimum, model: Model, played: Array
     ) -> None:
         """The library's point must earn the upper end, and no feasible point may beat the lower."""
-
-        def note(findings: list[Finding], detail: str) -> None:
+        centre = played if best.points is None else best.points
+        cost = self._cost(model, centre)
+        if best.points is None:
+            cost = Cost(float(best.upper), 0.0, abs(float(best.upper)))
+        # A minimum of zero has no size, so it is judged beside the loss where it is ordinary.
+        sizes = (self._cost(model, x).size for x in (played, np.zeros_like(played)))
+        ordinary = min((each for each in sizes if each > 2 * cost.size), default=0.0)
+        outcomes = [] if best.points is None else [self._judge_point(best, model, cost, ordinary)]
+        if not (outcomes and outcomes[0] and outcomes[0].is_refuted):
+            outcomes.append(self._judge_bracket(best, model, centre, cost, ordinary))
+        for is_refuted, detail in filter(None, outcomes):
+            findings = self.disagreements if is_refuted else self.unconfirmed
             findings.append(Finding(subject, number, detail))
 
-        centre, paid = played if best.points is None else best.points, self._cost(model, played)
-        cost = self._cost(model, centre)
-        size = cost.size if best.points is not None else abs(float(best.upper))
-        fine = max(size, cost.noise / self.tolerance)
-        if best.points is not None:
-            if (inside := self._contains(model, centre, max(fine, paid.size))) is False:
-                return note(self.disagreements, "its point is outside the feasible set")
-            slack = self.tolerance * fine
-            if not best.lower - slack <= cost.value <= best.upper + slack:
-                detail = f"its point costs {cost.value:.9g}, outside [{best.lower:.9g}, "
-                return note(self.disagreements, f"{detail}{best.upper:.9g}]")
-            if inside is None:
-                note(self.unconfirmed, "no solver could tell whether its point is feasible")
-        doubt, first = "no solver gave an answer", fine or min(paid.size, 1.0) or 1.0
-        # A coarser lens may suit a solver better. The coarsest can only refute.
-        for unit in (first, 100 * first, paid.size):
-            if not first <= unit < np.inf:
-                continue
+    def _judge_point(
+        self, best: Optimum, model: Model, cost: Cost, ordinary: float
+    ) -> _Doubt | None:
+        assert best.points is not None
+        if (inside := self._contains(model, best.points, max(cost.size, ordinary))) is False:
+            return _Doubt(True, "its point is outside the feasible set")
+        slack = max(self.tolerance * cost.size, cost.noise)
+        if not best.lower - slack <= cost.value <= best.upper + slack:
+            bracket = f"[{best.lower:.9g}, {best.upper:.9g}]"
+            return _Doubt(True, f"its point costs {cost.value:.9g}, outside {bracket}")
+        return None if inside else _Doubt(False, "no solver could tell if its point is feasible")
+
+    def _judge_bracket(
+        self, best: Optimum, model: Model, centre: Array, cost: Cost, ordinary: float
+    ) -> _Doubt | None:
+        fine = max(cost.size, cost.noise / self.tolerance) or min(ordinary, 1.0) or 1.0
+        is_zero = max(cost.size, cost.noise) <= _EVALUATION * self.tolerance * ordinary
+        is_zero |= cost.size <= cost.noise and not ordinary
+        doubt = "no solver gave an answer"
+        # A coarser lens may suit a solver better. The coarsest confirms only a zero.
+        for unit in [fine, _COARSER * fine] + [ordinary] * (ordinary > _COARSER * fine):
             view = View(lens := Lens(model, centre, unit))
             slack = self.tolerance * max(fine, _EVALUATION * unit)
             for answer in view.minima(self.solvers):
@@ -151,19 +171,19 @@ class _Opinion:
                 value = self._cost(model, answer.point).value
                 # A minimiser on the edge of a domain may be returned just beyond it.
                 value = answer.value if value == np.inf else value
+                doubt = f"{answer.solver} stopped at {value:.9g}, short of its accuracy"
                 if value < best.lower - slack:
                     if claim := self._witness(view, answer, float(best.lower) - slack):
-                        return note(self.disagreements, f"{claim} {best.lower:.9g}")
-                elif value <= best.upper + slack and answer.converged and unit <= 100 * first:
-                    # A minimum of zero is all rounding, so it is judged beside what was paid.
-                    is_blurred = cost.noise > self.tolerance * max(size, self.tolerance * paid.size)
-                    if is_blurred and paid.size > paid.noise:
-                        note(self.unconfirmed, f"rounding blurs its cost by {cost.noise:.2g}")
-                    elif not lens.is_complete:
-                        note(self.unconfirmed, "it is too large to rule out a faint slope")
+                        return _Doubt(True, f"{claim} {best.lower:.9g}")
+                elif value > best.upper + slack or not answer.converged:
+                    continue
+                elif not lens.is_complete:
+                    return _Doubt(False, "it is too large to rule out a faint slope")
+                elif is_zero or slack <= self.tolerance * cost.size:
                     return None
-                doubt = f"{answer.solver} stopped at {value:.9g}, short of its accuracy"
-        return note(self.unconfirmed, doubt)
+                else:
+                    return _Doubt(False, f"{answer.solver} can confirm it only to {slack:.2g}")
+        return _Doubt(False, doubt)
 
     def _witness(self, view: View, answer: Answer, level: float) -> str | None:
         """A solver's claim to beat a level, once a point that is feasible bears it out."""

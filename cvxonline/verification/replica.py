@@ -123,6 +123,8 @@ def _as_solved(node: Any, twin: Any) -> Any:
         if all(each.size for each in twin.args):
             return twin
         return cp.Constant(twin.numeric([each.value for each in twin.args]))
+    if type(twin) in (cp.real, cp.conj, cp.imag):
+        return twin.args[0] * float(type(twin) is not cp.imag)
     if type(twin) is cp.quad_over_lin and not twin.args[0].size:
         return cp.quad_over_lin(np.zeros(1), twin.args[1]) * np.ones(twin.shape)
     if type(twin) in (cp.log_det, cp.tr_inv):

@@ -78,7 +78,10 @@ class View:
         constraints += [self.w / _REACH <= 1, self.w / _REACH >= -1]
         for solver in solvers:
             problem = calls.problem_of(objective / unit, constraints)
-            outcome = calls.solve(problem, solver, SOLVERS[solver])
+            try:
+                outcome = calls.solve(problem, solver, SOLVERS[solver])
+            except (ValueError, NotImplementedError):  # CVXPY evaluates more than it can solve
+                return
             if outcome.status == "solved":
                 point = self.lens.centre + self.lens.basis @ self.w.value
                 yield Answer(solver, point, outcome.value * unit, outcome.converged)
@@ -126,8 +129,13 @@ class View:
             sign, stretch = 1.0 if node.is_atom_convex() else -1.0, sp.diags_array(sizes.ravel())
             form = sign * stretch @ self._values[id(node.args[1])] @ stretch
             peak = _positive(abs(form).max())
-            form = cp.psd_wrap(cp.Constant((form + form.T) / (2 * peak)))
-            return sign * peak * QuadForm(cp.multiply(1 / sizes, first), form)
+            form, first = (form + form.T) / (2 * peak), cp.multiply(1 / sizes, first)
+            if sp.issparse(form):
+                return sign * peak * QuadForm(first, cp.psd_wrap(cp.Constant(form)))
+            # CVXPY's own factor drops small eigenvalues, and refuses negative rounding.
+            spectrum, vectors = np.linalg.eigh(form)
+            root = np.sqrt(np.maximum(spectrum, 0.0))[:, None] * vectors.T
+            return sign * peak * cp.sum_squares(root @ first.flatten(order="C"))
         size = _positive(self._size(node.args[0]).max())
         if isinstance(node, Pnorm):
             return size * twin.copy([first / size])
