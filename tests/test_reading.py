@@ -83,16 +83,29 @@ def open_side_beside_data(x):
     ],
 )
 def test_parameters_outside_the_arguments_take_their_data(make):
-    loss, constraints, data = make(cp.Variable(3))
-    problem = assert_like_cvxpy(loss, constraints, data)
-    live = co.Problem(loss, constraints).start(co.OGD(0.01))
-    for t in range(problem.rounds):
-        values = {parameter: rounds[t] for parameter, rounds in data.items()}
-        live.announce(values)
-        live.observe(values)
-    assert_allclose(live.result().total_loss, problem.run(co.OGD(0.01)).total_loss, rtol=1e-6)
-    assert live.result().certificate.verify().verdict != "disagrees"
+    problem = assert_like_cvxpy(*make(cp.Variable(3)))
     pickle.dumps(problem._instance)
+
+
+def test_they_take_their_data_in_a_live_run(tmp_path):
+    x, p, a = cp.Variable(3), cp.Parameter(), cp.Parameter(value=0.5)
+    problem = co.Problem(cp.sum_squares(x - cp.power(TARGET, p)), [cp.PowCone3D(1, 16, x[1], a)])
+    live = problem.start(co.OGD(0.5))
+    live.announce({a: 0.5})
+    live.observe({p: 2})
+    live.save(tmp_path / "live.npz")
+    live = problem.resume(tmp_path / "live.npz", co.OGD(0.5))
+    live.announce({a: 0.75})
+    assert_allclose(live.decision, [1, 16**0.25, 36], rtol=1e-6)
+    live.observe({p: 1})
+    assert_allclose(live.decision, [1, 16**0.25, 6], rtol=1e-6)
+    assert live.result().certificate.verify()
+
+
+def test_a_copy_of_a_variable_is_not_taken_for_an_auxiliary_one():
+    x = cp.Variable(2)
+    with pytest.raises(co.DeclarationError, match="another object"):
+        co.Problem(cp.sum(x), [cp.Variable(2, var_id=x.id) >= 0])
 
 
 def test_exponents_that_cvxpy_evaluates_but_does_not_solve_with():
@@ -159,7 +172,11 @@ def test_exponents_and_cones(limit):
 def test_a_matrix_atom_of_a_plain_variable(term):
     X = cp.Variable((2, 2))
     assert_like_cvxpy(cp.sum_squares(X - SKEWED) + term(X))
-    assert_like_cvxpy(cp.sum_squares(X - SKEWED), [term(X) <= 1])
+
+
+def test_a_matrix_atom_in_a_constraint():
+    X = cp.Variable((2, 2))
+    assert_like_cvxpy(cp.sum_squares(X - SKEWED), [cp.lambda_max(X) <= 1])
 
 
 def test_a_semidefinite_constraint_sees_only_the_symmetric_part():

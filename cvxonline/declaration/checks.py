@@ -64,6 +64,16 @@ def check_constraints(constraints: Any) -> list[Any]:
     return listed
 
 
+def check_distinct(decided: list[Any], auxiliary: list[Any]) -> None:
+    """Raise if constraints use a copy of a variable, which CVXPY would take for the variable."""
+    taken = {variable.id for variable in decided}
+    for variable in (each for each in auxiliary if each.id in taken):
+        raise DeclarationError(
+            f"The constraints use {label(variable)}, which has the id of a variable in the loss "
+            "but is another object. Use one object for both, or make a new cp.Variable."
+        )
+
+
 def _check_tree(root: Any, name: str) -> None:
     # Children first: it finds the smallest culprit, and CVXPY's caches keep recursion shallow.
     for node in nodes([root]):

@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxonline.core.errors import DataError, DeclarationError
-from cvxonline.declaration.checks import check_constraints, check_loss
+from cvxonline.declaration.checks import check_constraints, check_distinct, check_loss
 from cvxonline.declaration.data import Data, read_data
 from cvxonline.declaration.layout import Layout, hidden_constraints
 from cvxonline.declaration.sequences import Group, group_rounds
@@ -84,6 +84,7 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
         raise DeclarationError("The loss has no variable, so there is nothing to decide.")
     known = set(map(id, decided))
     auxiliary = [v for v in leaves(constraints, cp.Variable) if id(v) not in known]
+    check_distinct(decided, auxiliary)
     constraints += check_constraints(hidden_constraints(decided + auxiliary))
 
     switching = None if switching_cost is None else declare_switching(switching_cost, decided)
