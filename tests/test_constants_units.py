@@ -84,12 +84,19 @@ def test_products_that_cancel(rng):
         assert 1.9 < loss.strong_convexity <= least <= most <= loss.smoothness < 2.1
 
 
-def test_fixed_and_tied_entries(rng):
+@pytest.mark.parametrize("height", [2, 4])
+@pytest.mark.parametrize("tie", [[1, 0, 0, 0, 0], [1, 2, -3, 1, 5]])
+def test_along_an_equality(tie, height, rng):
     for _ in range(10):
-        x, rows = cp.Variable(5), rng.normal(size=(4, 5)) * np.r_[units(rng, 3), 1, 1]
-        loss = co.Problem(cp.sum_squares(rows @ x), [x[0] == 1]).losses[0]
-        assert loss.strong_convexity == pytest.approx(hessian_spectrum(rows[:, 1:])[0], 1e-6, 0)
-        assert loss.strong_convexity <= hessian_spectrum(rows[:, 1:])[0]
+        x, unit = cp.Variable(5), units(rng, 5)
+        rows = rng.normal(size=(height, 5)) / unit
+        loss = co.Problem(cp.sum_squares(rows @ x), [(tie / unit) @ x == 1]).losses[0]
+        basis = exactly(np.r_[[np.negative(tie[1:])], np.eye(4)] * unit[:, None])
+        along = exactly(rows) * basis
+        spectrum = eigenvalues((basis.transpose() * basis).solve(along.transpose() * along * 2))
+        assert spectrum[-1] <= loss.smoothness
+        assert spectrum[0] * 0.999 <= loss.strong_convexity <= spectrum[0]
+        assert spectrum[-height] * 0.999 <= loss.growth <= spectrum[-height]
 
 
 @pytest.mark.parametrize("rank", [2, 4])

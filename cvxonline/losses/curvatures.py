@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space
 
 from cvxonline.core.elimination import echelons
 from cvxonline.core.exact import rank_bound
@@ -22,6 +21,9 @@ if TYPE_CHECKING:
 
 # A Gram matrix decides an eigenvalue if its rounding is no more than this share of it.
 _DECIDED = 1e-9
+# An equality weighs this much more than the rows beside it. The bound loses about the inverse
+# square of that, and its rounding grows in proportion.
+_STIFF = 1e4
 
 
 class Squares(NamedTuple):
@@ -127,7 +129,7 @@ class Curvatures:
         return spectrum, rounding, self._bottom * self._is_uniform + 0 * rounding
 
     def _own(self, rounds: Array) -> Squares:
-        """Some rounds, with the ridge as rows."""
+        """Some rounds, with the ridge and the hull as rows."""
 
         def take(array: Array, ndim: int) -> Array:
             return np.broadcast_to(array, (self.count, *array.shape[-ndim:]))[rounds]
@@ -136,26 +138,22 @@ class Curvatures:
         extra = [diagonal(np.sqrt(ridge))[:, ridge.any(axis=0)]] if ridge.any() else []
         root = _stacked([take(self._root, 2), *extra])
         rows = _stacked([*(take(part.rows, 2) for part in self.parts), *extra, 0 * root[:, :1]])
-        return Squares(root, rows, *(take(each, 1) for each in self._errors))
+        squares = Squares(root, rows, *(take(each, 1) for each in self._errors))
+        return squares if self.region.is_solid else _held_to_hull(squares, self.region)
 
     def _least_from_rows(self, rounds: Array) -> Array:
-        squares = self._own(rounds)
-        least = least_eigenvalues(squares)
-        if self.region.is_solid:
-            return least
-        return np.fmax(least, least_eigenvalues(_on_hull(squares, self.region.normals)))
+        return least_eigenvalues(self._own(rounds))
 
     def _growth_from_rows(self, rounds: Array) -> Array:
         squares, growth = self._own(rounds), np.zeros(len(rounds))
-        if not self.region.is_solid:
-            squares = _on_hull(squares, self.region.normals)
-        root, width = squares.root, squares.root.shape[-1]
+        root, width, (spectrum, rounding, _) = squares.root, squares.root.shape[-1], self._gram
         found = echelons(root, np.abs(root), np.zeros((len(rounds), width), dtype=bool))
         # With no more than r non-zero eigenvalues, the least of them is at least the least
         # curvature in any r dimensions.
         ranks = np.array([each.rank for each in found])
+        ties = width - self.region.degrees_of_freedom
         is_proved = [
-            0 < rank < width and rank_bound(rows, rank) <= rank
+            ties < rank < width and rank_bound(rows, rank) <= rank
             for rows, rank in zip(squares.rows, ranks.tolist(), strict=True)
         ]
         for rank in np.unique(ranks[is_proved]):
@@ -163,6 +161,10 @@ class Curvatures:
             spans = np.array([found[k].span() for k in same]).mT
             some = Squares(*(each[same] for each in squares))
             growth[same] = least_eigenvalues(some, spans)
+            # The Gram matrix loses nothing to the hull, and now it is known where to look in it.
+            if (bent := rank - ties) <= spectrum.shape[-1]:
+                by_gram = np.broadcast_to(spectrum[..., -bent] - rounding, self.count)
+                growth[same] = np.maximum(growth[same], by_gram[rounds[same]])
         return growth
 
 
@@ -185,21 +187,27 @@ def least_eigenvalues(squares: Squares, spans: Array | None = None) -> Array:
     return np.where(is_proved, kept / np.linalg.matrix_norm(inverse, ord=2) ** 2, 0.0)
 
 
-def _on_hull(squares: Squares, normals: Array) -> Squares:
-    """The same in orthonormal coordinates on the hull, which mix only the entries that it ties."""
-    is_single = np.count_nonzero(normals, axis=1) == 1
-    is_kept, ties = ~normals[is_single].any(axis=0), normals[~is_single]
-    is_tied = ties.any(axis=0) & is_kept
-    is_free = is_kept & ~is_tied
-    basis = null_space(ties[:, is_tied]) if len(ties) else np.zeros((0, 0))
-    root, rows, blur, haze = squares
-    mixing = 8 * len(basis) * EPSILON * norm(norm(root[..., is_tied]))
-    blur, haze = (
-        np.concatenate([each[:, is_free], np.repeat(size[:, None], basis.shape[1], axis=1)], axis=1)
-        for each, size in ((blur, norm(blur[:, is_tied]) + mixing), (haze, norm(haze[:, is_tied])))
-    )
-    root = np.concatenate([root[..., is_free], root[..., is_tied] @ basis], axis=-1)
-    return Squares(root, rows[..., is_kept], blur, haze)
+def _held_to_hull(squares: Squares, region: Domain) -> Squares:
+    """Without the entries that the hull fixes, and with its other equalities as heavy rows.
+
+    Those rows add nothing on the hull, so a bound for the whole space holds there. A basis of the
+    hull would mix entries of different units.
+    """
+    ties, is_rounded = region.normals, True
+    if region.rows is not None:
+        declared = region.rows.normals(np.flatnonzero(region.rows.lower == region.rows.upper))
+        ties, is_rounded = (declared, False) if len(declared) == len(ties) else (ties, True)
+    is_single = np.count_nonzero(ties, axis=1) == 1
+    is_kept = ~ties[is_single].any(axis=0)
+    root, rows, blur, haze = (each[..., is_kept] for each in squares)
+    ties, lengths = ties[~is_single][:, is_kept], norm(root.mT)
+    # Each equality is weighed against the column through which it is cheapest to meet.
+    shares = np.abs(ties) / np.where(lengths > 0, lengths, np.inf)[:, None]
+    shares = shares.max(axis=-1)
+    weights = _STIFF / np.where(shares > 0, shares, norm(ties) / norm(lengths)[:, None])
+    if is_rounded:
+        blur = blur + 8 * region.dimension * EPSILON * norm(weights)[:, None] * ties.any(axis=0)
+    return Squares(_stacked([root, weights[..., None] * ties]), _stacked([rows, ties]), blur, haze)
 
 
 def _allowance(root: Array) -> float:
