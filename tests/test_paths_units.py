@@ -139,3 +139,13 @@ def test_a_face_of_a_polygon_with_one_long_axis(rng):
             truth = exact_projection(last, normals[:0], [], *face)
             assert_allclose(point / unit, truth / unit, atol=1e-9)
             last = point
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda x: cp.norm1(x - [3, 0, 0.5]), lambda x: cp.square([1, 2, 0.3] @ x - 0.5)]
+)
+def test_standing_still_among_many_minimisers(loss, rng):
+    x, weight = cp.Variable(3), cp.Parameter(nonneg=True)
+    data = {weight: rng.uniform(0.1, 10, 100)}
+    problem = co.Problem(weight * loss(x), [x >= 0, cp.sum(x) == 1], data=data)
+    assert problem.run(co.OGD()).path_length < 1e-10

@@ -29,7 +29,7 @@ _ROUNDING, _CONIC_ROUNDING = 32 * EPSILON, 1e-12
 # A projection within this many roundings of its argument gives no direction to cut along.
 _CLEAR_GAP = 4
 # A retreat by one of these shares of a move often takes back what a projection added to the loss.
-_HAIRS = (1e-12, 1e-10, 1e-8)
+_HAIRS = (0.0, 1e-12, 1e-10, 1e-8)
 _HALVINGS = 40
 # The relative error of a slope or a multiplier that a solver found.
 _SLOPE_ERROR = 1e-9
@@ -45,12 +45,15 @@ class Minimisers:
     def __init__(self, found: Minima, outline: Outline, loss: Loss, domain: Domain) -> None:
         self.anchor, self.value, self.slope = found[:3]
         self.outline, self.loss, self.domain = outline, loss, domain
-        self.ceiling = self.value + 4 * found.rounding
+        self.floor, self.ceiling = self.value - 4 * found.rounding, self.value + 4 * found.rounding
         self._rounding = _CONIC_ROUNDING if "conic" in domain.route else _ROUNDING
         self._is_steep = bool(self.slope.any())
 
     def nearest(self, target: Array) -> Array:
         """The one nearest `target`."""
+        if self.loss.value(target) < self.floor and self._is_member(target):
+            # The solver stopped short of it, and its error must not show as a move.
+            return target
         if self._is_steep:
             if self.domain.route in ("closed form", "DAQP") and self.is_pressed(target):
                 return self.anchor
@@ -144,6 +147,9 @@ class Minimisers:
             else:
                 high = share
         return best
+
+    def _is_member(self, point: Array) -> bool:
+        return bool((np.abs(self.domain.project(point) - point) <= _ROUNDING * np.abs(point)).all())
 
     def _tangent(self, member: Array) -> tuple[Array, float]:
         """The inequality on moves that the loss's tangent at a member gives."""
