@@ -20,6 +20,8 @@ from cvxonline.core.primitives import (
 
 # A point this many times farther out than its projection costs that projection three digits.
 _FAR = 1e3
+# A move this many times the terms of the answer leaves no more rounding than a member may have.
+MILD = 32.0
 # Each pass gains fifteen digits, so this many span the range of floats.
 PASSES = 40
 

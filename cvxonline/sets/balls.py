@@ -12,7 +12,6 @@ import numpy as np
 from cvxonline.core.primitives import (
     EPSILON,
     Array,
-    diagonal,
     dot,
     mark_largest,
     matvec,
@@ -30,6 +29,8 @@ from cvxonline.solvers.linear import EVEN, NOISE, Cut
 # The share of its diagonal that a Hessian gains, so that rounding leaves it definite.
 _RIDGE = 1e-14
 _MOST_STEPS = 100
+# Each gains about fourteen digits.
+_REFINEMENTS = 3
 
 
 class Centred(Domain):
@@ -92,14 +93,37 @@ class Round(Centred):
 
     is_round, has_quadratic_route = True, True
 
+    @abstractmethod
+    def _form(self) -> Array:
+        """The Q for which the gauge is the root of x'Qx."""
+
+    @abstractmethod
+    def _steps(self, hessians: Array, gradients: Array, offsets: Array) -> tuple[Array, Array]:
+        """`trust_region` on this set: the steps, and the multipliers of Q."""
+
+    def minimise_quadratics(
+        self, hessians: Array, gradients: Array, points: Array, damping: Array
+    ) -> tuple[Array, Cut | None]:
+        offsets = points - self.middle
+        steps, multipliers = self._steps(hessians, gradients, offsets)
+        # Eigenvalues are blurred by the largest, and a step from far away cancels.
+        entries, form = np.einsum("...ii->...i", hessians), self._form()
+        sizes = entries / form.diagonal() + multipliers
+        is_hard = (sizes.max(axis=1) > EVEN**2 * sizes.min(axis=1)) | (self.gauge(offsets) > EVEN)
+        found = points + steps
+        if is_hard.any() and (is_hard := is_hard & (entries > 0).all(axis=1)).any():
+            with suppress(np.linalg.LinAlgError):
+                problems = hessians[is_hard], gradients[is_hard], offsets[is_hard]
+                found[is_hard] = self.repair(self.middle + _by_refinement(*problems, form))
+        return found, None
+
     def _nearest_in_norm(self, y: Array, metric: Array) -> Array:
         if self.gauge(y - self.middle) <= 1.0:
             return y
-        # From the middle, since a step from a distant y would cancel.
-        start = self.middle[None]
-        return self.minimise_quadratics(metric[None], (start - y) @ metric, start, np.zeros(1))[0][
-            0
-        ]
+        found, _ = self.minimise_quadratics(metric[None], 0 * y[None], y[None], np.zeros(1))
+        return (
+            found[0] if self.gauge(found[0] - self.middle) <= 1 + NOISE else self.repair(found)[0]
+        )
 
 
 class Ball(Round):
@@ -146,10 +170,12 @@ class Ball(Round):
     def extreme(self, direction: Array) -> Array:
         return self.middle + direction * (self.radius / max(norm(direction), 1e-300))
 
-    def minimise_quadratics(
-        self, hessians: Array, gradients: Array, points: Array, damping: Array
-    ) -> tuple[Array, Cut | None]:
-        return points + trust_region(hessians, gradients, points - self.middle, self.radius), None
+    def _form(self) -> Array:
+        return np.eye(self.dimension) / self.radius**2
+
+    def _steps(self, hessians: Array, gradients: Array, offsets: Array) -> tuple[Array, Array]:
+        steps, multipliers = trust_region(hessians, gradients, offsets, self.radius)
+        return steps, multipliers * self.radius**2
 
 
 class Ellipsoid(Round):
@@ -195,17 +221,21 @@ class Ellipsoid(Round):
         reach = norm(self.axes.T * self.lengths) if self.is_rotated else self.lengths
         return self._box(reach * (1 + self.blur + sum_error(self.dimension)))
 
-    def minimise_quadratics(
-        self, hessians: Array, gradients: Array, points: Array, damping: Array
-    ) -> tuple[Array, Cut | None]:
+    def _form(self) -> Array:
+        root = self.from_axes(np.diag(1 / self.lengths))
+        return root.T @ root if self.is_rotated else root**2
+
+    def _steps(self, hessians: Array, gradients: Array, offsets: Array) -> tuple[Array, Array]:
         stretch = self.from_axes(np.diag(self.lengths))
-        offsets = self.along_axes(points - self.middle) / self.lengths
-        steps = trust_region(stretch @ hessians @ stretch.T, gradients @ stretch.T, offsets, 1.0)
-        return points + steps @ stretch, None
+        problems = stretch @ hessians @ stretch.T, gradients @ stretch.T
+        steps, multipliers = trust_region(*problems, self.along_axes(offsets) / self.lengths, 1.0)
+        return steps @ stretch, multipliers
 
 
-def trust_region(hessians: Array, gradients: Array, offsets: Array, radius: float) -> Array:
-    """The steps s with |offset + s| <= radius for which g's + s'Hs/2 is least."""
+def trust_region(
+    hessians: Array, gradients: Array, offsets: Array, radius: float
+) -> tuple[Array, Array]:
+    """The steps s with |offset + s| <= radius and the least g's + s'Hs/2, and the multipliers."""
     is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
     hessians = np.where(is_finite[:, None, None], hessians, 0.0)
     spectra, vectors = np.linalg.eigh(hessians)
@@ -232,40 +262,33 @@ def trust_region(hessians: Array, gradients: Array, offsets: Array, radius: floa
     steps = np.where(
         is_flat & (slopes == 0), -starts, -(slopes + multipliers * starts) / (spectra + multipliers)
     )
-    steps = np.where(is_finite[:, None], matvec(vectors, steps), np.nan)
-    # Eigenvalues are blurred by the largest, which matters where the multiplier is no larger.
-    roots = np.sqrt(np.abs(np.einsum("...ii->...i", hessians)) + multipliers)
-    is_uneven = roots.max(axis=1) > EVEN * roots.min(axis=1)
-    is_uneven &= np.einsum("...ii->...i", hessians).min(axis=1) > 0
-    if is_uneven.any():
-        with suppress(np.linalg.LinAlgError):
-            problems = hessians[is_uneven], gradients[is_uneven], offsets[is_uneven]
-            steps[is_uneven] = _uneven_trust_region(*problems, radius)
-    return steps
+    return np.where(is_finite[:, None], matvec(vectors, steps), np.nan), multipliers
 
 
-def _uneven_trust_region(hessians: Array, gradients: Array, offsets: Array, radius: float) -> Array:
-    """`trust_region` by solves with an evened diagonal, which keep the digits of small entries."""
-    entries = np.einsum("...ii->...i", hessians)
-    multipliers, steps = np.zeros((len(offsets), 1)), np.empty(offsets.shape)
+def _by_refinement(hessians: Array, gradients: Array, offsets: Array, form: Array) -> Array:
+    """The x with x'Qx <= 1 and the least g'(x - offset) + (x - offset)'H(x - offset)/2.
+
+    Solves with an evened diagonal, each from the last point, keep the digits of small entries.
+    """
+    multipliers, points = np.zeros((len(offsets), 1)), offsets.copy()
     active = np.arange(len(offsets))
     for _ in range(_MOST_STEPS):
-        added = multipliers[active] + _RIDGE * entries[active]
-        units = (entries[active] + added) ** -0.5
-        matrices = (hessians[active] + diagonal(added)) * outer(units, units)
-        slopes = gradients[active] + multipliers[active] * offsets[active]
-        steps[active] = -units * solve(matrices, units * slopes)
-        reached = offsets[active] + steps[active]
-        length = norm(reached)
-        bend = np.vecdot(units * reached, solve(matrices, units * reached))
-        rise = (length / radius - 1.0) * length**2 / bend
-        going = (length > radius * (1 + 4 * EPSILON)) & (rise > EPSILON * multipliers[active, 0])
+        own, weights, x = hessians[active], multipliers[active], points[active]
+        matrices = own + weights[..., None] * form
+        units = np.einsum("...ii->...i", matrices) ** -0.5
+        matrices = matrices * outer(units, units) + _RIDGE * np.eye(len(form))
+        for _ in range(_REFINEMENTS):
+            slopes = gradients[active] + matvec(own, x - offsets[active]) + weights * (x @ form)
+            x = x - units * solve(matrices, units * slopes)
+        points[active], outward = x, units * (x @ form)
+        length = np.sqrt(np.vecdot(x, x @ form))
+        rise = (length - 1.0) * length**2 / np.vecdot(outward, solve(matrices, outward))
+        going = (length > 1 + 16 * EPSILON) & (rise > EPSILON * weights[:, 0])
         if not going.any():
             break
         active = active[going]
         multipliers[active, 0] += rise[going]
-    shares = radius / np.maximum(norm(offsets + steps), radius)
-    return steps + scale_rows(shares - 1.0, offsets + steps)
+    return points
 
 
 class L1Ball(Centred):

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, matvec, norm, vecmat
-from cvxonline.core.projections import PASSES
+from cvxonline.core.primitives import Array, dot, matvec, norm, vecmat
+from cvxonline.core.projections import MILD, PASSES
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.programs import newton_steps
 from cvxonline.sets.rounding import box_support, upper_norm, upper_sum, without_idle
-from cvxonline.solvers.linear import NOISE, Cut, Rows
+from cvxonline.solvers.linear import NOISE, Cut, Rows, is_even
 from cvxonline.solvers.rational import exact_support
 
 # A direction farther than this share from a span, in floats, is not worth checking exactly.
@@ -140,12 +140,16 @@ class AffineSet(Domain):
             if len(moving) == 1
             else np.ascontiguousarray(np.linalg.pinv(moving).T) * is_free
         )
+        # A row's terms are at least its level, so a short move needs no check.
+        self._trusted = (MILD * np.abs(self._levels).min()) ** 2 / np.sum(self._inverse**2)
         own = moving / norm(moving[0]) if len(moving) == 1 else np.linalg.qr(moving.T)[0].T
         self.normals = np.concatenate([own, rows.normals(np.flatnonzero(~is_free))])
 
     def project(self, y: Array) -> Array:
         x = np.minimum(np.maximum(y, self._lower), self._upper) if self._has_fixed else y
         missed = matvec(self._matrix, x) - self._levels
+        if dot(missed, missed) <= self._trusted:
+            return x - vecmat(missed, self._inverse)
         # A long move leaves more rounding than the terms of the answer explain.
         for _ in range(PASSES):
             x = x - vecmat(missed, self._inverse)
@@ -158,9 +162,11 @@ class AffineSet(Domain):
 
     def project_many(self, rows: Array) -> Array:
         points = np.clip(rows, self._lower, self._upper)
-        points -= (points @ self._matrix.T - self._levels) @ self._inverse
-        is_off = ~self.programs.holds(points)
-        points[is_off] = Domain.project_many(self, points[is_off])
+        missed = points @ self._matrix.T - self._levels
+        points -= missed @ self._inverse
+        if (dot(missed, missed) > self._trusted).any():
+            is_off = ~self.programs.holds(points)
+            points[is_off] = Domain.project_many(self, points[is_off])
         return points
 
     def support(self, directions: Array) -> Array:
@@ -183,6 +189,12 @@ class AffineSet(Domain):
             reduced = (gradients + matvec(hessians, base - points)) @ basis
             base = base - newton_steps(basis.T @ hessians @ basis, reduced, damping) @ basis.T
         return base, None
+
+    def _nearest_in_norm(self, y: Array, metric: Array) -> Array:
+        if not (self.programs.is_even and is_even(metric.diagonal())):
+            return super()._nearest_in_norm(y, metric)
+        found, _ = self.minimise_quadratics(metric[None], 0 * y[None], y[None], np.zeros(1))
+        return self.project(found[0])
 
 
 def span_support(rows: Rows, directions: Array, across: Array) -> Array:

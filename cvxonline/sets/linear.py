@@ -13,7 +13,7 @@ from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.sets.boxes import AffineSet, Box
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.polyhedra import Polyhedron
-from cvxonline.sets.rounding import SAME, weighted_ends, without_idle
+from cvxonline.sets.rounding import SAME, upper_ratio, weighted_ends, without_idle
 from cvxonline.sets.slices import BoxSlice, Simplex, Slab
 from cvxonline.solvers.linear import (
     EMPTY,
@@ -65,6 +65,7 @@ class Directions:
             key = normals.indices[own].tobytes() + ratios[own].tobytes()
             self._groups[k], first = distinct.setdefault(key, (dimension + len(distinct), k))
             self._factors[k] = scales[first] * (leading[k] / leading[first])
+        self._is_binary = bool((np.abs(np.frexp(self._factors)[0]) == 0.5).all())
         normals.data /= np.repeat(scales, counts[self._used])
         self.matrix = normals[[k for _, k in distinct.values()]]
 
@@ -78,7 +79,9 @@ class Directions:
                 raise EmptySetError(
                     "The feasible set is empty: a constraint holds for no decision."
                 )
-        levels, is_upper = -constants[self._used] / self._factors, self._factors > 0
+        divide = np.divide if self._is_binary else upper_ratio
+        levels = np.sign(self._factors) * divide(-constants[self._used], np.abs(self._factors))
+        is_upper = self._factors > 0
         upper = np.full(self._dimension + self.matrix.shape[0], np.inf)
         lower = -upper
         np.minimum.at(upper, self._groups[is_upper], levels[is_upper])

@@ -46,11 +46,11 @@ class SpectralSet(Domain):
     def project_many(self, rows: Array) -> Array:
         left, spectra, right = self._decomposed(rows - self.shift)
         nearest = self.inner.project_many(spectra)
-        is_member = (nearest == spectra).all(axis=1)
+        moves, sizes = np.abs(nearest - spectra).max(axis=1), np.abs(spectra)
+        is_member = moves == 0
         # The largest of the spectrum blurs the rest, so a close call is judged entry by entry.
-        noise = NOISE * np.abs(spectra).max(axis=1)
-        is_close = np.abs(nearest - spectra).max(axis=1) <= noise
-        if is_close.any() and (is_close := is_close & (np.abs(spectra).min(axis=1) < noise)).any():
+        is_close = moves + sizes.min(axis=1) < NOISE * sizes.max(axis=1)
+        if np.count_nonzero(is_close):
             is_member[is_close] = self.holds(rows[is_close])
         return np.where(is_member[:, None], rows, self._composed(left, nearest, right))
 

@@ -11,15 +11,12 @@ from cvxonline.core.errors import SolverError
 from cvxonline.core.primitives import Array
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain, project_outsiders
-from cvxonline.sets.programs import Programs
+from cvxonline.sets.programs import NEAR, Programs
 from cvxonline.sets.surveys import Survey, orthonormal_equalities
 from cvxonline.solvers.linear import EMPTY, EVEN, Rows
 from cvxonline.solvers.quadratic import Projector
 
 __all__ = ["EMPTY", "Polyhedron", "orthonormal_equalities"]
-
-# A move of up to this many widths loses so few digits that it needs no check.
-_NEAR = 100.0
 
 
 class Polyhedron(Domain):
@@ -39,13 +36,18 @@ class Polyhedron(Domain):
     @interpreted
     def project(self, y: Array) -> Array:
         projector, origin, trusted = self._projection
-        guess = None if trusted else projector.signs
+        start = projector.warm_start
         x, multipliers = projector(y if origin is None else y - origin)
         x = np.minimum(np.maximum(x if origin is None else x + origin, self._lower), self._upper)
-        if multipliers.dot(multipliers) < trusted:
+        if (moved := multipliers.dot(multipliers)) < trusted:
             return x
-        programs = self.programs
-        guess = None if programs.is_even else guess
+        programs, guess = self.programs, None
+        if not programs.is_even:
+            # DAQP may not see the small entries, so the last answer is the better guess.
+            projector.warm_start = start
+            guess = projector.signs
+        elif origin is None and moved < NEAR * x.dot(x) and programs.meets_rows(x):
+            return x
         nearest, multipliers = programs.settled(x, multipliers, y, guess=guess)
         if np.isfinite(nearest).all():
             projector.signs = np.sign(multipliers)
@@ -61,13 +63,12 @@ class Polyhedron(Domain):
     @cached_property
     def _projection(self) -> tuple[Projector, Array | None, float]:
         """A projector, its origin, and the squared multipliers below which it needs no check."""
-        chart, widths = self._survey.chart, self.programs.widths
+        chart, spans = self._survey.chart, self.programs.spans[self.programs.widths > 0]
         rows, _ = self.rows.rescaled(chart.origin, np.ones(self.dimension))
         size, origin = chart.size * np.median(chart.units), chart.origin
-        widths = widths[widths > 0]
-        is_plain = self.programs.is_even and not origin.any() and 0 < widths.sum() < np.inf
-        is_plain = is_plain and widths.max() < EVEN * size < EVEN**2 * widths.min()
-        trusted = (_NEAR * min(size, widths.min())) ** 2 if is_plain else 0.0
+        is_plain = self.programs.is_even and not origin.any() and len(spans) > 0
+        is_plain = is_plain and size < NEAR * spans.min() and spans.max() < EVEN * size
+        trusted = (NEAR * min(size, spans.min())) ** 2 if is_plain else 0.0
         return Projector(rows, size), origin if origin.any() else None, trusted
 
     def project_many(self, rows: Array) -> Array:

@@ -16,6 +16,8 @@ from cvxonline.solvers.rational import LARGEST_EXACT, ExactProgram
 
 # The share of a width by which a sound solve in floats may miss.
 _SOLVED = 1e-12
+# A move of up to this many widths loses so few digits that it needs no check.
+NEAR = 100.0
 # The share of its diagonal that makes a semidefinite matrix definite in spite of rounding.
 _RIDGE = 1e-13
 
@@ -23,27 +25,31 @@ _RIDGE = 1e-13
 class Programs:
     """The set of `rows`, whose entries extend over `widths`: 0 if fixed, infinite if unlimited.
 
+    `rooms` are typical distances between its limits, which set the rounding of unlimited entries.
     Floats propose each answer. One that cannot be confirmed is worked out in fractions.
     """
 
-    def __init__(self, rows: Rows, widths: Array) -> None:
+    def __init__(self, rows: Rows, widths: Array, rooms: Any = 0.0) -> None:
         self.rows, self.widths, self.dimension = rows, widths, len(widths)
         self.lower, self.upper = rows.lower[: self.dimension], rows.upper[: self.dimension]
-        self._spans, self._sizes = finite_part(widths), np.abs(rows.matrix)
+        self.spans, self._sizes = np.where(widths < np.inf, widths, rooms), np.abs(rows.matrix)
+        self._low, self._high = rows.lower[self.dimension :], rows.upper[self.dimension :]
+        self._noise = NOISE * self._sizes
         ranges = np.where(rows.lower < rows.upper, rows.upper - rows.lower, np.inf)
-        self._variation = np.minimum(rows.terms(self._spans), ranges)
+        self._variation = np.minimum(rows.terms(self.spans), ranges)
+        self._limited = np.minimum(rows.terms(finite_part(widths)), ranges)
         self.is_small = min(rows.matrix.shape) <= LARGEST_EXACT
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Programs, (self.rows, self.widths)
+        return Programs, (self.rows, self.widths, self.spans)
 
     @cached_property
     def units(self) -> Array:
         """A power of two for each entry, in which the set is about as long as it is wide."""
-        units, is_known = column_units(self.rows.matrix), self._spans > 0
+        units, is_known = column_units(self.rows.matrix), self.spans > 0
         if is_known.any():
-            typical = np.median(self._spans[is_known] / units[is_known])
-            units = power_of_two(np.where(is_known, self._spans, typical * units))
+            typical = np.median(self.spans[is_known] / units[is_known])
+            units = power_of_two(np.where(is_known, self.spans, typical * units))
         return np.ones(self.dimension) if is_even(units) else units
 
     @cached_property
@@ -59,14 +65,20 @@ class Programs:
         """Whether each point is a member."""
         terms, count = self.rows.terms(points), self.dimension
         # A wide box must not excuse a row whose own terms are small.
-        shares = np.minimum(self._variation, terms)
-        shares[..., :count] = self._spans
+        shares = np.minimum(self._limited, terms)
+        shares[..., :count] = self._limited[:count]
         allowed = MEMBERSHIP * shares + _SOLVED * self._variation + 2 * NOISE * terms
         return ((self.rows.excess(points) <= allowed) & (terms < np.inf)).all(axis=-1)
 
     def meets(self, points: Array) -> Array:
         """Whether each point is a member but for its last digits."""
         return (self.rows.excess(points) <= 4 * EPSILON * self.rows.terms(points)).all(axis=-1)
+
+    def meets_rows(self, x: Array) -> bool:
+        """Whether one point within the bounds is a member, by a quick and strict test."""
+        activity, noise = self.rows.matrix.dot(x), self._noise.dot(np.abs(x))
+        excess = np.maximum(activity - self._high, self._low - activity)
+        return not np.count_nonzero(excess > noise)
 
     def minimise(
         self, hessians: Array, gradients: Array, points: Array, damping: Array
@@ -83,6 +95,8 @@ class Programs:
         """The member x with the least (x - y)' metric (x - y), or NaN."""
         hessians = _definite(metric[None], np.zeros(1))
         (x,), (multipliers,) = self._proposed(hessians, 0 * y[None], y[None])
+        if not len(self.rows.matrix) and np.abs(x - y).max() < NEAR * self.spans.min():
+            return x
         return self.settled(x, multipliers, y, hessians[0])[0]
 
     def repair(self, points: Array) -> Array:
@@ -96,7 +110,7 @@ class Programs:
     @cached_property
     def _even(self) -> Programs:
         rows, _ = self.rows.rescaled(np.zeros(self.dimension), self.units)
-        return Programs(rows, self.widths / self.units)
+        return Programs(rows, self.widths / self.units, self.spans / self.units)
 
     def settled(
         self,
@@ -142,11 +156,11 @@ class Programs:
         count, rows, sizes = self.dimension, self.rows, np.abs(x)
         weights, activity = multipliers[count:], rows.matrix.dot(x)
         allowed = _SOLVED * self._variation[count:] + NOISE / 4 * self._sizes.dot(sizes)
-        inside = np.minimum(np.maximum(activity, rows.lower[count:]), rows.upper[count:])
+        inside = np.minimum(np.maximum(activity, self._low), self._high)
         if not (np.abs(activity - np.where(weights, ends[count:], inside)) <= allowed).all():
             return False
         move = x - point
-        blur = _SOLVED * (np.abs(move) + self._spans) + 4 * EPSILON * sizes
+        blur = _SOLVED * (np.abs(move) + self.spans) + 4 * EPSILON * sizes
         if self.is_even:
             blur = np.maximum(blur, NOISE * np.abs(move).max())
         if hessian is not None:

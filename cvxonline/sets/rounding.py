@@ -42,6 +42,22 @@ def upper_sum(first: Any, second: Any) -> Array:
     return np.where(lost > 0, np.nextafter(total, np.inf), total)
 
 
+def upper_ratio(numerators: Array, denominators: Array) -> Array:
+    """The quotients by positive numbers, rounded up where they are not exact."""
+    ratios = numerators / denominators
+    with np.errstate(invalid="ignore", over="ignore"):
+        # Dekker's product: halves of 26 bits multiply without rounding.
+        (a, b), (c, d), product = _halves(ratios), _halves(denominators), ratios * denominators
+        excess = (product - numerators) + (((a * c - product) + a * d + b * c) + b * d)
+    return np.where(excess < 0, np.nextafter(ratios, np.inf), ratios)
+
+
+def _halves(values: Array) -> tuple[Array, Array]:
+    spread = values * (2.0**27 + 1)
+    high = spread - (spread - values)
+    return high, values - high
+
+
 def upper_norm(vector: Array) -> float:
     """An upper bound on the length, and for plain vectors the length itself if that is a float."""
     length = norm(vector)

@@ -7,14 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, dot, largest, mark_largest, norm
-from cvxonline.core.projections import PASSES, onto_box_slice, onto_simplex
+from cvxonline.core.projections import MILD, PASSES, onto_box_slice, onto_simplex
 from cvxonline.sets.boxes import Box, span_support
 from cvxonline.sets.domain import Domain, project_outsiders
 from cvxonline.sets.rounding import box_support, sum_error, upper_dot, upper_norm, upper_sum
 from cvxonline.solvers.linear import Rows
-
-# A move this many times the terms of the answer leaves no more rounding than membership allows.
-_MILD = 16.0
 
 
 class BoxSlice(Domain):
@@ -154,14 +151,16 @@ class Slab(Domain):
         self._step = self.normal / (self.normal @ self.normal)
 
     def project(self, y: Array) -> Array:
-        level = dot(self.normal, y)
+        level = float(dot(self.normal, y))
+        if self.low <= level <= self.high:
+            return y
         end = min(max(level, self.low), self.high)
         for _ in range(PASSES):
             y = y + (end - level) * self._step
-            gap = abs(end - level) / _MILD
+            gap = abs(end - level) / MILD
             if gap <= abs(end) or not gap > dot(np.abs(self.normal), np.abs(y)):
                 break
-            level = dot(self.normal, y)
+            level = float(dot(self.normal, y))
         return y
 
     def support(self, directions: Array) -> Array:

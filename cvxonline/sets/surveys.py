@@ -44,6 +44,7 @@ class Chart(NamedTuple):
     Attributes:
         start: A member, as z.
         size: A typical distance of the limits that are not idle.
+        room: The same from a member, and 0 if they all meet there.
         reach: The distance of the farthest limit.
         is_idle: For the lower ends and the upper, whether they stand for "no limit".
     """
@@ -54,6 +55,7 @@ class Chart(NamedTuple):
     lengths: Array
     start: Array
     size: float
+    room: float
     reach: float
     is_idle: Array
 
@@ -70,14 +72,14 @@ class Chart(NamedTuple):
         nearest = rooms[is_real].min(initial=np.inf)
         is_idle[:, count:] |= is_far & (rooms[:, count:] > _GAP * nearest)
         is_real &= ~is_idle
-        size = float(np.median(rooms[is_real])) if is_real.any() else np.inf
-        if norm(member / units) > EVEN * size:
-            return Chart(moved, member, units, lengths, 0 * member, size, reach, is_idle)
+        room = float(np.median(rooms[is_real])) if is_real.any() else 0.0
+        if norm(member / units) > EVEN * room > 0:
+            return Chart(moved, member, units, lengths, 0 * member, room, room, reach, is_idle)
         moved, _ = rows.rescaled(0 * member, units)
         ends = np.abs(moved[1:])[~is_idle]
         ends = ends[(ends > 0) & (ends < np.inf)]
         size = float(np.median(ends)) if len(ends) else 1.0
-        return Chart(moved, 0 * member, units, lengths, member / units, size, reach, is_idle)
+        return Chart(moved, 0 * member, units, lengths, member / units, size, room, reach, is_idle)
 
 
 class Interior(NamedTuple):
@@ -143,7 +145,9 @@ class Survey:
         lower, upper = self.real_bounds
         terms, first = np.abs(self.member), self._first
         is_fixed = upper - lower <= NOISE * terms + EPSILON**2 * first.size * first.units
-        return Programs(self.rows, np.where(is_fixed, 0.0, upper - lower))
+        # The room around one member may be an offset, and then says nothing of the set's scale.
+        rooms = first.room * first.units * (1 / EVEN < first.room < EVEN)
+        return Programs(self.rows, np.where(is_fixed, 0.0, upper - lower), rooms)
 
     @cached_property
     def chart(self) -> Chart:
