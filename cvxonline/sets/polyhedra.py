@@ -79,7 +79,7 @@ class Polyhedron(Domain):
 
     @interpreted
     def extreme(self, direction: Array) -> Array:
-        return self.repair(self._survey.climb(self._survey.chart, direction[None])[0])[0]
+        return self.repair(self._survey.climb(self._survey.chart, direction[None]).points)[0]
 
     def fresh(self) -> Polyhedron:
         twin = object.__new__(Polyhedron)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from cvxonline.core.primitives import EPSILON, Array, diagonal, matvec, outer, s
 from cvxonline.sets.rounding import MEMBERSHIP, finite_part
 from cvxonline.solvers.linear import NOISE, Cut, Rows, column_units, is_even, power_of_two
 from cvxonline.solvers.quadratic import minimise_quadratics
-from cvxonline.solvers.rational import LARGEST_EXACT, ExactProgram
+from cvxonline.solvers.rational import LARGEST_EXACT, ExactProgram, graded_projection
 
 # The share of a width by which a sound solve in floats may miss.
 _SOLVED = 1e-12
@@ -134,16 +135,31 @@ class Programs:
             x = self._polished(x, multipliers, ends)
             if self._is_optimal(x, multipliers, ends, *problem):
                 return x, multipliers
-        is_affordable = self.is_small if hessian is None else count <= LARGEST_EXACT
-        numbers = np.sum(point + gradient) + (0.0 if hessian is None else hessian.sum())
-        if is_affordable and np.isfinite(numbers):
-            guess = np.nan_to_num(multipliers) if guess is None else guess
-            try:
+        if not np.isfinite(np.sum(point + gradient) + (0.0 if hessian is None else hessian.sum())):
+            return np.full(count, np.nan), multipliers
+        guess = np.sign(np.nan_to_num(multipliers)) if guess is None else guess
+        if hessian is None or np.count_nonzero(hessian) == count:
+            x, guess = self._graded(point, hessian, gradient, guess)
+            multipliers = guess
+            if np.isfinite(x).all() and self._is_optimal(x, guess, self.rows.ends(guess), *problem):
+                return x, multipliers
+        elif not self.is_even:
+            # The diagonal alone finds most of the active constraints, at a fraction of the cost.
+            guess = self._graded(point, hessian, gradient, guess)[1]
+        if self.is_small if hessian is None else count <= LARGEST_EXACT:
+            with suppress(SolverError, EmptySetError):
                 found, multipliers = self._exact.minimise(point, guess, hessian, gradient)
                 return np.clip(found, self.lower, self.upper), multipliers
-            except (SolverError, EmptySetError):
-                pass
         return x if self.holds(x) else np.full(count, np.nan), multipliers
+
+    def _graded(
+        self, point: Array, hessian: Any, gradient: Any, guess: Array
+    ) -> tuple[Array, Array]:
+        """A proposal for the minimiser if the Hessian were its diagonal, and the multipliers."""
+        units = np.ones(self.dimension) if hessian is None else hessian.diagonal() ** -0.5
+        rows, lengths = self.rows.rescaled(0 * point, units)
+        x, multipliers = graded_projection(rows, point / units - gradient * units, guess)
+        return np.clip(x * units, self.lower, self.upper), multipliers / lengths
 
     def _proposed(self, hessians: Array, gradients: Array, points: Array) -> tuple[Array, Array]:
         found = minimise_quadratics(self.rows, hessians, gradients, points, self.widths)

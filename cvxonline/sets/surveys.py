@@ -82,6 +82,20 @@ class Chart(NamedTuple):
         return Chart(moved, 0 * member, units, lengths, member / units, size, room, reach, is_idle)
 
 
+class Ascent(NamedTuple):
+    """For each direction a maximiser and its multipliers, as far as floats could tell.
+
+    Attributes:
+        is_open: Only idle limits, if any, keep the function from rising for ever.
+        is_endless: Not even they do.
+    """
+
+    points: Array
+    multipliers: Array
+    is_open: Array
+    is_endless: Array
+
+
 class Interior(NamedTuple):
     """The orthonormal normals of a set's affine hull, its centre, and the room around that."""
 
@@ -133,10 +147,12 @@ class Survey:
             return (lower, upper), without_idle(lower, upper)
         axes = np.concatenate([-np.eye(count), np.eye(count)])
         found = self.climb(chart, axes)
-        lower, upper = box_from_cuts(self.rows.cut(found[1]), lower, upper)
-        ends = self._sharpened(chart, axes, np.append(-lower, upper), *found)
-        is_idle = (np.where(found[1] > 0, *chart.is_idle[::-1]) & (found[1] != 0)).any(axis=1)
-        real = np.where(is_idle, np.inf, ends)
+        lower, upper = box_from_cuts(self.rows.cut(found.multipliers), lower, upper)
+        ends = self._sharpened(chart, axes, np.append(-lower, upper), found)
+        is_idle = (
+            np.where(found.multipliers > 0, *chart.is_idle[::-1]) & (found.multipliers != 0)
+        ).any(axis=1)
+        real = np.where(is_idle | found.is_open, np.inf, ends)
         return (-ends[:count], ends[count:]), without_idle(-real[:count], real[count:])
 
     @cached_property
@@ -158,47 +174,40 @@ class Survey:
     def support(self, directions: Array) -> Array:
         """A proved bound on each direction's inner product with a member."""
         found = self.climb(self.chart, directions)
-        bounds = support_from_cut(directions, self.rows.cut(found[1]), Box.between(*self.bounds))
-        return self._sharpened(self.chart, directions, bounds, *found)
-
-    def climb(self, chart: Chart, directions: Array) -> tuple[Array, Array, Array]:
-        """Maximisers and their multipliers by proximal steps, and which directions have a ray."""
-        points, is_ray = np.empty(directions.shape), np.zeros(len(directions), dtype=bool)
-        multipliers = np.zeros((len(directions), len(self.rows.lower)))
-        sizes = [chart.size, chart.reach][: 1 + (chart.reach > _GAP * chart.size)]
-        projectors = [Projector(chart.rows, size) for size in sizes]
-        cone = Rows(
-            chart.rows.matrix, *(np.where(np.isinf(end), end, 0.0) for end in self.rows[1:])
+        bounds = support_from_cut(
+            directions, self.rows.cut(found.multipliers), Box.between(*self.bounds)
         )
-        for k, direction in enumerate(directions * chart.units):
-            for projector in projectors:
-                points[k], multipliers[k], move = _ascend(projector, chart.start, direction)
-                if not move.any():
-                    break
-            is_ray[k] = move.any() and cone.excess(move).max() <= _THIN * norm(move)
-        return chart.origin + points * chart.units, multipliers / chart.lengths, is_ray
+        return self._sharpened(self.chart, directions, bounds, found)
 
-    def _sharpened(
-        self,
-        chart: Chart,
-        directions: Array,
-        bounds: Array,
-        points: Array,
-        multipliers: Array,
-        is_ray: Array,
-    ) -> Array:
+    def climb(self, chart: Chart, directions: Array) -> Ascent:
+        """Maximise along each direction by proximal steps, which end at a vertex."""
+        points, moves = np.empty(directions.shape), np.empty((2, *directions.shape))
+        multipliers = np.zeros((len(directions), len(self.rows.lower)))
+        near, far = Projector(chart.rows, chart.size), Projector(chart.rows, chart.reach)
+        for k, direction in enumerate(directions * chart.units):
+            points[k], multipliers[k], moves[:, k] = _ascend(near, chart.start, direction)
+            if chart.reach > _GAP * chart.size and moves[0, k].any():
+                points[k], multipliers[k], moves[1, k] = _ascend(far, chart.start, direction)
+        rays, is_missing = [], np.isinf(self.rows[1:])
+        for is_free, own in zip((is_missing | chart.is_idle, is_missing), moves, strict=True):
+            cone = Rows(chart.rows.matrix, *np.where(is_free, [[-np.inf], [np.inf]], 0.0))
+            rays.append(cone.excess(own).max(axis=1) < _THIN * norm(own))
+        return Ascent(chart.origin + points * chart.units, multipliers / chart.lengths, *rays)
+
+    def _sharpened(self, chart: Chart, directions: Array, bounds: Array, found: Ascent) -> Array:
         """The bounds, from exact multipliers where they are far above what the points attain.
 
         Rounding in a multiplier is charged at the set's extent, which may be idle or infinite.
         """
-        sizes = np.abs(directions)
+        sizes, points = np.abs(directions), found.points
         allowed = MEMBERSHIP * np.vecdot(
             sizes, np.abs(points - chart.origin) + chart.size * chart.units
         )
         allowed += NOISE * np.vecdot(sizes, np.abs(points))
         wanted = np.vecdot(directions, points) + allowed
-        for k in np.flatnonzero((bounds > wanted) & ~is_ray & np.isfinite(wanted)):
-            direction, signs = directions[k], np.sign(multipliers[k])
+        is_settled = found.is_endless | (found.is_open & (bounds < np.inf))
+        for k in np.flatnonzero((bounds > wanted) & ~is_settled & np.isfinite(wanted)):
+            direction, signs = directions[k], np.sign(found.multipliers[k])
             bounds[k] = min(bounds[k], exact_support(self.rows, direction, signs))
             if bounds[k] > wanted[k] and self.dimension <= _LARGEST_EXACT_CLIMB:
                 uphill = direction * chart.units

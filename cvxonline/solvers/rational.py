@@ -1,13 +1,16 @@
-"""Polyhedra in exact fractions, for when floats cannot hold the answer's digits."""
+"""Programs on polyhedra whose answers have digits that an ordinary solver loses."""
 
 from __future__ import annotations
 
 import math
 import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from flint import fmpq, fmpq_mat
+from scipy.linalg import qr, solve_triangular
 
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import EPSILON, Array
@@ -17,6 +20,8 @@ from cvxonline.solvers.linear import EMPTY, NOISE, Rows
 # two roundings of one plane would meet in a wedge that nobody meant.
 _IGNORED = 2 * EPSILON
 _SECONDS = 60.0
+# Steps for each constraint, after which the method is taken to be going round in circles.
+_PATIENCE = 10
 # With this many active rows, one exact solve takes about a second.
 LARGEST_EXACT = 100
 
@@ -32,6 +37,8 @@ def _entries(matrix: fmpq_mat) -> Array:
 
 
 def _floats(entries: Array) -> Array:
+    if entries.dtype != object:
+        return entries
     return np.array([int(each.p) / int(each.q) for each in entries], dtype=float)
 
 
@@ -55,7 +62,7 @@ def exact_support(rows: Rows, direction: Array, signs: Array) -> float:
     return nearest if _fractions(nearest) >= level else math.nextafter(nearest, math.inf)
 
 
-class ExactProgram:
+class ActiveSet(ABC):
     """Quadratic programs over one polyhedron, by a dual active-set method.
 
     Constraints are added one at a time, the most violated first, while the multipliers keep
@@ -65,17 +72,31 @@ class ExactProgram:
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.dimension = rows, rows.matrix.shape[1]
-        self._normals = _fractions(rows.matrix)
+
+    @staticmethod
+    @abstractmethod
+    def _numbers(values: Any) -> Any:
+        """Floats as the numbers that the method works in."""
+
+    @abstractmethod
+    def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
+        """For each column p, the x and multipliers m with H x + A'm == p on the active constraints.
+
+        These are at their ends in the first column, and at 0 in any other. If they are dependent,
+        that is a ZeroDivisionError.
+        """
 
     def minimise(
         self, point: Array, guess: Array, hessian: Array | None = None, gradient: Any = 0.0
     ) -> tuple[Array, Array]:
         """The least of g'(x - z) + (x - z)'H(x - z)/2 and its multipliers; None is the identity."""
-        form, pull = None if hessian is None else _fractions(hessian), _fractions(point)
-        pull = (pull if form is None else form @ pull) - _fractions(gradient)
+        form, pull = None if hessian is None else self._numbers(hessian), self._numbers(point)
+        pull = (pull if form is None else form @ pull) - self._numbers(gradient)
         signs, excused = np.sign(guess).astype(int), np.zeros(len(guess), dtype=bool)
         is_equality, deadline = self.rows.lower == self.rows.upper, time.monotonic() + _SECONDS
-        while time.monotonic() < deadline:
+        for _ in range(_PATIENCE * len(signs)):
+            if time.monotonic() > deadline:
+                break
             try:
                 solution, weights = self._stationary(form, pull[:, None], signs)
             except ZeroDivisionError:
@@ -94,19 +115,20 @@ class ExactProgram:
                 return x, _floats(weights[:, 0])
             new = int(np.where(is_broken, excess, 0.0).argmax())
             side = 1 if activity[new] > self.rows.upper[new] else -1
-            excused[new] = not self._enter(form, pull, signs, new, side)
-        raise SolverError("No solver found the nearest point of the feasible set in time.")
+            with suppress(ZeroDivisionError):
+                excused[new] = not self._enter(form, pull, signs, new, side)
+        raise SolverError("No solver found the nearest point of the feasible set.")
 
     def _enter(self, form: Any, pull: Array, signs: Array, new: int, side: int) -> bool:
         """Raise one multiplier until its constraint holds; False if only rounding breaks it."""
         rows = self.rows
         normal = side * rows.normals(np.array([new]))[0]
         end = rows.upper[new] if side > 0 else -rows.lower[new]
-        exact = _fractions(normal)
+        exact = self._numbers(normal)
         while True:
             solution, weights = self._stationary(form, np.column_stack([pull, exact]), signs)
             level, rate = exact @ solution
-            excess = level - _fractions(end)
+            excess = level - self._numbers(end)
             if excess <= 0:
                 return False
             falling = np.flatnonzero((weights[:, 1] * signs > 0) & (rows.lower < rows.upper))
@@ -120,15 +142,48 @@ class ExactProgram:
                 signs[new] = side
                 return True
             terms = np.abs(farkas) @ rows.terms(_floats(solution[:, 0]))
-            if excess > _fractions(NOISE * terms):
+            if excess > self._numbers(NOISE * terms):
                 raise EmptySetError(EMPTY)
             return False
 
-    def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
-        """For each column p, the x and multipliers m with H x + A'm == p on the active constraints.
 
-        These are at their ends in the first column, and at 0 in any other.
-        """
+class GradedProgram(ActiveSet):
+    """Projections in floats that keep the digits of small entries, unless rows are special.
+
+    Householder's method with the large entries first leaves each entry its own rounding.
+    """
+
+    _numbers = staticmethod(np.asarray)
+
+    def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
+        count, ends = self.dimension, np.zeros((len(signs), pulls.shape[1]))
+        ends[:, 0] = self.rows.ends(signs)
+        used, x = np.flatnonzero(signs[count:]), ends[:count].copy()
+        normals, free = self.rows.matrix[used], np.flatnonzero(signs[:count] == 0)
+        free = free[np.argsort(-np.abs(normals[:, free]).max(axis=0, initial=0.0))]
+        turn, triangle, order = qr(normals[:, free].T, pivoting=True, check_finite=False)
+        triangle, used, normals = triangle[: len(used)], count + used[order], normals[order]
+        if len(used) > len(free) or not triangle.diagonal().all():
+            raise ZeroDivisionError
+        turned = turn.T @ pulls[free]
+        held = solve_triangular(triangle, ends[used] - normals @ x, trans=1, check_finite=False)
+        multipliers = solve_triangular(triangle, turned[: len(used)] - held, check_finite=False)
+        x[free] = turn @ np.concatenate([held, turned[len(used) :]])
+        ends[:count] = (pulls - x - normals.T @ multipliers) * (signs[:count, None] != 0)
+        ends[used] = multipliers
+        return x, ends
+
+
+class ExactProgram(ActiveSet):
+    """The method in fractions, where a step takes long: start it near the answer."""
+
+    _numbers = staticmethod(_fractions)
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        self._normals = _fractions(rows.matrix)
+
+    def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
         count = self.dimension
         ends = np.full((len(signs), pulls.shape[1]), fmpq())
         active = np.flatnonzero(signs)
@@ -154,3 +209,10 @@ class ExactProgram:
             rest = pulls - _entries(pushes)
         ends[:count], ends[used] = rest, multipliers
         return x, ends
+
+
+def graded_projection(rows: Rows, point: Array, guess: Array) -> tuple[Array, Array]:
+    """A proposal for the nearest point and its multipliers; if there is none, NaN and the guess."""
+    with suppress(SolverError, EmptySetError):
+        return GradedProgram(rows).minimise(point, guess)
+    return np.full_like(point, np.nan), guess
