@@ -142,7 +142,7 @@ class ActiveSet(ABC):
                 signs[new] = side
                 return True
             terms = np.abs(farkas) @ rows.terms(_floats(solution[:, 0]))
-            if excess > self._numbers(NOISE * terms):
+            if excess > self._numbers(NOISE / 4 * terms):
                 raise EmptySetError(EMPTY)
             return False
 
