@@ -202,7 +202,10 @@ def span_support(rows: Rows, directions: Array, across: Array) -> Array:
 
     `across` is about the part of each direction that lies outside it.
     """
-    flat, is_limit = directions.reshape(-1, directions.shape[-1]), np.isfinite(rows[1:]).any(axis=0)
+    flat, is_limit = (
+        directions.reshape(-1, directions.shape[-1]),
+        np.isfinite(rows.lower) | np.isfinite(rows.upper),
+    )
     bounds = np.where(flat.any(axis=1), np.inf, 0.0)
     for k in np.flatnonzero(np.ravel(norm(across) < _NEARLY * norm(directions))):
         bounds[k] = exact_support(rows, flat[k], is_limit)

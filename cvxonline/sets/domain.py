@@ -264,7 +264,16 @@ class Domain(ABC):
         Near is meant in each entry's own unit. A member up to rounding stays where it is.
         """
         points = lifted[:, : self.dimension]
-        return self.project_many(points) if self.rows is None else self.programs.repair(points)
+        if self.rows is None:
+            return self.project_many(points)
+        points, is_outside = points.copy(), ~self.programs.meets(points)
+        if is_outside.any():
+            repair = self.project_many if self.programs.is_even else self._repair_in_units
+            points[is_outside] = repair(points[is_outside])
+        return points
+
+    def _repair_in_units(self, points: Array) -> Array:
+        return self.programs.repair(points)
 
     def at(self, position: int) -> Domain:
         """The set of one round, which for a fixed set is the set."""

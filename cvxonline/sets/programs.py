@@ -62,7 +62,7 @@ class Programs:
     def _exact(self) -> ExactProgram:
         return ExactProgram(self.rows)
 
-    def holds(self, points: Array) -> Array:
+    def holds(self, points: Array) -> Any:
         """Whether each point is a member."""
         terms, count = self.rows.terms(points), self.dimension
         # A wide box must not excuse a row whose own terms are small.
@@ -71,7 +71,7 @@ class Programs:
         allowed = MEMBERSHIP * shares + _SOLVED * self._variation + 2 * NOISE * terms
         return ((self.rows.excess(points) <= allowed) & (terms < np.inf)).all(axis=-1)
 
-    def meets(self, points: Array) -> Array:
+    def meets(self, points: Array) -> Any:
         """Whether each point is a member but for its last digits."""
         return (self.rows.excess(points) <= 4 * EPSILON * self.rows.terms(points)).all(axis=-1)
 
@@ -130,7 +130,7 @@ class Programs:
         if np.isfinite(x).all():
             ends = self.rows.ends(multipliers)
             x = np.where(multipliers[:count], ends[:count], x)
-            if self._is_optimal(x, multipliers, ends, *problem):
+            if self._is_optimal(x, multipliers, ends, *problem, noise=4 * EPSILON):
                 return x, multipliers
             x = self._polished(x, multipliers, ends)
             if self._is_optimal(x, multipliers, ends, *problem):
@@ -166,12 +166,19 @@ class Programs:
         return np.clip(found[0], self.lower, self.upper), found[1]
 
     def _is_optimal(
-        self, x: Array, multipliers: Array, ends: Array, point: Array, hessian: Any, gradient: Any
+        self,
+        x: Array,
+        multipliers: Array,
+        ends: Array,
+        point: Array,
+        hessian: Any,
+        gradient: Any,
+        noise: float = NOISE / 4,
     ) -> bool:
         """Whether x is the minimiser for data that differ only in each entry's last digits."""
         count, rows, sizes = self.dimension, self.rows, np.abs(x)
         weights, activity = multipliers[count:], rows.matrix.dot(x)
-        allowed = _SOLVED * self._variation[count:] + NOISE / 4 * self._sizes.dot(sizes)
+        allowed = _SOLVED * self._variation[count:] + noise * self._sizes.dot(sizes)
         inside = np.minimum(np.maximum(activity, self._low), self._high)
         if not (np.abs(activity - np.where(weights, ends[count:], inside)) <= allowed).all():
             return False

@@ -31,7 +31,8 @@ def box_from_cuts(cuts: Cut, lower: Array, upper: Array) -> tuple[Array, Array]:
     rest, errors = _remainder(np.concatenate([-np.eye(dimension), np.eye(dimension)]), cuts)
     ends = np.append(-lower, upper)
     if np.isinf(ends).any():
-        ends = np.minimum(ends, np.tile(_extents(ends, cuts.level, np.abs(rest) + errors), 2))
+        leaks = np.maximum(np.hstack([errors - rest, errors + rest]), 0.0)
+        ends = np.minimum(ends, _extents(ends, cuts.level, leaks))
     for _ in range(_PASSES):
         left = box_support(rest, -ends[:dimension], ends[dimension:], errors)
         ends, before = np.fmin(ends, _raised(cuts.level, left)), ends
@@ -51,19 +52,18 @@ def _raised(level: Array, rest: Array) -> Array:
 
 
 def _extents(ends: Array, levels: Array, leaks: Array) -> Array:
-    """Bounds on each |x|, from the finite `ends` and from each side <= level + leaks @ |x|.
+    """Bounds on p = [neg(x), pos(x)], from the finite `ends` and [-x, x] <= levels + leaks @ p.
 
-    That gives |x| <= a + R |x|, and so |x| <= w for any w with a + R w < w.
+    From p <= a + R p it follows that p <= w for any w with a + R w < w.
     """
     is_known = np.isfinite(ends)
     is_usable = is_known | np.isfinite(levels + leaks.sum(axis=1))
-    levels = np.abs(finite_part(np.where(is_known, ends, levels))).reshape(2, -1).max(axis=0)
-    leaks = np.where(is_known[:, None], 0.0, finite_part(leaks))
-    leaks = np.minimum(leaks.reshape(2, len(levels), -1).max(axis=0), _HUGE)
+    levels = np.maximum(finite_part(np.where(is_known, ends, levels)), 0.0)
+    leaks = np.minimum(np.where(is_known[:, None], 0.0, finite_part(leaks)), _HUGE)
     extents = start = 2 * levels + 1 / _HUGE
     for _ in range(2 * _PASSES):
         extents = np.minimum(start + 2 * leaks @ extents, _HUGE)
-    is_proved = is_usable.reshape(2, -1).all(axis=0) & (levels + leaks @ extents < 0.9 * extents)
+    is_proved = is_usable & (levels + leaks @ extents < 0.9 * extents)
     while (is_lost := is_proved & leaks[:, ~is_proved].any(axis=1)).any():
         is_proved &= ~is_lost
     return np.where(is_proved, extents, np.inf)

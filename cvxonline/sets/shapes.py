@@ -18,7 +18,7 @@ from cvxonline.sets.description import Shape
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.linear import Linear, linear_set, ordered
 from cvxonline.sets.matrices import EigenvalueSet, SingularValueSet
-from cvxonline.sets.rounding import SAME, sum_error
+from cvxonline.sets.rounding import SAME, sum_error, upper_sum
 from cvxonline.solvers.linear import EMPTY, EVEN, NOISE, is_even
 
 _LARGEST_ELLIPSOID = 3000
@@ -175,7 +175,8 @@ class Placed:
         blur += np.sqrt(1 + error / squared) - 1 + noise / np.sqrt(squared)
         lengths = np.sqrt(squared / squares)
         if len(middle) == 1:
-            return Box(middle - lengths, middle + lengths)
+            reach = lengths * (1 + blur)
+            return Box(-upper_sum(-middle, reach), upper_sum(middle, reach))
         if np.ptp(lengths) <= SAME * lengths.max():
             return Ball(middle, float(lengths[0]), float(blur + np.ptp(lengths) / lengths[0]))
         return Ellipsoid(middle, lengths, axes, float(blur))

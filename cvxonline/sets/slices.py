@@ -49,6 +49,9 @@ class BoxSlice(Domain):
         x = onto_box_slice(y * roots, lower, upper, self.normal / roots, level, span) / roots
         return np.minimum(np.maximum(x, self.lower), self.upper)
 
+    def _repair_in_units(self, points: Array) -> Array:
+        return np.array([self.project_in_diagonal_norm(y, self.programs.units**-2) for y in points])
+
     def support(self, directions: Array) -> Array:
         # Any multiplier gives a bound; the ratio at which the budget runs out gives the best.
         ratios, (start, spans) = directions / self.normal, self._knapsack

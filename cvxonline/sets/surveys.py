@@ -66,7 +66,9 @@ class Chart(NamedTuple):
         rooms, count = np.abs(moved[1:]), len(units)
         is_real = (rooms > NOISE * rows.terms(member) / lengths) & (rooms < np.inf)
         reach = rooms[is_real].max(initial=0.0)
+        # A huge limit near which the set lies is an offset.
         is_idle = np.isinf(without_idle(rows.lower, rows.upper))
+        is_idle &= 2 * rooms * lengths >= np.abs(rows[1:])
         least = np.where(rows.matrix != 0, np.abs(rows.matrix), np.inf).min(axis=1)
         is_far = (rooms * lengths)[:, count:] >= IDLE * least / EVEN
         nearest = rooms[is_real].min(initial=np.inf)
@@ -121,7 +123,8 @@ class Survey:
         if np.isnan(x).any():
             refuse_if_empty(rows, size)
         x = programs.settled(np.clip(x, programs.lower, programs.upper), multipliers, zero)[0]
-        if np.isnan(x).any():
+        # Far enough out, rounding excuses any conflict.
+        if np.isnan(x).any() or (norm(x) > EVEN * size and programs.is_small):
             x = ExactProgram(rows).minimise(zero, np.zeros(len(rows.lower)))[0]
         return Chart.of(self.rows, x * units, units)
 

@@ -44,10 +44,10 @@ def minimise_quadratics(
         stretch = np.sqrt(entries[k].min() / entries[k])
         matrix = rows.matrix * stretch
         lengths = np.append(stretch, norm(matrix))
-        scaled = hessians[k] * np.outer(stretch, stretch), gradients[k] * stretch
-        problem = (each[None] for each in (*scaled, *(ends[:, k] / lengths)))
-        matrix = matrix / lengths[len(stretch) :, None]
-        (step,), (found,) = _steps(matrix, kinds, *problem, (widths / stretch).max())
+        scaled = hessians[k, None] * np.outer(stretch, stretch), gradients[k, None] * stretch
+        lower, upper = ends[:, k, None] / lengths
+        matrix, width = matrix / lengths[len(stretch) :, None], (widths / stretch).max()
+        (step,), (found,) = _steps(matrix, kinds, *scaled, lower, upper, width)
         steps[k], multipliers[k] = step * stretch, found / lengths
     return points + steps, multipliers
 

@@ -29,7 +29,8 @@ _fractions = np.frompyfunc(lambda value: fmpq(*float(value).as_integer_ratio()),
 
 
 def _matrix(entries: Array) -> fmpq_mat:
-    return fmpq_mat(*entries.shape, entries.ravel().tolist())
+    height, width = entries.shape
+    return fmpq_mat(height, width, entries.ravel().tolist())
 
 
 def _entries(matrix: fmpq_mat) -> Array:
@@ -112,7 +113,14 @@ class ActiveSet(ABC):
             excess = np.maximum(activity - self.rows.upper, self.rows.lower - activity)
             is_broken = (excess > _IGNORED * terms) & (signs == 0) & ~excused
             if not is_broken.any():
-                return x, _floats(weights[:, 0])
+                multipliers = _floats(weights[:, 0])
+                is_sound = not (excess > NOISE * terms)[excused].any()
+                if is_sound and not (multipliers.any() and self.rows.cancels(multipliers)):
+                    return x, multipliers
+                if not guess.any():
+                    break
+                # The guess held constraints that only rounding keeps from being dependent.
+                return self.minimise(point, 0 * guess, hessian, gradient)
             new = int(np.where(is_broken, excess, 0.0).argmax())
             side = 1 if activity[new] > self.rows.upper[new] else -1
             with suppress(ZeroDivisionError):
@@ -153,7 +161,9 @@ class GradedProgram(ActiveSet):
     Householder's method with the large entries first leaves each entry its own rounding.
     """
 
-    _numbers = staticmethod(np.asarray)
+    @staticmethod
+    def _numbers(values: Any) -> Any:
+        return values
 
     def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
         count, ends = self.dimension, np.zeros((len(signs), pulls.shape[1]))
