@@ -125,6 +125,17 @@ def test_an_exponent_keeps_the_value_that_it_was_declared_with():
     assert live.decision == pytest.approx(9 + 16 + 1)
 
 
+def test_a_power_of_data_that_breaks_convexity_is_refused():
+    x, p = cp.Variable(3), cp.Parameter()
+    harmless = co.Problem(cp.sum_squares(x - p**3), data={p: [-2]})
+    assert_allclose(harmless.dynamic_comparator.points, -8)
+    for weight in (p**3, cp.inv_pos(p), cp.quad_over_lin(1, p)):
+        with pytest.raises(co.DataError, match="round 2"):
+            co.Problem(weight * cp.norm1(x), data={p: [1, -2]})
+        with pytest.raises(co.DataError, match="round 2"):
+            co.Problem(cp.sum(x), [weight * cp.norm1(x) <= 1], data={p: [1, -2]})
+
+
 def test_bad_exponents_are_refused_with_the_cause():
     x, a = cp.Variable(3), cp.Parameter(value=0.5)
     with pytest.raises(co.DataError, match=r"exponents.*1\.5"):
@@ -165,6 +176,7 @@ def test_exponents_and_cones(limit):
         lambda X: cp.lambda_sum_largest(SKEWED @ X, 1),
         lambda X: cp.sum(cp.lambda_max(cp.stack([X, 2 * X]))),
         lambda X: cp.matrix_frac(np.ones(2), X),
+        lambda X: cp.lambda_max(cp.symmetric_wrap(X)),
         lambda X: -cp.log_det(X),
         lambda X: 2 * cp.tr_inv(X),
     ],
@@ -172,6 +184,13 @@ def test_exponents_and_cones(limit):
 def test_a_matrix_atom_of_a_plain_variable(term):
     X = cp.Variable((2, 2))
     assert_like_cvxpy(cp.sum_squares(X - SKEWED) + term(X))
+
+
+@pytest.mark.parametrize("scales", [1e-12, np.array([[1, 1e-12], [1e-12, 1]])])
+def test_symmetry_of_small_entries_beside_large_ones(scales):
+    X = cp.Variable((2, 2))
+    domain = co.Problem(cp.lambda_max(cp.multiply(scales, X) + np.eye(2))).domain
+    assert_allclose(domain.project(SKEWED), (SKEWED + SKEWED.T) / 2)
 
 
 def test_a_matrix_atom_in_a_constraint():
@@ -204,8 +223,10 @@ def test_symmetry_with_data_moves_the_set_only_if_it_must(scales, shifts, moves)
 
 def test_symmetry_that_the_data_has_up_to_rounding_asks_nothing(rng):
     X, A = cp.Variable((3, 3), symmetric=True), cp.Parameter((3, 3))
-    problem = co.Problem(cp.lambda_max(A @ X @ A.T), data={A: rng.normal(size=(4, 3, 3))})
+    loss = cp.lambda_max(A @ X @ A.T) + cp.sum_squares(X - 1)
+    problem = co.Problem(loss, data={A: rng.normal(size=(3, 3, 3))})
     assert problem.domain.name == co.Problem(cp.trace(X)).domain.name
+    assert problem.run(co.OGD(0.1)).certificate.verify()
 
 
 def test_symmetry_in_a_sequence_and_in_a_live_run():

@@ -30,8 +30,9 @@ def broken_attribute(parameter: Any, rounds: Any) -> tuple[int, str] | None:
 
 
 def asymmetric_entries(matrices: Array) -> Array:
-    """Where matrices differ from their transposes by more than rounding."""
-    return np.abs(matrices - matrices.mT) > _slack(matrices)
+    """Where matrices differ from their transposes, beside the sizes of that row and column."""
+    sizes = np.sqrt(np.maximum(np.abs(matrices), np.abs(matrices.mT)).max(axis=-1, keepdims=True))
+    return np.abs(matrices - matrices.mT) > _ROUNDING * sizes * sizes.mT
 
 
 def _slack(matrices: Array) -> Array:
@@ -55,7 +56,7 @@ def _faults(parameter: Any, attribute: str, values: Array) -> Array:
         case "bounds" if not any(isinstance(end, cp.Expression) for end in parameter.bounds):
             return (values < parameter.bounds[0]) | (values > parameter.bounds[1])
         case "symmetric" | "PSD" | "NSD":
-            faults = asymmetric_entries(values)
+            faults = np.abs(values - values.mT) > _slack(values)
             if attribute != "symmetric":
                 spectrum = np.linalg.eigvalsh(values if attribute == "PSD" else -values)
                 faults |= spectrum[..., :1, None] < -_slack(values)

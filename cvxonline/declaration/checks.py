@@ -1,6 +1,7 @@
 """Refusing losses and constraints that the theory does not cover, with the cause."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
@@ -9,7 +10,7 @@ from cvxpy.constraints.constraint import Constraint
 from cvxpy.transforms.indicator import indicator
 
 from cvxonline.core.errors import DeclarationError
-from cvxonline.declaration.trees import children, excerpt, label, nodes
+from cvxonline.declaration.trees import children, excerpt, label, nodes, substituted
 
 _NOT_CONVEX = ("boolean", "integer")
 _REWRITES = (
@@ -72,6 +73,29 @@ def check_distinct(decided: list[Any], auxiliary: list[Any]) -> None:
             f"The constraints use {label(variable)}, which has the id of a variable in the loss "
             "but is another object. Use one object for both, or make a new cp.Variable."
         )
+
+
+def assumed_signs(expression: Any) -> set[int]:
+    """The `id()` of the constant parts whose sign makes an expression convex, but is not sure.
+
+    CVXPY calls `p**3` and `inv_pos(p)` non-negative, whatever value p has.
+    """
+    unsure = [node for node in nodes([expression]) if _has_unsure_sign(node)]
+    if not unsure:
+        return set()
+    with suppress(ValueError):  # an atom that takes nothing of unknown sign
+        unsigned = substituted([expression], {id(n): cp.Parameter(n.shape) for n in unsure})
+        if all(node.is_convex() or node.is_concave() for node in nodes(unsigned)):
+            return set() if unsigned[0].is_convex() else set(map(id, unsure))
+    return set(map(id, unsure))
+
+
+def _has_unsure_sign(node: Any) -> bool:
+    if isinstance(node, Power):
+        is_unsure = node.p_used != 1 and (node.p_used or 1) % 2 and not node.args[0].is_nonneg()
+    else:
+        is_unsure = isinstance(node, cp.quad_over_lin) and not node.args[1].is_nonneg()
+    return bool(is_unsure and node.is_constant() and node.is_nonneg())
 
 
 def _check_tree(root: Any, name: str) -> None:

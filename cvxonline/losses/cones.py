@@ -80,6 +80,8 @@ def read_constraints(read: Reader, constraints: Sequence[Any]) -> Program:
 def _lower(read: Reader, constraint: Any) -> Affine | None:
     if not constraint.size:
         return None
+    if isinstance(constraint, cones.Inequality):
+        read.convex(constraint.expr)
     for argument in constraint.args:
         read(argument)
     if isinstance(constraint, cones.PSD):

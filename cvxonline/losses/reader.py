@@ -21,6 +21,7 @@ from cvxonline.core.graph import postorder
 from cvxonline.core.primitives import Array
 from cvxonline.core.sparse import Sparse
 from cvxonline.declaration.attributes import asymmetric_entries
+from cvxonline.declaration.checks import assumed_signs
 from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.model import Symmetry
 from cvxonline.declaration.sequences import constant_value
@@ -73,6 +74,7 @@ class Reader:
     ) -> None:
         self._layout, self._data, self._fixed, self._symmetry = layout, data, fixed, symmetry
         self._asymmetric: set[int] = set()
+        self._nonnegative: set[int] = set()
         # Each entry keeps its expression alive, so that no other can take its id.
         self._kinds: dict[int, tuple[int, Any]] = {}
         self._constants: dict[int, Any] = {}
@@ -84,7 +86,12 @@ class Reader:
 
     def program(self, expression: Any) -> Program:
         """The program of a scalar expression."""
-        return Program.of(self(expression), self.dimension, self.is_stated)
+        return Program.of(self.convex(expression), self.dimension, self.is_stated)
+
+    def convex(self, expression: Any) -> Affine:
+        """A convex expression, which is undefined where its numbers would make it anything else."""
+        self._nonnegative |= assumed_signs(expression)
+        return self(expression)
 
     def __call__(self, expression: Any) -> Affine:
         """An expression's entries in C order."""
@@ -206,6 +213,7 @@ class Reader:
                 inputs = [_dense(each) for each in inputs]
             with np.errstate(all="ignore"):
                 value = _value(node, inputs)
+            value = _if_nonnegative(value) if id(node) in self._nonnegative else value
         if sp.issparse(value) and node.ndim == 2:
             value = sp.csr_array(value, dtype=float, copy=True)
         else:
@@ -231,7 +239,9 @@ class Reader:
             entry, "on_data", entry and isinstance(node, AffAtom)
         ):
             first, *rest = (self.coefficient(argument) for argument in children(node))
-            return Affine(node.size, (), first.map(_Numeric(node), *rest, size=node.size))
+            values = first.map(_Numeric(node), *rest, size=node.size)
+            is_signed = id(node) in self._nonnegative
+            return Affine(node.size, (), values.map(_if_nonnegative) if is_signed else values)
         if entry is None:
             raise DeclarationError(
                 f"There is no rule for the atom {type(node).__name__} in {excerpt(node)}. "
@@ -269,6 +279,10 @@ def _value(atom: Any, inputs: Sequence[Any]) -> Any:
         return numeric(atom, inputs)
     except (ValueError, IndexError, ZeroDivisionError):  # a singular matrix, the largest of nothing
         return np.full(atom.shape, np.nan)
+
+
+def _if_nonnegative(values: Array) -> Array:
+    return np.where(values < 0, np.nan, values)
 
 
 def _rule_value(rule: Any, width: int, numbers: list[Any], u: Array, *arrays: Array) -> Array:

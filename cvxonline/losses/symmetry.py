@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import cvxpy as cp
@@ -22,7 +23,7 @@ from cvxonline.declaration.model import Declaration, Symmetry
 from cvxonline.declaration.trees import excerpt, leaves, nodes, substituted, symmetric_arguments
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import evaluate, schedule
-from cvxonline.losses.cones import read_constraints
+from cvxonline.losses.cones import Zero, read_constraints
 from cvxonline.losses.reader import Reader
 
 # Rounds made up for a problem that has no data yet: enough to show what changes between them.
@@ -33,12 +34,16 @@ def with_symmetry(declaration: Declaration) -> Declaration:
     """The declaration with the symmetry that its atoms imply."""
     if declaration.symmetry is not None:
         return declaration
-    layout = declaration.lifted_layout
-    start = _random_point(layout)
     losses = [_matrices(declaration, [g.template], g.data) for g in declaration.groups]
     limits = _matrices(declaration, declaration.constraints, declaration.data.arrays)
+    matrices, layout = [*chain(*losses), *limits], declaration.lifted_layout
+    # Every entry of the point weighs alike in the matrices, so that none hides another.
+    units = np.min(
+        [np.full(layout.dimension, np.inf), *(each.units() for each in matrices)], axis=0
+    )
+    start = _random_point(layout) * np.where(units < np.inf, units, 1.0)
     steady, moving, exempt = [], [], set()
-    for matrix in (*(each for own in losses for each in own), *limits):
+    for matrix in matrices:
         pattern = matrix.asymmetric_at(start)
         if not pattern.any():
             continue
@@ -86,6 +91,13 @@ class _Matrix:
         values = evaluate(schedule([entries]), self.data)[entries]
         return asymmetric_entries(values.reshape(-1, *self.expression.shape))
 
+    def units(self) -> Array:
+        """The value at which each entry of the flat vector weighs as much as the offset."""
+        reader = Reader(self.declaration.lifted_layout, {}, self.declaration.fixed)
+        rows, offset = _linear(reader, [cp.Zero(self.in_round(0))])
+        with np.errstate(divide="ignore"):
+            return (np.abs(offset).max() or 1.0) / abs(rows).max(axis=0).toarray()
+
     def in_round(self, position: int) -> Any:
         """The matrix with one round's data as constants."""
         rows = {id(each): (self.data[id(each)][[position]], each.shape) for each in self._changing}
@@ -114,15 +126,21 @@ def _equal_to_mirror(matrix: Any, entries: Array) -> Any:
 
 def _solution(declaration: Declaration, equalities: Sequence[Any], start: Array) -> Array:
     """The point nearest `start` that meets some equalities, if any does."""
-    reader = Reader(declaration.lifted_layout, {}, declaration.fixed)
-    block = Block.of(read_constraints(reader, equalities), {}, 1)
-    if not (sides := [node.argument for node in block.program.nodes]):
+    if not equalities:
         return start
-    rows = sp.vstack([block.explicit(each)[None] for each in sides], format="csr")
-    misses = rows @ start + np.concatenate([block.offset(each)[0] for each in sides])
+    rows, offset = _linear(Reader(declaration.lifted_layout, {}, declaration.fixed), equalities)
+    misses, rows = rows @ start + offset, rows @ sp.diags_array(start)
     sizes = abs(rows).sum(axis=1)
     shrink = sp.diags_array(1 / np.where(sizes > 0, sizes, 1.0))
-    return start - lsqr(shrink @ rows, shrink @ misses, atol=0, btol=0, conlim=0)[0]
+    return start * (1 - lsqr(shrink @ rows, shrink @ misses, atol=0, btol=0, conlim=0)[0])
+
+
+def _linear(reader: Reader, equalities: Sequence[Any]) -> tuple[Any, Array]:
+    """Equalities without data, as `rows @ x + offset == 0`."""
+    block = Block.of(read_constraints(reader, equalities), {}, 1)
+    sides = [node.argument for node in block.program.nodes if node.rule is Zero]
+    rows = sp.vstack([block.explicit(each)[None] for each in sides], format="csr")
+    return rows, np.concatenate([block.offset(each)[0] for each in sides])
 
 
 def _random_point(layout: Layout) -> Array:

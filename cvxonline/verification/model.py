@@ -24,6 +24,8 @@ Values = dict[int, Any]
 _JITTER = 2 * EPSILON
 # A few samples show less than the worst that rounding can do.
 _MARGIN = 4.0
+# A matrix this near its transpose, beside its largest entry, is symmetric to a solver.
+_SYMMETRIC = 1e-7
 
 
 class Cost(NamedTuple):
@@ -158,12 +160,23 @@ def _normal(constraint: Any) -> Any:
         return cones.NonNeg(-constraint.expr)
     if isinstance(constraint, cones.SOC) and not constraint.args[1].size:
         return cones.NonNeg(constraint.args[0])
+    if isinstance(constraint, cp.RSOC) and not constraint.args[2].size:
+        return cones.NonNeg(cp.hstack(constraint.args[:2]))
     return cones.Zero(constraint.expr) if isinstance(constraint, cones.Equality) else constraint
 
 
 def _domain_of(roots: Sequence[Any]) -> list[Any]:
     atoms = (n for n in _nodes(roots) if isinstance(n, cp.atoms.atom.Atom) and not n.is_constant())
-    return [_normal(each) for atom in atoms if _is_restricted(atom) for each in atom._domain()]
+    return [_normal(each) for atom in atoms if _is_restricted(atom) for each in _own_domain(atom)]
+
+
+def _own_domain(atom: Any) -> list[Any]:
+    if isinstance(atom, cp.lambda_max):
+        # A matrix such as A X A' is symmetric only up to the rounding of its largest terms.
+        matrix = atom.args[0]
+        skew = cp.abs(matrix - cp.swapaxes(matrix, -1, -2))
+        return [skew <= _SYMMETRIC * cp.max(cp.abs(matrix))]
+    return atom._domain()
 
 
 def _is_restricted(atom: Any) -> bool:

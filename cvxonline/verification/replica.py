@@ -17,6 +17,10 @@ from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.trees import leaves, substituted
 from cvxonline.verification.model import Model
 
+_OF_SYMMETRIC_PART = cp.log_det, cp.tr_inv
+# These see the symmetric part too, where `symmetric_wrap` keeps CVXPY from imposing symmetry.
+_OF_SYMMETRIC = cp.lambda_max, cp.lambda_sum_largest, cp.von_neumann_entr
+
 
 class Replica:
     """Builds models of any rounds. The user's own objects are only read."""
@@ -106,8 +110,9 @@ def like(original: Any, entries: Any, has_signs: bool = True) -> Any:
     """An expression with the symmetry and the sign of another, on which convexity may rest."""
     if has_signs and (original.is_nonneg() or original.is_nonpos()):
         entries = (nonneg_wrap if original.is_nonneg() else nonpos_wrap)(entries)
-    is_square = original.ndim == 2 and original.shape[0] == original.shape[1]
-    return cp.symmetric_wrap(entries) if is_square and original.is_symmetric() else entries
+    if original.ndim != 2 or original.shape[0] != original.shape[1] or not original.is_hermitian():
+        return entries
+    return (cp.symmetric_wrap if original.is_symmetric() else cp.hermitian_wrap)(entries)
 
 
 def _as_solved(node: Any, twin: Any) -> Any:
@@ -127,8 +132,11 @@ def _as_solved(node: Any, twin: Any) -> Any:
         return twin.args[0] * float(type(twin) is not cp.imag)
     if type(twin) is cp.quad_over_lin and not twin.args[0].size:
         return cp.quad_over_lin(np.zeros(1), twin.args[1]) * np.ones(twin.shape)
-    if type(twin) in (cp.log_det, cp.tr_inv):
-        return type(twin)(cp.symmetric_wrap((twin.args[0] + twin.args[0].T) / 2))
+    if type(twin) in _OF_SYMMETRIC_PART or (
+        type(twin) in _OF_SYMMETRIC and twin.args[0].is_symmetric()
+    ):
+        matrix = twin.args[0]
+        return twin.copy([cp.symmetric_wrap((matrix + cp.swapaxes(matrix, -1, -2)) / 2)])
     if isinstance(twin, Power):
         (base,), p = twin.args, float(twin.p_used)
         if p > 1 and not (base.is_concave() or base.is_nonneg()):

@@ -29,8 +29,10 @@ class MatrixFraction(Rowwise):
     def lower(cls, atom: Any, read: Reader) -> Affine:
         numerator, denominator = atom.args
         order = denominator.shape[0]
+        read.require(denominator, denominator >> 0)
+        if not numerator.size:
+            return Affine(1)
         if read.has_variables(denominator):
-            read.require(denominator, denominator >> 0)
             row = Affine.stack([read(numerator), read.symmetric(denominator)])
             return read.node(cls, row, order, width=row.size)
         columns = read(numerator).gathered(places((order, numerator.size // order)).T)
