@@ -218,6 +218,16 @@ def test_curved_sets_judge_each_entry_by_its_own_size():
     assert matrices.contains(matrices.project(other))
 
 
+def test_the_small_entries_of_a_matrix_keep_their_digits():
+    # To first order in the units' ratio, only the small corner moves: up to its Schur complement.
+    X, units = cp.Variable((3, 3), PSD=True), 2.0 ** np.array([0, -30, 30])
+    plain, sizes = np.array([[2, 1, 0.5], [1, -1, 0.3], [0.5, 0.3, 1]]), np.outer(units, units)
+    expected, large = plain.copy(), [0, 2]
+    expected[1, 1] = plain[1, large] @ np.linalg.solve(plain[np.ix_(large, large)], plain[1, large])
+    found = co.Problem(cp.trace(X)).domain.project(plain * sizes)
+    assert_allclose(found / sizes, expected, rtol=1e-12)
+
+
 @pytest.mark.parametrize("relation", ["inequalities", "equalities"])
 def test_only_a_real_conflict_is_empty(relation, rng):
     for _ in range(6):

@@ -19,7 +19,7 @@ from cvxonline.sets.rounding import (
     upper_sum,
     without_idle,
 )
-from cvxonline.solvers.linear import NOISE
+from cvxonline.solvers.linear import EVEN, NOISE, is_even
 
 
 class SpectralSet(Domain):
@@ -119,6 +119,12 @@ class EigenvalueSet(SpectralSet):
 
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
         spectra, vectors = np.linalg.eigh(matrices)
+        sizes = np.abs(spectra)
+        for k in np.flatnonzero(sizes.max(axis=1) > EVEN**2 * sizes.min(axis=1)):
+            if not is_even(entries := np.abs(matrices[k].diagonal())):
+                # With the large entries first, LAPACK keeps the digits of the small ones.
+                order = np.argsort(-entries)
+                spectra[k], vectors[k, order] = np.linalg.eigh(matrices[k][np.ix_(order, order)])
         return vectors, spectra, vectors.mT
 
     def holds(self, points: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.errors import EmptySetError, SolverError
-from cvxonline.core.primitives import EPSILON, Array, diagonal, matvec, outer, solve
+from cvxonline.core.primitives import EPSILON, Array, diagonal, matvec, norm, outer, solve
 from cvxonline.sets.rounding import MEMBERSHIP, finite_part
 from cvxonline.solvers.linear import NOISE, Cut, Rows, column_units, is_even, power_of_two
 from cvxonline.solvers.quadratic import minimise_quadratics
@@ -132,7 +132,7 @@ class Programs:
             x = np.where(multipliers[:count], ends[:count], x)
             if self._is_optimal(x, multipliers, ends, *problem, noise=4 * EPSILON):
                 return x, multipliers
-            x = self._polished(x, multipliers, ends)
+            x = self._polished(x, multipliers, ends, point)
             if self._is_optimal(x, multipliers, ends, *problem):
                 return x, multipliers
         if not np.isfinite(np.sum(point + gradient) + (0.0 if hessian is None else hessian.sum())):
@@ -193,7 +193,7 @@ class Programs:
         missed += EPSILON * np.abs(weights).dot(self._sizes)
         return bool((missed <= blur + _SOLVED * (np.abs(pushes) + np.abs(gradient))).all())
 
-    def _polished(self, x: Array, multipliers: Array, ends: Array) -> Array:
+    def _polished(self, x: Array, multipliers: Array, ends: Array, point: Array) -> Array:
         """The point moved onto its active constraints, which rounding in a long move misses."""
         count = self.dimension
         is_active, scales = multipliers[count:] != 0, self.units * (multipliers[:count] == 0)
@@ -201,8 +201,9 @@ class Programs:
         lengths = power_of_two(np.abs(matrix) @ scales)
         inverse = np.linalg.pinv(matrix * scales / lengths[:, None]) / lengths
         for _ in range(2):
-            before, x = x, x + scales * (inverse @ (levels - matrix @ x))
-            x = np.where(np.abs(x) <= NOISE * np.abs(before), 0.0, x)
+            x = x + scales * (inverse @ (levels - matrix @ x))
+        # A row whose terms are all rounding is met only by exact zeros.
+        x = np.where(np.abs(x) <= EPSILON * self.units * norm((x - point) / self.units), 0.0, x)
         return np.clip(x, self.lower, self.upper)
 
 

@@ -78,7 +78,7 @@ class Chart(NamedTuple):
         if norm(member / units) > EVEN * room > 0:
             return Chart(moved, member, units, lengths, 0 * member, room, room, reach, is_idle)
         moved, _ = rows.rescaled(0 * member, units)
-        ends = np.abs(moved[1:])[~is_idle]
+        ends = (np.abs(moved[1:]) / np.append(np.ones(count), norm(moved.matrix)))[~is_idle]
         ends = ends[(ends > 0) & (ends < np.inf)]
         size = float(np.median(ends)) if len(ends) else 1.0
         return Chart(moved, 0 * member, units, lengths, member / units, size, room, reach, is_idle)
