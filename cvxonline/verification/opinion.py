@@ -220,13 +220,12 @@ class _Opinion:
             return True
         lens = Lens(model, x, unit or 1.0)
         leeway = np.maximum(leeway, self.tolerance * lens.steps)
+        # A smaller miss may be a solver's rounding: at a cone's tip, nothing else gives a size.
+        doubtful = _MET * max(np.abs(x).max(), 1.0)
         if not has_auxiliary:
             if model.meets(model.feasible, x, leeway):
                 return True
-            # Beside the point's largest entry, it may yet be a solver's rounding.
-            return (
-                None if model.meets(model.feasible, x, leeway + _MET * np.abs(x).max()) else False
-            )
+            return None if model.meets(model.feasible, x, leeway + doubtful) else False
         verdict = None
         for answer in View(lens).distances(self.solvers):
             self.used.add(answer.solver)
@@ -235,7 +234,7 @@ class _Opinion:
                 if model.meets(model.feasible, answer.point, leeway):
                     return True
             elif answer.converged and answer.value > np.sqrt(self.tolerance):
-                verdict = False
+                verdict = False if miss.max() > doubtful else verdict
         return verdict
 
     def _moving(self, t: int) -> Cost:
