@@ -150,7 +150,8 @@ class _Opinion:
         if (inside := self._contains(model, best.points, max(cost.size, ordinary))) is False:
             return _Doubt(True, "its point is outside the feasible set")
         slack = max(self.tolerance * cost.size, cost.noise)
-        if not best.lower - slack <= cost.value <= best.upper + slack:
+        # A point that may be outside the set may cost less than the minimum.
+        if cost.value > best.upper + slack or (inside and cost.value < best.lower - slack):
             bracket = f"[{best.lower:.9g}, {best.upper:.9g}]"
             return _Doubt(True, f"its point costs {cost.value:.9g}, outside {bracket}")
         return None if inside else _Doubt(False, "no solver could tell if its point is feasible")
