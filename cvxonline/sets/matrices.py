@@ -19,7 +19,7 @@ from cvxonline.sets.rounding import (
     upper_sum,
     without_idle,
 )
-from cvxonline.solvers.linear import EVEN, NOISE, is_even
+from cvxonline.solvers.linear import EVEN, NOISE
 
 
 class SpectralSet(Domain):
@@ -45,14 +45,26 @@ class SpectralSet(Domain):
 
     def project_many(self, rows: Array) -> Array:
         left, spectra, right = self._decomposed(rows - self.shift)
+        sizes = np.abs(spectra)
+        # The largest of a spectrum blurs the rest.
+        if is_blurred := sizes.max(initial=0.0) > EVEN**2 * sizes.min(initial=np.inf):
+            self._refactor(rows - self.shift, left, spectra, right)
         nearest = self.inner.project_many(spectra)
-        moves, sizes = np.abs(nearest - spectra).max(axis=1), np.abs(spectra)
-        is_member = moves == 0
-        # The largest of the spectrum blurs the rest, so a close call is judged entry by entry.
-        is_close = moves + sizes.min(axis=1) < NOISE * sizes.max(axis=1)
-        if np.count_nonzero(is_close):
-            is_member[is_close] = self.holds(rows[is_close])
+        is_member = (nearest == spectra).all(axis=1)
+        if is_blurred:
+            moves = np.abs(nearest - spectra).max(axis=1)
+            if (is_close := moves + sizes.min(axis=1) < NOISE * sizes.max(axis=1)).any():
+                is_member[is_close] = self.holds(rows[is_close])
         return np.where(is_member[:, None], rows, self._composed(left, nearest, right))
+
+    def _refactor(self, rows: Array, left: Array, spectra: Array, right: Array) -> None:
+        """Factor uneven matrices again, large entries first: then LAPACK keeps the small ones."""
+        matrices = self._matrices(rows)
+        heights, widths = (np.abs(matrices).max(axis=axis) for axis in (2, 1))
+        for k in np.flatnonzero(heights.max(axis=1) > EVEN * heights.min(axis=1)):
+            down, across = (np.argsort(-each[k], kind="stable") for each in (heights, widths))
+            first, spectra[k], second = self._factors(matrices[k][np.ix_(down, across)][None])
+            left[k, down], right[k][:, across] = first[0], second[0]
 
     def support(self, directions: Array) -> Array:
         flat = directions.reshape(-1, self.dimension)
@@ -119,12 +131,6 @@ class EigenvalueSet(SpectralSet):
 
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
         spectra, vectors = np.linalg.eigh(matrices)
-        sizes = np.abs(spectra)
-        for k in np.flatnonzero(sizes.max(axis=1) > EVEN**2 * sizes.min(axis=1)):
-            if not is_even(entries := np.abs(matrices[k].diagonal())):
-                # With the large entries first, LAPACK keeps the digits of the small ones.
-                order = np.argsort(-entries)
-                spectra[k], vectors[k, order] = np.linalg.eigh(matrices[k][np.ix_(order, order)])
         return vectors, spectra, vectors.mT
 
     def holds(self, points: Array) -> Array:

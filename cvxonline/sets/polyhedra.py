@@ -81,6 +81,9 @@ class Polyhedron(Domain):
     def extreme(self, direction: Array) -> Array:
         return self.repair(self._survey.climb(self._survey.chart, direction[None]).points)[0]
 
+    def require_member(self) -> None:
+        _ = self._survey.member
+
     def fresh(self) -> Polyhedron:
         twin = object.__new__(Polyhedron)
         projector, *others = self._projection

@@ -99,6 +99,10 @@ class Product(Domain):
             ends.append(np.concatenate([own, *others]))
         return Rows(self._stacked([rows.matrix for rows in each]), *ends)
 
+    def require_member(self) -> None:
+        for part in self.parts:
+            part.require_member()
+
     def fresh(self) -> Domain:
         twin = copy.copy(self)
         twin.parts = [part.fresh() for part in self.parts]
