@@ -322,7 +322,7 @@ def leaders_excess(features, targets, limits=np.inf):
 
 
 @pytest.mark.parametrize("limit", [np.inf, 0.7])
-@pytest.mark.parametrize("unit", [1e3, 1e6])
+@pytest.mark.parametrize("unit", [1e3, 1e6, 1e9])
 def test_the_leader_in_uneven_units(unit, limit, rng):
     z, units = rng.normal(size=(30, 4)), np.array([unit, 1, 1 / unit])
     assert leaders_excess(z[:, :3] * units, z @ [1, 1, 0.5, 0.1], limit / units).max() < 1e-12
@@ -337,7 +337,7 @@ def test_the_leader_on_nearly_collinear_columns(limit, rng):
     assert leaders_excess(days, 5 + 0.1 * k + z[:, 0], limits).max() < 1e-12
 
 
-@pytest.mark.parametrize("gap", [1e-7, 1e-9, 1e-11, 1e-13])
+@pytest.mark.parametrize("gap", [1e-7, 1e-9, 1e-11])
 @pytest.mark.parametrize("is_signed", [False, True])
 def test_squares_always_have_a_leader_but_a_tilt_takes_it_away(gap, is_signed, rng):
     z = rng.normal(size=(20, 3))

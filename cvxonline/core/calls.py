@@ -10,7 +10,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 def interpreted(method: Method) -> Method:
     """Keep a method in Python under `compile=True`, because it calls a solver or the like.
 
-    It takes arrays and numbers, and returns one vector.
+    It takes arrays, numbers and the feasible set, and returns one vector.
     """
     method.interpreted = True  # type: ignore[attr-defined]
     return method

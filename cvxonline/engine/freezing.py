@@ -196,7 +196,8 @@ def _callback(method: Any) -> Any:
 
 def _call_back(method: int, host: int, *arguments: Any) -> Any:
     # Numba looks the names in a callback up in this module, so they cannot be closures.
-    return np.require(_interpreted[method](_hosts[host], *arguments), float, ["C", "W"])
+    given = (_hosts[each.host_id] if hasattr(each, "host_id") else each for each in arguments)
+    return np.require(_interpreted[method](_hosts[host], *given), float, ["C", "W"])
 
 
 def _function(source: str, namespace: dict[str, Any]) -> Any:

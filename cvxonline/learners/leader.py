@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dtpqrt
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import Error
@@ -17,23 +18,20 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import (
     Array,
     diagonal,
-    dot,
+    largest,
     matmul,
     matvec,
     norm,
     outer,
     solve_definite,
     total,
+    transpose,
 )
 from cvxonline.core.settings import require_positive, scheduled
 from cvxonline.learners import bounds
-from cvxonline.learners.metrics import exp_concave_weight, is_same, nearest_in_norm, zero_matrix
-from cvxonline.learners.quadratics import (
-    curved_and_flat,
-    diagonal_of,
-    proximal_minimiser,
-    resolution,
-)
+from cvxonline.learners.faces import Squares
+from cvxonline.learners.metrics import exp_concave_weight, is_same, zero_matrix
+from cvxonline.learners.quadratics import FAINT, diagonal_of, minimiser, resolution
 from cvxonline.learners.telescoping import STATIC, inverses
 
 if TYPE_CHECKING:
@@ -41,16 +39,12 @@ if TYPE_CHECKING:
     from cvxonline.regret.run import Run
     from cvxonline.sets.domain import Domain
 
-# A curvature below this share of the diagonal is too faint to solve with in one step.
-_FAINT = 1e-9
+# LAPACK reflects this many columns at a time.
+_PANEL = 8
 _NOT_QUADRATIC = (
     "FollowTheLeader can follow the true leader only for linear and quadratic losses, since its "
     "state cannot hold a sum of others. Pass approximate=True to follow the leader of quadratic "
     "models that lie below the losses, or use ONS or OGD."
-)
-_NO_LEADER = (
-    "FollowTheLeader has no leader to follow: the sum of the losses so far, or of their models, "
-    "is unbounded below. Give it a regulariser, or bound the feasible set."
 )
 
 
@@ -58,8 +52,10 @@ class State(NamedTuple):
     x: Array
     regulariser: float  # its weight in the choice of x
     modelled: int  # how many losses were not quadratic
-    curvature: Array  # the Hessian of the sum so far
-    slope: Array  # its gradient at the origin
+    # The sum so far is |root @ (x, 1)|^2 / 2 + x' curvature x / 2 + tilt @ x, and a constant.
+    root: Array  # upper triangular
+    curvature: Array
+    tilt: Array
     origin: Array  # the first decision
 
 
@@ -88,68 +84,63 @@ class FollowTheLeader(Learner):
             require_positive(self, "regulariser")
 
     def init(self, x: Array, context: Context) -> State:
-        return State(x, 0.0, 0, zero_matrix(self, len(x)), np.zeros_like(x), x)
+        curvature, root = zero_matrix(self, len(x)), np.zeros((len(x) + 1, len(x) + 1))
+        return State(x, 0.0, 0, root, curvature, np.zeros_like(x), x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
-        x, earlier, modelled, curvature, slope, origin = state
+        x, _, modelled, root, curvature, tilt, origin = state
         domain = context.domain
         if loss.is_quadratic:
-            # Carrying the gradient back from a distant decision would cost it its digits.
-            own, pull = loss.hessian(x), domain.tangent(loss.gradient(origin))
+            rows, own, pull = loss.squares(x)
+            if len(rows):
+                root = self.with_rows(root, rows)
         elif self.approximate or modelled > 0:  # A saved run that has models in its sum goes on.
             gradient = domain.tangent(loss.gradient(x))
             own, modelled = _curvature_from_below(loss, gradient, domain.diameter), modelled + 1
-            pull = gradient - matvec(own, x - origin)
+            pull = gradient - matvec(own, x)
         else:
             raise Error(_NOT_QUADRATIC)
-        curvature, slope = curvature + own, slope + pull
+        curvature, tilt = curvature + own, tilt + pull
         weight = 1.0 * scheduled(self.regulariser, context.t, 0.0)
-        hessian = curvature + diagonal(np.full(len(x), weight))
-        least = resolution(context.t, len(x))
-        x, downhill = self._leader(domain, x, hessian, slope, origin, least)
-        if norm(downhill) > 0.0 and not domain.is_bounded:
-            # The earlier sum had a leader. So has this, unless the new loss falls without end.
-            hidden = least * dot(diagonal_of(hessian), downhill * downhill)
-            if weight < earlier or _falls(loss.value(origin), pull, own, downhill, hidden):
-                raise Error(_NO_LEADER)
-        return State(x, weight, modelled, curvature, slope, origin)
-
-    def _leader(
-        self, domain: Domain, x: Array, hessian: Array, slope: Array, origin: Array, least: float
-    ) -> tuple[Array, Array]:
-        """A minimiser of the quadratic with this Hessian, and this slope at `origin`.
-
-        Then a direction in which it still falls with no curvature to be seen, or zeros.
-        """
-        gradient, level = domain.tangent(slope + matvec(hessian, x - origin)), 0.0 * x
-        trace = total(diagonal_of(hessian))
-        if not domain.is_solid:
-            # Only the curvature along the set counts. Any across it leaves the minimisers alone.
-            identity = diagonal(np.ones(len(x)))
-            along = domain.tangent(identity)
-            hessian = matmul(along, matmul(hessian, along)) + (identity - along) * (trace / len(x))
-        newton = solve_definite(hessian, gradient, _FAINT)
-        # A distant target would cost the projection its digits.
-        if norm(newton) < 1e4 * domain.diameter:
-            return nearest_in_norm(domain, x - newton, hessian), level
-        if norm(gradient) == 0.0 or domain.diameter == 0.0:
-            return x, level
-        if trace == 0.0 and domain.is_bounded:
-            return domain.extreme(-gradient), level
-        terms = matvec(np.abs(hessian), np.abs(x) + np.abs(origin))
-        noise = 4.0 * least * (np.abs(slope) + np.abs(gradient) + terms)
-        both = self.curved_and_flat(hessian, gradient, least)
-        target, downhill = x + both[: len(x)], both[len(x) :]
-        is_level = -dot(gradient, downhill) <= dot(noise, np.abs(downhill))
-        point = domain.project(target)
-        if domain.is_affine or (is_level and is_same(point, target)):
-            return point, level if is_level else downhill
-        return proximal_minimiser(domain, x, hessian, gradient, noise, least)
+        hessian, slope = curvature, tilt
+        if weight > 0.0:
+            hessian, slope = curvature + diagonal(np.full(len(x), weight)), tilt - weight * origin
+        leader = _plain_leader(domain, x, root, hessian, slope)
+        if math.isnan(leader[0]):
+            least = resolution(context.t, len(x))
+            leader = self.careful_leader(domain, x, root, hessian, slope, origin, least)
+        return State(leader, weight, modelled, root, curvature, tilt, origin)
 
     @interpreted
-    def curved_and_flat(self, hessian: Array, gradient: Array, least: float) -> Array:
-        """The function of this name, whose eigenvalues would be slow to compile."""
-        return curved_and_flat(hessian, gradient, least)
+    def careful_leader(
+        self,
+        domain: Domain,
+        x: Array,
+        root: Array,
+        hessian: Array,
+        slope: Array,
+        origin: Array,
+        least: float,
+    ) -> Array:
+        """The leader from the factor itself, whose singular values would be slow to compile."""
+        return minimiser(Squares.of(root, hessian, slope, least), domain, x, origin)
+
+    def with_rows(self, root: Array, rows: Array) -> Array:
+        """The triangular factor of `root` and `rows`, one above the other."""
+        return np.ascontiguousarray(dtpqrt(0, min(len(root), _PANEL), root, rows)[0])
+
+    def with_rows_compiled(self, root: Array, rows: Array) -> Array:
+        root, rows = root.copy(), rows.copy()
+        for row in range(len(rows)):
+            for k in range(len(root)):
+                if rows[row, k] != 0.0:
+                    length = math.sqrt(root[k, k] ** 2 + rows[row, k] ** 2)
+                    cosine, sine = root[k, k] / length, rows[row, k] / length
+                    for j in range(k, len(root)):
+                        above, below = root[k, j], rows[row, j]
+                        root[k, j] = cosine * above + sine * below
+                        rows[row, j] = cosine * below - sine * above
+        return root
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Regret is the regulariser's cost, plus what playing each leader a round late costs."""
@@ -167,7 +158,8 @@ class FollowTheLeader(Learner):
             origin, least = run.iterates[0], resolution(run.rounds, run.domain.dimension)
             away = run.comparator(STATIC).point - origin
             squares = 2 * np.cumsum((run.iterates[1:] - origin) ** 2, axis=0) + away**2
-            hidden = Interval(0.0, least * squares @ np.abs(run.state.curvature.diagonal()))
+            entries = np.abs(run.state.curvature.diagonal()) + norm(run.state.root.T[:-1]) ** 2
+            hidden = Interval(0.0, least * squares @ entries)
             return hidden + (
                 weights * (away @ away) / 2 + run.slack(STATIC) if weights.any() else 0.0
             )
@@ -197,12 +189,30 @@ def _curvature_from_below(loss: Loss, gradient: Array, diameter: float) -> Array
     return outer(exp_concave_weight(loss.exp_concavity, length, diameter) * gradient, gradient)
 
 
-def _falls(value: float, gradient: Array, hessian: Array, direction: Array, hidden: float) -> bool:
-    """Whether a quadratic falls along a direction too fast for a curvature of `hidden` to stop it.
-
-    One that is bounded below has slope^2 <= 2 curvature (value - minimum). That height is taken to
-    be within a few times its value, and what its entries can gain one at a time.
-    """
-    entries = diagonal_of(hessian)
-    gains = gradient * gradient * (entries > 0.0) / (entries + (entries <= 0.0))
-    return dot(gradient, direction) ** 2 > 64.0 * hidden * (abs(value) + total(gains))
+def _plain_leader(domain: Domain, x: Array, root: Array, curvature: Array, tilt: Array) -> Array:
+    """The leader by one step of Newton's method, or NaN where the Hessian is too coarse for it."""
+    count, product = len(x), matmul(transpose(root), root)
+    hessian, gradient = curvature + product[:count, :count], tilt + product[count, :count]
+    # A step from a distant decision would cost the leader its digits.
+    start, entries = 0.0 * x, diagonal_of(hessian)
+    if not domain.is_solid:
+        # Only the curvature along the set counts. Any across it leaves the minimisers alone.
+        start, gradient = x, domain.tangent(gradient + matvec(hessian, x))
+        identity = diagonal(np.ones(count))
+        along = domain.tangent(identity)
+        hessian = matmul(along, matmul(hessian, along)) + (identity - along) * (
+            total(entries) / count
+        )
+    target = start - solve_definite(hessian, gradient, FAINT)
+    # A distant target would cost the projection its digits.
+    if norm(target - x) < 1e4 * domain.diameter:
+        nearest = domain.project(target)
+        if domain.is_solid and is_same(nearest, target):
+            return nearest
+        if largest(-entries) < -FAINT * largest(entries):
+            return nearest if is_same(nearest, target) else domain.project_in_norm(target, hessian)
+    elif domain.diameter == 0.0:
+        return x
+    elif total(entries) == 0.0 and domain.is_bounded:
+        return domain.extreme(-gradient) if norm(gradient) > 0.0 else x
+    return np.full(count, np.nan)

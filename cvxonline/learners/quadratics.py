@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cvxonline.core.errors import Error
 from cvxonline.core.primitives import (
     EPSILON,
     Array,
@@ -17,14 +18,25 @@ from cvxonline.core.primitives import (
     solve_definite,
     total,
 )
-from cvxonline.learners.metrics import nearest_in_norm
+from cvxonline.learners.faces import (
+    HEAVIEST,
+    NO_LEADER,
+    UNRESOLVED,
+    Squares,
+    on_polyhedron,
+    on_round_set,
+)
+from cvxonline.learners.metrics import is_same, nearest_in_norm
+from cvxonline.sets.balls import Round
 
 if TYPE_CHECKING:
     from cvxonline.sets.domain import Domain
 
 _MOST_PROXIMAL_STEPS = 200
-# Of many minimisers the nearest is taken, but no entry weighs more than this times its curvature.
-_HEAVIEST = 1e3
+# A projection in a metric resolves the curvatures that are above this share of the largest.
+FAINT = 1e-8
+# A decision that may miss the least sum by more than this share of its size is not the leader.
+_MISSED = 1e-7
 
 
 def resolution(terms: int, dimension: int) -> float:
@@ -32,26 +44,51 @@ def resolution(terms: int, dimension: int) -> float:
     return EPSILON * (dimension + math.sqrt(terms))
 
 
-def curved_and_flat(hessian: Array, gradient: Array, least: float) -> Array:
-    """Newton's step where the curvature exceeds `least` of the diagonal, then a way down elsewhere.
-
-    The two are joined into one vector.
-    """
-    entries, step = hessian.diagonal(), np.zeros(len(gradient))
-    downhill, used = np.where(entries > 0, 0.0, -gradient), np.flatnonzero(entries > 0)
-    units = np.sqrt(entries[used])
-    curvatures, vectors = np.linalg.eigh(hessian[np.ix_(used, used)] / np.outer(units, units))
-    pulls, is_curved = (gradient[used] / units) @ vectors, curvatures > least
-    scaled = -vectors[:, is_curved] @ (pulls[is_curved] / curvatures[is_curved])
-    flat = vectors[:, ~is_curved]
-    weighted = flat.T * np.minimum(_HEAVIEST, entries.sum() / entries[used])
-    step[used] = (scaled - flat @ np.linalg.solve(weighted @ flat, weighted @ scaled)) / units
-    if not downhill.any():
-        downhill[used] = -flat @ pulls[~is_curved] / units
-    return np.append(step, downhill)
+def minimiser(squares: Squares, domain: Domain, x: Array, origin: Array) -> Array:
+    """A member at which `squares` is least, near x if there are many, or else an `Error`."""
+    if domain.rows is not None:
+        x = on_polyhedron(squares, domain.rows, x)
+    else:
+        x = _on_curved_set(squares, domain, x)
+    # Entries that cancel may leave too few digits to write the minimiser down.
+    terms = norm(np.abs(squares.matrix) @ (np.abs(x) - HEAVIEST * np.abs(origin)).clip(0.0))
+    if not (EPSILON * terms) ** 2 <= _MISSED * _size(squares, x):
+        raise Error(UNRESOLVED)
+    return x
 
 
-def proximal_minimiser(
+def _size(squares: Squares, x: Array) -> float:
+    return (
+        norm(squares.offset) ** 2 + norm(squares.matrix @ x) ** 2 + np.abs(squares.tilt) @ np.abs(x)
+    )
+
+
+def _on_curved_set(squares: Squares, domain: Domain, x: Array) -> Array:
+    moves, _ = squares.directions(domain.normals, np.zeros(len(x), dtype=bool))
+    step, is_endless = squares.step(x, moves)
+    if not is_endless and is_same(point := domain.project(x + step), x + step):
+        return point
+    matrix, units = squares.matrix, norm(squares.matrix.T)
+    rank = np.linalg.matrix_rank(matrix / (units + (units == 0)), 4 * squares.least)
+    values = np.linalg.svdvals(matrix)
+    is_plain = not rank or values[rank - 1] ** 2 > FAINT * values[0] ** 2
+    if not is_plain and isinstance(domain, Round):
+        return on_round_set(squares, domain)
+    x, move = _proximal_steps(domain, x, matrix.T @ matrix, *squares.gradient(x), squares.least)
+    if is_endless and move.any() and not domain.is_bounded:
+        raise Error(NO_LEADER)
+    if not is_plain:
+        gradient, _ = squares.gradient(x)
+        gap = gradient @ x + domain.support(-gradient[None])[0]
+        if not is_endless:
+            step, _ = squares.step(x, moves)
+            gap = min(gap, norm(matrix @ step) ** 2 / 2)
+        if not gap <= _MISSED * _size(squares, x):
+            raise Error(UNRESOLVED)
+    return x
+
+
+def _proximal_steps(
     domain: Domain, x: Array, hessian: Array, gradient: Array, noise: Array, least: float
 ) -> tuple[Array, Array]:
     """Proximal steps, until they gain no more than `noise` in the gradient would.
@@ -61,7 +98,7 @@ def proximal_minimiser(
     entries, pull = diagonal_of(hessian), norm(gradient)
     trace = total(entries) if total(entries) > 0.0 else pull / (1.0 + norm(x))
     # Damping all entries alike leads to the minimiser nearest x, but would stall the faintest.
-    damping = np.minimum(_HEAVIEST * entries + trace * (entries <= 0.0), trace)
+    damping = np.minimum(HEAVIEST * entries + trace * (entries <= 0.0), trace)
     # No target may be so far outside the set that the projection loses its digits.
     lower, upper = domain.bounds
     widths = upper - lower + (upper <= lower)

@@ -205,6 +205,7 @@ def _player(
     with np.errstate(all="ignore"):
         player = open_round(start, None, intake, first).player
         player = open_round(start, player, intake, limits).player
+    saved = saved | {"state": _with_leaders_roots(saved["state"], dict(leaves(player.state)))}
     if [name for name, _ in leaves(player.state)] != list(saved["state"]):
         raise FileError(
             f"The state in {path} has other fields than {describe(start.learner)} keeps now: "
@@ -213,6 +214,19 @@ def _player(
     state = _refilled(player.state, iter(saved["state"].values()))
     player.restore(Mark(**saved | {"state": state}))
     return player
+
+
+def _with_leaders_roots(saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+    """Bring up to date each `FollowTheLeader` that has no `root`, and a `slope` at its origin."""
+    state = {}
+    for name, value in saved.items():
+        owner = name.removesuffix("curvature")
+        if owner + "root" in fresh.keys() - saved.keys() and owner + "slope" in saved:
+            tilt = saved[owner + "slope"] - value @ saved[owner + "origin"]
+            state |= {owner + "root": 0 * fresh[owner + "root"], name: value, owner + "tilt": tilt}
+        elif name in fresh or name.removesuffix("slope") + "tilt" not in state:
+            state[name] = value
+    return state
 
 
 def _refilled(state: Any, values: Any) -> Any:

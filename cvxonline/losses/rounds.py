@@ -17,6 +17,7 @@ from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import Product, Scale
 from cvxonline.losses.program import Program
+from cvxonline.losses.squares import squares
 from cvxonline.losses.sweep import Sweep, settle, settle_one
 from cvxonline.losses.tracing import Row, Symbol, call, generate
 
@@ -47,6 +48,15 @@ class Loss(NamedTuple):
         """The Hessian."""
         self.calls[2] += 1
         return self.source.hessian_at(self.place, x)
+
+    def squares(self, x: Array) -> tuple[Array, Array, Array]:
+        """For a quadratic loss, (R, H, c) with f(u) = |R (u, 1)|^2 / 2 + u'Hu / 2 + c'u + constant.
+
+        R holds the rows of a regression, which keep digits that a Hessian loses. x is any point.
+        """
+        self.calls[1] += 1
+        self.calls[2] += 1
+        return self.source.squares_at(self.place, 0.0 * x)
 
     def values(self, rows: Array) -> Array:
         """`value` at each row."""
@@ -132,6 +142,7 @@ class Source:
     value_at: Any
     gradient_at: Any
     hessian_at: Any
+    squares_at: Any
     unsettled_at: Any
     broadcast_gradient_at: Any
 
@@ -190,6 +201,7 @@ def source_class(block: Block) -> type[Source]:
         "gradient_at": _gradient(single),
         "broadcast_gradient_at": _gradient(sweep),
         "hessian_at": _hessian(program, sweep),
+        "squares_at": squares(sweep),
     }
     return _subclass(*(generate(name, "self, place, x", each) for name, each in results.items()))
 
