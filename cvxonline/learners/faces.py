@@ -38,11 +38,13 @@ class Squares(NamedTuple):
     @staticmethod
     def of(root: Array, hessian: Array, slope: Array, least: float) -> Squares:
         """|root @ (x, 1)|^2 / 2 + x' hessian x / 2 + slope @ x."""
+        # Until there are as many rows as columns, the last of the factor are rounding.
+        root = root[(np.abs(root) > EPSILON * norm(root.T))[:, :-1].any(axis=1)]
         if len(used := np.flatnonzero(hessian.diagonal() > 0)):
             units = np.sqrt(hessian.diagonal()[used])
             values, vectors = np.linalg.eigh(hessian[np.ix_(used, used)] / np.outer(units, units))
             is_curved, pulls = values > least, (slope[used] / units) @ vectors
-            roots, rows = np.sqrt(values[is_curved]), np.zeros((is_curved.sum(), len(root)))
+            roots, rows = np.sqrt(values[is_curved]), np.zeros((is_curved.sum(), len(slope) + 1))
             rows[:, used] = (vectors[:, is_curved] * roots).T * units
             if not is_curved.all() and norm(pulls[~is_curved]) <= _HIDDEN_SLOPE * norm(pulls):
                 rows[:, -1], slope = pulls[is_curved] / roots, slope * (hessian.diagonal() <= 0)
@@ -82,7 +84,7 @@ class Squares(NamedTuple):
             return 0.0 * x, False
         units = units[is_used]
         moves, tilt = moves[is_used] / units[:, None], tilt[is_used] / units
-        left, values, right = np.linalg.svd(self.matrix @ moves.T, full_matrices=False)
+        left, values, right = np.linalg.svd(self.matrix @ moves.T)
         rank = np.count_nonzero(values > 4 * self.least)
         curved, flat, values = right[:rank], right[rank:], values[:rank]
         pulls = curved @ tilt / values
@@ -157,7 +159,7 @@ def on_round_set(squares: Squares, ball: Round) -> Array:
         return pulled.step(0.0 * tilt, axes)[0]
 
     def excess(logarithm: float) -> float:
-        return 1.0 - 1.0 / max(ball.gauge(away(logarithm)), EPSILON)
+        return 1.0 - 1.0 / max(float(ball.gauge(away(logarithm))), EPSILON)
 
     pull = sum(norm(each) for each in squares.gradient(ball.middle)) * ball.radius
     high = np.log(4 * pull + 1e-300) / 2

@@ -108,22 +108,15 @@ class FollowTheLeader(Learner):
         leader = _plain_leader(domain, x, root, hessian, slope)
         if math.isnan(leader[0]):
             least = resolution(context.t, len(x))
-            leader = self.careful_leader(domain, x, root, hessian, slope, origin, least)
+            leader = self.careful_leader(domain, x, root, hessian, slope, least)
         return State(leader, weight, modelled, root, curvature, tilt, origin)
 
     @interpreted
     def careful_leader(
-        self,
-        domain: Domain,
-        x: Array,
-        root: Array,
-        hessian: Array,
-        slope: Array,
-        origin: Array,
-        least: float,
+        self, domain: Domain, x: Array, root: Array, hessian: Array, slope: Array, least: float
     ) -> Array:
         """The leader from the factor itself, whose singular values would be slow to compile."""
-        return minimiser(Squares.of(root, hessian, slope, least), domain, x, origin)
+        return minimiser(Squares.of(root, hessian, slope, least), domain, x)
 
     def with_rows(self, root: Array, rows: Array) -> Array:
         """The triangular factor of `root` and `rows`, one above the other."""
@@ -191,8 +184,10 @@ def _curvature_from_below(loss: Loss, gradient: Array, diameter: float) -> Array
 
 def _plain_leader(domain: Domain, x: Array, root: Array, curvature: Array, tilt: Array) -> Array:
     """The leader by one step of Newton's method, or NaN where the Hessian is too coarse for it."""
-    count, product = len(x), matmul(transpose(root), root)
-    hessian, gradient = curvature + product[:count, :count], tilt + product[count, :count]
+    count, hessian, gradient = len(x), curvature, tilt
+    if root.any():
+        product = matmul(transpose(root), root)
+        hessian, gradient = curvature + product[:count, :count], tilt + product[count, :count]
     # A step from a distant decision would cost the leader its digits.
     start, entries = 0.0 * x, diagonal_of(hessian)
     if not domain.is_solid:

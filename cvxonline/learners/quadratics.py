@@ -44,17 +44,33 @@ def resolution(terms: int, dimension: int) -> float:
     return EPSILON * (dimension + math.sqrt(terms))
 
 
-def minimiser(squares: Squares, domain: Domain, x: Array, origin: Array) -> Array:
+def minimiser(squares: Squares, domain: Domain, x: Array) -> Array:
     """A member at which `squares` is least, near x if there are many, or else an `Error`."""
-    if domain.rows is not None:
-        x = on_polyhedron(squares, domain.rows, x)
-    else:
-        x = _on_curved_set(squares, domain, x)
-    # Entries that cancel may leave too few digits to write the minimiser down.
-    terms = norm(np.abs(squares.matrix) @ (np.abs(x) - HEAVIEST * np.abs(origin)).clip(0.0))
-    if not (EPSILON * terms) ** 2 <= _MISSED * _size(squares, x):
-        raise Error(UNRESOLVED)
-    return x
+    found = _descended(squares, domain, x)
+    if _is_sharp(squares, found, np.abs(found) + np.abs(x)):
+        return found
+    # Large entries that cancel leave few digits. Only those that the set forces are excused.
+    x = domain.project(0.0 * x)
+    found = _descended(squares, domain, x)
+    if _is_sharp(squares, found, (np.abs(found) - HEAVIEST * np.abs(x)).clip(0.0)):
+        return found
+    raise Error(UNRESOLVED)
+
+
+def _is_sharp(squares: Squares, x: Array, entries: Array) -> bool:
+    """Whether rounding in entries of these sizes leaves the value at x about as it is."""
+    return (EPSILON * norm(np.abs(squares.matrix) @ entries)) ** 2 <= _MISSED * _size(squares, x)
+
+
+def _descended(squares: Squares, domain: Domain, x: Array) -> Array:
+    if domain.rows is None:
+        return _on_curved_set(squares, domain, x)
+    if not (domain.is_affine and domain.is_solid):
+        return on_polyhedron(squares, domain.rows, x)
+    step, is_endless = squares.step(x, domain.basis)
+    if is_endless:
+        raise Error(NO_LEADER)
+    return x + step
 
 
 def _size(squares: Squares, x: Array) -> float:
@@ -69,7 +85,7 @@ def _on_curved_set(squares: Squares, domain: Domain, x: Array) -> Array:
     if not is_endless and is_same(point := domain.project(x + step), x + step):
         return point
     matrix, units = squares.matrix, norm(squares.matrix.T)
-    rank = np.linalg.matrix_rank(matrix / (units + (units == 0)), 4 * squares.least)
+    rank = np.count_nonzero(np.linalg.svdvals(matrix / (units + (units == 0))) > 4 * squares.least)
     values = np.linalg.svdvals(matrix)
     is_plain = not rank or values[rank - 1] ** 2 > FAINT * values[0] ** 2
     if not is_plain and isinstance(domain, Round):

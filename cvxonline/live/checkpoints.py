@@ -218,7 +218,7 @@ def _player(
 
 def _with_leaders_roots(saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
     """Bring up to date each `FollowTheLeader` that has no `root`, and a `slope` at its origin."""
-    state = {}
+    state: dict[str, Any] = {}
     for name, value in saved.items():
         owner = name.removesuffix("curvature")
         if owner + "root" in fresh.keys() - saved.keys() and owner + "slope" in saved:
