@@ -106,9 +106,20 @@ def test_the_leader_on_a_ball(columns, radius):
     assert_leads(COLUMNS[columns], decisions, least_on_ball, radius)
 
 
-def test_the_leader_of_weighted_residuals_compiled():
-    rows, form = COLUMNS["minutes"], np.array([[3.0]])
-    decisions = leaders(rows, lambda x: [], lambda r: cp.quad_form(r, form), compile=True)
+@pytest.mark.parametrize("columns", ["minutes", "collinear"])
+def test_the_leader_on_an_ellipsoid(columns):
+    # Stretched by powers of two, it is the unit ball.
+    rows, stretch = COLUMNS[columns], np.array([0.5, 4.0, 2.0])
+    decisions = leaders(rows, lambda x: [cp.norm(cp.multiply(stretch, x)) <= 1])
+    assert_leads(rows / stretch, decisions * stretch, least_on_ball, 1.0)
+
+
+@pytest.mark.parametrize(
+    "options", [{"loss": lambda r: cp.quad_form(r, np.array([[3.0]]))}, {"compile": True}]
+)
+def test_the_leader_of_weighted_residuals_or_compiled(options):
+    rows = COLUMNS["minutes"]
+    decisions = leaders(rows, lambda x: [], **options)
     assert_leads(rows, decisions, least_on_polyhedron, *POLYHEDRA["space"])
 
 

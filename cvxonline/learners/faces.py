@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from scipy.optimize import brentq
@@ -10,8 +10,10 @@ from scipy.optimize import brentq
 from cvxonline.core.elimination import echelons
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.sets.balls import Ellipsoid, Round
 from cvxonline.solvers.linear import NOISE, Rows
+
+if TYPE_CHECKING:
+    from cvxonline.sets.balls import Ellipsoid, Round
 
 # Of many minimisers the nearest is taken, but no entry weighs more than this times its curvature.
 HEAVIEST = 1e3
@@ -147,11 +149,10 @@ def on_round_set(squares: Squares, ball: Round) -> Array:
     """A minimiser on a ball or an ellipsoid, by a search for its constraint's multiplier."""
     matrix, offset, tilt, least = squares
     axes = np.eye(len(tilt))
-    gauge = (
-        ball.along_axes(axes).T / ball.lengths[:, None]
-        if isinstance(ball, Ellipsoid)
-        else axes / ball.radius
-    )
+    gauge = axes / ball.radius
+    if ball.name == "ellipsoid":
+        ellipsoid = cast("Ellipsoid", ball)
+        gauge = (ellipsoid.along_axes(axes) / ellipsoid.lengths).T
     offset = np.append(matrix @ ball.middle + offset, 0.0 * tilt)
 
     def away(logarithm: float) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -27,9 +27,9 @@ from cvxonline.learners.faces import (
     on_round_set,
 )
 from cvxonline.learners.metrics import is_same, nearest_in_norm
-from cvxonline.sets.balls import Round
 
 if TYPE_CHECKING:
+    from cvxonline.sets.balls import Round
     from cvxonline.sets.domain import Domain
 
 _MOST_PROXIMAL_STEPS = 200
@@ -88,8 +88,8 @@ def _on_curved_set(squares: Squares, domain: Domain, x: Array) -> Array:
     rank = np.count_nonzero(np.linalg.svdvals(matrix / (units + (units == 0))) > 4 * squares.least)
     values = np.linalg.svdvals(matrix)
     is_plain = not rank or values[rank - 1] ** 2 > FAINT * values[0] ** 2
-    if not is_plain and isinstance(domain, Round):
-        return on_round_set(squares, domain)
+    if not is_plain and domain.is_round and domain.has_quadratic_route:
+        return on_round_set(squares, cast("Round", domain))
     x, move = _proximal_steps(domain, x, matrix.T @ matrix, *squares.gradient(x), squares.least)
     if is_endless and move.any() and not domain.is_bounded:
         raise Error(NO_LEADER)
