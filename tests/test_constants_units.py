@@ -139,3 +139,13 @@ def test_a_tiny_set_that_leaves_the_domain():
     x, c = cp.Variable(), cp.Parameter()
     problem = co.Problem((x - c) ** 3, [x >= 0, x <= 1e-9], data={c: [0, 5e-12]})
     assert [loss.smoothness for loss in problem.losses] == [pytest.approx(6e-9), np.inf]
+
+
+@pytest.mark.parametrize("unit", [2.0**-30, 1.0, 2.0**30])
+def test_the_edge_of_a_moving_domain_is_judged_in_its_own_units(unit):
+    x, c = cp.Variable(), cp.Parameter()
+    loss = (x - c) ** 1.5 / unit**1.5 + (x - c) / unit
+    problem = co.Problem(loss, [cp.abs(x) <= 2 * unit], data={c: [0.3 * unit, -0.5 * unit]})
+    assert problem.losses[0].value(0.299 * unit) == np.inf
+    assert abs(problem.losses[0].value(np.nextafter(0.3 * unit, 0))) < 1e-15
+    assert np.all(np.abs(problem.dynamic_comparator.upper) < 1e-8)

@@ -1,4 +1,4 @@
-"""Lower and upper bounds on a minimum, from a point and convexity alone."""
+"""Lower and upper bounds on a minimum, from a point, convexity and the set's closed forms."""
 
 from __future__ import annotations
 
@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.sets.proofs import RESIDUAL
+from cvxonline.core.primitives import Array, norm
+from cvxonline.losses.rounding import ATOM_ROUNDINGS, UNIT
+from cvxonline.sets.boxes import Box
+from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.objective import Minorant
-from cvxonline.solvers.quadratic import Cut
-from cvxonline.solvers.scaling import Frame
-
-# The allowance for rounding, relative to the terms that a value is the sum of.
-ROUNDING = 32 * EPSILON
 
 
 class Bracket(NamedTuple):
@@ -25,59 +22,75 @@ class Bracket(NamedTuple):
 
 
 def bracket(
-    values: Array,
-    minorant: Minorant,
-    frame: Frame,
-    domain: Any,
-    cut: Cut | None,
-    curvature: Array,
+    points: Array, values: Array, loss: Minorant, limits: Minorant | None, domain: Any, bend: Array
 ) -> Bracket:
-    """The bracket that feasible points, the frame's centres, give with these values and minorants.
+    """The bracket that members give, with their values and their minorants of the loss.
 
-    The function exceeds its minorant by at least curvature |x - z|^2 / 2 on the set.
+    `limits` is nowhere positive on the set; it may have entries for auxiliary variables. The loss
+    exceeds its minorant by at least bend |x - z|^2 / 2 on the set.
     """
-    outer, gradients, points = domain.enclosure, minorant.gradient, frame.centers
-    fall, outside = _least_change(outer, frame, gradients, curvature, minorant.steepness), 0.0
-    if cut is not None:
-        slack = cut.level - np.vecdot(cut.normal, points)
-        steepness = minorant.steepness + norm(cut.normal)
-        with_cut = _least_change(outer, frame, gradients + cut.normal, curvature, steepness)
-        fall = np.fmax(fall, with_cut - slack)
-        # A point that rounding left just outside the set may lie that much below the minimum.
-        outside = np.maximum(-slack, 0.0)
-    rounding = ROUNDING * (minorant.magnitude + np.vecdot(np.abs(gradients), np.abs(points)))
-    rounding = np.where(np.isfinite(rounding), rounding, 0.0)
-    lower = np.minimum(minorant.value + fall, values) - rounding
+    dimension, outer = points.shape[1], domain.enclosure
+    # A member is one up to rounding, and may lie that much below the minimum.
+    rounding = loss.rounding + ATOM_ROUNDINGS * UNIT * np.vecdot(np.abs(loss.gradient), abs(points))
+    lower, outside = _least(outer, points, loss, bend), 0.0
+    if limits is not None:
+        is_usable = np.isfinite(limits.value + limits.rounding)
+        rounding = rounding + np.where(is_usable, limits.rounding, 0.0)
+        outside = np.where(is_usable, np.maximum(limits.value, 0.0), 0.0)
+        own = limits._replace(
+            gradient=limits.gradient[:, :dimension], blur=limits.blur[:, :dimension]
+        )
+        is_usable &= ~limits.blur[:, dimension:].any(axis=1)
+        lower = np.fmax(
+            lower, np.where(is_usable, _least(outer, points, loss.plus(own), bend), lower)
+        )
+    # Just outside a domain the minorant exceeds the value, by what the point has gained there.
     # A point where the loss overflows proves nothing.
-    lower = np.where(np.isfinite(lower + values + minorant.magnitude), lower, -np.inf)
-    return Bracket(lower, values + rounding + 2 * outside, rounding)
+    is_finite = np.isfinite(values + rounding)
+    lower = np.where(is_finite & (lower < np.inf), np.minimum(lower, values), -np.inf)
+    upper = np.where(
+        is_finite,
+        np.fmax(values, loss.value + (loss.value - values)) + rounding + 2 * outside,
+        np.inf,
+    )
+    return Bracket(lower, upper, np.where(is_finite, rounding, 0.0))
 
 
-def _least_change(
-    outer: Any, frame: Frame, gradients: Array, curvature: Array, steepness: Array
-) -> Array:
-    """The least of g'(x - z) + curvature |x - z|^2 / 2 over a set with closed forms."""
-    points = frame.centers
-    least = -outer.support(-gradients) - np.vecdot(gradients, points)
+def as_minorant(cut: Cut, points: Array) -> Minorant:
+    """normal @ x - level, at these points."""
+    share = (2 * points.shape[1] + ATOM_ROUNDINGS) * UNIT
+    rounding = share * (np.vecdot(cut.sizes, np.abs(points)) + np.abs(cut.level))
+    return Minorant(
+        np.vecdot(cut.normal, points) - cut.level, cut.normal, rounding, share * cut.sizes
+    )
+
+
+def _least(outer: Any, points: Array, minorant: Minorant, bend: Array) -> Array:
+    """The least of the minorant plus bend |x - z|^2 / 2 over a set with closed forms."""
+    _, slopes, rounding, blur = minorant
+    share = (points.shape[1] + ATOM_ROUNDINGS) * UNIT
+    down, up = (end - points for end in outer.bounds)
+    if isinstance(outer, Box):
+        fall = _least_in_box(slopes, blur + share * np.abs(slopes), down, up)
+    else:
+        reach = np.where(blur > 0, np.maximum(-down, up), 0.0)
+        fall = -outer.support(-slopes) - np.vecdot(slopes, points) - np.vecdot(blur, reach)
+        fall -= share * (np.abs(fall) + np.vecdot(np.abs(slopes), np.abs(points)))
     # The linear bound loses digits in proportion to the set's size, which may dwarf the point's.
-    least = least - ROUNDING * np.abs(least)
-    is_loose = ~(least >= -ROUNDING * steepness * norm(points))
-    if len(rows := np.flatnonzero(is_loose & (curvature > 0))):
-        here, slopes, bend = points[rows], gradients[rows], curvature[rows]
-        moves = outer.take(rows).project_many(here - slopes / bend[:, None]) - here
+    if len(rows := np.flatnonzero(~(fall >= -4 * rounding) & (bend > 0))):
+        here, slopes, blur, bend = points[rows], slopes[rows], norm(blur[rows]), bend[rows]
+        targets = here - slopes / bend[:, None]
+        moves = outer.take(rows).project_many(targets) - here
         curved = np.vecdot(slopes, moves) + bend * np.vecdot(moves, moves) / 2
-        least[rows] = np.fmax(least[rows], curved)
-    if np.isneginf(least).any():
-        least = np.fmax(least, _within_rounding(outer, frame, gradients, steepness))
-    return least
+        # The projection, and a slope that is off by the blur, may each move the least point.
+        blur = blur + share * bend * norm(targets)
+        curved -= blur * (norm(moves) + blur / bend) + share * norm(slopes) * norm(targets)
+        fall[rows] = np.fmax(fall[rows], curved)
+    return np.fmax(minorant.value - rounding + fall, -np.inf)
 
 
-def _within_rounding(outer: Any, frame: Frame, gradients: Array, steepness: Array) -> Array:
-    """The same on an unbounded set, where the slope along it is no more than rounding."""
-    points = frame.centers
-    reach = norm(points) + frame.radii
-    step = reach / np.maximum(norm(gradients), 1e-200)
-    moves = outer.project_many(points - step[:, None] * gradients) - points
-    residual = norm(moves) / step
-    fall = np.vecdot(gradients, moves) - 10 * residual * reach
-    return np.where(residual <= RESIDUAL * steepness, fall, -np.inf)
+def _least_in_box(slopes: Array, blur: Array, down: Array, up: Array) -> Array:
+    """The least of slopes @ move for down <= move <= up, whatever the blur hides."""
+    steepest, gentlest = slopes + blur, slopes - blur
+    falls = np.where(steepest > 0, steepest * down, 0.0), np.where(gentlest < 0, gentlest * up, 0.0)
+    return np.minimum(np.minimum(*falls), 0.0).sum(axis=1)

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from cvxonline.comparators.brackets import ROUNDING, bracket
+from cvxonline.comparators.brackets import bracket
 from cvxonline.comparators.dynamic import BOUND_IT
-from cvxonline.comparators.rays import ATTAINED
+from cvxonline.comparators.rays import FAR, has_ray
 from cvxonline.comparators.search import Search
+from cvxonline.comparators.static import StaticComparator
+from cvxonline.comparators.tethers import first_reach, longest_path
 from cvxonline.core.errors import SolverError, UnboundedError
 from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.block import Block
+from cvxonline.losses.rewriting import mixed
+from cvxonline.losses.rounding import SUM_ROUNDINGS, UNIT
 from cvxonline.losses.simple import length_block, quadratic_block
 from cvxonline.losses.stream import Losses
-from cvxonline.solvers.conic import DEFAULT_SOLVERS, Conic, Piece, local_frame
-from cvxonline.solvers.general import Answer
-from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.scaling import Frame, Scales, natural_length
+from cvxonline.solvers.conic import Conic, Piece
+from cvxonline.solvers.equilibration import equilibrated
+from cvxonline.solvers.frames import Frame
+from cvxonline.solvers.general import LARGEST_NEWTON
+from cvxonline.solvers.objective import Minorant, Objective, Part
+from cvxonline.solvers.scaling import Scales
 
 _TIGHT = 1e-8
+_SOLVERS, _MOST_SOLVES = ("CLARABEL", "ECOS"), 8
 
 
 class CoupledComparator:
@@ -72,19 +79,25 @@ class CoupledComparator:
     @cached_property
     def _found(self) -> tuple[Array, ...]:
         best: Any = None
+        before: Any = 0.0
         with np.errstate(all="ignore"):
-            conic, unit = self._model()
-            for solver in [self.solver] if self.solver else DEFAULT_SOLVERS[::2]:
-                status = conic.solve(solver)
+            centers = np.zeros((len(self.losses), self._pieces[-1].block.program.dimension))
+            centers[:, : self.sets.dimension] = self.sets.center
+            solvers = [self.solver] if self.solver else list(_SOLVERS)
+            for _ in range(_MOST_SOLVES):
+                model, has_gained = self._model(centers, before), False
+                status = model.conic.solve(solvers[0])
                 if status == "unbounded":
-                    raise UnboundedError(
-                        f"The total cost of a sequence is unbounded below. {BOUND_IT}"
-                    )
+                    self._raise_if_unbounded(solvers[0], centers)
                 if status == "solved":
-                    found = self._judged(conic, unit)
+                    found = self._judged(model)
+                    has_gained = best is None or _width(_better(best, found)) < _width(best) / 2
                     best = found if best is None else _better(best, found)
-                    if _is_tight(best[1], best[2], best[3]):
-                        break
+                    # An answer shows where the sequence lies, and gives the next a better frame.
+                    centers, before = model.frame.points(model.conic.points()), model.frame.basis[0]
+                solvers = solvers if has_gained else solvers[1:]
+                if not solvers or (best is not None and _is_tight(*best[1:])):
+                    break
         if best is None or np.isinf(best[1]).any():
             raise SolverError(
                 "No solver found the best sequence of decisions. Name another with solver=."
@@ -99,98 +112,179 @@ class CoupledComparator:
             return [(np.arange(1, count), length_block(self.sets.dimension, count - 1))]
         return [(rounds + 1, block) for rounds, block in self.costs.between(1, count).blocks()]
 
-    def _model(self) -> tuple[Conic, float]:
-        count, sets = len(self.losses), self.sets
-        constraints, identity = sets.constraints(count), sp.eye_array(count, format="csr")
+    @cached_property
+    def _pieces(self) -> list[Piece]:
+        """The losses, then the moves, then the constraints."""
+        identity = sp.eye_array(len(self.losses), format="csr")
         pieces = [Piece(block, identity[rounds]) for rounds, block in self.losses.blocks()]
-        length = natural_length([pieces[0].block]) if np.isinf(sets.diameter) else sets.size
-        centers = np.zeros((count, constraints.program.dimension))
-        centers[:, : sets.dimension] = sets.center
-        frame = Frame(centers, np.broadcast_to(length, count).copy())
-        unit = (
-            sum(Scales(piece.block, local_frame(piece, frame)).value.sum() for piece in pieces)
-            / count
-            or 1.0
-        )
-        pieces = [piece._replace(weights=np.full(piece.block.count, 1 / unit)) for piece in pieces]
-        pieces.append(Piece(constraints, identity))
-        weight = 1 / (unit if self.budget is None else frame.radii[0])
-        for rounds, block in self._move_blocks:
-            pieces.append(
-                Piece(block, identity[rounds] - identity[rounds - 1], np.full(len(rounds), weight))
-            )
-        return Conic(pieces, frame, None if self.budget is None else self.budget * weight), unit
+        pieces += [Piece(block, identity[t] - identity[t - 1]) for t, block in self._move_blocks]
+        return [*pieces, Piece(self.sets.constraints(len(self.losses)), identity)]
 
-    def _judged(self, conic: Conic, unit: float) -> tuple[Array, ...]:
+    def _framed(self, frame: Frame) -> list[Piece]:
+        return [
+            piece._replace(
+                block=Frame(piece.mixing @ frame.centers, frame.basis).block(piece.block)
+            )
+            for piece in self._pieces
+        ]
+
+    def _model(self, centers: Array, before: Any = 0.0, zoom: float = 1.0) -> _Model:
+        count, charged = len(self.losses), len(self.losses.chunks)
+        local = self._framed(Frame(centers, np.ones((1, centers.shape[1]))))
+        blocks = [piece.block for piece in (*local[:charged], local[-1])]
+        frame = Frame(centers, zoom * equilibrated(blocks, 0.0 * centers[:1], before)[None])
+        *pieces, constraints = self._framed(frame)
+        unit = sum(Scales(piece.block).value.sum() for piece in pieces[:charged]) / count or 1.0
+        length = unit if self.budget is None else norm(frame.basis[0, : self.sets.dimension])
+        pieces = [
+            piece._replace(
+                weights=np.full(piece.block.count, 1 / (unit if k < charged else length))
+            )
+            for k, piece in enumerate(pieces)
+        ]
+        budget = None if self.budget is None else self.budget / length
+        return _Model(Conic([constraints, *pieces], centers.shape[1], budget), frame, unit, length)
+
+    def _raise_if_unbounded(self, solver: str, centers: Array) -> None:
+        """Check a solver's word by the ray through its best sequence within a large box."""
+        if self.budget is not None:
+            # No ray lengthens the path without end, so it moves every round alike.
+            _ = StaticComparator(self.losses, self.sets, self.solver).lower
+            return
+        conic, frame, *_ = self._model(centers, zoom=FAR)
+        if conic.solve(solver, [abs(conic.variable) <= 1]) != "solved":
+            return
+        far, width = frame.points(conic.points()), centers.shape[1]
+        parts = [Part(mixed(block, mixing, width)) for block, mixing, _ in self._pieces]
+        whole, scales = Objective(parts, 1, far.size), np.tile(frame.basis[0], len(far))
+        is_finite = np.isfinite(self.losses.values(self.sets.repair(far))).all()
+        if is_finite and has_ray(whole, far.ravel(), (far - centers).ravel(), scales):
+            raise UnboundedError(f"The total cost of a sequence is unbounded below. {BOUND_IT}")
+
+    def _judged(self, model: _Model) -> tuple[Array, ...]:
         """A feasible sequence with its costs, and a lower bound from the prices of its moves."""
-        lifted, count, dimension = conic.points(), len(self.losses), self.sets.dimension
+        conic, frame, unit, length = model
+        count, dimension, charged = len(self.losses), self.sets.dimension, len(self.losses.chunks)
+        lifted = frame.points(conic.points())
         points, price, units = self.sets.repair(lifted), 1.0, [unit] * len(conic.pieces)
         if self.budget is not None:
-            middle, length = points.mean(axis=0), norm(np.diff(points, axis=0)).sum()
-            points = middle + (points - middle) * min(1.0, self.budget / max(length, 1e-300))
-            price = (
-                max(float(conic.constraints[-1].dual_value), 1e-300) * unit / conic.frame.radii[0]
-            )
+            middle, path = points.mean(axis=0), norm(np.diff(points, axis=0)).sum()
+            points = middle + (points - middle) * min(1.0, self.budget / max(path, 1e-300))
+            price = max(float(conic.constraints[-1].dual_value), 1e-300) * unit / length
             units[-1] = unit / price
-        parts = conic.parts(
-            lifted, [np.full(p.block.count, u) for p, u in zip(conic.pieces, units, strict=True)]
-        )
-        own, (constraints, *moving) = (
-            parts[: len(self.losses.chunks)],
-            parts[len(self.losses.chunks) :],
-        )
-        losses = self.losses.values(points)
-        values, lower, tilt = losses.copy(), np.zeros(count), np.zeros_like(points)
-        for (rounds, block), part in zip(self._move_blocks, moving, strict=True):
-            # Each move's cost is above an affine function, which parts the rounds again.
+        by_round = [np.full(p.block.count, u) for p, u in zip(conic.pieces, units, strict=True)]
+        constraints, *others = conic.parts(conic.points(), by_round)
+        pairs = zip([*others, constraints], self._pieces, strict=True)
+        *parts, constraints = (part.on(piece.block) for part, piece in pairs)
+        values, lifted[:, :dimension] = self.losses.values(points), points
+        lower, rounding = np.zeros((2, count))
+        tilt, blur = np.zeros((2, count, dimension))
+        for (rounds, block), part in zip(self._move_blocks, parts[charged:], strict=True):
+            # Each move's cost is above an affine function, which makes the rounds separate again.
             moves = points[rounds] - points[rounds - 1]
-            below = part.minorant(moves)
+            value, slope, error, doubt = (price * each for each in part.minorant(moves))
+            doubt = doubt + (dimension + 4) * UNIT * np.abs(slope)
             values[rounds] += block.value(moves) * (self.budget is None)
-            lower[rounds] = price * (below.value - np.vecdot(below.gradient, moves))
-            tilt[rounds] += price * below.gradient
-            tilt[rounds - 1] -= price * below.gradient
+            rounding[rounds] = error + np.vecdot(doubt, np.abs(moves))
+            lower[rounds] = value - np.vecdot(slope, moves) - rounding[rounds]
+            for side, sign in ((rounds, 1.0), (rounds - 1, -1.0)):
+                tilt[side] += sign * slope
+                blur[side] += doubt
         lower[0] -= price * (self.budget or 0.0)
-        rounding, least = ROUNDING * np.abs(values), np.empty(count)
-        for chunk, part in zip(self.losses.chunks, own, strict=True):
-            rounds = chunk.rounds
-            objective = Objective(
-                [part, Part(quadratic_block(tilt[rounds]))], len(rounds), dimension
-            )
-            answer = Answer(
-                lifted[rounds],
-                replace(objective, dimension=lifted.shape[1]),
-                constraints.take(rounds),
-            )
-            below = objective.minorant(points[rounds])
-            sets, here = self.sets.take(rounds), points[rounds]
-            found = bracket(
-                objective.value(here),
-                below,
-                Frame(here, conic.frame.radii[rounds]),
-                sets,
-                answer.cut(dimension),
-                chunk["strong_convexity"],
-            )
-            least[rounds], rounding[rounds] = found.lower, rounding[rounds] + found.rounding
-        if not _is_tight(values, lower + least, rounding):
-            least = np.maximum(least, self._tilted_minima(tilt))
-        return points, values, lower + least, rounding
+        least, residuals = np.empty(count), Minorant(*np.zeros((4, count, lifted.shape[1])))
+        residuals = residuals._replace(value=np.zeros(count), rounding=np.zeros(count))
+        for chunk, part in zip(self.losses.chunks, parts, strict=False):
+            rounds, here = chunk.rounds, points[chunk.rounds]
+            objective = _tilted(part, tilt[rounds], blur[rounds])
+            paid, below = objective.value(here), objective.minorant(here)
+            limits, sets = constraints.take(rounds).minorant(lifted[rounds]), self.sets.take(rounds)
+            found = bracket(here, paid, below, limits, sets, chunk["strong_convexity"])
+            least[rounds] = found.lower
+            rounding[rounds] += found.upper - paid
+            below = replace(objective, dimension=lifted.shape[1]).minorant(here).plus(limits)
+            for whole, own in zip(residuals, below, strict=True):
+                whole[rounds] = own
+        shares = [lower + least, self._floors]
+        is_confined = np.isfinite(least).all()
+        if not _is_tight(values, shares[0], rounding) and np.isinf(self.sets.widths).any():
+            total = (values + rounding).sum()
+            shares.append(lower + self._tethered(points, frame.basis[0], total, residuals))
+        if is_confined and not _is_tight(values, max(shares, key=np.sum), rounding):
+            shares.append(lower + np.maximum(least, self._tilted_minima(tilt, blur)))
+        return points, values, max(shares, key=np.sum), rounding
 
-    def _tilted_minima(self, tilt: Array) -> Array:
-        least = np.empty(len(tilt))
+    def _tethered(self, points: Array, scales: Array, total: float, residuals: Minorant) -> Array:
+        """Shares of the least that the rounds' minorants add up to, near enough to `points`."""
+        count, dimension = points.shape
+        scales, unknown = scales[:dimension], np.full(count, -np.inf)
+        if residuals.blur[:, dimension:].any() or dimension > LARGEST_NEWTON:
+            return unknown
+        if self.costs is None:
+            path = (self.budget or 0.0) / scales.min()
+        else:
+            spare = total - self._least_losses.sum()
+            path = longest_path([block for _, block in self._move_blocks], scales, spare)
+            total -= self.costs.table("floor")[1:].sum()
+        if not np.isfinite(path + total):
+            return unknown
+        is_free = not self.sets.constraints(1).program.nodes
+        reach = first_reach(self.losses, points, scales, 2 * path, total, is_free)
+        # The slopes from a round on all act on the move into that round.
+        slopes, blur = (np.cumsum(each[::-1, :dimension], axis=0) for each in residuals[1::2])
+        slopes = np.abs(slopes) + 2 * blur
+        fall = 2 * path * (slopes @ scales).max() + slopes[-1] @ reach
+        return np.fmax(residuals.value - residuals.rounding - fall / count, -np.inf)
+
+    @cached_property
+    def _least_losses(self) -> Array:
+        """A lower bound on each round's loss."""
+        least = self.losses.table("floor")
+        zero = np.zeros((len(least), self.sets.dimension))
+        return least if np.isfinite(least).all() else self._tilted_minima(zero, zero)
+
+    def _tilted_minima(self, tilt: Array, blur: Array) -> Array:
+        least = np.full(len(tilt), -np.inf)
         for chunk in self.losses.chunks:
-            rounds = chunk.rounds
-            parts = [Part(chunk.block()), Part(quadratic_block(tilt[rounds]))]
-            objective = Objective(parts, len(rounds), self.sets.dimension)
-            found = Search(
-                objective, self.sets.take(rounds), chunk["strong_convexity"], self.solver
-            )()
-            least[rounds] = np.where(found.outcome == ATTAINED, found.lower, -np.inf)
+            rounds, curvature = chunk.rounds, chunk["strong_convexity"]
+            objective = _tilted(Part(chunk.block()), tilt[rounds], blur[rounds])
+            least[rounds] = Search(
+                objective, self.sets.take(rounds), curvature, self.solver
+            )().lower
+            if np.isinf(least[rounds]).any():
+                break
         return least
+
+    @cached_property
+    def _floors(self) -> Array:
+        """What the atoms' own ranges prove of each round's cost."""
+        floors = self.losses.table("floor")
+        if self.costs is not None:
+            floors[1:] += self.costs.table("floor")[1:]
+        return floors
+
+
+class _Model(NamedTuple):
+    """The conic problem, with how much loss its objective's unit is, and how much of the moves."""
+
+    conic: Conic
+    frame: Frame
+    unit: float
+    length: float
+
+
+def _tilted(part: Part, tilt: Array, blur: Array) -> Objective:
+    """Rounds plus linear functions, whose slopes are known up to `blur`."""
+    block = quadratic_block(tilt)
+    sizes = {block.program.weights[None]: np.abs(tilt) + blur / (SUM_ROUNDINGS * UNIT)}
+    return Objective([part, Part(replace(block, sizes=sizes))], *tilt.shape)
 
 
 def _is_tight(values: Array, lower: Array, rounding: Array) -> bool:
     return bool(values.sum() - lower.sum() <= _TIGHT * np.abs(values).sum() + 4 * rounding.sum())
+
+
+def _width(found: tuple[Array, ...]) -> float:
+    return float(found[1].sum() - np.nan_to_num(found[2], neginf=0.0).sum())
 
 
 def _better(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:

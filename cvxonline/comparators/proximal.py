@@ -19,8 +19,9 @@ from cvxonline.losses.rounds import Loss
 from cvxonline.losses.simple import quadratic_block
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain
+from cvxonline.solvers.linear import Rows
 from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.quadratic import Rows, minimise_quadratics
+from cvxonline.solvers.quadratic import minimise_quadratics
 
 # An entry of a step is known to this share of its unhindered move, and this share of its size.
 _STEP_ERROR, _ROUNDING = 2e-13, 4 * EPSILON

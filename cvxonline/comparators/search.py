@@ -3,35 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxonline.comparators.brackets import bracket
-from cvxonline.comparators.rays import ATTAINED, UNATTAINED, UNBOUNDED, follow_rays
-from cvxonline.core.primitives import Array, norm
+from cvxonline.comparators.brackets import as_minorant, bracket
+from cvxonline.comparators.rays import (
+    ATTAINED,
+    FAR,
+    UNATTAINED,
+    UNBOUNDED,
+    escapes,
+    has_ray,
+    may_level_off,
+)
+from cvxonline.core.errors import SolverError
+from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.losses.cones import moving_domains
 from cvxonline.losses.constants import Constants
 from cvxonline.losses.program import Program
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Box, Space
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
 from cvxonline.solvers.descent import newton, spectral_gradient
-from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Model
-from cvxonline.solvers.interior import interior_point, suits
-from cvxonline.solvers.multipliers import FROM_COLD, is_isolated
-from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.quadratic import Cut
-from cvxonline.solvers.scaling import Frame, natural_length
+from cvxonline.solvers.enclosing import Enclosure
+from cvxonline.solvers.equilibration import equilibrated
+from cvxonline.solvers.frames import Frame
+from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
+from cvxonline.solvers.interior import suits
+from cvxonline.solvers.linear import IDLE
+from cvxonline.solvers.multipliers import is_isolated
+from cvxonline.solvers.objective import Minorant, Objective, Part
 from cvxonline.solvers.subspace import Subspace, has_few_rows
 
 GRADIENTS, NEWTON, INTERIOR = "gradient steps", "Newton steps", "interior-point steps"
 SUBSPACE = "Newton steps in the span of the rows"
-# A bracket this narrow, relative to the terms of the loss, ends the search.
-TIGHT = 1e-10
+# A bracket ends the search if it is this narrow beside the minimum, or a few roundings wide.
+TIGHT, _ROUNDINGS = 1e-10, 8
+# A problem is left as it is once this many solvers' answers in a row have brought nothing.
+_PATIENCE = 4
 # From this dimension on, gradient steps are tried before Newton's.
 _GRADIENTS_FIRST = 60
+# A slope is the minimisers' own if the set's multipliers leave no more than this share of it.
+_BALANCED = 1e-6
 # One conic problem holds about this many entries of arguments, so that CVXPY's own work is shared.
 _CONIC_ENTRIES = 6000
 
@@ -108,14 +125,21 @@ class Search:
         count, dimension = self.objective.count, self.domain.dimension
         self._start = np.array(np.broadcast_to(self.domain.center, (count, dimension)))
         self._best = Minima.unknown(self._start.copy())
-        self._is_open = np.ones(count, dtype=bool)
+        self._is_open, self._is_confined = np.ones(count, dtype=bool), self.curvature > 0
+        self._stalls, self._noise = np.zeros(count, dtype=int), np.zeros(count)
+        self._last_scales: Array | float = 0.0
         with np.errstate(all="ignore"):
             for route in self._routes():
-                rows = np.flatnonzero(self._is_open)
+                rows = np.flatnonzero(self._is_open & (self._stalls < _PATIENCE))
+                if not len(rows):
+                    break
                 route(rows)
                 self._follow_rays(rows)
-                if not self._is_open.any():
-                    break
+                if UNBOUNDED in self._best.outcome:
+                    return self._best
+            is_left = self._is_open & ~self._is_confined & np.isfinite(self._best.values)
+            if np.isinf(self.domain.diameter) and len(rows := np.flatnonzero(is_left)):
+                self._best.outcome[rows[np.logical_or(*self._escapes(rows))]] = UNATTAINED
         return self._best
 
     @cached_property
@@ -123,14 +147,23 @@ class Search:
         return list(dict.fromkeys(part.block.program for part in self.objective.parts))
 
     @cached_property
+    def _scales(self) -> Array:
+        """A unit for each coordinate, from the losses alone."""
+        return equilibrated((part.block for part in self.objective.parts), self._start)
+
+    @cached_property
     def _radii(self) -> Array:
-        radii = np.broadcast_to(self.domain.size, self.objective.count)
-        if np.isinf(self.domain.diameter):
-            first = next(iter(self.objective.parts)).block
-            # Only a problem's own numbers may shape its answer.
-            length = 0.0 if self.alone and first.count > 1 else natural_length([first])
-            radii = np.maximum(norm(self._start), length or 1.0)
-        return radii
+        if np.isfinite(self.domain.diameter):
+            return np.broadcast_to(self.domain.size, self.objective.count)
+        # Only a problem's own numbers may shape its answer.
+        is_shared = self.alone and self.objective.count > 1
+        return np.maximum(norm(self._start), 1.0 if is_shared else norm(self._scales))
+
+    @cached_property
+    def _lifted_best(self) -> Array:
+        """The best points with their auxiliary variables, as far as those are known."""
+        width = self.domain.constraints(1).program.dimension
+        return np.pad(self._start, ((0, 0), (0, width - self.domain.dimension)))
 
     @cached_property
     def _start_values(self) -> Array:
@@ -145,24 +178,37 @@ class Search:
             INTERIOR: self._interior,
         }
         yield from (routes[n] for n in names if not (n == SUBSPACE and self.objective.pooled))
-        if (
-            self.objective.pooled
-            and self.solver is None
-            and self.domain.dimension <= LARGEST_NEWTON
-        ):
-            yield self._multipliers
+        is_small = self._lifted_best.shape[1] <= LARGEST_NEWTON
+        limits = self.domain.constraints(1).program
+        if NEWTON in names and limits.nodes and is_small and suits(limits):
+            # Its multipliers prove what Newton's steps cannot on an unbounded set.
+            yield partial(self._each, self._interior)
+        if self.solver is None and is_small and (names or self.objective.pooled):
+            yield partial(self._each, self._multipliers)
         first, *others = [self.solver] if self.solver else DEFAULT_SOLVERS
-        yield partial(self._conic, first, 1.0)
-        # A set or a guessed scale far larger than the answer costs digits, so look again closer.
-        yield from (partial(self._conic, first, zoom) for zoom in (1e-3, 1e-7, 1e3))
-        yield from (partial(self._conic, solver, 1.0) for solver in others)
+        conic = partial(self._conic, first)
+        yield partial(conic, partial(self._posed, at_start=True))
+        yield partial(conic, self._posed)
+        if is_small:
+            yield partial(conic, self._whitened)
+        # A limit so far off that it seemed idle may bind after all.
+        yield partial(conic, partial(self._posed, idle=np.inf))
+        # A guessed scale far from that of the answer costs digits.
+        yield from (partial(conic, partial(self._posed, zoom=zoom)) for zoom in (1e3, 1e-3))
+        yield from (partial(self._conic, solver, self._posed) for solver in others)
+
+    def _each(self, route: Callable[[Array], None], rows: Array) -> None:
+        """A route whose frame the problems would share, for each by itself if they must be."""
+        for some in rows[:, None] if self.alone else [rows]:
+            route(some)
 
     def _newton(self, rows: Array) -> None:
         objective, domain = self.objective.take(rows), self.domain.take(rows)
         points, cut = newton(
             objective, domain, self._best.points[rows], self._radii[rows], self.curvature[rows]
         )
-        self._offer(rows, objective, domain.project_many(points), cut)
+        points = domain.project_many(points)
+        self._offer_smooth(rows, points, as_minorant(cut, points) if cut.sizes.any() else None)
 
     def _subspace(self, rows: Array) -> None:
         objective, domain = self.objective.take(rows), self.domain
@@ -174,167 +220,249 @@ class Search:
             else Box.everything(origin.shape[1])
         )
         coordinates, _ = newton(span, small, origin, self._radii[rows], self.curvature[rows])
-        self._offer(rows, objective, domain.project_many(span.lifted(coordinates)))
+        self._offer_smooth(rows, domain.project_many(span.lifted(coordinates)))
 
     def _gradient_steps(self, rows: Array) -> None:
         objective, domain = self.objective.take(rows), self.domain.take(rows)
-        self._offer(
-            rows,
-            objective,
-            spectral_gradient(objective, domain, self._start[rows], self._radii[rows]),
-        )
+        points = spectral_gradient(objective, domain, self._start[rows], self._radii[rows])
+        self._offer(rows, objective, points)
 
     def _interior(self, rows: Array) -> None:
-        objective, constraints, frame = self._lifted(rows, 1.0)
-        whole, points, is_clean = interior_point(
-            Answer(frame.centers, objective, Part(constraints)).whole, frame
-        )
-        answer = Answer.of(whole, points)
-        self._offer_answer(rows, answer)
+        if self.alone and len(rows) > 1:
+            scales = np.broadcast_to(self._radii[rows, None], self._lifted_best[rows].shape)
+            posed = Posed(self._whole(rows), Frame(self._lifted_best[rows], scales))
+        else:
+            posed = self._posed(rows, at_start=True)
+        answer, is_clean = posed.by_interior_point()
+        self._offer_answer(rows, posed.restored(answer), posed.frame, is_final=False)
         if len(rough := np.flatnonzero(~is_clean | self._is_open[rows])):
-            space = Box.everything(objective.dimension)
-            self._offer_answer(rows[rough], answer.take(rough).polished(frame.take(rough), space))
-        self._note_unique(rows, answer, frame)
-
-    def _note_unique(self, rows: Array, answer: Answer, frame: Frame) -> None:
-        is_asked = not self.objective.pooled and not self.curvature[rows].all()
-        if is_asked and answer.objective.dimension <= LARGEST_NEWTON:
-            is_same = (
-                norm(answer.points[:, : self.domain.dimension] - self._best.points[rows])
-                < 1e-6 * frame.radii
-            )
-            self._best.is_central[rows] = is_central = is_same & ~self._is_open[rows]
-            self._best.is_unique[rows] = is_central & is_isolated(
-                answer.whole, answer.points, frame
-            )
+            finer = posed.restored(polished(answer.take(rough)), rough)
+            self._offer_answer(rows[rough], finer, posed.frame.take(rough))
+        self._note_unique(rows, posed, answer)
 
     def _multipliers(self, rows: Array) -> None:
-        objective, constraints, frame = self._lifted(rows, 1.0)
-        start = Answer(frame.centers, objective, Part(constraints))
-        self._offer_answer(
-            rows, start.polished(frame, Box.everything(objective.dimension), FROM_COLD)
-        )
+        posed = self._whitened(rows)
+        frame = Frame(posed.frame.centers, np.atleast_2d(self._last_scales))
+        self._offer_answer(rows, posed.restored(posed.by_multipliers()), frame)
 
-    def _conic(self, solver: str, zoom: float, rows: Array) -> None:
+    def _conic(self, solver: str, pose: Callable[[Array], Posed], rows: Array) -> None:
         programs = [*self._programs, self.domain.constraints(1).program]
         entries = sum(node.argument.size for program in programs for node in program.nodes)
         at_once = 1 if self.alone else max(1, _CONIC_ENTRIES // (entries + self.domain.dimension))
         pending = np.split(rows, range(at_once, len(rows), at_once))
         while pending and not (self._best.outcome == UNBOUNDED).any():
-            some = pending.pop(0)
-            objective, constraints, frame = self._lifted(some, zoom)
-            answer = Model(objective, constraints, frame).solve(solver, is_named=bool(self.solver))
+            posed = pose(some := pending.pop(0))
+            answer = posed.by_conic(solver, bool(self.solver))
             if isinstance(answer, Answer):
-                self._offer_answer(
-                    some, answer.polished(frame, Box.everything(objective.dimension))
-                )
-                if self._is_open[some].any():
-                    self._offer_answer(some, answer)
+                before = self._best.upper[some] - self._best.lower[some], self._best.upper[some]
+                frame = Frame(posed.frame.centers, np.atleast_2d(self._last_scales))
+                self._offer_answer(some, posed.restored(polished(answer)), frame)
+                if len(left := np.flatnonzero(self._is_open[some])):
+                    rough = posed.restored(answer.take(left), left)
+                    self._offer_answer(some[left], rough, frame.take(left), is_final=False)
                 if solver in ("CLARABEL", "ECOS"):
-                    self._note_unique(some, answer, frame)
+                    self._note_unique(some, posed, answer)
+                self._note_stalls(some, *before)
             elif len(some) > 1:
                 pending[:0] = np.array_split(some, 2)
-            elif (
-                answer == "unbounded"
-                and np.isinf(self.domain.diameter)
-                and not self.curvature[some]
-            ):
-                self._best.outcome[some], self._is_open[some] = UNBOUNDED, False
+            elif answer == "unbounded":
+                self._look_far(some, solver, posed)
 
-    def _lifted(self, rows: Array, zoom: float) -> tuple[Objective, Any, Frame]:
-        constraints = self.domain.take(rows).constraints(len(rows))
-        dimension = constraints.program.dimension
-        centers = self._start[rows] if zoom == 1 else self._best.points[rows]
-        frame = Frame(
-            np.pad(centers, ((0, 0), (0, dimension - centers.shape[1]))), zoom * self._radii[rows]
+    def _look_far(self, rows: Array, solver: str, posed: Posed) -> None:
+        """Find the far point that a ray can be guessed from."""
+        posed = Posed(posed.whole, posed.frame._replace(basis=FAR * posed.frame.basis))
+        answer = posed.by_conic(solver, bool(self.solver), is_boxed=True)
+        if isinstance(answer, Answer):
+            self._offer_answer(rows, posed.restored(answer), None)
+            self._prove_unbounded(rows[0])
+
+    def _whole(self, rows: Array) -> Objective:
+        objective, constraints = self.objective.take(rows), self.domain.take(rows).constraints
+        parts = list(objective.parts)
+        edges = [edge for part in parts if (edge := moving_domains(part.block))]
+        parts += map(Part, [*edges, constraints(len(rows))])
+        return replace(objective, parts=parts, dimension=self._lifted_best.shape[1])
+
+    def _posed(
+        self, rows: Array, at_start: bool = False, zoom: float = 1.0, idle: float = IDLE
+    ) -> Posed:
+        whole, centers = self._whole(rows), self._lifted_best[rows]
+        centers[:, : self.domain.dimension] = (self._start if at_start else self._best.points)[rows]
+        centers[:, self.domain.dimension :] *= not at_start
+        before = 0.0 if at_start else self._last_scales
+        self._last_scales = scales = equilibrated(
+            (p.block for p in whole.parts), centers, before, idle
         )
+        return Posed(whole, Frame(centers, zoom * scales[None]))
+
+    def _whitened(self, rows: Array) -> Posed:
+        scaled = self._posed(rows)
+        return Posed(scaled.whole, Enclosure(scaled.whole, scaled.frame).structure()[0])
+
+    def _note_stalls(self, rows: Array, widths: Array, uppers: Array) -> None:
+        best = self._best
+        is_lower = best.upper[rows] < uppers - TIGHT * np.abs(best.upper[rows])
+        has_gained = is_lower | (best.upper[rows] - best.lower[rows] < widths / 2)
+        self._stalls[rows] = np.where(has_gained, 0, self._stalls[rows] + 1)
+
+    def _note_unique(self, rows: Array, posed: Posed, answer: Answer) -> None:
+        is_asked = not self.objective.pooled and not self.curvature[rows].all()
+        if is_asked and answer.whole.dimension <= LARGEST_NEWTON and posed.frame.basis.ndim == 2:
+            apart = (
+                posed.frame.points(answer.points) - self._lifted_best[rows]
+            ) / posed.frame.basis
+            is_same = norm(apart[:, : self.domain.dimension]) < 1e-6
+            self._best.is_central[rows] = is_central = is_same & ~self._is_open[rows]
+            self._best.is_unique[rows] = is_central & is_isolated(*answer)
+
+    def _offer_smooth(self, rows: Array, points: Array, limits: Minorant | None = None) -> None:
         objective = self.objective.take(rows)
-        return (
-            replace(objective, parts=list(objective.parts), dimension=dimension),
-            constraints,
-            frame,
-        )
+        self._offer(rows, objective, points, limits)
+        if isinstance(self.domain, Space) and objective.dimension <= LARGEST_NEWTON:
+            self._confine(rows, objective, Frame(points, np.ones((1, points.shape[1]))))
 
-    def _offer_answer(self, rows: Array, answer: Answer) -> None:
-        dimension = self.domain.dimension
-        lifted = np.where(np.isfinite(answer.points), answer.points, 0.0)
-        points, objective = (
-            self.domain.take(rows).repair(lifted),
-            replace(answer.objective, dimension=dimension),
-        )
+    def _offer_answer(
+        self, rows: Array, answer: Answer, frame: Frame | None, is_final: bool = True
+    ) -> None:
+        """Offer a solver's answer. `frame` has the scales for a proof that needs no bounded set."""
+        dimension, lifted = self.domain.dimension, answer.points.copy()
+        objective = replace(answer.objective, dimension=dimension)
+        try:
+            points = self.domain.take(rows).repair(lifted)
+        except SolverError:
+            return
         for share in (1e-12, 1e-8):
             # An answer on the edge of the loss's domain may have been repaired to just beyond it.
             if (is_outside := np.isinf(objective.value(points))).any():
                 points = points + share * is_outside[:, None] * (self._best.points[rows] - points)
-        self._offer(rows, objective, points, answer.cut(dimension))
+        lifted[:, :dimension] = points
+        is_better = self._offer(rows, objective, points, answer.constraints.minorant(lifted))
+        self._lifted_best[rows[is_better]] = lifted[is_better]
+        if frame is not None and answer.whole.dimension <= LARGEST_NEWTON:
+            self._confine(rows, answer.whole, frame._replace(centers=answer.points), is_final)
 
     def _offer(
-        self, rows: Array, objective: Objective, points: Array, cut: Cut | None = None
-    ) -> None:
-        """Keep whatever feasible points improve on what is known."""
+        self, rows: Array, objective: Objective, points: Array, limits: Minorant | None = None
+    ) -> Array:
+        """Keep whatever members improve on what is known, and say which those are."""
         best, curvature = self._best, self.curvature[rows]
         values, minorant = objective.value(points), objective.minorant(points)
         if any(part.slopes for part in objective.parts):
             # A slope chosen at a kink may drop the curvature of the atoms inside it.
             curvature = curvature * all(n.rule.kinked for p in self._programs for n in p.feeders)
-        if np.isinf(self.domain.diameter):
-            at_start = np.nan_to_num(
-                norm(self.objective.take(rows).gradient(self._start[rows])), posinf=0.0
-            )
-            minorant = minorant._replace(steepness=minorant.steepness + np.minimum(at_start, 1e20))
-        frame = Frame(points, self._radii[rows])
-        found = bracket(values, minorant, frame, self.domain.take(rows), cut, curvature)
+        found = bracket(points, values, minorant, limits, self.domain.take(rows), curvature)
         # Values tie to rounding long before points do, so a tie goes to the tighter bracket.
         is_tighter = found.lower >= best.lower[rows]
-        better = values < best.values[rows] + np.where(is_tighter, found.rounding, -found.rounding)
+        slack = np.minimum(found.rounding, best.rounding[rows])
+        is_better = found.upper < best.upper[rows] + np.where(is_tighter, slack, -slack)
+        # A point below a proved lower end is no member, however nearly it is one.
+        is_better = (is_better | (found.lower > best.upper[rows])) & (
+            found.upper >= best.lower[rows]
+        )
         # A slope that the minorant's own shortfall could explain says nothing of the minimisers.
         shortfall = values - minorant.value + found.rounding
-        slopes = (
-            minorant.gradient * (norm(minorant.gradient) * frame.radii > 1e6 * shortfall)[:, None]
+        is_steep = norm(minorant.gradient) * self._radii[rows] > 1e6 * shortfall
+        # Nor does one that the set does not hold in balance.
+        left = minorant.gradient + (
+            0.0 if limits is None else limits.gradient[:, : points.shape[1]]
         )
-        news = points, values, slopes, found.upper, found.rounding
-        for kept, new in zip((*best[:3], best.upper, best.rounding), news, strict=True):
-            kept[rows[better]] = new[better]
-        best.lower[rows] = np.maximum(best.lower[rows], found.lower)
-        scale = np.nan_to_num(minorant.magnitude * better, posinf=0.0)
-        if self._close(rows, scale).any():
-            best.lower[rows] = np.maximum(best.lower[rows], self._floor[rows])
-            # A minimum of zero has no size of its own.
-            self._close(rows, scale + 1e-10 * self._drop(rows))
+        is_steep &= (
+            found.upper - found.lower
+            <= _BALANCED * np.vecdot(np.abs(minorant.gradient), np.abs(points - self._start[rows]))
+            + _ROUNDINGS * found.rounding
+        ) | (norm(left) <= _BALANCED * norm(minorant.gradient))
+        news = points, values, minorant.gradient * is_steep[:, None], found.upper, found.rounding
+        kept = best.points, best.values, best.gradients, best.upper, best.rounding
+        for old, new in zip(kept, news, strict=True):
+            old[rows[is_better]] = new[is_better]
+        # Wild multipliers bring wild rounding, which is no reason to stop.
+        self._noise[rows[is_better]] = np.minimum(found.rounding, 1e4 * minorant.rounding)[
+            is_better
+        ]
+        if self._raise(rows, found.lower).any():
+            self._raise(rows, self._floor[rows])
+        return is_better
+
+    def _confine(self, rows: Array, whole: Objective, frame: Frame, is_final: bool = False) -> None:
+        """Raise the lower ends that are still open by confining the minimisers."""
+        for prove in (Enclosure.directly, Enclosure.from_inside)[: 1 + is_final]:
+            if not len(left := np.flatnonzero(self._is_open[rows])):
+                return
+            rows, whole, frame = rows[left], whole.take(left), frame.take(left)
+            lower = prove(Enclosure(whole, frame), self._best.lower[rows])
+            self._is_confined[rows] |= lower > -np.inf
+            self._raise(rows, lower)
+
+    def _raise(self, rows: Array, lower: Array, slack: Any = 0.0) -> Array:
+        """Take in proved lower ends, and say which of the problems are still open."""
+        best = self._best
+        best.lower[rows] = lower = np.fmax(best.lower[rows], lower)
+        is_refuted = rows[lower > best.upper[rows]]
+        best.values[is_refuted] = best.upper[is_refuted] = np.inf
+        values = np.nan_to_num(best.values[rows], posinf=0.0)
+        # A minimum of zero has no size of its own.
+        slack = slack + TIGHT * np.abs(values) + _ROUNDINGS * self._noise[rows]
+        self._is_open[rows] = ~(best.upper[rows] - lower <= slack)
+        if self._is_open[rows].any():
+            slack = slack + (1e3 * EPSILON) ** 2 * self._drop(rows)
+            self._is_open[rows] = ~(best.upper[rows] - lower <= slack)
+        return self._is_open[rows]
 
     def _drop(self, rows: Array) -> Array:
-        return np.nan_to_num(self._start_values[rows] - self._best.values[rows], posinf=0.0)
-
-    def _close(self, rows: Array, scale: Array) -> Array:
-        best = self._best
-        width = best.upper[rows] - best.lower[rows]
-        self._is_open[rows] &= ~(width <= TIGHT * scale + 4 * best.rounding[rows])
-        return self._is_open[rows]
+        drop = self._start_values[rows] - self._best.values[rows]
+        return np.nan_to_num(drop, posinf=0.0, neginf=0.0)
 
     @cached_property
     def _floor(self) -> Array:
         """What the atoms' own ranges prove, which is all there is where no minimum is attained."""
         objective, space = self.objective, self.domain.whole_space
-        return np.sum(
-            [
-                objective.gather(p, Constants(p.block, space).table("floor"))
-                for p in objective.parts
-            ],
-            axis=0,
-        )
+        floors = [Constants(part.block, space).table("floor") for part in objective.parts]
+        if not objective.pooled and len(floors) == 1:
+            return floors[0]
+        terms = np.concatenate(floors)[:, None] if objective.pooled else np.array(floors)
+        return terms.sum(axis=0) - len(terms) * EPSILON * np.abs(terms).sum(axis=0)
 
     def _follow_rays(self, rows: Array) -> None:
+        """Settle the problems whose best points are on their way to infinity."""
         best = self._best
-        rows = rows[
-            (self.curvature[rows] == 0)
-            & np.isfinite(best.values[rows])
-            & (best.outcome[rows] != UNBOUNDED)
-        ]
-        if np.isinf(self.domain.diameter) and len(rows):
-            objective, domain = self.objective.take(rows), self.domain.take(rows)
-            best.outcome[rows] = follow_rays(
-                objective, domain, self._start[rows], best.points[rows]
-            )
-            self._close(rows, self._drop(rows) * (best.outcome[rows] == UNATTAINED))
-            if (best.outcome == UNBOUNDED).any():
-                self._is_open[:] = False
+        rows = rows[~self._is_confined[rows] & np.isfinite(best.values[rows])]
+        if np.isfinite(self.domain.diameter) or not len(rows):
+            return
+        for row in rows[best.lower[rows] == -np.inf][:_PATIENCE]:
+            self._prove_unbounded(row)
+        # An infimum is neared no better than the way there allows.
+        slack = TIGHT * self._drop(rows)
+        is_near = ~self._is_open[rows] | (best.upper[rows] - best.lower[rows] <= slack)
+        if (
+            any(map(may_level_off, self._programs))
+            and is_near.any()
+            and UNBOUNDED not in best.outcome
+        ):
+            rows, slack = rows[is_near], slack[is_near]
+            is_levelling = self._escapes(rows)[1]
+            best.outcome[rows[is_levelling]] = UNATTAINED
+            self._raise(rows, best.lower[rows], slack * is_levelling)
+
+    def _escapes(self, rows: Array) -> tuple[Array, Array]:
+        objective, domain = self.objective.take(rows), self.domain.take(rows)
+        return escapes(objective, domain, self._start[rows], self._best.points[rows], self._scales)
+
+    def _prove_unbounded(self, row: int) -> None:
+        """End the whole search if a ray from the start through a best point is a witness."""
+        rows, dimension = np.array([row]), self.domain.dimension
+        if np.isinf(self._best.values[row]) or UNBOUNDED in self._best.outcome:
+            return
+        whole, frame = (posed := self._posed(rows, at_start=True)).whole, posed.frame
+        far, (start,), (scales,) = self._lifted_best[row].copy(), *frame
+        far[:dimension] = self._best.points[row]
+        is_proved = has_ray(whole, far, far - start, scales)
+        if not is_proved and (reach := np.abs((far - start) / scales).max()) > FAR / 10:
+            # Rounding puts a ray along a curved edge outside, so lean it towards the inside.
+            sides = reach * np.diag(scales[:dimension])[:LARGEST_NEWTON]
+            targets = start[:dimension] + np.concatenate([sides, -sides])
+            with suppress(SolverError):
+                inward = self.domain.at(row).project_many(targets).mean(axis=0) - start[:dimension]
+                far[:dimension] += inward / 100
+                is_proved = has_ray(whole, far, far - start, scales)
+        if is_proved:
+            self._best.outcome[row] = UNBOUNDED

@@ -117,6 +117,10 @@ class Block:
         own = np.zeros(affine.size) if affine.offset is None else self.values[affine.offset]
         return self.by_round(own, 1)
 
+    def settings(self, node: Node) -> list[Any]:
+        """The values of a node's settings."""
+        return [self.values.get(setting, setting) for setting in node.settings]
+
     def settings_by_output(self, node: Node) -> list[Any]:
         """A node's settings, with an entry or a row for each output of each round."""
         settings = []

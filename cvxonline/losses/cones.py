@@ -23,7 +23,10 @@ from cvxonline.losses.atoms.entropies import RelativeEntropy
 from cvxonline.losses.atoms.extremes import Abs, Kink
 from cvxonline.losses.atoms.norms import GeometricMean, Norm2
 from cvxonline.losses.atoms.spectral import Spectral, declared_matrices
-from cvxonline.losses.program import Program
+from cvxonline.losses.block import Block
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.operators import Scale
+from cvxonline.losses.program import Node, Program
 from cvxonline.losses.reader import Reader
 
 
@@ -71,10 +74,33 @@ CONES = (NonPositive, Zero, NegativeSemidefinite)
 
 
 def read_constraints(read: Reader, constraints: Sequence[Any]) -> Program:
-    """The sum of the constraints' indicators."""
+    """The sum of the constraints' indicators, after those of their atoms' domains."""
     parts = [_lower(read, constraint) for constraint in constraints]
+    # A minimiser on the edge of a domain needs a multiplier there, like one on any other edge.
+    parts[:0] = [_lower(read, constraint) for constraint in list(read.domains)]
     sums = [part.row_sums(part.size) for part in parts if part is not None]
     return Program.of(Affine.sum(sums) if sums else Affine(1), read.dimension, read.is_stated)
+
+
+def moving_domains(block: Block) -> Block | None:
+    """The domains of a loss's atoms that move with the data, which no fixed set can hold."""
+    minus, nodes = Coefficient.constant([-1.0]), []
+    values = block.values | {minus: minus.value}
+    for node in block.program.nodes:
+        size, terms, offset = node.argument.size, node.argument.terms, node.argument.offset
+        links = [link.coefficient for _, chain in terms for link in chain]
+        has_edge = node.rule.half_line and not node.rule.barrier and not node.is_nested
+        if has_edge and any(each is not None and each.varies for each in (*links, offset)):
+            turned = Coefficient(size)
+            values[turned] = -block.offset(node.argument)
+            terms = tuple(Term(None, (*chain, Scale(minus, size))) for _, chain in terms)
+            nodes.append(Node(NonPositive, Affine(size, terms, turned), (), 1, node.name))
+    weights: dict[Node | None, Coefficient] = {
+        n: Coefficient.constant(np.ones(n.size)) for n in nodes
+    }
+    program = Program(block.program.dimension, tuple(nodes), weights, Coefficient.constant(0.0))
+    values = {each: values.get(each, each.value) for each in program.coefficients}
+    return Block(program, values, block.count) if nodes else None
 
 
 def _lower(read: Reader, constraint: Any) -> Affine | None:
@@ -114,14 +140,19 @@ def _excess(read: Reader, constraint: Any) -> Affine:
         rows = Affine.stack([read(args[2]).times(np.sqrt(2.0)), first - second]).gathered(order)
         return read.node(Norm2, rows, width=order.shape[1]) - first - second
     if kind is cones.ExpCone:
+        for argument in args[1:]:
+            read.require_nonnegative(argument)
         pairs = Affine.side_by_side([read(args[1]), read(args[2])])
         return read(args[0]) + read.node(RelativeEntropy, pairs, width=2)
     if issubclass(kind, cones.PowCone3D):
+        for argument in args[:2]:
+            read.require_nonnegative(argument)
         alpha = read(constraint.alpha)
         bases = Affine.side_by_side([read(args[0]), read(args[1])])
         weights = Affine.side_by_side([alpha, (-alpha).shifted(1.0)])
         return read.node(Abs, read(args[2])) - _means(read, constraint, bases, weights, 2)
     if kind is cones.PowConeND:
+        read.require_nonnegative(args[0])
         order = rows_along(args[0].shape, constraint.axis if args[0].ndim == 2 else None)
         bases, weights = (read(each).gathered(order) for each in (args[0], constraint.alpha))
         means = _means(read, constraint, bases, weights, order.shape[1])

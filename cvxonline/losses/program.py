@@ -27,6 +27,12 @@ class Node:
     settings: tuple[Any, ...]
     width: int
     name: str
+    edge: Coefficient | None = None
+
+    def __post_init__(self) -> None:
+        # The offset as declared sets the slack at a domain's edge, also in other coordinates.
+        if self.edge is None and self.rule.half_line and not self.rule.barrier:
+            object.__setattr__(self, "edge", self.argument.offset)
 
     @property
     def size(self) -> int:
@@ -95,7 +101,7 @@ class Program:
         found = [self.ones, self.constant, *self.weights.values()]
         for node in self.nodes:
             found += [link.coefficient for term in node.argument.terms for link in term.chain]
-            extras = (node.argument.offset, *node.settings)
+            extras = (node.argument.offset, node.edge, *node.settings)
             found += [each for each in extras if isinstance(each, Coefficient)]
         return list(dict.fromkeys(found))
 

@@ -61,7 +61,8 @@ class Reader:
         symmetry: The symmetry that the feasible set has, to which matrices are then held.
 
     Attributes:
-        implied: The atoms' domains, as constraints, where they are the same in every round.
+        domains: The atoms' domains, as constraints.
+        implied: Those of them that are the same in every round.
         is_stated: Whether the convexity of something that was read rests on the user's word.
     """
 
@@ -81,6 +82,7 @@ class Reader:
         self._affines: dict[int, Affine] = {}
         self._atom_name = "constraint"
         self.dimension = layout.dimension
+        self.domains: list[cp.Constraint] = []
         self.implied: list[Implied] = []
         self.is_stated = False
 
@@ -176,9 +178,10 @@ class Reader:
     def require(self, expression: Any, constraint: Any) -> None:
         """Note a constraint on `expression` that an atom's domain needs."""
         parts = nodes([expression])
-        per_round = any(id(node) in self._data for node in parts)
-        if not per_round and any(isinstance(node, cp.Variable) for node in parts):
-            self.implied.append(Implied(constraint, self._atom_name in _INFINITE_AT_EDGE))
+        if any(isinstance(node, cp.Variable) for node in parts):
+            self.domains.append(constraint)
+            if not any(id(node) in self._data for node in parts):
+                self.implied.append(Implied(constraint, self._atom_name in _INFINITE_AT_EDGE))
 
     def _visit(self, node: Any) -> None:
         if id(node) in self._kinds:

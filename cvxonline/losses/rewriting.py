@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxonline.core.primitives import Array
 from cvxonline.losses.affine import Affine, Term
@@ -26,6 +27,13 @@ def unrolled(block: Block, shared: int) -> Block:
     )
     dimension = shared + count * own
     return _substituted(block, Affine(dimension, (Term(None),)).gathered(columns), dimension)
+
+
+def mixed(block: Block, mixing: Any, width: int) -> Block:
+    """All the rounds at once, at points that `mixing` combines from stacked rows of this width."""
+    matrix = sp.kron(mixing, sp.eye_array(block.program.dimension, width), "csr")
+    dimension = matrix.shape[1]
+    return _substituted(block, Affine(dimension, (Term(None),)).mapped(matrix), dimension)
 
 
 def shifted(block: Block, shift: Array) -> Block:

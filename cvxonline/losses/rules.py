@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 
 from cvxonline.core.primitives import (
+    EPSILON,
     Array,
     apply_blocks,
     as_blocks,
@@ -39,6 +40,9 @@ HUGE = 1e200
 TINY = 1e-60
 # How far outside a closed domain rounding may leave an argument.
 EDGE_SLACK = 1e-11
+# Beside an offset, the slack is at least its rounding. If the edge moves with the data, no set
+# keeps a solver from using the slack up, so it is at most EDGE_SLACK of the offset.
+_LEAST_SLACK = 16 * EPSILON
 # An entry this small, and this small beside the largest, is rounding. A tangent there would be
 # needlessly steep.
 _NEAR_EDGE = 1e-14
@@ -67,6 +71,13 @@ def interior(u: Array) -> Array:
 def on_half_line(u: Array) -> Array:
     """The argument where it is in the half-line up to rounding, and NaN elsewhere."""
     return np.where(u < -EDGE_SLACK, np.nan, np.maximum(u, 0.0))
+
+
+def beside_offset(u: Array, offset: Array, moves: bool) -> Array:
+    """The argument, with what is below 0 scaled so that `EDGE_SLACK` is in its offset's units."""
+    size = np.abs(offset)
+    most = np.where((size > 0.0) & moves, np.minimum(size, 1.0), 1.0) * EDGE_SLACK
+    return np.where(u < 0.0, u * (EDGE_SLACK / np.maximum(most, _LEAST_SLACK * size)), u)
 
 
 class Rule:

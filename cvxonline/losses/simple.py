@@ -13,11 +13,20 @@ from cvxonline.losses.cones import read_constraints
 from cvxonline.losses.reader import Reader
 
 
-def quadratic_block(linear: Array, forms: Array | None = None, ridge: float = 0.0) -> Block:
-    """linear @ x + x' form x + ridge |x|^2, with a row of `linear` and a form for each round."""
-    program, keys = _quadratic(linear.shape[1], forms is not None, ridge > 0)
-    data = linear, forms, np.full(len(linear), ridge)
+def quadratic_block(linear: Array, form: Array | None = None, ridge: Any = 0.0) -> Block:
+    """linear @ x + x' form x + ridge @ x^2, with a row of `linear` for each round."""
+    program, keys = _quadratic(linear.shape[1], form is not None, bool(np.any(ridge)))
+    forms = None if form is None else np.broadcast_to(form, (len(linear), *form.shape))
+    data = linear, forms, np.broadcast_to(ridge, linear.shape)
     return Block.of(program, dict(zip(keys, data, strict=True)), len(linear))
+
+
+def absolute_block(targets: Array) -> Block:
+    """The 1-norm of x less a target, with a row of `targets` for each round."""
+    x, target = cp.Variable(targets.shape[1]), cp.Parameter(targets.shape[1])
+    data = {id(target): targets}
+    program = Reader(Layout((x,)), data, {}).program(cp.norm1(x - target))
+    return Block.of(program, data, len(targets))
 
 
 def length_block(dimension: int, count: int) -> Block:
@@ -46,10 +55,10 @@ def linear_constraints(matrix: Array, lower: Array, upper: Array) -> Block:
 
 @cache
 def _quadratic(dimension: int, has_form: bool, has_ridge: bool) -> tuple[Any, list[int]]:
-    x, linear, ridge = cp.Variable(dimension), cp.Parameter(dimension), cp.Parameter(nonneg=True)
+    x, linear, ridge = cp.Variable(dimension), cp.Parameter(dimension), cp.Parameter(dimension)
     form = cp.Parameter((dimension, dimension) if has_form else (1, 1), PSD=True)
     expression = linear @ x
     expression += cp.quad_form(x, form) if has_form else 0.0
-    expression += ridge * cp.sum_squares(x) if has_ridge else 0.0
+    expression += ridge @ cp.square(x) if has_ridge else 0.0
     keys = [id(parameter) for parameter in (linear, form, ridge)]
     return Reader(Layout((x,)), dict.fromkeys(keys), {}).program(expression), keys

@@ -11,7 +11,7 @@ from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import Diagonal, dense
 from cvxonline.losses.program import Node, Program
-from cvxonline.losses.rules import HUGE
+from cvxonline.losses.rules import HUGE, beside_offset
 from cvxonline.losses.tracing import call
 
 # A value past this can only come from an atom's HUGE, which stands for infinity.
@@ -58,7 +58,11 @@ class Sweep:
         """The rule's "value", "slope" or "curvature" at the node's argument."""
         if function == "slope" and node.rule.plain_slope:
             return node.rule.slope(self.arguments[node])
-        return call(getattr(node.rule, function), self.arguments[node], *self.settings(node))
+        rule, u = node.rule, self.arguments[node]
+        if function == "value" and node.edge is not None:
+            u = call(beside_offset, rule.flatten(u), self.values[node.edge], node.edge.varies)
+            u = rule.arrange(u, node.width)
+        return call(getattr(rule, function), u, *self.settings(node))
 
     def output(self, source: Node | None) -> Any:
         """A node's flat output."""

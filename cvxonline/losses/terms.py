@@ -14,6 +14,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.losses.block import Block
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import LARGEST_JACOBIAN, absolute
+from cvxonline.losses.rounding import Sizes
 
 
 class Terms:
@@ -21,16 +22,11 @@ class Terms:
 
     def __init__(self, block: Block, points: Array) -> None:
         self.block, self.program, self.sweep = block, block.program, block.sweep(points)
-        self._values = {each: absolute(value) for each, value in block.values.items()}
+        self._sizes = Sizes(block)
         self.outputs: dict[Node | None, Array] = {None: np.abs(points)}
         self.arguments: dict[Node, Array] = {}
         for node in self.program.nodes:
-            rule, size = node.rule, np.abs(block.offset(node.argument))
-            for source, chain in node.argument.terms:
-                part = self.outputs[source]
-                for link in chain:
-                    part = link.apply(self._values[link.coefficient], part)
-                size = size + part
+            rule, size = node.rule, block.by_round(self._sizes.of(node.argument, self.outputs), 1)
             self.arguments[node] = size
             moved = rule.pair(np.abs(self.sweep.slopes[node]), rule.arrange(size, node.width))
             self.outputs[node] = np.abs(self.sweep.output(node)) + rule.flatten(moved)
@@ -39,8 +35,8 @@ class Terms:
     def value(self) -> Array:
         """The size of each round's value."""
         weights = self.program.weights.items()
-        parts = (np.vecdot(self._values[w], self.outputs[source]) for source, w in weights)
-        return self.block.by_round(sum(parts, self._values[self.program.constant]))
+        parts = (np.vecdot(self._sizes[w], self.outputs[source]) for source, w in weights)
+        return self.block.by_round(sum(parts, self._sizes[self.program.constant]))
 
     @cached_property
     def slopes(self) -> Array:
@@ -61,7 +57,7 @@ class Terms:
             for chain in (chain for source, chain in node.argument.terms if source is None):
                 pull, square = size, np.ones_like(size)
                 for link in reversed(chain):
-                    value = self._values[link.coefficient]
+                    value = self._sizes[link.coefficient]
                     pull = link.adjoint(value, pull)
                     square = link.adjoint(absolute(value, 2), square)
                 pulls, squares = pulls + pull, squares + square
@@ -76,12 +72,4 @@ class Terms:
         return np.matvec(np.abs(self.sweep.at(node, "curvature")), size)
 
     def _backward(self, slopes: dict[Node, Array]) -> Array:
-        weights = {source: self._values[w] for source, w in self.program.weights.items()}
-        for node in reversed(self.program.nodes):
-            pulled = node.rule.flatten(node.rule.weigh(weights[node], slopes[node]))
-            for source, chain in node.argument.terms:
-                vector = pulled
-                for link in reversed(chain):
-                    vector = link.adjoint(self._values[link.coefficient], vector)
-                weights[source] = weights.get(source, 0.0) + vector
-        return self.block.by_round(weights.get(None, np.zeros(self.program.dimension)), 1)
+        return self.block.by_round(self._sizes.backward(slopes.__getitem__)[None], 1)

@@ -9,8 +9,8 @@ import numpy as np
 from cvxonline.core.primitives import Array, dot, matvec, norm, vecmat
 from cvxonline.core.projections import MILD, PASSES
 from cvxonline.sets.domain import Domain
-from cvxonline.sets.programs import newton_steps
 from cvxonline.sets.rounding import box_support, upper_norm, upper_sum, without_idle
+from cvxonline.solvers.descent import newton_steps
 from cvxonline.solvers.linear import NOISE, Cut, Rows, is_even
 from cvxonline.solvers.rational import exact_support
 

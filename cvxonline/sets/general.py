@@ -6,34 +6,38 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import null_space
 
 from cvxonline.core.calls import interpreted
-from cvxonline.core.errors import EmptySetError, SolverError
-from cvxonline.core.primitives import Array, norm
-from cvxonline.core.spectra import eigen
+from cvxonline.core.errors import SolverError
+from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.block import Block, require_room_for_hessian
-from cvxonline.losses.cones import CONES, NonPositive, Zero
-from cvxonline.losses.simple import quadratic_block
 from cvxonline.sets.barrier import Barrier
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.description import Description
-from cvxonline.sets.domain import MEMBERSHIP, Domain
-from cvxonline.sets.polyhedra import EMPTY, orthonormal_equalities
+from cvxonline.sets.domain import Domain
+from cvxonline.sets.lifted import EXACT, NO_MEMBER, Lifted, cut_of, proved_lower
 from cvxonline.sets.proofs import box_from_cuts, support_from_cut
-from cvxonline.solvers.conic import DEFAULT_SOLVERS
-from cvxonline.solvers.general import Answer, Model
+from cvxonline.sets.rounding import MEMBERSHIP, upper_dot, upper_sum
+from cvxonline.solvers.equilibration import equilibrated
+from cvxonline.solvers.frames import Frame
+from cvxonline.solvers.general import Answer, polished
+from cvxonline.solvers.linear import NOISE, Cut, power_of_two
 from cvxonline.solvers.nearest import Nearest
-from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.quadratic import Cut
-from cvxonline.solvers.scaling import Frame, Scales, natural_length
 
-_NEARLY_EMPTY = (
-    "No solver found a point that clearly satisfies the constraints: the feasible set is empty or "
-    "nearly so. Loosen the constraints that only just meet."
-)
-_AT_ONCE = 50
 # Above this dimension the set's box is not worked out, since that takes two solves an entry.
 _LARGEST_BOXED = 300
+# Above this dimension, the box of a bounded outline is not worth tightening.
+_LARGEST_TIGHTENED = 30
+_LARGEST_HULL = 3000
+# Units within this factor of each other are near enough for SCS to take them as one.
+_EVEN = 1e3
+# A solver's nearest point to a member lies within this share of each entry's size from it.
+_ROUGHLY = 1e-4
+# Equalities are dependent if, in the frame's units, they are so to this many digits.
+_DEPENDENT = 1e-11
+# Each look for a member starts where the last one ended, in the units that suit that place.
+_LOOKS = 3
 
 
 class General(Domain):
@@ -62,8 +66,7 @@ class General(Domain):
         self.is_exact, self.solver, self.dimension = is_exact, solver, outline.dimension
         self.name = outline.name if is_exact else "general convex set"
         self.route = f"conic solver ({solver or 'SCS, then Clarabel'})"
-        self.lifted = Box.everything(block.program.dimension)
-        self.has_auxiliary = self.lifted.dimension > self.dimension
+        self.has_auxiliary = block.program.dimension > self.dimension
         self.general = self
         self.unguarded = block
 
@@ -72,108 +75,100 @@ class General(Domain):
 
     @interpreted
     def project(self, y: Array) -> Array:
-        if not np.isfinite(y).all() or (
-            not self.has_auxiliary and self._excess(y[None])[0] <= 1e-15
-        ):
+        if not np.isfinite(y).all() or self._is_surely_member(y[None])[0]:
             return y
-        x = self._nearest(y)
-        x = self._project_lifted(y[None], self.frame)[0, : self.dimension] if x is None else x
-        return y if norm(x - y) <= 1e-11 * self.size and self.has_auxiliary else self._tidy(x)
+        return self._projected(y[None], self._nearest(y))[0]
 
     def project_many(self, rows: Array) -> Array:
         points = rows.copy()
-        outside = np.flatnonzero(self.has_auxiliary | (self._excess(rows) > 1e-13))
-        if len(outside):
-            points[outside] = self._project_lifted(rows[outside], self.frame)[:, : self.dimension]
-        return self.outline.project_many(points) if self.is_exact else points
+        is_left = self._is_surely_member(rows) | ~np.isfinite(rows).all(axis=1)
+        if len(outside := np.flatnonzero(~is_left)):
+            points[outside] = self._projected(rows[outside], None)
+        return points
 
-    def contains(self, points: Array) -> Any:
-        if self.is_exact or self.has_auxiliary:
-            return self.outline.contains(points) if self.is_exact else super().contains(points)
-        inside = self._excess(np.atleast_2d(points)) <= MEMBERSHIP
-        return inside if points.ndim > 1 else bool(inside[0])
+    def holds(self, points: Array) -> Array:
+        if self.is_exact:
+            return self.outline.holds(points)
+        lifted, is_finite = self.lifted, np.isfinite(points).all(axis=1)
+        if not self.has_auxiliary:
+            return lifted.meets(lifted.local(points), MEMBERSHIP)
+        points = np.where(is_finite[:, None], points, self.center)
+        points = points + MEMBERSHIP * (self.center - points)
+        return is_finite & self._are_near(points, self._members_near(points), MEMBERSHIP)
 
     @interpreted
     def project_in_norm(self, y: Array, metric: Array) -> Array:
         require_room_for_hessian(self.dimension)
-        x = self._nearest(y, metric)
-        if x is None:
-            x = self._solve(
-                quadratic_block(-(metric @ y)[None], metric[None] / 2), self.frame
-            ).points[0, : self.dimension]
-        return self._tidy(x)
+        if (found := self._nearest(y, metric)) is None:
+            scales = self.lifted.scales[: self.dimension]
+            metric = metric * np.outer(scales, scales)
+            found = self.lifted.nearest_in_norm(self.lifted.local(y[None]), metric / metric.max())
+        return self._decisions(found)[0]
 
     def support(self, directions: Array) -> Array:
         if self.is_exact:
             return self.outline.support(directions)
-        return support_from_cut(directions, self._climb(directions)[1], self.enclosure)
+        lifted, rows = self.lifted, np.atleast_2d(directions)
+        local, bound = self._padded(rows) * lifted.scales, np.full(len(rows), np.inf)
+        with np.errstate(all="ignore"):
+            for some, answer in lifted.climb(local):
+                answer = polished(answer)
+                by_box = support_from_cut(local[some], cut_of(answer), Box(*self._local_bounds))
+                bound[some] = _proved(answer, by_box)
+        bound = upper_sum(bound, upper_dot(rows, lifted.center[: self.dimension]))
+        return np.fmin(bound, self.enclosure.support(rows)).reshape(directions.shape[:-1])
 
     @interpreted
     def extreme(self, direction: Array) -> Array:
-        return (
-            self.outline.extreme(direction) if self.is_exact else self._climb(direction[None])[0][0]
-        )
+        if self.is_exact:
+            return self.outline.extreme(direction)
+        with np.errstate(all="ignore"):
+            local = self._padded(direction[None]) * self.lifted.scales
+            for _, answer in self.lifted.climb(local):
+                return self.repair(self.lifted.frame.points(polished(answer).points))[0]
+        raise SolverError("No solver found the farthest member of the feasible set in a direction.")
 
     def repair(self, lifted: Array) -> Array:
-        points = lifted[:, : self.dimension].copy()
-        outside = np.flatnonzero((self._excess(lifted) > 1e-13) & (not self.is_exact))
-        if len(outside):
-            points[outside] = self._project_lifted(points[outside], self.frame)[:, : self.dimension]
-        return self.outline.project_many(points)
+        if self.is_exact:
+            return self.outline.repair(lifted)
+        local, is_member = self.lifted.drawn_in(before := self.lifted.local(lifted))
+        points = np.where(local == before, lifted, self.lifted.frame.points(local))
+        points = points[:, : self.dimension]
+        if not is_member.all():
+            points[~is_member] = self._members_near(points[~is_member])
+        return self.outline.repair(points)
 
     def make_barrier(self, domain: Domain) -> Barrier:
         """The barrier of `domain`, which is this set by whatever route."""
         return Barrier(self.unguarded, domain)
 
     @cached_property
-    def frame(self) -> Frame:
-        """Roughly where the set lies, auxiliary variables included."""
-        outline, padding = self.outline, (0, self.lifted.dimension - self.dimension)
-        is_bounded = 0 < outline.radius < np.inf
-        length = outline.radius if is_bounded else natural_length([self.block])
-        frame = Frame(np.pad(outline.center, padding)[None], np.array([length]))
-        return (
-            frame
-            if self.is_exact
-            else frame._replace(centers=self._project_lifted(outline.center[None], frame))
-        )
+    def lifted(self) -> Lifted:
+        """The constraints in a frame about a point of the set's relative interior."""
+        with np.errstate(all="ignore"):
+            lifted = self._framed(self._padded(self.outline.center[None]))
+            return lifted if self.is_exact else self._centred(self._at_member(lifted))
 
     @cached_property
     def center(self) -> Array:
-        if self.is_exact:
-            return self.outline.center
-        # The mean of projections from all sides is in the relative interior.
-        (anchor,), (length,) = self.frame
-        if self.dimension <= _LARGEST_BOXED:
-            sides = np.eye(self.dimension)
-        else:
-            sides = np.linalg.qr(np.random.default_rng(0).normal(size=(self.dimension, 4)))[0].T
-        targets = anchor[: self.dimension] + 2 * length * np.concatenate([sides, -sides])
-        members = self.project_many(targets)
-        center = members.mean(axis=0)
-        # Curved constraints that only touch leave a point that rounding blurs, and no multipliers.
-        is_blurred = 1e-13 * length < norm(members - center).max() < 1e-6 * length
-        if is_blurred and self.contains(center + 1e-5 * length * sides).any():
-            raise EmptySetError(_NEARLY_EMPTY)
-        return center
+        return self.outline.center if self.is_exact else self.lifted.center[: self.dimension]
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         lower, upper = self.outline.bounds
-        is_enough = np.isfinite(self.outline.diameter) and self.dimension > 30
-        if self.is_exact or is_enough or self.dimension > _LARGEST_BOXED:
+        if self.is_exact:
             return lower, upper
-        axes = np.concatenate([-np.eye(self.dimension), np.eye(self.dimension)])
-        return box_from_cuts(self._climb(axes)[1], lower, upper)
+        center, scales = (each[0, : self.dimension] for each in self.lifted.frame)
+        down, up = (scales * end[: self.dimension] for end in self._local_bounds)
+        return np.maximum(lower, -upper_sum(-center, -down)), np.minimum(
+            upper, upper_sum(center, up)
+        )
 
     @cached_property
     def enclosure(self) -> Domain:
         box = Box.between(*self.bounds)
-        return (
-            self.outline.enclosure
-            if self.is_exact or self.outline.diameter <= box.diameter
-            else box
-        )
+        is_smaller = self.outline.diameter <= box.diameter < np.inf
+        return self.outline.enclosure if self.is_exact or is_smaller else box
 
     @cached_property
     def diameter(self) -> float:
@@ -195,88 +190,145 @@ class General(Domain):
 
     @cached_property
     def normals(self) -> Array:
-        equalities = self.description.equalities[:, : self.lifted.dimension]
-        if self.is_exact or not equalities.shape[0] or self.lifted.dimension > 3000:
+        width = self.block.program.dimension
+        equalities = self.description.equalities[:, :width]
+        if self.is_exact or not equalities.shape[0] or width > _LARGEST_HULL:
             return self.outline.normals
-        known = np.pad(self.outline.normals, ((0, 0), (0, self.lifted.dimension - self.dimension)))
-        rows = np.concatenate([equalities.toarray(), known])
-        rows = rows / np.maximum(norm(rows), 1e-300)[:, None]
-        free = orthonormal_equalities(rows, np.zeros(len(rows)))[2][: self.dimension]
-        return np.ascontiguousarray(orthonormal_equalities(free.T, np.zeros(free.shape[1]))[2].T)
+        if not self.has_auxiliary and len(self.outline.normals) >= equalities.shape[0]:
+            return self.outline.normals
+        scales = self.lifted.scales
+        rows = np.concatenate([equalities.toarray(), self._padded(self.outline.normals)]) * scales
+        free = null_space(rows / np.maximum(norm(rows), 1e-300)[:, None], _DEPENDENT)
+        left, lengths, _ = np.linalg.svd(free[: self.dimension])
+        normals = left[:, np.count_nonzero(lengths > _DEPENDENT) :].T
+        normals = np.where(np.abs(normals) > _DEPENDENT, normals, 0.0) / scales[: self.dimension]
+        return np.ascontiguousarray(np.linalg.qr(normals.T)[0].T)
 
-    @cached_property
-    def _nearest(self) -> Nearest:
-        return Nearest(self.block, self.dimension, self.frame, self.solver, self.lifted)
+    def _framed(self, centers: Array, last: Lifted | None = None) -> Lifted:
+        scales = equilibrated([self.block], centers, 0.0 if last is None else last.scales)
+        own = scales[: self.dimension]
+        np.minimum(own, power_of_two(np.minimum(self.outline.widths / 2, own)), out=own)
+        return Lifted(self.block, Frame(centers, scales[None]), self.solver)
 
-    @cached_property
-    def _reaches(self) -> dict[Any, Array]:
-        return Scales(self.block, self.frame).arguments
-
-    def _tidy(self, x: Array) -> Array:
-        return self.outline.fresh().project(x)
-
-    def _excess(self, rows: Array, reaches: Any = None) -> Array:
-        """How far each row breaks a constraint, relative to that constraint's size."""
-        worst, reaches = np.zeros(len(rows)), reaches or self._reaches
-        if rows.shape[1] < self.lifted.dimension:
-            return worst
-        with np.errstate(all="ignore"):
-            sweep = self.block.sweep(rows)
-            for node in (node for node in self.block.program.nodes if node.rule in CONES):
-                u = sweep.arguments[node]
-                excess = (
-                    u
-                    if node.rule is NonPositive
-                    else np.abs(u)
-                    if node.rule is Zero
-                    else eigen(u)[0][..., -1]
+    def _at_member(self, lifted: Lifted) -> Lifted:
+        """The same about a member, unless the set is proved empty."""
+        ones, is_found = np.ones(lifted.dimension), False
+        for _ in range(_LOOKS):
+            try:
+                points, is_found = (
+                    lifted.nearest_in_norm(lifted.frame.origin, ones, is_rough=True),
+                    True,
                 )
-                worst = np.maximum(worst, (excess / reaches[node]).max(axis=-1))
-        return np.nan_to_num(worst, nan=np.inf)
+            except SolverError:
+                if is_found:
+                    break
+                points = lifted.least_violating(*self._local_box(lifted))
+            lifted, last = self._framed(lifted.frame.points(points), lifted), lifted
+            if is_found and (last.scales <= _EVEN * lifted.scales).all():
+                break
+        if not is_found:
+            raise SolverError(NO_MEMBER)
+        return lifted
 
-    def _project_lifted(self, rows: Array, frame: Frame) -> Array:
-        parts = []
-        for some in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE)):
-            parts.append(self._solve(quadratic_block(-some, ridge=0.5), frame).points)
-        return np.concatenate(parts)
+    def _centred(self, lifted: Lifted) -> Lifted:
+        """The same about the mean of nearest points from all sides, which is well inside."""
+        if self.dimension <= _LARGEST_BOXED:
+            sides = np.eye(self.dimension)
+        else:
+            sides = np.linalg.qr(np.random.default_rng(0).normal(size=(self.dimension, 4)))[0].T
+        targets = 2 * np.concatenate([sides, -sides])
+        members = lifted.nearest_in_norm(targets, np.ones(self.dimension), is_rough=True)
+        center = members.mean(axis=0)
+        spread = np.abs(members - center)[:, : self.dimension].max()
+        # Curved constraints that only touch leave a point that rounding blurs, and no multipliers.
+        probes = center + 1e-5 * self._padded(sides)
+        if EXACT < spread < 1e-6 and lifted.meets(probes, MEMBERSHIP).any():
+            raise SolverError(NO_MEMBER)
+        frame = lifted.frame._replace(centers=lifted.frame.points(center[None]))
+        return Lifted(self.block, frame, self.solver)
 
-    def _climb(self, directions: Array) -> tuple[Array, Cut]:
-        """For each direction a maximiser and its cut, which is trivial if there is none."""
-        try:
-            answer = self._solve(quadratic_block(-directions), self.frame)
-            return answer.points[:, : self.dimension], answer.cut(self.dimension)
-        except _Unbounded:
-            if len(directions) == 1:
-                return np.full_like(directions, np.inf), Cut.trivial(directions.shape)
-        (first, one), (second, other) = map(self._climb, np.array_split(directions, 2))
-        return np.concatenate([first, second]), Cut(
-            *map(np.concatenate, zip(one, other, strict=True))
-        )
+    def _local_box(self, lifted: Lifted) -> tuple[Array, Array]:
+        """The outline's box in a frame's coordinates, with nothing known of auxiliary variables."""
+        down, up = map(lifted.local, self.outline.bounds)
+        free = np.full(lifted.dimension - self.dimension, np.inf)
+        down, up = down - EPSILON * np.abs(down), up + EPSILON * np.abs(up)
+        return np.append(down, -free), np.append(up, free)
 
-    def _solve(self, block: Block, frame: Frame) -> Answer:
-        objective = Objective([Part(block)], block.count, self.lifted.dimension)
-        reaches, frame = (
-            Scales(self.block, frame).arguments,
-            frame.take(np.zeros(block.count, dtype=np.intp)),
-        )
-        statuses = []
+    @cached_property
+    def _local_bounds(self) -> tuple[Array, Array]:
+        lifted, is_closed = self.lifted, np.isfinite(self.outline.widths).all()
+        lower, upper = self._local_box(lifted)
+        if self.dimension > (_LARGEST_TIGHTENED if is_closed else _LARGEST_BOXED):
+            return lower, upper
+        axes = np.concatenate([-np.eye(lifted.dimension), np.eye(lifted.dimension)])
+        is_own = axes[:, : self.dimension].any(axis=1)
+        sides = np.flatnonzero(is_own | (lifted.dimension <= _LARGEST_BOXED))
         with np.errstate(all="ignore"):
-            model = Model(objective, self.constraints(block.count), frame)
-            for solver in [self.solver] if self.solver else DEFAULT_SOLVERS:
-                answer = model.solve(solver, is_named=bool(self.solver))
-                if isinstance(answer, Answer):
-                    for each in (answer.polished(frame, self.lifted), answer):
-                        if (self._excess(each.points, reaches) <= MEMBERSHIP).all():
-                            return each
-                elif answer == "unbounded":
-                    raise _Unbounded
-                statuses.append(answer)
-        if "infeasible" in statuses:
-            raise EmptySetError(EMPTY)
-        if not block.program.nodes:
-            raise _Unbounded
-        raise EmptySetError(_NEARLY_EMPTY)
+            cuts, answers = Cut.trivial(axes.shape), list(lifted.climb(axes[sides]))
+            for rows, answer in answers:
+                for whole, own in zip(cuts, cut_of(answer), strict=True):
+                    whole[sides[rows]] = own
+            lower, upper = box_from_cuts(cuts, lower, upper)
+            ends = np.append(-lower, upper)
+            for rows, answer in answers:
+                if is_own[sides[rows]].any():
+                    ends[sides[rows]] = _proved(answer, ends[sides[rows]])
+        return -ends[: lifted.dimension], ends[lifted.dimension :]
+
+    @cached_property
+    def _nearest(self) -> Any:
+        """Nearest points in the frame's coordinates by SCS, or None where that does not serve."""
+        lifted, scales = self.lifted, self.lifted.scales[: self.dimension]
+        if self.solver not in (None, "SCS") or scales.max() > _EVEN * scales.min():
+            return lambda y, metric=None: None
+        stretch = np.append(scales.max() / scales, np.ones(lifted.dimension - self.dimension))
+        nearest = Nearest(
+            Frame(lifted.frame.origin, stretch[None]).block(lifted.block), self.dimension
+        )
+
+        def project(y: Array, metric: Array | None = None) -> Array | None:
+            found = nearest(lifted.local(y) / stretch[: self.dimension], metric)
+            points, is_member = lifted.drawn_in(found[None] * stretch)
+            return points if is_member[0] else None
+
+        return project
+
+    def _projected(self, rows: Array, found: Array | None) -> Array:
+        if found is None:
+            scales = self.lifted.scales[: self.dimension]
+            found = self.lifted.nearest(self.lifted.local(rows), (scales / scales.max()) ** 2)
+        points = self._decisions(found)
+        is_member = self.has_auxiliary & self._are_near(rows, points, _ROUGHLY)
+        if len(unsure := np.flatnonzero(is_member & ~self._are_near(rows, points, 1e2 * EXACT))):
+            is_member[unsure] = self.holds(rows[unsure])
+        return np.where(is_member[:, None], rows, points)
+
+    def _members_near(self, points: Array) -> Array:
+        """The nearest members, with each entry in its own unit."""
+        local = self.lifted.nearby(self.lifted.local(points))
+        return self.lifted.frame.points(local)[:, : self.dimension]
+
+    def _are_near(self, points: Array, members: Array, share: float) -> Array:
+        center, scales = (each[0, : self.dimension] for each in self.lifted.frame)
+        allowed = share * (scales + np.abs(points - center)) + NOISE * np.abs(points)
+        return (np.abs(points - members) <= allowed).all(axis=1)
+
+    def _is_surely_member(self, rows: Array) -> Array:
+        if self.has_auxiliary:
+            return np.zeros(len(rows), dtype=bool)
+        return self.lifted.meets(self.lifted.local(rows), EXACT)
+
+    def _decisions(self, local: Array) -> Array:
+        return self.outline.fresh().repair(self.lifted.frame.points(local)[:, : self.dimension])
+
+    def _padded(self, rows: Array) -> Array:
+        return np.pad(rows, ((0, 0), (0, self.block.program.dimension - rows.shape[1])))
 
 
-class _Unbounded(SolverError):
-    """A linear function has no least value on the set that a solver could find."""
+def _proved(answer: Answer, known: Array) -> Array:
+    """Upper bounds on the maxima that an answer found, where a box gave none as near."""
+    found = -answer.objective.value(answer.points)
+    if len(rows := np.flatnonzero(~(known - found <= 1e-6 * (1 + np.abs(found))))):
+        known = known.copy()
+        known[rows] = np.fmin(known[rows], -proved_lower(answer.take(rows), -known[rows]))
+    return known

@@ -15,7 +15,7 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import unrolled
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.domain import Domain
-from cvxonline.solvers.quadratic import Cut
+from cvxonline.solvers.linear import Cut
 
 
 class MovingSets:

@@ -12,11 +12,9 @@ from cvxonline.core.primitives import Array
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain, project_outsiders
 from cvxonline.sets.programs import NEAR, Programs
-from cvxonline.sets.surveys import Survey, orthonormal_equalities
-from cvxonline.solvers.linear import EMPTY, EVEN, Rows
+from cvxonline.sets.surveys import Survey
+from cvxonline.solvers.linear import EVEN, Rows
 from cvxonline.solvers.quadratic import Projector
-
-__all__ = ["EMPTY", "Polyhedron", "orthonormal_equalities"]
 
 
 class Polyhedron(Domain):

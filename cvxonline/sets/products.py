@@ -14,7 +14,8 @@ from cvxonline.core.calls import interpreted
 from cvxonline.core.primitives import Array
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.rounding import sum_error, upper_norm
-from cvxonline.solvers.quadratic import Projector, Rows
+from cvxonline.solvers.linear import Rows
+from cvxonline.solvers.quadratic import Projector
 
 
 class Product(Domain):

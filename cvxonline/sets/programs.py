@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.errors import EmptySetError, SolverError
-from cvxonline.core.primitives import EPSILON, Array, diagonal, matvec, norm, outer, solve
+from cvxonline.core.primitives import EPSILON, Array, matvec, norm
 from cvxonline.sets.rounding import MEMBERSHIP, finite_part
+from cvxonline.solvers.descent import definite
 from cvxonline.solvers.linear import NOISE, Cut, Rows, column_units, is_even, power_of_two
 from cvxonline.solvers.quadratic import minimise_quadratics
 from cvxonline.solvers.rational import LARGEST_EXACT, ExactProgram, graded_projection
@@ -19,8 +20,6 @@ from cvxonline.solvers.rational import LARGEST_EXACT, ExactProgram, graded_proje
 _SOLVED = 1e-12
 # A move of up to this many widths loses so few digits that it needs no check.
 NEAR = 100.0
-# The share of its diagonal that makes a semidefinite matrix definite in spite of rounding.
-_RIDGE = 1e-13
 
 
 class Programs:
@@ -85,7 +84,7 @@ class Programs:
         self, hessians: Array, gradients: Array, points: Array, damping: Array
     ) -> tuple[Array, Cut]:
         """See `Domain.minimise_quadratics`."""
-        hessians = _definite(hessians, damping)
+        hessians = definite(hessians, damping)
         found, multipliers = self._proposed(hessians, gradients, points)
         if len(self.rows.matrix) and not self.is_even:
             for k, problem in enumerate(zip(points, hessians, gradients, strict=True)):
@@ -94,7 +93,7 @@ class Programs:
 
     def nearest(self, y: Array, metric: Array) -> Array:
         """The member x with the least (x - y)' metric (x - y), or NaN."""
-        hessians = _definite(metric[None], np.zeros(1))
+        hessians = definite(metric[None], np.zeros(1))
         (x,), (multipliers,) = self._proposed(hessians, 0 * y[None], y[None])
         if not len(self.rows.matrix) and np.abs(x - y).max() < NEAR * self.spans.min():
             return x
@@ -205,21 +204,3 @@ class Programs:
         # A row whose terms are all rounding is met only by exact zeros.
         x = np.where(np.abs(x) <= EPSILON * self.units * norm((x - point) / self.units), 0.0, x)
         return np.clip(x, self.lower, self.upper)
-
-
-def newton_steps(hessians: Array, gradients: Array, damping: Array) -> Array:
-    """The solutions of (H + damping) s == g; NaN where H is not finite."""
-    is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
-    if not is_finite.all():
-        hessians = np.where(is_finite[:, None, None], hessians, np.eye(gradients.shape[-1]))
-    hessians = _definite(hessians, damping)
-    units = 1 / power_of_two(np.sqrt(np.einsum("...ii->...i", hessians)))
-    gradients = np.where(is_finite[:, None], gradients, np.nan)
-    return units * solve(hessians * outer(units, units), units * gradients)
-
-
-def _definite(hessians: Array, damping: Array) -> Array:
-    """The matrices plus `damping`, and just enough more to outweigh each entry's rounding."""
-    entries = np.abs(np.einsum("...ii->...i", hessians))
-    floor = (entries == 0) * (1e-30 * entries.max(axis=-1, keepdims=True)) + 1e-200
-    return hessians + diagonal(damping[:, None] + _RIDGE * entries + floor)

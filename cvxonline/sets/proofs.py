@@ -7,9 +7,8 @@ import numpy as np
 from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.rounding import box_support, finite_part, sum_error
-from cvxonline.solvers.quadratic import Cut
+from cvxonline.solvers.linear import Cut
 
-RESIDUAL = 1e-11
 # Each pass multiplies what a loose box costs by the cuts' relative error.
 _PASSES = 4
 # Stands in for an infinite extent where it must be safe to multiply by zero.

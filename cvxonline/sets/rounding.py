@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.solvers.linear import IDLE
 
 # How far outside a constraint a member may lie, as a share of how much that varies over the set.
 MEMBERSHIP = 1e-9
 # Numbers this close, relative to their terms, are one number written in two ways.
 SAME = 16 * EPSILON
-# People write a number at least this large for "no limit". Such a limit is kept like any other,
-# but sets no centre, length or tolerance.
-IDLE = 1e10
 # Unless the set is itself about that far out: within this factor.
 _FAR_OUT = 1e6
 # Up to this many distinct entries, a length is checked in fractions.

@@ -16,7 +16,7 @@ from cvxonline.losses.program import Node
 from cvxonline.losses.rules import Elementwise
 from cvxonline.solvers import calls
 from cvxonline.solvers.objective import Part
-from cvxonline.solvers.scaling import Frame, Scales
+from cvxonline.solvers.scaling import Scales
 
 DEFAULT_SOLVERS = ("CLARABEL", "SCS", "ECOS")
 
@@ -34,29 +34,34 @@ class Piece(NamedTuple):
 
 
 class Conic:
-    """Minimises the pieces' weighted sum. Its variable is the points relative to `frame`.
+    """Minimises the pieces' weighted sum. Its variable is an array of points of unit size.
 
     With a `budget`, the last piece's sum is limited to that instead of being minimised.
     """
 
-    def __init__(self, pieces: Sequence[Piece], frame: Frame, budget: float | None = None) -> None:
-        self.pieces, self.frame = pieces, frame
-        self.variable = cp.Variable(frame.centers.size)
+    def __init__(
+        self, pieces: Sequence[Piece], dimension: int, budget: float | None = None
+    ) -> None:
+        self.pieces, self.shape = pieces, (pieces[0].mixing.shape[1], dimension)
+        self.variable = cp.Variable(self.shape[0] * dimension)
         self.constraints: list[Any] = []
         self._duals: list[dict[Node, tuple[list[Any], Array]]] = []
         terms = [self._declare(piece) for piece in pieces]
         if budget is not None:
             self.constraints.append(terms.pop() <= budget)
-        self.problem = calls.problem_of(sum(terms, 0.0 * self.variable[0]), self.constraints)
+        self.objective = sum(terms, 0.0 * self.variable[0])
 
-    def solve(self, solver: str) -> calls.Status:
+    def problem(self, others: Sequence[cp.Constraint] = ()) -> cp.Problem:
+        """The CVXPY problem, with any other constraints on `variable`."""
+        return calls.problem_of(self.objective, [*self.constraints, *others])
+
+    def solve(self, solver: str, others: Sequence[cp.Constraint] = ()) -> calls.Status:
         """An inaccurate answer is "solved": it is polished, then judged by its bracket."""
-        return calls.solve(self.problem, solver).status
+        return calls.solve(self.problem(others), solver).status
 
     def points(self) -> Array:
         """The answer."""
-        relative = self.variable.value.reshape(self.frame.centers.shape)
-        return self.frame.centers + self.frame.radii[:, None] * relative
+        return self.variable.value.reshape(self.shape)
 
     def parts(self, points: Array, units: Sequence[Array]) -> list[Part]:
         """Each piece with the slopes that the dual answer chose at its kinks.
@@ -68,14 +73,11 @@ class Conic:
 
     def _declare(self, piece: Piece) -> Any:
         block, mixing, weights = piece
-        program, count, frame = block.program, block.count, self.frame
-        own = local_frame(piece, frame)
-        scales = Scales(block, own)
-        entries = sp.eye_array(program.dimension, frame.centers.shape[1])
-        by_variable = sp.kron(mixing @ sp.diags_array(frame.radii), entries, "csr")
+        program, count, scales = block.program, block.count, Scales(block)
+        by_variable = sp.kron(mixing, sp.eye_array(program.dimension, self.shape[1]), "csr")
         # Each source is matrix @ expression + shift.
         sources: dict[Node | None, Any] = {
-            None: (by_variable, self.variable, own.centers[:, : program.dimension].ravel())
+            None: (by_variable, self.variable, np.zeros(count * program.dimension))
         }
         duals = {}
         for node in program.nodes:
@@ -121,11 +123,6 @@ class Conic:
             row = (weights[:, None] * block.by_round(block.values[coefficient], 1)).ravel()
             terms.append((row @ sources[source][0]) @ sources[source][1])
         return cp.sum(terms)
-
-
-def local_frame(piece: Piece, frame: Frame) -> Frame:
-    """Where the rounds of a piece lie."""
-    return Frame(piece.mixing @ frame.centers, abs(piece.mixing) @ frame.radii)
 
 
 def _with_slopes(piece: Piece, duals: dict[Node, Any], points: Array, unit: Array) -> Part:

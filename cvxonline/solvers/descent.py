@@ -6,20 +6,36 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, diagonal, norm
+from cvxonline.core.primitives import Array, diagonal, norm, outer, solve
+from cvxonline.solvers.linear import Cut, power_of_two
 from cvxonline.solvers.objective import Objective
-from cvxonline.solvers.quadratic import Cut
 
 if TYPE_CHECKING:
     from cvxonline.sets.domain import Domain
 
 _SUFFICIENT = 1e-4
 _NOISE = 1e-14
+# The share of its diagonal that makes a semidefinite matrix definite in spite of rounding.
+_RIDGE = 1e-13
+
+
+class Unconstrained:
+    """What `newton` needs of a set, where there is none."""
+
+    def take(self, rows: Array) -> Unconstrained:
+        """Itself."""
+        return self
+
+    def minimise_quadratics(
+        self, hessians: Array, gradients: Array, points: Array, damping: Array
+    ) -> tuple[Array, None]:
+        """Where Newton's steps lead."""
+        return points - newton_steps(hessians, gradients, damping), None
 
 
 def newton(
     objective: Objective,
-    domain: Domain,
+    domain: Domain | Unconstrained,
     start: Array,
     radii: Array,
     curvature: Array,
@@ -106,11 +122,22 @@ def spectral_gradient(objective: Objective, domain: Domain, start: Array, radii:
     return points
 
 
+def newton_steps(hessians: Array, gradients: Array, damping: Array) -> Array:
+    """The solutions of (H + damping) s == g; NaN where H is not finite."""
+    is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
+    if not is_finite.all():
+        hessians = np.where(is_finite[:, None, None], hessians, np.eye(gradients.shape[-1]))
+    hessians = definite(hessians, damping)
+    units = 1 / power_of_two(np.sqrt(np.einsum("...ii->...i", hessians)))
+    gradients = np.where(is_finite[:, None], gradients, np.nan)
+    return units * solve(hessians * outer(units, units), units * gradients)
+
+
 def definite(hessians: Array, damping: Array) -> Array:
-    """The matrices plus `damping`, and just enough more to outweigh rounding."""
-    entries = np.einsum("...ii->...i", hessians)
-    floor = 1e-30 * entries.max(axis=-1, keepdims=True) + 1e-200
-    return hessians + diagonal(damping[:, None] + 1e-13 * np.abs(entries) + floor)
+    """The matrices plus `damping`, and just enough more to outweigh each entry's rounding."""
+    entries = np.abs(np.einsum("...ii->...i", hessians))
+    floor = (entries == 0) * (1e-30 * entries.max(axis=-1, keepdims=True)) + 1e-200
+    return hessians + diagonal(damping[:, None] + _RIDGE * entries + floor)
 
 
 def _line_search(

@@ -1,95 +1,98 @@
-"""Minimising any objective under any constraints: a conic solve, then a polish."""
+"""Minimising any objective under any constraints, in a frame that gives it unit size."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.errors import SolverError
-from cvxonline.core.primitives import Array, norm
-from cvxonline.losses.block import Block
+from cvxonline.core.primitives import Array
+from cvxonline.losses.framing import without_constant
+from cvxonline.solvers.calls import Status
 from cvxonline.solvers.conic import Conic, Piece
-from cvxonline.solvers.multipliers import POLISH, refine
+from cvxonline.solvers.frames import Frame
+from cvxonline.solvers.interior import interior_point
+from cvxonline.solvers.multipliers import FROM_COLD, POLISH, is_constraint, refine
 from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.quadratic import Cut
-from cvxonline.solvers.scaling import Frame, Scales
-
-if TYPE_CHECKING:
-    from cvxonline.sets.domain import Domain
+from cvxonline.solvers.scaling import Scales
 
 # Polishing and Newton's method factor a dense matrix of this order at most.
 LARGEST_NEWTON = 1000
 
 
 class Answer(NamedTuple):
-    """Points with their auxiliary variables, and the slopes that vouch for them."""
+    """Points with their auxiliary variables, and the slopes that vouch for them.
 
+    The last part of `whole` holds the constraints.
+    """
+
+    whole: Objective
     points: Array
-    objective: Objective
-    constraints: Part
 
-    def cut(self, dimension: int) -> Cut:
-        """The constraints, combined by their multipliers, on the first `dimension` entries.
+    @property
+    def objective(self) -> Objective:
+        """The losses."""
+        return replace(self.whole, parts=list(self.whole.parts)[:-1])
 
-        At an exact answer the auxiliary variables drop out; if they do not, there is no cut.
-        """
-        combined = replace(self.objective, parts=[self.constraints]).minorant(self.points)
-        level = np.vecdot(combined.gradient, self.points) - combined.value
-        own, rest = combined.gradient[:, :dimension], norm(combined.gradient[:, dimension:])
-        is_valid = np.isfinite(level)
-        if rest.any():
-            is_valid &= rest <= 1e-9 * (norm(own) + self.objective.minorant(self.points).steepness)
-            level = level + 10 * rest * norm(self.points)
-        normal = np.where(is_valid[:, None], own, 0.0)
-        return Cut(normal, np.where(is_valid, level, 0.0), np.abs(normal))
-
-    def polished(self, frame: Frame, space: Domain, passes: tuple[float, ...] = POLISH) -> Answer:
-        """The same to the limit of rounding, where the method of multipliers gets there."""
-        if space.dimension > LARGEST_NEWTON:
-            return self
-        return Answer.of(*refine(self.whole, self.points, frame, space, passes))
+    @property
+    def constraints(self) -> Objective:
+        """The constraints."""
+        return replace(self.whole, parts=list(self.whole.parts)[-1:])
 
     def take(self, rows: Array) -> Answer:
         """Some of the problems."""
-        return Answer.of(self.whole.take(rows), self.points[rows])
-
-    @property
-    def whole(self) -> Objective:
-        """The objective with the constraints as its last part."""
-        return replace(self.objective, parts=[*self.objective.parts, self.constraints])
-
-    @staticmethod
-    def of(whole: Objective, points: Array) -> Answer:
-        """Undo `whole`."""
-        *parts, constraints = whole.parts
-        return Answer(points, replace(whole, parts=parts), constraints)
+        return Answer(self.whole.take(rows), self.points[rows])
 
 
-class Model:
-    """An objective and a block of constraints as one conic problem.
+class Posed:
+    """An objective whose last part holds the constraints, in a frame. Answers are in the frame."""
 
-    Attributes:
-        units: How much loss one unit of the conic objective is, for each problem.
-    """
+    def __init__(self, whole: Objective, frame: Frame) -> None:
+        self.whole, self.frame, local = whole, frame, frame.objective(whole)
+        parts = [replace(part, block=without_constant(part.block)) for part in local.parts]
+        self.local = replace(local, parts=parts)
 
-    def __init__(self, objective: Objective, constraints: Block, frame: Frame) -> None:
-        self.objective, parts = objective, list(objective.parts)
-        units = sum(objective.gather(part, Scales(part.block, frame).value) for part in parts)
-        self.units = np.where(np.greater(units, 0), units, 1.0)
-        blocks = [part.block for part in parts] + [constraints]
-        self._units = [np.broadcast_to(self.units, block.count) for block in blocks]
-        pieces = [
-            Piece(block, self._mixing(block), None if block is constraints else 1.0 / unit)
-            for block, unit in zip(blocks, self._units, strict=True)
+    def restored(self, answer: Answer, rows: Array | None = None) -> Answer:
+        """An answer to all the problems, or to those `rows`, in the original coordinates."""
+        rows = np.arange(self.whole.count) if rows is None else rows
+        whole = self.whole.take(rows)
+        pairs = zip(answer.whole.parts, whole.parts, strict=True)
+        parts = [solved.on(own.block) for solved, own in pairs]
+        points = np.where(np.isfinite(answer.points), answer.points, 0.0)
+        return Answer(replace(whole, parts=parts), self.frame.take(rows).points(points))
+
+    def by_interior_point(self) -> tuple[Answer, Array]:
+        """The answer, and which of its problems need no polish."""
+        whole, points, is_clean = interior_point(self.local)
+        return Answer(whole, points), is_clean
+
+    def by_multipliers(self) -> Answer:
+        """The answer from the frame's centres."""
+        return polished(Answer(self.local, self.frame.origin), FROM_COLD)
+
+    def by_conic(self, solver: str, is_named: bool, is_boxed: bool = False) -> Answer | Status:
+        """A solver's answer, or else its status. A solver that the user named must apply.
+
+        If `is_boxed`, no coordinate may exceed 1.
+        """
+        local = self.local
+        losses = [part for part in local.parts if not is_constraint(part)]
+        sizes = (local.gather(part, Scales(part.block).value) for part in losses)
+        total = sum(sizes, np.zeros(local.count))
+        units = [
+            np.broadcast_to(np.where(total > 0, total, 1.0), p.block.count) for p in local.parts
         ]
-        self.conic = Conic(pieces, frame)
-
-    def solve(self, solver: str, is_named: bool = False) -> Answer | str:
-        """The solver's answer, or else its status. A solver that the user named must apply."""
-        status = self.conic.solve(solver)
+        pieces = [
+            Piece(part.block, self._mixing(part), 1.0 / unit if part in losses else None)
+            for part, unit in zip(local.parts, units, strict=True)
+        ]
+        conic = Conic(pieces, local.dimension)
+        status = conic.solve(solver, [cp.abs(conic.variable) <= 1] if is_boxed else [])
         if status == "unsuitable" and is_named:
             raise SolverError(
                 f"The solver {solver} cannot handle this loss and these constraints. Name a conic "
@@ -97,11 +100,17 @@ class Model:
             )
         if status != "solved":
             return status
-        points = self.conic.points()
-        *parts, constraints = self.conic.parts(points, self._units)
-        return Answer(points, replace(self.objective, parts=parts), constraints)
+        points = conic.points()
+        return Answer(replace(local, parts=conic.parts(points, units)), points)
 
-    def _mixing(self, block: Block) -> sp.csr_array:
-        if self.objective.pooled:
-            return sp.csr_array(np.ones((block.count, 1)))
-        return sp.eye_array(block.count, format="csr")
+    def _mixing(self, part: Part) -> sp.csr_array:
+        if self.local.pooled:
+            return sp.csr_array(np.ones((part.block.count, 1)))
+        return sp.eye_array(part.block.count, format="csr")
+
+
+def polished(answer: Answer, passes: Sequence[float] = POLISH) -> Answer:
+    """An answer in a frame to the limit of rounding, where the method of multipliers gets there."""
+    if answer.whole.dimension > LARGEST_NEWTON:
+        return answer
+    return Answer(*refine(*answer, passes))

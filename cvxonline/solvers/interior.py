@@ -20,7 +20,7 @@ from cvxonline.losses.sweep import Sweep
 from cvxonline.solvers.descent import definite
 from cvxonline.solvers.multipliers import loss_scale, slope_units
 from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.scaling import Frame, Scales
+from cvxonline.solvers.scaling import Scales
 
 # No kink gets a curvature above the inverse of this, which keeps the systems solvable.
 _SOFTNESS = 1e-9
@@ -36,13 +36,13 @@ def suits(program: Program) -> bool:
     return all(node.is_entrywise or is_smooth_enough(node) for node in program.kinks)
 
 
-def interior_point(objective: Objective, frame: Frame) -> tuple[Objective, Array, Array]:
+def interior_point(objective: Objective) -> tuple[Objective, Array, Array]:
     """The parts with their slopes, the points, and which answers need no polish.
 
-    The objective's parts include the constraints.
+    The objective has unit size, and its parts include the constraints.
     """
-    entries, points = _Entries(objective, frame), frame.centers.copy()
-    state = entries.start(objective, frame)
+    entries, points = _Entries(objective), np.zeros((objective.count, objective.dimension))
+    state = entries.start(objective, points)
     final, active = state.take(np.arange(objective.count)), np.arange(objective.count)
     is_clean, own = np.zeros(objective.count, dtype=bool), objective
     for _ in range(50):
@@ -50,7 +50,7 @@ def interior_point(objective: Objective, frame: Frame) -> tuple[Objective, Array
         is_lost = ~np.isfinite(move.sum(axis=1))
         points[active] += np.where(is_lost[:, None], 0.0, move)
         final.put(active[~is_lost], state.take(np.flatnonzero(~is_lost)))
-        is_done = (state.gap() < 10 * _FINAL) & (norm(move) < 1e-9 * frame.radii[active])
+        is_done = (state.gap() < 10 * _FINAL) & (norm(move) < 1e-9)
         is_clean[active] = is_done & (
             np.minimum(state.parts, state.rooms).max(axis=1, initial=0) < 1e-11
         )
@@ -77,7 +77,6 @@ class _State:
     rooms: Array
     reaches: Array
     slope_units: Array
-    origins: Array
     pull: Array
 
     def gap(self) -> Array:
@@ -93,9 +92,9 @@ class _State:
 class _Entries:
     """All kinks' entries side by side: those with two ends, then with one, then equalities."""
 
-    def __init__(self, objective: Objective, frame: Frame) -> None:
+    def __init__(self, objective: Objective) -> None:
         parts, self.pooled = list(objective.parts), objective.pooled
-        self._scales = [Scales(part.block, frame) for part in parts]
+        self._scales = [Scales(part.block) for part in parts]
         self._units = slope_units(objective, self._scales)
         kinks = [
             (k, n)
@@ -134,9 +133,9 @@ class _Entries:
         total[:, : len(self.high)] += sign * sides[:, len(self.low) :]
         return total
 
-    def start(self, objective: Objective, frame: Frame) -> _State:
+    def start(self, objective: Objective, points: Array) -> _State:
         """Slopes midway, and parts that leave room."""
-        count, both, points = objective.count, len(self.high), frame.centers
+        count, both = objective.count, len(self.high)
         reaches, units = self._balanced(objective)
         u = self.join([part.sweep(points).arguments for part in objective.parts], count) / reaches
         slopes = np.zeros_like(u)
@@ -145,13 +144,13 @@ class _Entries:
         )
         rooms = self.signed(slopes) + np.append(-self.low, self.high)
         parts = np.maximum(-self.signed(np.nan_to_num(u)), 0.0) + 0.3
-        pull = loss_scale(objective, self._scales)[:, 0] / (max(self._cuts[-1], 1) * frame.radii**2)
-        return _State(slopes, parts, rooms, reaches, units, points, pull)
+        pull = loss_scale(objective, self._scales)[:, 0] / max(self._cuts[-1], 1)
+        return _State(slopes, parts, rooms, reaches, units, pull)
 
     def _balanced(self, objective: Objective) -> tuple[Array, Array]:
         """Units of argument and slope in which every product weighs the same in the loss."""
         count, total = objective.count, max(self._cuts[-1], 1)
-        reaches = self.join([scale.reaches for scale in self._scales], count)
+        reaches = self.join([scale.of_kinks for scale in self._scales], count)
         units, share = self.join(self._units, count), loss_scale(objective, self._scales) / total
         weights = self.join([_top_weights(part) for part in objective.parts], count)
         is_constraint = np.arange(self._cuts[-1]) >= len(self.high)
@@ -194,7 +193,7 @@ def _step(
     # A pull that fades with the gap keeps the points near where the minimisers run off to infinity.
     pull = gap * state.pull
     gradient, hessian = (
-        gradient + pull[:, None] * (points - state.origins),
+        gradient + pull[:, None] * points,
         definite(np.nan_to_num(hessian), pull),
     )
     u = entries.join([sweep.arguments for sweep in sweeps.values()], count) / reaches
@@ -233,7 +232,7 @@ def _step(
                 break
             share[is_outside] /= 2
     moved = (slopes + share * turn, parts + share * growth, rooms + share * widening)
-    return share * move, _State(*moved, reaches, units, state.origins, state.pull)
+    return share * move, _State(*moved, reaches, units, state.pull)
 
 
 def _top_weights(part: Part) -> dict[Node, Array]:

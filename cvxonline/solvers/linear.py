@@ -16,6 +16,9 @@ EMPTY = "The feasible set is empty: its constraints contradict each other."
 NOISE = 128 * EPSILON
 # Units within this factor of each other cost a solver too few digits to be worth telling apart.
 EVEN = 2.0**10
+# People write a number at least this large for "no limit". Such a limit is kept like any other,
+# but sets no centre, length or tolerance.
+IDLE = 1e10
 _BALANCING_PASSES = 30
 # HiGHS may put its point on a limit, where this many lengths away leaves it digits enough.
 _FARTHEST = 1e6

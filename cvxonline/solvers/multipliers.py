@@ -1,13 +1,13 @@
 """The method of multipliers over kinks and constraints alike.
 
-It takes a conic solver's answer, good to a few digits, to the limit of rounding.
+It takes a conic solver's answer, good to a few digits, to the limit of rounding. Every objective
+here has unit size, and its parts include the constraints.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,77 +15,85 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
 from cvxonline.losses.sweep import Sweep
-from cvxonline.solvers.descent import newton
-from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.scaling import Frame, Scales
-
-if TYPE_CHECKING:
-    from cvxonline.sets.domain import Domain
+from cvxonline.solvers.descent import Unconstrained, newton
+from cvxonline.solvers.objective import Objective, Part, Rounded
+from cvxonline.solvers.scaling import Scales
 
 # Stiff passes converge fast but magnify rounding, so the last ones are softer.
 POLISH = (1e4, 1e4, 1e5, 1e6, 1e7, 1e5, 1e4, 1e3)
 FROM_COLD = (1e1, 1e2, 1e3, *POLISH)
+# A pass that moves no point and no argument by more than this was the last one needed.
+_SETTLED = 1e-13
+# A curvature this small beside the largest may be what is left of an interior-point method's gap.
+_FLAT = 1e-7
 
 
 def refine(
-    objective: Objective,
-    start: Array,
-    frame: Frame,
-    space: Domain,
-    passes: Sequence[float] = POLISH,
+    objective: Objective, start: Array, passes: Sequence[float] = POLISH
 ) -> tuple[Objective, Array]:
-    """Better slopes and points. The objective's parts include the constraints; `space` has none."""
-    parts = list(objective.parts)
-    scales = [Scales(part.block, frame) for part in parts]
-    units = _unit_stiffness(objective, scales)
+    """Better slopes and points."""
+    scales = [Scales(part.block) for part in objective.parts]
+    parts = list(rounded(objective, start, scales).parts)
     points, active = start.copy(), np.arange(objective.count)
-    parts = [_with_slopes(part, unit, points) for part, unit in zip(parts, units, strict=True)]
     for stiffness in passes:
-        stiff = [
-            replace(part, stiffness={node: stiffness * each for node, each in unit.items()})
-            for part, unit in zip(parts, units, strict=True)
-        ]
-        rounded, before = replace(objective, parts=stiff).take(active), points[active]
-        radii = frame.radii[active]
-        points[active], _ = newton(rounded, space, before, radii, 0.0 * radii, limit=40)
-        change = norm(points[active] - before) / radii
-        for part, scale, current in zip(parts, scales, rounded.parts, strict=True):
-            sweep, rows = current.sweep(points[active]), slice(None) if objective.pooled else active
-            for node, old in current.slopes.items():
-                new = sweep.at(node, "slope")
-                part.slopes[node][rows] = new = np.where(np.isfinite(new), new, old)
+        stiff = [stiffened(part, stiffness) for part in parts]
+        current, before = replace(objective, parts=stiff).take(active), points[active]
+        ones = np.ones(len(active))
+        points[active], _ = newton(current, Unconstrained(), before, ones, 0.0 * ones, limit=40)
+        change = norm(points[active] - before)
+        for part, scale, own in zip(parts, scales, current.parts, strict=True):
+            sweep = Rounded(own, own.own_points(points[active]))
+            rows = slice(None) if objective.pooled else active
+            for node, old in own.slopes.items():
+                new = np.where(np.isfinite(sweep.nearest(node)), sweep.nearest(node), old)
                 # This is how far the argument is from the kink that its slope says it is on.
-                apart = np.abs(new - old) / current.stiffness[node]
-                apart = _flat(apart / node.rule.arrange(scale.reaches[node][rows], 1)).max(axis=1)
+                apart = np.abs(new - old) / own.stiffness[node]
+                apart = _flat(apart / node.rule.arrange(scale.of_kinks[node][rows], 1)).max(axis=1)
                 change = np.maximum(change, apart.max() if objective.pooled else apart)
-        active = active[(change > 1e-13) | (stiffness > 1e5)]
+                part.slopes[node][rows] = new
+        active = active[(change > _SETTLED) | (stiffness > 1e5)]
         if not len(active):
             break
-    return replace(objective, parts=parts), points
+    return replace(
+        objective, parts=[replace(part, stiffness={}, is_rounded=False) for part in parts]
+    ), points
 
 
-def is_isolated(objective: Objective, points: Array, frame: Frame) -> Array:
+def rounded(objective: Objective, points: Array, scales: list[Scales]) -> Objective:
+    """With a slope at each kink, which a typical change of argument changes by a typical slope."""
+    parts = []
+    for part, units, scale in zip(
+        objective.parts, slope_units(objective, scales), scales, strict=True
+    ):
+        sweep, reaches = Part(part.block).sweep(points), scale.of_kinks
+        slopes = {n: np.array(part.slopes.get(n, _own_slope(n, sweep))) for n in units}
+        stiffness = {n: n.rule.arrange(unit / reaches[n], 1) for n, unit in units.items()}
+        parts.append(replace(part, slopes=slopes, stiffness=stiffness, is_rounded=True))
+    return replace(objective, parts=parts)
+
+
+def stiffened(part: Part, factor: float) -> Part:
+    """With every stiffness multiplied."""
+    return replace(part, stiffness={node: factor * each for node, each in part.stiffness.items()})
+
+
+def is_isolated(objective: Objective, points: Array) -> Array:
     """Whether each answer is the only one: curvature and the kinks that it rests on pin it down.
 
     The slopes must be an interior-point method's, which avoid the ends of their ranges if they can.
     """
-    scales = [Scales(part.block, frame) for part in objective.parts]
-    units = _unit_stiffness(objective, scales)
-    parts = [
-        replace(_with_slopes(part, unit, points), stiffness=unit)
-        for part, unit in zip(objective.parts, units, strict=True)
-    ]
-    hessians = np.nan_to_num(replace(objective, parts=parts).derivatives(points)[1], posinf=0.0)
-    spectra = np.linalg.eigvalsh(hessians)
-    usual = loss_scale(objective, scales)[:, 0] / frame.radii**2
-    return spectra[:, 0] > 1e-7 * np.maximum(spectra[:, -1], usual)
+    scales = [Scales(part.block) for part in objective.parts]
+    hessians = rounded(objective, points, scales).derivatives(points)[1]
+    spectra = np.linalg.eigvalsh(np.nan_to_num(hessians, posinf=0.0, neginf=0.0))
+    return spectra[:, 0] > _FLAT * np.maximum(spectra[:, -1], loss_scale(objective, scales)[:, 0])
 
 
 def loss_scale(objective: Objective, scales: list[Scales]) -> Array:
-    """How much each problem's loss changes within its frame, as a column."""
+    """How much each problem's loss changes, as a column."""
     pairs = zip(objective.parts, scales, strict=True)
-    value = sum(objective.gather(p, s.value) for p, s in pairs if not _is_constraint(p))
-    return np.where(np.greater(value, 0), value, 1.0)[:, None]
+    values = (objective.gather(p, s.value) for p, s in pairs if not is_constraint(p))
+    value = sum(values, np.zeros(objective.count))
+    return np.where(value > 0, value, 1.0)[:, None]
 
 
 def slope_units(objective: Objective, scales: list[Scales]) -> list[dict[Node, Array]]:
@@ -93,9 +101,9 @@ def slope_units(objective: Objective, scales: list[Scales]) -> list[dict[Node, A
     pairs, value = zip(objective.parts, scales, strict=True), loss_scale(objective, scales)
     return [
         {
-            node: value / scale.reaches[node]
+            node: value / scale.arguments[node]
             if node.rule in CONES
-            else np.ones_like(scale.reaches[node])
+            else np.ones_like(scale.arguments[node])
             for node in part.block.program.kinks
             if node.rule.slope_change is not None
         }
@@ -103,26 +111,13 @@ def slope_units(objective: Objective, scales: list[Scales]) -> list[dict[Node, A
     ]
 
 
-def _unit_stiffness(objective: Objective, scales: list[Scales]) -> list[dict[Node, Array]]:
-    """For each kink, the stiffness at which a typical change of argument is a typical slope."""
-    return [
-        {node: node.rule.arrange(unit / scale.reaches[node], 1) for node, unit in units.items()}
-        for units, scale in zip(slope_units(objective, scales), scales, strict=True)
-    ]
-
-
-def _with_slopes(part: Part, unit: dict[Node, Array], points: Array) -> Part:
-    sweep = part.sweep(points)
-    slopes = {n: part.slopes[n] if n in part.slopes else _own_slope(n, sweep) for n in unit}
-    return replace(part, slopes={node: np.array(slope) for node, slope in slopes.items()})
+def is_constraint(part: Part) -> bool:
+    """Whether a part holds constraints, and not losses."""
+    return any(node.rule in CONES for node in part.block.program.nodes)
 
 
 def _own_slope(node: Node, sweep: Sweep) -> Array:
     return node.rule.nearest_slope(np.nan_to_num(sweep.at(node, "slope")), *sweep.settings(node))
-
-
-def _is_constraint(part: Part) -> bool:
-    return any(node.rule in CONES for node in part.block.program.nodes)
 
 
 def _flat(array: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -14,51 +14,44 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.block import Block
 from cvxonline.solvers.calls import SECONDS, compiled, scs_answer
 from cvxonline.solvers.conic import Conic, Piece
-from cvxonline.solvers.scaling import Frame
-
-if TYPE_CHECKING:
-    from cvxonline.sets.domain import Domain
 
 # SCS reaches this on a projection within a few hundred iterations, or else hardly at all.
 _SCS = {"eps_abs": 1e-12, "eps_rel": 1e-12, "max_iters": 3000, "time_limit_secs": SECONDS}
 
 
 class Nearest:
-    """The constraints in SCS's form, made once. Calls start cold, so none affects another."""
+    """Constraints of unit size in SCS's form, made once. Calls start cold, so none affects another.
 
-    def __init__(
-        self, block: Block, dimension: int, frame: Frame, solver: str | None, space: Domain
-    ) -> None:
-        self._center, self._radius = frame.centers[0, :dimension], frame.radii[0]
-        self._solver = solver
+    The first `dimension` entries count in the distance.
+    """
+
+    def __init__(self, block: Block, dimension: int) -> None:
         with np.errstate(all="ignore"):
-            self._conic = conic = Conic([Piece(block, sp.eye_array(1, format="csr"))], frame)
-        data = compiled(conic.problem, cp.SCS).data
+            conic = Conic([Piece(block, sp.eye_array(1, format="csr"))], block.program.dimension)
+        data = compiled(conic.problem(), cp.SCS).data
         first = data[cp.settings.PARAM_PROB].var_id_to_col[conic.variable.id]
-        self._entries, self._width = np.arange(first, first + dimension), len(data["c"])
+        self._entries, self._width = first + np.arange(conic.variable.size), len(data["c"])
         self._data, self._cones = (
             {"A": data["A"], "b": data["b"]},
             dims_to_solver_dict(data["dims"]),
         )
         self._identity = self._placed(sp.eye_array(dimension))
 
-    def __call__(self, y: Array, metric: Array | None = None) -> Array | None:
-        """The nearest point, in the metric if there is one; None if SCS does not get there."""
-        if self._solver not in (None, "SCS") or not self._data["A"].shape[0]:
-            return None
-        target = (y - self._center) / self._radius
+    def __call__(self, target: Array, metric: Array | None = None) -> Array:
+        """The nearest point, in the metric if there is one; NaN if SCS does not get there."""
+        failure = np.full(len(self._entries), np.nan)
+        if not self._data["A"].shape[0]:
+            return failure
         if metric is None:
             curvature, pull = self._identity, target
         else:
-            metric = metric * (len(y) / np.trace(metric))
+            metric = metric * (len(target) / np.trace(metric))
             curvature, pull = self._placed(sp.triu(metric)), metric @ target
         scale, linear = max(norm(pull), 1.0), np.zeros(self._width)
-        linear[self._entries] = -pull / scale
+        linear[self._entries[: len(target)]] = -pull / scale
         problem = self._data | {"P": curvature / scale, "c": linear}
         answer = scs_answer(problem, self._cones, _SCS)
-        if answer["info"]["status_val"] != scs.SOLVED:
-            return None
-        return self._center + self._radius * answer["x"][self._entries]
+        return answer["x"][self._entries] if answer["info"]["status_val"] == scs.SOLVED else failure
 
     def _placed(self, matrix: Any) -> Any:
         entries = sp.coo_array(matrix)

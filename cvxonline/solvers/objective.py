@@ -4,47 +4,75 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import Array
 from cvxonline.losses.block import Block
 from cvxonline.losses.program import Node
+from cvxonline.losses.rounding import ATOM_ROUNDINGS, SUM_ROUNDINGS, UNIT, Sizes, slope_size
 from cvxonline.losses.sweep import Sweep, settle
 
 ByNode = Mapping[Node, Array]
+# The share of the way from a kink's slope to the middle of its range that a margin takes.
+MARGIN = 1e-4
 
 
 class Minorant(NamedTuple):
-    """value + gradient @ (x - z), which is nowhere above the function, for each point z.
+    """An affine function that is nowhere above the function, for each point z.
 
-    `magnitude` and `steepness` are the sizes of the terms that were added up to get the two.
+    It is value + gradient @ (x - z), up to `rounding` in the value and `blur` in each entry of the
+    gradient. The function's own value at z is also right to within `rounding`.
     """
 
     value: Array
     gradient: Array
-    magnitude: Array
-    steepness: Array
+    rounding: Array
+    blur: Array
+
+    def plus(self, other: Minorant) -> Minorant:
+        """The minorant of a sum."""
+        return Minorant(*map(np.add, self, other))
+
+    def take(self, rows: Array) -> Minorant:
+        """Some of the problems."""
+        return Minorant(*(each[rows] for each in self))
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
     """A block of losses or of constraints, with a slope chosen at each kink.
 
-    With `stiffness`, each kink is rounded off around its slope, as in an augmented Lagrangian.
+    If it `is_rounded`, each kink with a `stiffness` is rounded off around its slope, as in an
+    augmented Lagrangian. With `middles`, its slopes also keep a `MARGIN` from the ends of their range.
     """
 
     block: Block
     slopes: ByNode = field(default_factory=dict)
     stiffness: ByNode = field(default_factory=dict)
+    middles: ByNode = field(default_factory=dict)
+    is_rounded: bool = False
 
     def take(self, rows: Array) -> Part:
         """Some of the rounds."""
-        slopes, stiffness = (
-            {n: a[rows] for n, a in d.items()} for d in (self.slopes, self.stiffness)
-        )
-        return Part(self.block.take(rows), slopes, stiffness)
+        taken = ({node: array[rows] for node, array in own.items()} for own in self._by_node)
+        return Part(self.block.take(rows), *taken, is_rounded=self.is_rounded)
+
+    def on(self, block: Block) -> Part:
+        """The same choices for this block in other coordinates."""
+        twins = dict(zip(self.block.program.nodes, block.program.nodes, strict=True))
+        moved = ({twins[node]: array for node, array in own.items()} for own in self._by_node)
+        return Part(block, *moved, is_rounded=self.is_rounded)
+
+    def centred(self, points: Array) -> Part:
+        """The part whose rounded kinks have the chosen slopes at these points, not at 0."""
+        if not self.stiffness:
+            return self
+        arguments = _Tangents(Part(self.block, self.slopes), self.own_points(points)).arguments
+        slopes = {n: self.slopes[n] - each * arguments[n] for n, each in self.stiffness.items()}
+        return replace(self, slopes=slopes)
 
     def own_points(self, points: Array) -> Array:
         """A point a round, from that or from one for all, without any extra entries."""
@@ -54,47 +82,44 @@ class Part:
     def sweep(self, points: Array) -> Sweep:
         """The chain rule at those points."""
         points = self.own_points(points)
-        return _Rounded(self, points) if self.stiffness else self.block.sweep(points)
+        return Rounded(self, points) if self.is_rounded else self.block.sweep(points)
 
     def minorant(self, points: Array) -> Minorant:
         """The affine minorant that the chosen slopes give, and tangents elsewhere."""
-        block, sweep = self.block, Part(self.block).sweep(points)
-        addends = sweep.addends()
-        sums = {"value": sum(addends), "magnitude": sum(map(np.abs, addends)), "faulty": False}
-
-        def slope_of(node: Node, weight: Array) -> Array:
-            rule, u, settings = node.rule, sweep.arguments[node], sweep.settings(node)
-            if node in self.slopes:
-                slope = self.slopes[node]
-                touch = rule.pair(slope, u)
-            elif (inside := rule.inside(u, *settings)) is u:
-                slope, touch = sweep.at(node, "slope"), None
-            else:
-                slope = rule.slope(inside, *settings)
-                touch = rule.value(inside, *settings) + rule.pair(slope, u - inside)
-            if touch is not None:
-                shortfall = np.where(weight == 0, 0.0, sweep.output(node) - rule.flatten(touch))
-                sums["value"] = sums["value"] - np.vecdot(weight, shortfall)
-            # Rounding in the argument moves the value at the atom's own slope, whichever is chosen.
-            steepest = np.abs(sweep.at(node, "slope") if node in self.slopes else 0.0)
-            steepest = np.maximum(steepest, np.abs(slope))
-            offset = np.abs(rule.arrange(block.offset(node.argument), node.width))
-            reach = rule.flatten(rule.pair(steepest, np.abs(u) + offset))
-            sums["magnitude"] = sums["magnitude"] + np.vecdot(np.abs(weight), reach)
-            if node in block.program.feeders:
+        block, program = self.block, self.block.program
+        sweep, sizes = _Tangents(self, self.own_points(points)), Sizes(block)
+        value, gradient = sweep.value(), sweep.gradient()
+        outputs = {source: np.abs(sweep.output(source)) for source in (None, *program.nodes)}
+        slopes = {
+            node: slope_size(node, slope, sweep.arguments[node], sweep.settings(node))
+            for node, slope in sweep.slopes.items()
+        }
+        weights = sizes.backward(slopes.__getitem__)
+        rounding = sizes.linear_error * np.vecdot(sizes.linear, outputs[None])
+        rounding = rounding + SUM_ROUNDINGS * UNIT * np.abs(value)
+        rounding = rounding + sizes.linear_error * sizes[program.constant]
+        for node in program.nodes:
+            rule, error = node.rule, sizes.argument_error(node)
+            slack = rule.arrange(error * sizes.of(node.argument, outputs), node.width)
+            steepest = np.maximum(slopes[node], sweep.steepest(node, slack))
+            own = (node.size + len(program.weights) + ATOM_ROUNDINGS) * UNIT * outputs[node]
+            own = own + rule.flatten(rule.pair(steepest, slack))
+            rounding = rounding + np.vecdot(weights[node], own)
+            if node in program.feeders:
                 # A tangent is a minorant only under a weight of the right sign.
-                signed = weight if rule.convex else -weight
-                sums["faulty"] |= signed.min(axis=-1) < -1e-13 * np.abs(signed).max(axis=-1)
-            return slope
+                signed = sweep.weights[node] if rule.convex else -sweep.weights[node]
+                is_wrong = (signed < -sizes.gradient_error * weights[node]).any(axis=-1)
+                value = np.where(is_wrong, -np.inf, value)
+        blur = (sizes.gradient_error + SUM_ROUNDINGS * UNIT) * weights[None]
+        found = value, gradient, rounding, blur
+        return Minorant(*map(block.by_round, found, (0, 1, 0, 1)))
 
-        gradient = block.by_round(sweep.backward(slope_of).get(None, 0.0 * sweep.outputs[None]), 1)
-        value = np.where(sums["faulty"], -np.inf, sums["value"])
-        return Minorant(
-            block.by_round(value), gradient, block.by_round(sums["magnitude"]), norm(gradient)
-        )
+    @property
+    def _by_node(self) -> tuple[ByNode, ...]:
+        return self.slopes, self.stiffness, self.middles
 
 
-class _Rounded(Sweep):
+class Rounded(Sweep):
     """Each kink h(u) = max s'u becomes max s'u - |s - chosen|^2 / (2 stiffness)."""
 
     def __init__(self, part: Part, points: Array) -> None:
@@ -102,20 +127,69 @@ class _Rounded(Sweep):
         self._nearest: dict[Node, Array] = {}
         super().__init__(part.block.program, part.block.values, points)
 
+    def trial(self, node: Node) -> Array:
+        """The slope that a rounded kink would have if its range had no end."""
+        return self._part.slopes[node] + self._part.stiffness[node] * self.arguments[node]
+
+    def nearest(self, node: Node) -> Array:
+        """The slope of a rounded kink, before any margin."""
+        if node not in self._nearest:
+            self._nearest[node] = node.rule.nearest_slope(self.trial(node), *self.settings(node))
+        return self._nearest[node]
+
     def at(self, node: Node, function: str) -> Any:
         if node not in self._part.stiffness:
-            return super().at(node, function)
-        rule, u, settings = node.rule, self.arguments[node], self.settings(node)
-        chosen, stiffness = self._part.slopes[node], self._part.stiffness[node]
+            is_bordered = node.is_entrywise and node.rule.half_line
+            return self._extended(node, function) if is_bordered else super().at(node, function)
+        rule, stiffness = node.rule, self._part.stiffness[node]
         if function == "curvature":
-            change = rule.slope_change(chosen + stiffness * u, *settings)
+            change = rule.slope_change(self.trial(node), *self.settings(node))
             return rule.weigh_curvature(rule.flatten(stiffness), change)
-        if node not in self._nearest:
-            self._nearest[node] = rule.nearest_slope(chosen + stiffness * u, *settings)
-        slope = self._nearest[node]
+        slope, share = self.nearest(node), 1.0
+        turn = slope - self._part.slopes[node]
+        if node in self._part.middles:
+            slope, share = slope + MARGIN * (self._part.middles[node] - slope), 1.0 - MARGIN
         if function == "slope":
             return slope
-        return rule.pair(slope, u) - rule.pair(slope - chosen, slope - chosen) / (2.0 * stiffness)
+        softening = np.where(stiffness > 0, rule.pair(turn, turn) / (2.0 * stiffness), 0.0)
+        return rule.pair(slope, self.arguments[node]) - share * softening
+
+    def _extended(self, node: Node, function: str) -> Array:
+        """Past its domain an atom follows its tangent, since multipliers act from outside."""
+        rule, u, settings = node.rule, self.arguments[node], self.settings(node)
+        found = getattr(rule, function)(inside := np.maximum(u, 0.0), *settings)
+        if function == "value":
+            return found + rule.slope(inside, *settings) * (u - inside)
+        return found if function == "slope" else found * (u >= 0)
+
+
+class _Tangents(Rounded):
+    """Each atom becomes an affine function below it, or above it if it is concave."""
+
+    def __init__(self, part: Part, points: Array) -> None:
+        self._found: dict[Node, dict[str, Array]] = {}
+        super().__init__(part, points)
+
+    def at(self, node: Node, function: str) -> Any:
+        if node not in self._found:
+            self._found[node] = dict(zip(("value", "slope"), self._tangent(node), strict=True))
+        return self._found[node][function]
+
+    def steepest(self, node: Node, slack: Array) -> Array | float:
+        """The size of the atom's own slope, wherever rounding may have moved its argument."""
+        rule, u, settings = node.rule, self.arguments[node], self.settings(node)
+        if rule.is_restricted():
+            return 0.0
+        return np.maximum(*(np.abs(rule.slope(at, *settings)) for at in (u - slack, u + slack)))
+
+    def _tangent(self, node: Node) -> tuple[Array, Array]:
+        rule, u, settings = node.rule, self.arguments[node], self.settings(node)
+        if node in self._part.slopes:
+            slope = self.nearest(node) if node in self._part.stiffness else self._part.slopes[node]
+            return rule.pair(slope, u), slope
+        inside = rule.inside(u, *settings)
+        value, slope = rule.value(inside, *settings), rule.slope(inside, *settings)
+        return value if inside is u else value + rule.pair(slope, u - inside), slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +214,10 @@ class Objective:
     def gather(self, part: Part, array: Any, ndim: int = 0) -> Array:
         """A part's number, vector or matrix a round, as one for each problem."""
         array = part.block.by_round(array, ndim)
-        return self._padded(array.sum(axis=0, keepdims=True) if self.pooled else array, ndim)
+        if self.pooled:
+            # NumPy sums pairwise only along the last axis.
+            array = np.ascontiguousarray(np.moveaxis(array, 0, -1)).sum(axis=-1)[None]
+        return self._padded(array, ndim)
 
     def value(self, points: Array) -> Array:
         """Each problem's value."""
@@ -167,11 +244,11 @@ class Objective:
 
     def minorant(self, points: Array) -> Minorant:
         """Each problem's minorant."""
-        totals: list[Any] = [0.0] * 4
-        for part in self.parts:
-            for k, array in enumerate(part.minorant(points)):
-                totals[k] = totals[k] + self.gather(part, array, array.ndim - 1)
-        return Minorant(*totals)
+        own = (
+            Minorant(*(self.gather(part, each, each.ndim - 1) for each in part.minorant(points)))
+            for part in self.parts
+        )
+        return reduce(Minorant.plus, own)
 
     def _padded(self, array: Array, ndim: int) -> Array:
         missing = self.dimension - array.shape[-1] if ndim else 0

@@ -6,12 +6,9 @@ from typing import Any
 
 import daqp
 import numpy as np
-from scipy.optimize import nnls
 
 from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.solvers.linear import Cut, Rows, power_of_two
-
-__all__ = ["Cut", "Projector", "Rows", "least_distance", "minimise_quadratics"]
+from cvxonline.solvers.linear import Rows, power_of_two
 
 _FAR = 1e30
 _ACTIVE, _AT_LOWER, _EQUALITY = 1, 2, 5
@@ -102,22 +99,6 @@ def _steps(
         if flag > 0:
             steps[k], multipliers[k] = step, info["lam"]
     return steps * sizes[:, None], multipliers * units
-
-
-def least_distance(matrix: Array, upper: Array) -> Array | None:
-    """The shortest w with matrix @ w <= upper, for rows of unit length; None if none is found.
-
-    This is Lawson and Hanson's reduction to non-negative least squares, which does not mind
-    constraints that are degenerate, as those of a set of minimisers are.
-    """
-    size = -upper.min()
-    stacked = np.vstack([matrix.T, upper / size + 1e-14])
-    try:
-        weights, _ = nnls(stacked, np.append(np.zeros(matrix.shape[1]), -1.0))
-    except RuntimeError:
-        return None
-    residual = stacked @ weights
-    return -size * residual[:-1] / (residual[-1] + 1.0) if residual[-1] + 1.0 > 1e-12 else None
 
 
 class Projector:

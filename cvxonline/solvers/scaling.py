@@ -2,43 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cvxonline.core.primitives import Array
 from cvxonline.losses.block import Block
+from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
-from cvxonline.solvers.objective import Part
-
-
-class Frame(NamedTuple):
-    """Where each problem's answer is sought: near a row of `centers`, within about its radius."""
-
-    centers: Array
-    radii: Array
-
-    def take(self, rows: Array) -> Frame:
-        """Some of the problems."""
-        return Frame(self.centers[rows], self.radii[rows])
+from cvxonline.losses.sweep import Sweep
 
 
 class Scales:
-    """Sizes for a block whose rounds lie in `frame`, which has a row for each or one for all.
+    """Sizes for a block whose points are within about 1 of the origin.
 
     Attributes:
         matrices: The sparse matrix by which each node's argument takes each source.
         arguments: For each node, the size of the argument of each output.
-        reaches: The same, but only of the part that changes within the frame.
+        reaches: The same, but only of the part that changes with the point.
         outputs: For each node, the size of each output.
-        value: How much each round's value changes within the frame.
+        value: How much each round's value changes.
     """
 
-    def __init__(self, block: Block, frame: Frame) -> None:
+    def __init__(self, block: Block) -> None:
         program, count = block.program, block.count
-        sweep = Part(block).sweep(frame.centers)
-        radii = np.broadcast_to(frame.radii, count)[:, None]
+        sweep = block.sweep(np.zeros((count, program.dimension)))
         self.matrices = {node: block.explicit(node.argument) for node in program.nodes}
         self.arguments: dict[Node, Array] = {}
         self.reaches: dict[Node, Array] = {}
@@ -47,26 +35,36 @@ class Scales:
             reach: Any = 0.0
             for source, matrix in self.matrices[node].items():
                 if source is None:
-                    reach = reach + radii * np.sqrt((matrix**2).sum(axis=1)).reshape(count, -1)
+                    reach = reach + np.sqrt((matrix**2).sum(axis=1)).reshape(count, -1)
                 else:
                     reach = reach + (abs(matrix) @ self.outputs[source].ravel()).reshape(count, -1)
-            u = np.abs(node.rule.flatten(sweep.arguments[node]))
-            sizes = (reach + np.where(np.isfinite(u), u, 0.0), reach)
+            # An inner atom's value is left out: near the edge of its domain that is not typical.
+            u = np.abs(block.offset(node.argument))
+            stretch = entry_weights(node, sweep.settings(node))
             self.arguments[node], self.reaches[node] = (
-                _positive(each.reshape(count, node.size, node.width).max(axis=-1)) for each in sizes
+                _positive((each.reshape(count, node.size, node.width) * stretch).max(axis=-1))
+                for each in (reach + u, reach)
             )
             self.outputs[node] = self._output(node, sweep)
         value: Any = np.zeros(count)
         for source, coefficient in program.weights.items():
             weights = np.abs(block.values[coefficient])
             if source is None:
-                value = value + radii[:, 0] * np.linalg.norm(weights, axis=-1)
+                value = value + np.linalg.norm(weights, axis=-1)
             else:
                 share = np.minimum(self.reaches[source] / self.arguments[source], 1.0)
                 value = value + np.vecdot(weights, self.outputs[source] * share)
         self.value: Array = value
 
-    def _output(self, node: Node, sweep: Any) -> Array:
+    @property
+    def of_kinks(self) -> dict[Node, Array]:
+        """The unit of each argument. A constraint's includes its slack, so an idle one fades."""
+        return {
+            node: (self.arguments if node.rule in CONES else self.reaches)[node]
+            for node in self.reaches
+        }
+
+    def _output(self, node: Node, sweep: Sweep) -> Array:
         size, degree = self.arguments[node], node.rule.degree(*sweep.settings(node))
         if degree is None:
             slope = np.abs(node.rule.flatten(sweep.at(node, "slope")))
@@ -75,29 +73,15 @@ class Scales:
             near = np.abs(node.rule.flatten(node.rule.value(probe, *sweep.settings(node))))
             found = np.fmax(np.abs(sweep.output(node)) + slope * size, near)
             return np.where(found < 1e100, _positive(found), 1.0)
-        if node.rule.quadratic:
-            curvature = np.abs(node.rule.flatten(sweep.at(node, "curvature")))
-            return size**2 * _positive(curvature.reshape(len(size), -1).max(-1, keepdims=True) / 2)
         return size**degree
 
 
-def natural_length(blocks: Iterable[Block]) -> float:
-    """A typical distance from the origin at which the blocks' arguments change sign, or 1."""
-    lengths = []
-    for block in blocks:
-        for node in block.program.nodes:
-            matrices, offset = block.explicit(node.argument), np.abs(block.offset(node.argument))
-            if None in matrices:
-                lengths.append(offset.ravel() / np.sqrt((matrices[None] ** 2).sum(axis=1)))
-            elif node.size == node.argument.size:
-                # A level for other atoms, as in sum_squares(x) <= 4.
-                source, matrix = next(iter(matrices.items()))
-                degree = source and source.rule.degree(*source.settings)
-                weights = abs(matrix).max(axis=1).toarray().ravel()
-                lengths.append((offset.ravel() / weights) ** (1 / degree if degree else 0))
-    found = np.concatenate([[], *lengths])
-    found = found[(found > 0) & (found < np.inf)]
-    return float(np.median(found)) if len(found) else 1.0
+def entry_weights(node: Node, settings: list[Any]) -> Any:
+    """How much each entry of a row counts. Only in a quadratic form do their units differ."""
+    if node.is_entrywise or not node.rule.quadratic:
+        return 1.0
+    curvature = node.rule.curvature(np.zeros((1, node.width)), *settings)
+    return np.sqrt(np.abs(np.einsum("...ii->...i", curvature)) / 2)
 
 
 def _positive(sizes: Array) -> Array:

@@ -1,0 +1,131 @@
+"""Running error bounds: the chain rule on sizes, which sees the cancellation that values hide.
+
+A sum of n terms, in any order, is off by at most n unit roundoffs times the sum of their sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.primitives import EPSILON, Array, largest
+from cvxonline.core.sparse import Sparse
+from cvxonline.losses.affine import Affine
+from cvxonline.losses.atoms.spectral import Spectral
+from cvxonline.losses.block import Block
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.operators import Operator, Scale
+from cvxonline.losses.program import Node
+
+UNIT = EPSILON / 2
+# What an atom's own formula may add, and a pairwise sum over any number of rounds.
+ATOM_ROUNDINGS, SUM_ROUNDINGS = 8, 32
+
+
+class Sizes:
+    """The sizes of the terms that a block's sums are made of."""
+
+    def __init__(self, block: Block) -> None:
+        self.block, self.program = block, block.program
+        self._known: dict[Coefficient, Any] = dict(block.sizes)
+
+    def __getitem__(self, coefficient: Coefficient) -> Any:
+        if coefficient not in self._known:
+            value = self.block.values.get(coefficient, self.block.links.get(coefficient))
+            is_sparse = isinstance(value, Sparse)
+            self._known[coefficient] = (
+                value._replace(values=np.abs(value.values)) if is_sparse else np.abs(value)
+            )
+        return self._known[coefficient]
+
+    def of(self, affine: Affine, sources: Mapping[Node | None, Array]) -> Array:
+        """|A| |x| + |b|, given the size of each source. A source that is not given is zero."""
+        total = np.zeros(affine.size) if affine.offset is None else self[affine.offset]
+        for source, chain in affine.terms:
+            if source in sources:
+                vector = sources[source]
+                for link in chain:
+                    vector = link.apply(self[link.coefficient], vector)
+                total = total + vector
+        return total
+
+    @cached_property
+    def linear(self) -> Array:
+        """The sizes of the terms of the weights on the decision itself."""
+        if (weights := self.program.weights.get(None)) in self._known:
+            return self._known[weights]
+        pulled = (self._pulled(chain, np.ones(1)) for chain in self.program.linear)
+        return sum(pulled, np.zeros(self.program.dimension))
+
+    def backward(self, slope_of: Callable[[Node], Array]) -> dict[Node | None, Array]:
+        """`Sweep.backward` on sizes, given the size of each node's slope."""
+        weights = {s: self[w] for s, w in self.program.weights.items() if s is not None}
+        weights[None] = self.linear
+        for node in reversed(self.program.nodes):
+            pulled = node.rule.flatten(node.rule.weigh(weights[node], slope_of(node)))
+            for source, chain in node.argument.terms:
+                weights[source] = weights.get(source, 0.0) + self._pulled(chain, pulled)
+        return weights
+
+    def argument_error(self, node: Node) -> float:
+        """The share of its terms' sizes by which rounding may move a node's argument."""
+        terms = node.argument.terms
+        longest = max(self._length(chain, -1) for _, chain in terms)
+        return UNIT * (self.block.roundings + longest + len(terms) + 1 + _own_roundings(node))
+
+    @cached_property
+    def linear_error(self) -> float:
+        """The same for the term that is linear in the decision."""
+        chains = self.program.linear
+        longest = max((self._length(chain, -2) for chain in chains), default=0)
+        return UNIT * (self.block.roundings + longest + len(chains) + self.program.dimension)
+
+    @cached_property
+    def gradient_error(self) -> float:
+        """The same for the gradient."""
+        depths: dict[Node | None, int] = {}
+        for node in self.program.nodes:
+            terms = node.argument.terms
+            longest = max(
+                depths.get(source, 0) + self._length(chain, -2) for source, chain in terms
+            )
+            depths[node] = longest + ATOM_ROUNDINGS + _own_roundings(node)
+        sums = sum(len(node.argument.terms) for node in self.program.nodes)
+        return self.linear_error + UNIT * (max(depths.values(), default=0) + sums)
+
+    def _pulled(self, chain: tuple[Operator, ...], vector: Array) -> Array:
+        for link in reversed(chain):
+            vector = link.adjoint(self[link.coefficient], vector)
+        return vector
+
+    def _length(self, chain: tuple[Operator, ...], axis: int) -> int:
+        """How many terms the sums along a chain have: forwards for axis -1, backwards for -2."""
+        return sum(
+            1 if isinstance(link, Scale) else _most_terms(self[link.coefficient], axis)
+            for link in chain
+        )
+
+
+def slope_size(node: Node, slope: Array, u: Array, settings: list[Any]) -> Array:
+    """The size that the rounding in each entry of a slope is a share of."""
+    if node.rule.quadratic and not node.is_entrywise:
+        return node.rule.slope(np.abs(u), *map(np.abs, settings))
+    if issubclass(node.rule, Spectral):
+        # Eigenvectors mix the entries.
+        return np.broadcast_to(largest(np.abs(slope)), slope.shape)
+    return np.abs(slope)
+
+
+def _own_roundings(node: Node) -> int:
+    return 0 if node.is_entrywise else node.width
+
+
+def _most_terms(matrix: Array | Sparse, axis: int) -> int:
+    if not isinstance(matrix, Sparse):
+        return matrix.shape[axis]
+    if len(matrix.starts):
+        return int(np.diff(matrix.starts).max(initial=0))
+    return int(np.bincount(matrix.rows if axis == -1 else matrix.columns, minlength=1).max())

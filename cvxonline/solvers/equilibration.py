@@ -1,0 +1,145 @@
+"""A unit for each coordinate, from the numbers of the problem alone.
+
+Each coordinate, each atom's argument and the loss get a size, so that every entry of every matrix
+is near 1 when measured in them. In logarithms that is a regression. Its answer follows any change
+of units, and a quantile loss keeps it from heeding negligible entries and idle limits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import spsolve
+
+from cvxonline.core.primitives import Array
+from cvxonline.core.sparse import Sparse
+from cvxonline.losses.block import Block
+from cvxonline.losses.cones import CONES, Zero
+from cvxonline.losses.framing import framed
+from cvxonline.losses.program import Node
+from cvxonline.losses.rounding import Sizes
+from cvxonline.solvers.linear import IDLE
+from cvxonline.solvers.scaling import entry_weights
+
+# What it costs that a number is larger than the sizes say, and smaller, for each factor of 2.
+_ENTRY, _WEIGHT, _OFFSET, _SLACK = (1.0, 0.1), (0.3, 0.03), (0.3, 0.01), (0.02, 0.02)
+# An offset this small beside its terms is only rounding.
+_NOISE = 1e-13
+# How far from the edge, in its own units, a solver leaves a point that belongs on it.
+_SOLVED = 1e-10
+# If every number fits to within this many factors of 2, none of them is rounding.
+_WIDE = 8
+_PASSES = 6
+
+
+def equilibrated(
+    blocks: Iterable[Block], centers: Array, before: Array | float = 0.0, idle: float = IDLE
+) -> Array:
+    """A power of two for each coordinate: how far from the centres the answers may lie.
+
+    If the centres are a solver's answers, `before` has the units in which it worked.
+    A limit that is further off than `idle` sets no unit.
+    """
+    dimension = centers.shape[1]
+    equations, noise = _Equations(dimension), _SOLVED * before + np.zeros(dimension)
+    for block in blocks:
+        local = framed(block, centers, np.ones((1, dimension)))
+        equations.add_block(local, noise[: block.program.dimension], idle)
+    return np.exp2(np.round(equations.solve()[:dimension]))
+
+
+class _Equations:
+    """Each says that log2(number) + power * (one unknown) - (another) is about 0."""
+
+    def __init__(self, dimension: int) -> None:
+        self.loss, self.unknowns = dimension, dimension + 1
+        self.groups: list[list[Array]] = []
+
+    def add(self, numbers: Any, inputs: Any, power: Any, outputs: Any, costs: Any) -> None:
+        columns = np.broadcast_arrays(numbers, inputs, power, outputs, *costs)
+        is_said = (columns[0] > 0) & (columns[0] < np.inf)
+        self.groups.append([column[is_said] for column in columns])
+
+    def add_block(self, block: Block, noise: Array, idle: float) -> None:
+        program, sizes = block.program, Sizes(block)
+        peaks = {each: _peak(sizes[each], each.varies) for each in block.values}
+        peak = replace(block, values=peaks, count=1, sizes={})
+        firsts: dict[Node | None, int] = {None: 0}
+        for node in program.nodes:
+            firsts[node], self.unknowns = self.unknowns, self.unknowns + node.size
+            outputs = firsts[node] + np.arange(node.argument.size) // node.width
+            settings = [peaks.get(each, each) for each in node.settings]
+            stretch = np.resize(entry_weights(node, settings), node.argument.size)
+            idle_from = np.zeros(node.argument.size)
+            for source, matrix in peak.explicit(node.argument).items():
+                entries = sp.coo_array(matrix)
+                rows, inputs = entries.coords
+                numbers = entries.data * stretch[rows]
+                np.maximum.at(idle_from, rows, numbers * idle ** max(_power(source), 1.0))
+                self.add(numbers, firsts[source] + inputs, _power(source), outputs[rows], _ENTRY)
+            u = block.offset(node.argument)
+            u = np.where(np.abs(u) > _NOISE * sizes.of(node.argument, {None: noise / _NOISE}), u, 0)
+            is_slack = (u <= 0).all(axis=0) & (node.rule in CONES and node.rule is not Zero)
+            costs = np.where(is_slack, *np.array([_SLACK, _OFFSET])[:, :, None])
+            u = np.abs(u).max(axis=0) * stretch
+            self.add(np.where(is_slack & (u > idle_from / 2), 0.0, u), 0, 0.0, outputs, costs)
+            if node.rule.degree(*node.settings) is None:
+                # An atom such as exp has a unit of its own.
+                self.add(1.0, 0, 0.0, outputs, _OFFSET)
+        for source, coefficient in program.weights.items():
+            if source is None or source.rule not in CONES:
+                weights = np.ravel(peaks[coefficient])
+                inputs = firsts[source] + np.arange(len(weights))
+                self.add(weights, inputs, _power(source), self.loss, _WEIGHT)
+
+    def solve(self) -> Array:
+        if not self.groups:
+            return np.zeros(self.unknowns)
+        numbers, inputs, powers, outputs, above, below = map(
+            np.concatenate, zip(*self.groups, strict=True)
+        )
+        rows, levels = np.arange(len(numbers)), np.log2(numbers)
+        where = np.append(rows, rows), np.append(inputs, outputs)
+        entries = np.append(powers, -np.ones(len(rows)))
+        matrix = sp.csr_array((entries, where), shape=(len(rows), self.unknowns))
+        # An unknown that nothing decides stays at 0.
+        ridge = 1e-9 * sp.eye_array(self.unknowns)
+
+        def fitted(above: Array, below: Array, weights: Array, passes: int) -> tuple[Array, Array]:
+            for _ in range(passes):
+                weighted = matrix.T * weights
+                found = spsolve(sp.csc_array(weighted @ matrix + ridge), -(weighted @ levels))
+                errors = levels + matrix @ found
+                weights = np.where(errors > 0, above, below) / np.maximum(np.abs(errors), 1.0)
+            return found, errors
+
+        _, errors = fitted(above, below, above, 1)
+        if (errors < -_WIDE).any():
+            # Numbers that are nothing but rounding show beside the largest, so heed those first.
+            errors = fitted(1.0 + 0 * above, 0.01 + 0 * below, 1.0 * (errors > -1) + 1e-3, 4)[1]
+            above, below = (
+                np.where(errors > np.log2(_SOLVED), each, 0.0) for each in (above, below)
+            )
+        return fitted(above, below, above, _PASSES)[0]
+
+
+def _power(source: Node | None) -> float:
+    """The power of its argument's size that a source's size is."""
+    degree = None if source is None else source.rule.degree(*source.settings)
+    return 1.0 if degree is None else degree
+
+
+def _peak(sizes: Any, varies: bool) -> Any:
+    """The largest size of each entry in any round, as one round."""
+    if not varies:
+        return sizes
+    if not isinstance(sizes, Sparse):
+        return sizes.max(axis=0, keepdims=True)
+    places, owners = np.unique(sizes.rows * sizes.width + sizes.columns, return_inverse=True)
+    peaks = np.zeros(len(places))
+    np.maximum.at(peaks, owners, sizes.values)
+    return Sparse(peaks, *np.divmod(places, sizes.width), np.array([0, len(places)]), *sizes[4:])
