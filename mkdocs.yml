@@ -26,6 +26,7 @@ nav:
       - compiling.md
   - Reference:
       - theorems.md
+      - brackets.md
       - comparators.md
       - atoms.md
       - sets.md

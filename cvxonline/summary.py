@@ -54,7 +54,7 @@ def problem_text(blueprint: Blueprint, instance: Instance | None) -> str:
                 else "not known to be bounded"
             ),
         ),
-        ("projection", sets.route),
+        ("projection", sets.method),
         ("minimisers", ", then ".join([*(f"batched {route}" for route in routes), conic])),
     ]
     if blueprint.cost:

@@ -109,7 +109,7 @@ class FeasibleSet:
     @property
     def route(self) -> str:
         """How it is projected on."""
-        return self._domain.route
+        return self._domain.method
 
     @quietly
     def project(self, y: Any) -> Any:

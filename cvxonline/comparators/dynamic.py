@@ -15,6 +15,7 @@ from cvxonline.comparators.search import INTERIOR, Minima, Search, fast_routes
 from cvxonline.comparators.solutions import Minimisers
 from cvxonline.comparators.stillness import stilled
 from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.block import Block
 from cvxonline.losses.stream import Chunk, Losses
@@ -123,14 +124,14 @@ class DynamicComparator:
         excess = np.maximum(values + value_errors, self.upper) - self.lower
         smoothness = self.losses.table("smoothness")
         is_smooth = (smoothness > 0) & (smoothness < np.inf)
-        if not is_smooth.any() or "conic" in sets.route:
+        if not is_smooth.any() or sets.route is Route.CONIC:
             return excess, np.full(len(points), np.inf)
         pulls = self.losses.gradients(points) / smoothness[:, None]
         targets = points - np.where(is_smooth[:, None], pulls, 0.0)
         projected = sets.project_many(targets)
         rounding = EPSILON * norm(targets) + slope_errors / smoothness
         if not isinstance(sets, Box):
-            accuracy = _DAQP_ERROR if "DAQP" in sets.route else _CLOSED_FORM_ERROR
+            accuracy = _DAQP_ERROR if sets.route is Route.DAQP else _CLOSED_FORM_ERROR
             is_moved = (projected != targets).any(axis=1)
             rounding += is_moved * accuracy * (norm(targets) + norm(sets.center))
         return excess, np.where(is_smooth, norm(projected - points) + rounding, np.inf)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from cvxonline.core.interval import Interval
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, matvec, norm, vecmat
 from cvxonline.sets.balls import Ellipsoid, L1Ball
 from cvxonline.sets.boxes import Box
@@ -196,7 +197,7 @@ class Peaks:
         domain, (_, slopes, forms) = self.domain, quadratics
         top = np.abs(np.linalg.eigvalsh(domain.basis.T @ forms @ domain.basis)).max(axis=1)
         steps = 1 / (top + 1e-3 * norm(domain.tangent(slopes)) / domain.radius + 1e-250)
-        for _ in range(1 if "conic" in domain.route else _ASCENT_STEPS):
+        for _ in range(1 if domain.route is Route.CONIC else _ASCENT_STEPS):
             moves = self._projected(moves + steps[:, None] * (slopes + matvec(forms, moves)))
         if domain.has_quadratic_route and (rows := np.flatnonzero(is_concave)).size:
             some, onto = quadratics.take(rows), domain.basis @ domain.basis.T

@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxonline.comparators.search import Search
 from cvxonline.core.calls import interpreted
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.affine import Term
 from cvxonline.losses.atoms.extremes import Abs, Pos
@@ -121,7 +122,7 @@ class ChargedMoves(FreeMoves):
         if self._fees and domain.rows:
             y = self._split_step(x, gradient, length)
             return y if np.isfinite(y).all() and domain.contains(y) else None
-        if not is_simple or domain.route not in ("closed form", "DAQP"):
+        if not is_simple or domain.route is Route.CONIC:
             return None
         # Dykstra's method: the set's normal joins the gradient until both steps agree.
         normal, blur = np.zeros_like(x), self._blur(x, gradient, length)

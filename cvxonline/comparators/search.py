@@ -21,6 +21,7 @@ from cvxonline.comparators.rays import (
     may_level_off,
 )
 from cvxonline.core.errors import SolverError
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.cones import moving_domains
 from cvxonline.losses.constants import Constants
@@ -89,7 +90,7 @@ def fast_routes(programs: list[Program], domain: Any, solver: str | None) -> lis
     is_radial = isinstance(domain, Ball | Space)
     routes = {
         SUBSPACE: is_smooth and is_radial and len(programs) == 1 and has_few_rows(programs[0]),
-        GRADIENTS: is_smooth and is_large and domain.route == "closed form",
+        GRADIENTS: is_smooth and is_large and domain.route is Route.CLOSED_FORM,
         NEWTON: has_newton,
         INTERIOR: not has_newton
         and is_small

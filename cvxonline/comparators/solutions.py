@@ -16,6 +16,7 @@ from cvxonline.comparators.moves import Moves
 from cvxonline.comparators.outlines import Outline
 from cvxonline.comparators.search import Minima
 from cvxonline.core.elimination import CANCELLED
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.rounds import Loss
 from cvxonline.sets.balls import Ball
@@ -46,7 +47,7 @@ class Minimisers:
         self.anchor, self.value, self.slope = found[:3]
         self.outline, self.loss, self.domain = outline, loss, domain
         self.floor, self.ceiling = self.value - 4 * found.rounding, self.value + 4 * found.rounding
-        self._rounding = _CONIC_ROUNDING if "conic" in domain.route else _ROUNDING
+        self._rounding = _CONIC_ROUNDING if domain.route is Route.CONIC else _ROUNDING
         self._is_steep = bool(self.slope.any())
 
     def nearest(self, target: Array) -> Array:
@@ -55,9 +56,9 @@ class Minimisers:
             # The solver stopped short of it, and its error must not show as a move.
             return target
         if self._is_steep:
-            if self.domain.route in ("closed form", "DAQP") and self.is_pressed(target):
+            if self.domain.route is not Route.CONIC and self.is_pressed(target):
                 return self.anchor
-        elif not len(self.outline.rooms) and self.domain.route == "closed form":
+        elif not len(self.outline.rooms) and self.domain.route is Route.CLOSED_FORM:
             # Often nothing limits the move at all.
             point = self.anchor + self.outline.rigid.project(target - self.anchor)
             if (self.domain.project(point) == point).all() and self.includes(point):

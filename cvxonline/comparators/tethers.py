@@ -22,7 +22,7 @@ from cvxonline.solvers.objective import Objective, Part
 
 
 def longest_path(costs: Sequence[Block], scales: Array, spare: float) -> float:
-    """A bound on the sum of each move's largest entry, in `scales`, if they cost at most `spare`."""
+    """A bound on the sum of the moves' largest entries in `scales`, if they cost `spare`."""
     least_rise = np.inf
     for block in costs:
         deficits = np.zeros(block.count)

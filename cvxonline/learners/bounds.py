@@ -12,6 +12,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.learners.telescoping import compared_points
 
@@ -98,7 +99,7 @@ def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array
     return np.fmin(spread / 2 + np.cumsum(steps * squares) / 2 + run.slack(measure), np.inf)
 
 
-def projection_cost(run: Run, measure: str, steps: Array, route: str | None = None) -> Interval:
+def projection_cost(run: Run, measure: str, steps: Array, route: Route | None = None) -> Interval:
     """What inexact projections may add to `descent_bound`: from 0 to D sum(eps / eta)."""
     is_step = (steps > 0) & (steps < np.inf)
     shares = np.where(is_step, run.projection_errors(steps, route) / steps, 0.0)
@@ -108,7 +109,7 @@ def projection_cost(run: Run, measure: str, steps: Array, route: str | None = No
 def solver_shortfalls(run: Run, values: Array) -> Array:
     """How far these values of `loss.minimiser()` are above the minima, if a solver's can be."""
     best, slopes = run.comparator(DYNAMIC), run.gradient_norms + run.minimiser_slopes
-    excused = best.upper - best.lower + run.projection_errors(0.0, "conic") * slopes
+    excused = best.upper - best.lower + run.projection_errors(0.0, Route.CONIC) * slopes
     return np.fmin(np.maximum(values - best.values, 0.0), excused)
 
 

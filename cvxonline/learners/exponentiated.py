@@ -11,6 +11,7 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, largest, total
 from cvxonline.core.settings import given, require_count, require_positive, scheduled
@@ -64,7 +65,7 @@ class ExponentiatedGradient(Learner):
         require_count(self, "horizon")
 
     def init(self, x: Array, context: Context) -> State:
-        if context.domain.name != "simplex":
+        if context.domain.kind is not Kind.SIMPLEX:
             raise Error(
                 "ExponentiatedGradient needs a simplex, such as x >= 0 with cp.sum(x) == 1, and "
                 f"not this set ({context.domain.name}). Use OGD or AdaGrad."

@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 
 from cvxonline.core.elimination import echelons
 from cvxonline.core.errors import Error
+from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.solvers.linear import NOISE, Rows
 
@@ -150,7 +151,7 @@ def on_round_set(squares: Squares, ball: Round) -> Array:
     matrix, offset, tilt, least = squares
     axes = np.eye(len(tilt))
     gauge = axes / ball.radius
-    if ball.name == "ellipsoid":
+    if ball.kind is Kind.ELLIPSOID:
         ellipsoid = cast("Ellipsoid", ball)
         gauge = (ellipsoid.along_axes(axes) / ellipsoid.lengths).T
     offset = np.append(matrix @ ball.middle + offset, 0.0 * tilt)

@@ -11,6 +11,7 @@ import numpy as np
 
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot, norm
 from cvxonline.learners.telescoping import STATIC
@@ -49,7 +50,7 @@ class Perceptron(Learner):
 
     def init(self, x: Array, context: Context) -> State:
         domain = context.domain
-        if not (domain.name == "whole space" or _is_centred_ball(domain)):
+        if not (domain.kind is Kind.SPACE or _is_centred_ball(domain)):
             raise Error(
                 "Perceptron needs the whole space or a ball about the origin: projecting on this "
                 f"set ({domain.name}) would change its predictions. Use OGD."
@@ -123,7 +124,7 @@ def _mistakes(run: Run, examples: Array) -> float:
 
 
 def _is_centred_ball(domain: Any) -> bool:
-    return domain.name == "ball" and not domain.center.any()
+    return domain.kind is Kind.BALL and not domain.center.any()
 
 
 def _is_hinge(loss: Loss, example: Array) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
+from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import require_positive, scheduled
@@ -103,8 +104,8 @@ class ProximalOGD(Learner):
             if run.instance.costs is None:
                 return bracket
             # A step with a cost may come from a conic solver, and each error moves two fees.
-            fees = Interval(0.0, 2 * run.projection_errors(steps, "conic").sum()) * _toll(run)
-            return bracket + bounds.projection_cost(run, measure, steps, "conic")[-1] + fees
+            fees = Interval(0.0, 2 * run.projection_errors(steps, Route.CONIC).sum()) * _toll(run)
+            return bracket + bounds.projection_cost(run, measure, steps, Route.CONIC)[-1] + fees
 
         name = "Proximal steps, carried" if self.carry else "Proximal steps"
         for measure, ending in ((STATIC, ""), (DYNAMIC, ", moving comparator")):

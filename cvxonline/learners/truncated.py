@@ -13,6 +13,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
+from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import given, require_positive, scheduled
@@ -60,8 +61,8 @@ class TruncatedGradient(Learner):
 
     def init(self, x: Array, context: Context) -> State:
         domain = context.domain
-        is_centred_ball = domain.name in ("ball", "l1 ball") and not domain.center.any()
-        if not (is_centred_ball or domain.name in ("whole space", "box")):
+        is_centred_ball = domain.kind in (Kind.BALL, Kind.L1_BALL) and not domain.center.any()
+        if not (is_centred_ball or domain.kind in (Kind.SPACE, Kind.BOX)):
             raise Error(
                 "TruncatedGradient needs the whole space, a box, or a ball about the origin: "
                 f"projecting on this set ({domain.name}) would undo the truncation. Use OGD, "

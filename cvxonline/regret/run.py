@@ -10,6 +10,7 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.interval import Interval
+from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Learner, outside_domain
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.regret.ceilings import regret_ceiling
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
     from cvxonline.losses.block import Block
 
 REGRETS = ("static_regret", "dynamic_regret")
-# How far a projection may miss, relative to the set and the point, by a word in the set's route.
+# How far a projection may miss, relative to the set and the point, by the set's route.
 # A conic solver that gets the squared distance right to 1e-10 places the point only to its root.
-PROJECTION_ACCURACY = {"conic": 1e-5, "DAQP": 1e-9}
+PROJECTION_ACCURACY = {Route.CLOSED_FORM: 64 * EPSILON, Route.DAQP: 1e-9, Route.CONIC: 1e-5}
 # The rounding in a sum, as a share of the sizes of its terms.
 _ROUNDING = 32 * EPSILON
 
@@ -239,15 +240,13 @@ class Run:
         """The length of each of `gradients`."""
         return norm(self.gradients)
 
-    def projection_errors(self, steps: Array | float, route: str | None = None) -> Array:
+    def projection_errors(self, steps: Array | float, route: Route | None = None) -> Array:
         """How far from the true one each projection of a gradient step is allowed to be.
 
         It comes from the route and not from the iterates, which a faulty learner would inflate.
         """
-        route = route or self.instance.sets.route
-        coarse = (value for word, value in PROJECTION_ACCURACY.items() if word in route)
         lengths = self.domain.size + norm(self.decisions) + steps * self.gradient_norms
-        return max(coarse, default=64 * EPSILON) * lengths
+        return PROJECTION_ACCURACY[route or self.instance.sets.route] * lengths
 
     @cached_property
     def minimiser_slopes(self) -> Array:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import (
     EPSILON,
     Array,
@@ -129,7 +130,7 @@ class Round(Centred):
 class Ball(Round):
     """|x - middle| <= radius."""
 
-    name = "ball"
+    name, kind = "ball", Kind.BALL
 
     def __init__(self, middle: Array, radius: float, blur: float = 0.0) -> None:
         super().__init__(middle, radius, radius, blur)
@@ -181,7 +182,7 @@ class Ball(Round):
 class Ellipsoid(Round):
     """The rows of `axes`, scaled by `lengths`, are its semi-axes. None stands for the identity."""
 
-    name = "ellipsoid"
+    name, kind = "ellipsoid", Kind.ELLIPSOID
 
     def __init__(self, middle: Array, lengths: Array, axes: Array | None, blur: float) -> None:
         super().__init__(middle, float(lengths.max()) * (1 + blur), float(lengths.min()), blur)
@@ -294,7 +295,7 @@ def _by_refinement(hessians: Array, gradients: Array, offsets: Array, form: Arra
 class L1Ball(Centred):
     """The 1-norm of x - middle is at most the radius."""
 
-    name = "l1 ball"
+    name, kind = "l1 ball", Kind.L1_BALL
 
     def __init__(self, middle: Array, radius: float, blur: float = 0.0) -> None:
         super().__init__(middle, radius, radius / np.sqrt(len(middle)), blur)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import Array, dot, matvec, norm, vecmat
 from cvxonline.core.projections import MILD, PASSES
 from cvxonline.sets.domain import Domain
@@ -21,7 +22,7 @@ _NEARLY = 1e-9
 class Box(Domain):
     """lower <= x <= upper; ends may be infinite."""
 
-    name = "box"
+    name, kind = "box", Kind.BOX
 
     def __init__(self, lower: Array, upper: Array) -> None:
         self.lower, self.upper, self.dimension = lower, upper, len(lower)
@@ -104,7 +105,7 @@ class Box(Domain):
 class Space(Box):
     """No constraint at all."""
 
-    name = "whole space"
+    name, kind = "whole space", Kind.SPACE
 
     def support(self, directions: Array) -> Array:
         return np.where(directions.any(axis=-1), np.inf, 0.0)

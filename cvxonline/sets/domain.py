@@ -11,6 +11,7 @@ from scipy.linalg import null_space
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.interval import Interval
+from cvxonline.core.kinds import Kind, Route
 from cvxonline.core.primitives import Array, diagonal, matvec, norm, set_row, vecmat
 from cvxonline.losses.simple import linear_constraints
 from cvxonline.sets.programs import Programs
@@ -38,7 +39,9 @@ class Domain(ABC):
     Attributes:
         dimension: The length of its points.
         name: What it is, for printing.
+        kind: What it is, for code.
         route: How it is projected on.
+        method: The same in words.
         is_round: Its boundary holds no segment, so a linear function has one minimiser.
         is_moving: It is the set of one round only.
         general: The same set on the general route. The parts of a set have none.
@@ -46,7 +49,7 @@ class Domain(ABC):
 
     dimension: int
     name: str
-    route: str = "closed form"
+    route, method, kind = Route.CLOSED_FORM, "closed form", Kind.OTHER
     is_round: ClassVar[bool] = False
     is_moving = False
     # A learner's own names, such as a field `reach`, must not draw these into compiled code.
@@ -255,7 +258,7 @@ class Domain(ABC):
 
     def require_member(self) -> None:
         """Raise if the set is empty. Closed forms know that when they are made."""
-        if self.route != "closed form":
+        if self.route is not Route.CLOSED_FORM:
             _ = self.center
 
     def repair(self, lifted: Array) -> Array:

@@ -10,6 +10,7 @@ from scipy.linalg import null_space
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import SolverError
+from cvxonline.core.kinds import Kind, Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.sets.barrier import Barrier
@@ -65,7 +66,8 @@ class General(Domain):
         self.block, self.description, self.outline = block, description, outline
         self.is_exact, self.solver, self.dimension = is_exact, solver, outline.dimension
         self.name = outline.name if is_exact else "general convex set"
-        self.route = f"conic solver ({solver or 'SCS, then Clarabel'})"
+        self.kind, self.route = outline.kind if is_exact else Kind.OTHER, Route.CONIC
+        self.method = f"conic solver ({solver or 'SCS, then Clarabel'})"
         self.has_auxiliary = block.program.dimension > self.dimension
         self.general = self
         self.unguarded = block

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.errors import EmptySetError, Error
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
 from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import unrolled
@@ -137,9 +138,14 @@ class MovingSets:
         return all(own.has_quadratic_route for own in self.sets)
 
     @cached_property
-    def route(self) -> str:
+    def route(self) -> Route:
+        """The least exact of the sets' routes."""
+        return max(own.route for own in self.sets)
+
+    @cached_property
+    def method(self) -> str:
         """The ways in which the sets are projected on."""
-        return " and ".join(dict.fromkeys(own.route for own in self.sets))
+        return " and ".join(dict.fromkeys(own.method for own in self.sets))
 
     @cached_property
     def name(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import SolverError
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain, project_outsiders
@@ -20,7 +21,7 @@ from cvxonline.solvers.quadratic import Projector
 class Polyhedron(Domain):
     """The set of `rows`, whose equalities are independent."""
 
-    route = "DAQP"
+    route, method = Route.DAQP, "DAQP"
     rows: Rows
 
     def __init__(self, rows: Rows) -> None:

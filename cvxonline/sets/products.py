@@ -27,7 +27,8 @@ class Product(Domain):
         self.name = "product of " + ", ".join(
             f"{n} x {name}" if n > 1 else name for name, n in counts.items()
         )
-        self.route = " and ".join(dict.fromkeys(part.route for part in parts))
+        self.route = max(part.route for part in parts)
+        self.method = " and ".join(dict.fromkeys(part.method for part in parts))
 
     @interpreted
     def project(self, y: Array) -> Array:

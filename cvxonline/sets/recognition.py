@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
 from cvxonline.sets.balls import Centred, L1Ball
 from cvxonline.sets.boxes import Box
@@ -127,7 +128,9 @@ def _linear(linear: Linear) -> Domain | None:
     is_simple = len(linear.matrix) < 2 and np.isfinite(linear.lower).all()
     found = linear_set(linear) if is_simple or len(linear.lower) <= 2 * LARGEST_POLYHEDRON else None
     return (
-        None if found and found.route == "DAQP" and found.dimension > LARGEST_POLYHEDRON else found
+        None
+        if found and found.route is Route.DAQP and found.dimension > LARGEST_POLYHEDRON
+        else found
     )
 
 

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from scipy.linalg.lapack import dgejsv
 
 from cvxonline.core.errors import EmptySetError
+from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.sets.balls import Ball, Ellipsoid, L1Ball, SecondOrderCone
 from cvxonline.sets.boxes import Box
@@ -243,7 +244,7 @@ def eigenvalue_set(shapes: list[Placed], linear: Linear | None, offsets: Array) 
         "PSD cone"
         if is_cone
         else "spectraplex"
-        if values.name == "simplex"
+        if values.kind is Kind.SIMPLEX
         else "eigenvalue limits"
     )
     return EigenvalueSet(name, values, embedding, shift, (order, order))

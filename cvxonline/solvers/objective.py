@@ -46,7 +46,7 @@ class Part:
     """A block of losses or of constraints, with a slope chosen at each kink.
 
     If it `is_rounded`, each kink with a `stiffness` is rounded off around its slope, as in an
-    augmented Lagrangian. With `middles`, its slopes also keep a `MARGIN` from the ends of their range.
+    augmented Lagrangian. With `middles`, its slopes keep a `MARGIN` from their range's ends.
     """
 
     block: Block
