@@ -21,7 +21,7 @@ from cvxonline.learners.ensembles import *  # noqa: F403
 from cvxonline.learners.ensembles import __all__ as _ensembles
 from cvxonline.live.run import Live
 from cvxonline.problem import Problem, compare
-from cvxonline.regret.certificate import Check
+from cvxonline.regret.checks import Check
 from cvxonline.result import Result
 from cvxonline.saving.files import FileError
 from cvxonline.stored import load

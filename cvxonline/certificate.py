@@ -7,7 +7,7 @@ from functools import cached_property
 
 from cvxonline.core.interval import Interval
 from cvxonline.declaration.model import Declaration
-from cvxonline.regret.certificate import NOT_APPLICABLE, Check, checks_of, deciding, standing
+from cvxonline.regret.checks import NOT_APPLICABLE, Check, checks_of, deciding, standing
 from cvxonline.regret.run import REGRETS, Run
 from cvxonline.report.html import certificate_html
 from cvxonline.report.text import attempt, certificate_text

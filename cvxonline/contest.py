@@ -17,7 +17,7 @@ from cvxonline.engine.batch import run_instance, seat
 from cvxonline.engine.player import Played, check_learner
 from cvxonline.engine.sharing import Job, Parcel, as_executor, outcomes, solve_comparator
 from cvxonline.instance import Instance
-from cvxonline.regret.certificate import Check, checks_of
+from cvxonline.regret.checks import Check, checks_of
 from cvxonline.regret.run import Run
 from cvxonline.report.progress import progress
 from cvxonline.result import Result

@@ -9,7 +9,7 @@ import pytest
 from test_constants_units import units
 
 import cvxonline as co
-from cvxonline.comparators.variation import Variation
+from cvxonline.measures.variation import Variation
 
 exact = np.vectorize(Fraction, otypes=[object])
 

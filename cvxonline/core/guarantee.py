@@ -69,6 +69,8 @@ class Guarantee:
         allows_switching_cost: The theorem is proved with a switching cost in the regret.
         ceiling: A bound that any decisions at all would meet, or a function that gives it. The
             certificate knows one for each regret.
+        source: Where the theorem comes from, by author and year.
+        formula: The bound in symbols, as one line of plain text.
     """
 
     theorem: str
@@ -81,3 +83,5 @@ class Guarantee:
     allows_moving_sets: bool = False
     allows_switching_cost: bool = False
     ceiling: Any = None
+    source: str = ""
+    formula: str = ""

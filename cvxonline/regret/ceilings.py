@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvxonline.core.primitives import Array, norm
-from cvxonline.learners.telescoping import STATIC, compared_points
+from cvxonline.regret.compared import STATIC, compared_points
 
 if TYPE_CHECKING:
     from cvxonline.regret.run import Run

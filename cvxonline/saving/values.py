@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from cvxonline.core import errors
 from cvxonline.core.guarantee import Assumption, Constant
 from cvxonline.core.interval import Interval
-from cvxonline.regret.certificate import Check
+from cvxonline.regret.checks import Check
 
 _RECORDS = {kind.__name__: kind for kind in (Interval, Assumption, Constant, Check)}
 _ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type)}

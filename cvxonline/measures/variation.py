@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from cvxonline.comparators.peaks import Peaks, Quadratics
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import EPSILON, Array, matvec, norm
 from cvxonline.core.sparse import Sparse, sparse_round
@@ -18,8 +17,8 @@ from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.program import Program
 from cvxonline.losses.stream import Losses
 from cvxonline.losses.terms import Terms
+from cvxonline.measures.peaks import Peaks, Quadratics
 from cvxonline.regret.spans import overlapping_spans
-from cvxonline.regret.variation import gradient_changes, value_changes
 from cvxonline.sets.domain import Domain
 
 # Above this dimension the quadratics' Hessians are not formed.
@@ -27,6 +26,29 @@ _LARGEST_EXACT = 300
 _DIRECTIONS = 16
 # The rounding of a value, a gradient or a Hessian, relative to its terms.
 _ROUNDING = 16 * EPSILON
+
+
+def value_changes(losses: Losses, points: Array) -> Array:
+    """|f_t - f_(t-1)| for t = 2, 3, ..., each at its own row; 0 where both are infinite."""
+    later, earlier = _for_both(points)
+    changes = np.abs(losses.values(later)[1:] - losses.values(earlier)[:-1])
+    return np.where(np.isnan(changes), 0.0, changes)
+
+
+def gradient_changes(losses: Losses, points: Array) -> Array:
+    """|gradient of f_t - gradient of f_(t-1)|^2 likewise, along the set's affine hull.
+
+    It is 0 where either loss is infinite, and so has no gradient.
+    """
+    later, earlier = _for_both(points)
+    changes = losses.region.tangent(losses.gradients(later)[1:] - losses.gradients(earlier)[:-1])
+    is_defined = np.isfinite(losses.values(later)[1:] + losses.values(earlier)[:-1])
+    return np.where(is_defined, norm(changes) ** 2, 0.0)
+
+
+def _for_both(points: Array) -> tuple[Array, Array]:
+    """The points with a row a round: for the later round of each pair, then for the earlier."""
+    return np.r_[points[:1], points], np.r_[points, points[-1:]]
 
 
 class Variation:

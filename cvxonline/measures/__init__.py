@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from cvxonline.comparators.variation import Variation
 from cvxonline.core.errors import Error
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
 from cvxonline.declaration.layout import Layout
-from cvxonline.regret.growth import growth_exponent
-from cvxonline.regret.intervals import Window, window, worst_window
+from cvxonline.measures.growth import growth_exponent
+from cvxonline.measures.intervals import Window, window, worst_window
+from cvxonline.measures.variation import Variation, gradient_changes, value_changes
 from cvxonline.regret.run import REGRETS, Run
-from cvxonline.regret.variation import gradient_changes, value_changes
 from cvxonline.views import quietly
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.regret.intervals import window
+from cvxonline.measures.intervals import window
 from cvxonline.regret.run import REGRETS
 
 if TYPE_CHECKING:
