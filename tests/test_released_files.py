@@ -1,0 +1,52 @@
+"""What release 0.1.0 saved, of every learner, opens whole and goes on as it did there."""
+
+import shutil
+
+import numpy as np
+import pytest
+from fixtures.every_learner import ARCHIVE, CASES, ROUNDS, SAVED_AT, declared
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cvxonline as co
+
+LIVE = [name for name, (_, learner) in CASES.items() if not isinstance(learner, co.Clairvoyant)]
+# Their self-tuned step is now OGD's, so they play otherwise after the decision that was saved.
+RETUNED = {"OptimisticOGD", "TruncatedGradient"}
+# Another machine's BLAS may round differently from the one that wrote the files.
+ROUNDING = {"rtol": 1e-9, "atol": 1e-12}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("released")
+    shutil.unpack_archive(ARCHIVE, path)
+    return path
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_released_result_loads(name, folder):
+    loaded = co.load(folder / f"{name}.result.npz")
+    assert loaded.decisions.shape == (ROUNDS, 2) and len(loaded.to_frame()) == ROUNDS
+    assert loaded.total_loss == pytest.approx(loaded.loss_values.sum())
+    assert name.partition("-")[0] in str(loaded) and loaded.state
+
+
+@pytest.mark.parametrize("name", LIVE)
+def test_a_released_live_run_resumes(name, folder):
+    kind, learner = CASES[name]
+    problem, feed = declared(kind)
+    released = co.load(folder / f"{name}.result.npz")
+    live = problem.resume(folder / f"{name}.live.npz", learner)
+    assert live.rounds == SAVED_AT
+    feed(live, ROUNDS)
+    result = live.result()
+    assert_array_equal(result.decisions[:SAVED_AT], released.decisions[:SAVED_AT])
+    assert_array_equal(result.loss_values[:SAVED_AT], released.loss_values[:SAVED_AT])
+    assert np.isfinite(result.decisions).all() and result.certificate.verdict != "violated"
+    alike = SAVED_AT + 1 if name in RETUNED else ROUNDS
+    assert_allclose(result.decisions[:alike], released.decisions[:alike], **ROUNDING)
+    for field, values in released.trace.items():
+        assert_allclose(result.trace[field][:SAVED_AT], values[:SAVED_AT], **ROUNDING)
+    if name not in RETUNED:
+        assert_allclose(result.next_decision, released.next_decision, **ROUNDING)
+        assert_allclose(result.switching_costs, released.switching_costs, **ROUNDING)
