@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import numbers
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvxonline.core.errors import Error
+from cvxonline.core.learner import Learner, describe
+from cvxonline.core.notices import warn
 from cvxonline.core.primitives import Array
+from cvxonline.declaration.model import Declaration
+from cvxonline.engine.batch import run_instance, seat
+from cvxonline.engine.executors import Job, Parcel, as_executor, outcomes, solve_comparator
+from cvxonline.engine.player import Played, check_learner
+from cvxonline.model.instance import Instance
+from cvxonline.regret.checks import Check, checks_of
+from cvxonline.regret.run import Run
 from cvxonline.report import comparisons
+from cvxonline.report.progress import progress
 from cvxonline.result import Result
 
 
@@ -94,3 +106,132 @@ class Comparison:
             measure: "dynamic_regret", "static_regret" or "cost".
         """
         return comparisons.plot_comparison(self, measure, ax)
+
+
+class Arena(NamedTuple):
+    """One problem, the flat first decision if one was given, and the seeds to play it with."""
+
+    instance: Instance
+    declaration: Declaration
+    start: Array | None
+    seeds: list[int]
+
+
+class Contest:
+    """The learners and the seeds of a comparison, and the outcomes of its runs so far."""
+
+    def __init__(self, learners: Any, seeds: Any, executor: Any, compile: bool) -> None:
+        self.learners, self.seeds = _named(learners), _listed(seeds)
+        self._executor, self._compile = as_executor(executor), compile
+        self._outcomes: dict[tuple[str, int], Result | Exception] = {}
+
+    @property
+    def comparison(self) -> Comparison:
+        """The runs that have finished or failed."""
+        return Comparison(list(self.learners), self.seeds, self._outcomes)
+
+    def fail(self, seed: int, error: Exception) -> None:
+        """Note that a seed's problem cannot be played."""
+        self._outcomes |= {(name, seed): error for name in self.learners}
+
+    def play(self, arenas: list[Arena]) -> Comparison:
+        """Solve each problem's comparators once, then play every run."""
+        runs = [
+            (arena, name, seed)
+            for arena in self._prepared(arenas)
+            for name in self.learners
+            for seed in arena.seeds
+        ]
+        for position, outcome in self._outcomes_of(
+            self._jobs(runs), len(runs), "comparison", "runs"
+        ):
+            arena, name, seed = runs[position]
+            if not isinstance(outcome, Exception):
+                outcome = _result(arena, self.learners[name], *outcome)
+            self._outcomes[name, seed] = outcome
+        comparison = self.comparison
+        if failures := comparison.failures:
+            name, seed, error = failures[0]
+            warn(
+                f"{len(failures)} of {len(self._outcomes)} runs failed, and are listed in "
+                f".failures. The first is {name} with seed {seed}: {error}"
+            )
+        return comparison
+
+    def _prepared(self, arenas: list[Arena]) -> list[Arena]:
+        if len(arenas) == 1:
+            with suppress(Error):
+                solve_comparator(arenas[0].instance, self._executor)
+            _solved(arenas[0].instance)
+            return arenas
+        arenas, jobs = list(arenas), ((_solved, each.instance) for each in arenas)
+        for position, solved in self._outcomes_of(jobs, len(arenas), "comparators", "problems"):
+            # If a problem could not be prepared, each of its runs will say why.
+            if isinstance(solved, Instance):
+                arenas[position] = arenas[position]._replace(instance=solved)
+        return arenas
+
+    def _outcomes_of(
+        self, jobs: Iterable[Job], count: int, title: str, unit: str
+    ) -> Iterator[tuple[int, Any]]:
+        with progress(title, count, unit) as tick, closing(outcomes(self._executor, jobs)) as done:
+            for outcome in done:
+                yield outcome
+                if tick:
+                    tick(1)
+
+    def _jobs(self, runs: list[tuple[Arena, str, int]]) -> Iterator[Job]:
+        packed: dict[int, Any] = {}
+        for arena, name, seed in runs:
+            if id(arena) not in packed:
+                packed = {id(arena): Parcel(arena.instance) if self._executor else arena.instance}
+            yield _run, packed[id(arena)], self.learners[name], arena.start, seed, self._compile
+
+
+def _solved(instance: Instance) -> Instance:
+    """The instance with all that its runs share worked out. What is undefined stays so."""
+    with suppress(Error):
+        _ = instance.dynamic_comparator.points
+    with suppress(Error):
+        _ = instance.static_comparator.values
+    return instance
+
+
+def _run(
+    instance: Instance, learner: Learner, start: Array | None, seed: Any, compile: bool
+) -> tuple[Played, tuple[Check, ...]]:
+    run = run_instance(instance, seat(instance, learner, start, seed), compile, is_watched=False)
+    _ = run.loss_values
+    return run.played, checks_of(run)
+
+
+def _result(arena: Arena, learner: Learner, played: Played, checks: tuple[Check, ...]) -> Result:
+    result = Result(Run(arena.instance, learner, played), arena.declaration)
+    result.certificate.checks = checks
+    return result
+
+
+def _named(learners: Any) -> dict[str, Learner]:
+    if not isinstance(learners, Iterable) or isinstance(learners, str):
+        learners = [learners]
+    listed = list(learners.values() if isinstance(learners, Mapping) else learners)
+    if not listed:
+        raise Error("There are no learners to compare. Give a list, or {name: learner}.")
+    for learner in listed:
+        check_learner(learner)
+    names = list(map(str, learners) if isinstance(learners, Mapping) else map(describe, listed))
+    return {
+        name if names.count(name) == 1 else f"{name} #{names[: k + 1].count(name)}": learner
+        for k, (name, learner) in enumerate(zip(names, listed, strict=True))
+    }
+
+
+def _listed(seeds: Any) -> list[int]:
+    seeds = range(seeds) if isinstance(seeds, numbers.Integral) else seeds
+    listed = list(seeds) if isinstance(seeds, Iterable) else []
+    is_valid = all(isinstance(seed, numbers.Integral) and seed >= 0 for seed in listed)  # type: ignore[operator]
+    if not (listed and is_valid and len(set(listed)) == len(listed)):
+        raise Error(
+            f"seeds must be a count such as 5, or distinct whole numbers from 0 up, not {seeds!r}."
+        )
+    return list(map(int, listed))

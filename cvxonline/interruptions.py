@@ -10,7 +10,7 @@ from cvxonline.declaration.data import Data
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.sequences import Group
 from cvxonline.engine.player import Player
-from cvxonline.instance import Instance
+from cvxonline.model.instance import Instance
 from cvxonline.regret.run import Run
 from cvxonline.result import Result
 

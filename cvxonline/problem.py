@@ -8,22 +8,21 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
-from cvxonline.blueprint import Blueprint
-from cvxonline.comparison import Comparison
-from cvxonline.contest import Arena, Contest
+from cvxonline.comparison import Arena, Comparison, Contest
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.learner import Learner
 from cvxonline.declaration.model import declare
 from cvxonline.declaration.points import Points
 from cvxonline.declaration.trees import label
 from cvxonline.engine.batch import run_instance, seat
-from cvxonline.engine.sharing import as_executor, solve_comparator
-from cvxonline.instance import Instance
+from cvxonline.engine.executors import as_executor, solve_comparator
 from cvxonline.interruptions import result_so_far
 from cvxonline.live.run import Live, resume, start
+from cvxonline.model.instance import Instance
+from cvxonline.model.template import Template
+from cvxonline.report.problem import problem_text
 from cvxonline.result import Result
 from cvxonline.solvers.calls import check_solver
-from cvxonline.summary import problem_text
 from cvxonline.views import BestPoint, BestSequence, FeasibleSet, RoundLosses, quietly
 
 
@@ -58,8 +57,8 @@ class Problem:
         switching_cost: Any = None,
     ) -> None:
         declaration = declare(loss, constraints, data, switching_cost)
-        self._blueprint, self._layout = (
-            Blueprint(declaration, check_solver(solver)),
+        self._template, self._layout = (
+            Template(declaration, check_solver(solver)),
             declaration.layout,
         )
         self._points = Points(declaration.layout, declaration.data)
@@ -68,12 +67,12 @@ class Problem:
 
     @quietly
     def __str__(self) -> str:
-        return problem_text(self._blueprint, self._instance if self.rounds else None)
+        return problem_text(self._template, self._instance if self.rounds else None)
 
     @property
     def rounds(self) -> int:
         """How many rounds of data there are."""
-        declaration = self._blueprint.declaration
+        declaration = self._template.declaration
         return 0 if declaration.data.arrays and not declaration.data.rounds else declaration.rounds
 
     @property
@@ -84,9 +83,9 @@ class Problem:
     @property
     def domain(self) -> FeasibleSet:
         """The feasible set."""
-        if self._blueprint.moving:
+        if self._template.moving:
             raise Error("The feasible set changes by the round. Use problem.domains[i].")
-        return FeasibleSet(self._blueprint.domain, self._points)
+        return FeasibleSet(self._template.domain, self._points)
 
     @property
     def domains(self) -> list[FeasibleSet]:
@@ -127,7 +126,7 @@ class Problem:
             executor: A `concurrent.futures.Executor` or a Dask client, on which the rounds of the
                 dynamic comparator are then solved at once.
         """
-        instance, declaration = self._instance, self._blueprint.declaration
+        instance, declaration = self._instance, self._template.declaration
         executor, player = as_executor(executor), seat(instance, learner, self._flat(x0), seed)
         try:
             run = run_instance(instance, player, compile, is_watched=True)
@@ -153,14 +152,14 @@ class Problem:
             history: Keep every round, which regrets need. Without it, memory stays constant.
         """
         labels = {} if x0 is None else self._points.lined_up(x0, "The start x0")[1]
-        return start(self._blueprint, learner, self._flat(x0), labels, seed, history)
+        return start(self._template, learner, self._flat(x0), labels, seed, history)
 
     def resume(self, path: str | PathLike[str], learner: Learner) -> Live:
         """Go on with the live run that `live.save` wrote, exactly as if it had never stopped.
 
         The problem and the learner must be declared as they were.
         """
-        return resume(self._blueprint, path, learner)
+        return resume(self._template, path, learner)
 
     @quietly
     def compare(
@@ -196,11 +195,11 @@ class Problem:
         return None if x0 is None else self._points.flat(x0, "The start x0")
 
     def _arena(self, x0: Any, seeds: list[Any]) -> Arena:
-        return Arena(self._instance, self._blueprint.declaration, self._flat(x0), seeds)
+        return Arena(self._instance, self._template.declaration, self._flat(x0), seeds)
 
     @cached_property
     def _instance(self) -> Instance:
-        declaration = self._blueprint.declaration
+        declaration = self._template.declaration
         if not self.rounds:
             names = ", ".join(
                 label(p) for p in declaration.parameters if id(p) in declaration.data.arrays
@@ -209,8 +208,8 @@ class Problem:
                 f"There is no data for {names}. Give it as data={{parameter: values}}, set a "
                 "constant's .value before declaring the problem, or play live with problem.start."
             )
-        return self._blueprint.instance(
-            self._blueprint.families, declaration.data.arrays, declaration.data.labels
+        return self._template.instance(
+            self._template.families, declaration.data.arrays, declaration.data.labels
         )
 
 

@@ -15,7 +15,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.points import Points
-from cvxonline.engine.sharing import solve_comparator
+from cvxonline.engine.executors import solve_comparator
 from cvxonline.measures import Measures
 from cvxonline.regret.run import REGRETS, Run
 from cvxonline.report import figures

@@ -30,7 +30,7 @@ def assert_compiles(problem, learner):
 
 
 def test_ogd_compiles_once_for_a_sweep(rng):
-    from cvxonline.engine.compiled import _compiled_play
+    from cvxonline.engine.numba.loop import _compiled_play
 
     assert_compiles(declare(rng), co.OGD(0.1))
     count = len(_compiled_play.signatures)

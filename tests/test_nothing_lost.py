@@ -116,7 +116,7 @@ def test_a_run_is_saved_when_a_solver_crashes(tmp_path, monkeypatch):
         raise np.linalg.LinAlgError("no convergence")
 
     result = tracking().run(co.OGD(0.1))
-    monkeypatch.setattr("cvxonline.instance.Instance.dynamic_comparator", property(crash))
+    monkeypatch.setattr("cvxonline.model.instance.Instance.dynamic_comparator", property(crash))
     result.save(tmp_path / "run.npz")
     loaded = co.load(tmp_path / "run.npz")
     assert loaded.total_loss == result.total_loss and "no convergence" in str(loaded)

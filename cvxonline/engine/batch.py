@@ -16,7 +16,7 @@ from cvxonline.regret.run import Run
 from cvxonline.report.progress import progress
 
 if TYPE_CHECKING:
-    from cvxonline.instance import Instance
+    from cvxonline.model.instance import Instance
 
 
 def seat(instance: Instance, learner: Learner, start: Array | None, seed: Any) -> Player:
@@ -44,6 +44,6 @@ def _loop(instance: Instance) -> Any:
     if not instance.is_steady:
         warn("The run is not compiled: its feasible set or switching cost changes by the round.")
         return play
-    from cvxonline.engine.compiled import CompiledLoop
+    from cvxonline.engine.numba.loop import CompiledLoop
 
     return CompiledLoop(len(instance.losses))

@@ -18,8 +18,8 @@ from cvxonline.engine.loop import Tape, leaves, play, tape_class
 from cvxonline.losses.rounds import ORACLES, Loss
 
 if TYPE_CHECKING:
-    from cvxonline.instance import Instance
     from cvxonline.losses.stream import Losses
+    from cvxonline.model.instance import Instance
     from cvxonline.sets.domain import Domain
 
 FEEDBACKS = ("full", "bandit", "clairvoyant")

@@ -80,7 +80,7 @@ class Stretch:
 
     def declaration(self, intake: Intake, labels: Any, entries: declared.Entries) -> Declaration:
         """The problem as if these rounds had been declared with it."""
-        declaration = intake.blueprint.declaration
+        declaration = intake.template.declaration
         groups = [Group((form or intake.form).template, d, own) for form, own, d in self.parts]
         if [part.form for part in self.parts] == [None]:
             loss, arrays = declaration.loss, self.parts[0].data | self.shared
@@ -97,7 +97,7 @@ class _Expressions(Sequence[Any]):
         self._makers: list[Callable[[int], Any]] = []
         self._places = np.empty((len(stretch), 2), dtype=int)
         for number, (form, rounds, data) in enumerate(stretch.parts):
-            fixed = intake.blueprint.declaration.fixed
+            fixed = intake.template.declaration.fixed
             self._makers.append((form or intake.form).expressions(data, fixed))
             self._places[rounds, 0], self._places[rounds, 1] = number, np.arange(len(rounds))
 
@@ -119,7 +119,7 @@ class Page:
     """
 
     def __init__(self, player: Player, intake: Intake) -> None:
-        floats = max(each.program.floats_per_round for each in intake.blueprint.families)
+        floats = max(each.program.floats_per_round for each in intake.template.families)
         length = min(max(_PAGE_FLOATS // floats, 1), PAGE_ROUNDS)
         # Pages end at the same rounds whether or not the run was resumed, and so do the sums.
         self.room = length - player.rounds % length

@@ -11,7 +11,6 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxonline.blueprint import Blueprint
 from cvxonline.core.errors import DataError
 from cvxonline.declaration import data as declared
 from cvxonline.declaration.alignment import Aligner, Orders
@@ -19,9 +18,10 @@ from cvxonline.declaration.checks import check_loss
 from cvxonline.declaration.sequences import Group, lift, structure
 from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.trees import label, leaves
-from cvxonline.instance import Instance
 from cvxonline.live.forms import Data, Form, are_moderate
 from cvxonline.losses.stream import Family
+from cvxonline.model.instance import Instance
+from cvxonline.model.template import Template
 from cvxonline.sets.moving import MovingSets
 
 _FLOAT = np.dtype(float)
@@ -42,7 +42,7 @@ class Intake:
             default, those that were declared with data or with no value.
 
     Attributes:
-        blueprint: The problem, read for these kinds.
+        template: The problem, read for these kinds.
         limits: The ids of the changing parameters that constraints use.
         fees: Those that the switching cost uses.
         shared: Both; they apply to a round whatever its loss is.
@@ -51,11 +51,11 @@ class Intake:
         is_steady: Whether the set and the switching cost are the same in every round.
     """
 
-    def __init__(self, original: Blueprint, kinds: dict[int, bool] | None = None) -> None:
+    def __init__(self, original: Template, kinds: dict[int, bool] | None = None) -> None:
         declaration = original.declaration
         own = {key: sp.issparse(values) for key, values in declaration.data.arrays.items()}
         self.original, self.kinds = original, own if kinds is None else kinds
-        self.blueprint = original if self.kinds == own else _reread(original, self.kinds)
+        self.template = original if self.kinds == own else _reread(original, self.kinds)
         self.layout, self.is_single = declaration.layout, not isinstance(declaration.loss, list)
         self.parameters = {id(each): each for each in declaration.parameters}
         self.limits = self._changing(declaration.constraints)
@@ -84,8 +84,8 @@ class Intake:
                 "The problem was declared with a sequence of losses, so observe each round's loss "
                 "as an expression. Parameters of the constraints go to announce."
             )
-        loss = self.blueprint.declaration.loss
-        return Form(self.blueprint.families[0].program, loss, structure(loss)[1], self.layout)
+        loss = self.template.declaration.loss
+        return Form(self.template.families[0].program, loss, structure(loss)[1], self.layout)
 
     @cached_property
     def aligner(self) -> Aligner:
@@ -152,7 +152,7 @@ class Intake:
         key = key, *map(sp.issparse, values)
         if key not in self._forms:
             data = {id(slot): value for slot, value in zip(slots, values, strict=True)}
-            family, _ = self.blueprint.read(Group(template, data, np.arange(1)))
+            family, _ = self.template.read(Group(template, data, np.arange(1)))
             if len(self._forms) == _KEPT_FORMS:
                 self._forms.clear()
             self._forms[key] = Form(family.program, template, slots, self.layout)
@@ -181,10 +181,10 @@ class Intake:
         labels: Any = None,
         first: int = 0,
     ) -> Instance:
-        """`Blueprint.instance`, with sets that are built already or not needed."""
-        blueprint = self.blueprint
-        cost = Family(blueprint.cost, shared, np.arange(count)) if blueprint.cost else None
-        domain, solver = blueprint.domain, blueprint.solver
+        """`Template.instance`, with sets that are built already or not needed."""
+        template = self.template
+        cost = Family(template.cost, shared, np.arange(count)) if template.cost else None
+        domain, solver = template.domain, template.solver
         return Instance(
             families, domain, solver, moving=sets, cost=cost, labels=labels, first=first
         )
@@ -200,7 +200,7 @@ class Intake:
         return array.toarray().reshape(1, *self.parameters[key].shape)
 
 
-def _reread(original: Blueprint, kinds: dict[int, bool]) -> Blueprint:
+def _reread(original: Template, kinds: dict[int, bool]) -> Template:
     declaration = original.declaration
     arrays = {
         id(each): sp.csr_array((0, each.size)) if kinds[id(each)] else np.zeros((0, *each.shape))
@@ -214,7 +214,7 @@ def _reread(original: Blueprint, kinds: dict[int, bool]) -> Blueprint:
         data=declared.Data(arrays, 0, None),
         fixed={key: value for key, value in declaration.fixed.items() if key not in kinds},
     )
-    return Blueprint(changed, original.solver)
+    return Template(changed, original.solver)
 
 
 def differ(one: Any, other: Any) -> bool:

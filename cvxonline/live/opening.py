@@ -11,10 +11,10 @@ import numpy as np
 from cvxonline.core.learner import Learner
 from cvxonline.core.primitives import Array
 from cvxonline.engine.player import Player, first_decision
-from cvxonline.instance import Instance
 from cvxonline.live.forms import Data, Form
 from cvxonline.live.intake import Intake
 from cvxonline.losses.stream import Family
+from cvxonline.model.instance import Instance
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
 
@@ -71,11 +71,11 @@ class Opening(NamedTuple):
 def open_round(start: Start, last: Player | None, intake: Intake, known: Data) -> Opening:
     """Begin the round after `last`'s, or the first, in the way that `Player.play` does."""
     position = last.rounds if last else 0
-    limits, blueprint = intake.complete(known, intake.limits, position), intake.blueprint
-    sets = blueprint.moving_sets(limits, 1, first=position) if limits else None
-    domain = sets.at(0) if sets else blueprint.domain
+    limits, template = intake.complete(known, intake.limits, position), intake.template
+    sets = template.moving_sets(limits, 1, first=position) if limits else None
+    domain = sets.at(0) if sets else template.domain
     if last is None:
-        has_domain = any(family.program.has_domain for family in blueprint.families)
+        has_domain = any(family.program.has_domain for family in template.families)
         x0 = first_decision(domain, has_domain, start.x0)
         player = Player(
             start.learner, x0, domain, lambda own: _FirstCost(intake, known, own), start.rng
@@ -135,7 +135,7 @@ class _FirstCost:
     """The first round's switching cost, whose parameters are needed only if `init` looks at it."""
 
     def __init__(self, intake: Intake, known: Data, domain: Domain) -> None:
-        self._parts, self.charged = (intake, known, domain), intake.blueprint.cost is not None
+        self._parts, self.charged = (intake, known, domain), intake.template.cost is not None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(_switching(*self._parts), name)

@@ -10,11 +10,11 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import describe
 from cvxonline.declaration.data import entries_of
-from cvxonline.live.checkpoints import Checkpoint
 from cvxonline.live.opening import Opening
 from cvxonline.losses.rounds import ORACLES
 from cvxonline.regret.run import Run
 from cvxonline.result import Result, by_name
+from cvxonline.saving.checkpoints import Checkpoint
 from cvxonline.saving.indexes import index_of
 from cvxonline.stored import StoredResult
 
@@ -31,7 +31,7 @@ def result_of(point: Checkpoint, opening: Opening | None) -> Result:
         return _totals(point, player, reason)
     whole = point.history.whole(intake)
     labels = index_of(whole.labels)
-    instance = intake.blueprint.instance(whole.families(intake), whole.shared, labels)
+    instance = intake.template.instance(whole.families(intake), whole.shared, labels)
     run = Run(instance, player.learner, whole.played(player, point.seconds))
     return Result(run, whole.declaration(intake, labels, entries_of(intake.aligner, point.orders)))
 
@@ -48,7 +48,7 @@ def _totals(point: Checkpoint, player: Any, reason: str) -> Result:
         "seconds": point.seconds,
         "trace": {},
         "oracle_calls": dict(zip(ORACLES, player.calls if player else (0, 0, 0), strict=True)),
-        "has_switching_cost": intake.blueprint.cost is not None,
+        "has_switching_cost": intake.template.cost is not None,
         "total_loss": history.totals[0],
         "total_switching_cost": history.totals[1],
     }

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from cvxonline.blueprint import Blueprint
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.learner import Learner, describe, outside_domain
 from cvxonline.core.primitives import Array
@@ -24,14 +23,15 @@ from cvxonline.declaration.ties import Axis
 from cvxonline.declaration.trees import label as name_of
 from cvxonline.engine.loop import play
 from cvxonline.engine.player import DIVERGED, check_learner, divergence, generator
-from cvxonline.live.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from cvxonline.live.forms import Data, Form
 from cvxonline.live.history import History, Page
 from cvxonline.live.intake import Intake, MissingData, differ
 from cvxonline.live.opening import Opening, Round, Start, open_round
 from cvxonline.live.results import result_of
 from cvxonline.losses.rounds import Loss
+from cvxonline.model.template import Template
 from cvxonline.result import Result
+from cvxonline.saving.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 
 # A quadratic with moderate coefficients cannot overflow at a point of less squared length.
 _NEAR = 1e24
@@ -255,7 +255,7 @@ class Live:
 
 
 def start(
-    blueprint: Blueprint,
+    template: Template,
     learner: Learner,
     x0: Array | None,
     labels: dict[Axis, Any],
@@ -264,14 +264,12 @@ def start(
 ) -> Live:
     """A live run with no rounds played. Any `labels` of `x0` set the order of the decision."""
     beginning = Start(_playable(learner), x0, generator(seed))
-    return Live(
-        Checkpoint(beginning, Intake(blueprint), History(bool(keep)), orders=Orders(labels))
-    )
+    return Live(Checkpoint(beginning, Intake(template), History(bool(keep)), orders=Orders(labels)))
 
 
-def resume(blueprint: Blueprint, path: str | PathLike[str], learner: Learner) -> Live:
+def resume(template: Template, path: str | PathLike[str], learner: Learner) -> Live:
     """The live run in a file."""
-    return Live(read_checkpoint(path, blueprint, _playable(learner)))
+    return Live(read_checkpoint(path, template, _playable(learner)))
 
 
 def _playable(learner: Learner) -> Learner:

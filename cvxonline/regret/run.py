@@ -19,8 +19,8 @@ from cvxonline.regret.local_norms import LocalNorms, newton_decrements
 
 if TYPE_CHECKING:
     from cvxonline.engine.player import Played
-    from cvxonline.instance import Instance
     from cvxonline.losses.block import Block
+    from cvxonline.model.instance import Instance
 
 REGRETS = ("static_regret", "dynamic_regret")
 # How far a projection may miss, relative to the set and the point, by the set's route.

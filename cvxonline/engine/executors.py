@@ -15,7 +15,7 @@ from cvxonline.core.errors import Error
 from cvxonline.report.progress import progress
 
 if TYPE_CHECKING:
-    from cvxonline.instance import Instance
+    from cvxonline.model.instance import Instance
 
 # A function and its arguments. On an executor, any of them may be in a `Parcel` already.
 Job = tuple[Any, ...]

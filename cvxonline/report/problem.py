@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from cvxonline.blueprint import Blueprint
 from cvxonline.comparators.search import fast_routes
-from cvxonline.instance import Instance
+from cvxonline.model.instance import Instance
+from cvxonline.model.template import Template
 from cvxonline.report.text import facts, number
 
 _CONSTANTS = (
@@ -18,13 +18,13 @@ _CONSTANTS = (
 )
 
 
-def problem_text(blueprint: Blueprint, instance: Instance | None) -> str:
+def problem_text(template: Template, instance: Instance | None) -> str:
     """The description of a problem, which may have no data yet."""
     layout, programs = (
-        blueprint.declaration.layout,
-        [family.program for family in blueprint.families],
+        template.declaration.layout,
+        [family.program for family in template.families],
     )
-    sets = instance.sets if instance else blueprint.domain
+    sets = instance.sets if instance else template.domain
     kind = (
         "quadratic"
         if all(p.is_quadratic for p in programs)
@@ -34,9 +34,9 @@ def problem_text(blueprint: Blueprint, instance: Instance | None) -> str:
     )
     atoms = ", ".join(dict.fromkeys(node.name for program in programs for node in program.nodes))
     routes = dict.fromkeys(
-        route for p in programs for route in fast_routes([p], sets, blueprint.solver)
+        route for p in programs for route in fast_routes([p], sets, template.solver)
     )
-    conic = f"conic solver ({blueprint.solver or 'Clarabel, then SCS and ECOS'})"
+    conic = f"conic solver ({template.solver or 'Clarabel, then SCS and ECOS'})"
     variables = zip(layout.names, layout.variables, strict=True)
     rows = [
         ("decision", ", ".join(f"{name} {variable.shape}" for name, variable in variables)),
@@ -57,7 +57,7 @@ def problem_text(blueprint: Blueprint, instance: Instance | None) -> str:
         ("projection", sets.method),
         ("minimisers", ", then ".join([*(f"batched {route}" for route in routes), conic])),
     ]
-    if blueprint.cost:
+    if template.cost:
         rows[-1] = "best sequence", f"with the switching cost, one sparse solve by a {conic}"
     if instance:
         rows += _constants(instance)

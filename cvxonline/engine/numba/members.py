@@ -12,7 +12,7 @@ import numba
 from numba import extending, types
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 
-from cvxonline.engine.pipeline import INNER_OPTIONS, OPTIONS
+from cvxonline.engine.numba.pipeline import INNER_OPTIONS, OPTIONS
 
 _methods: dict[tuple[type, str], Any] = {}
 

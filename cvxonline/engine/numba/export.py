@@ -20,9 +20,9 @@ import numpy as np
 from numba import extending, objmode
 
 from cvxonline.core.calls import table
-from cvxonline.engine.kernels import KERNELS
-from cvxonline.engine.members import add_method, add_property
-from cvxonline.engine.pipeline import INNER_OPTIONS
+from cvxonline.engine.numba.kernels import KERNELS
+from cvxonline.engine.numba.members import add_method, add_property
+from cvxonline.engine.numba.pipeline import INNER_OPTIONS
 
 _LIBRARIES = ("numpy", "scipy", "numba", "cvxpy", "pandas", "builtins", "math", "functools")
 _interpreted: list[Any] = []

@@ -13,11 +13,11 @@ import numpy as np
 
 from cvxonline.comparators.coupled import CoupledComparator
 from cvxonline.comparators.dynamic import DynamicComparator, round_minimiser
-from cvxonline.comparators.proximal import ChargedMoves, FreeMoves
 from cvxonline.comparators.static import StaticComparator
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array
 from cvxonline.losses.stream import Chunk, Family, Losses
+from cvxonline.model.switching import ChargedMoves, FreeMoves
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from cvxonline.blueprint import Blueprint
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Learner, describe
 from cvxonline.declaration.alignment import Orders
@@ -24,6 +23,7 @@ from cvxonline.live.forms import Data, Form, make_leaf
 from cvxonline.live.history import History, Part, Stretch
 from cvxonline.live.intake import Intake
 from cvxonline.live.opening import Start, open_round
+from cvxonline.model.template import Template
 from cvxonline.saving.files import FileError, read_file, write_file
 from cvxonline.saving.fingerprints import learner_fingerprint, problem_fingerprint
 from cvxonline.saving.indexes import index_of, index_record, restore_index
@@ -69,7 +69,7 @@ def write_checkpoint(path: str | PathLike[str], point: Checkpoint) -> None:
     intake, start, history = point.intake, point.start, point.history
     rounds, keys = point.player.rounds if point.player else 0, list(intake.parameters)
     content = {
-        "problem": problem_fingerprint(intake.blueprint.declaration, intake.blueprint.solver),
+        "problem": problem_fingerprint(intake.template.declaration, intake.template.solver),
         "learner": learner_fingerprint(start.learner, rounds),
         "name": describe(start.learner),
         "rounds": rounds,
@@ -93,7 +93,7 @@ def write_checkpoint(path: str | PathLike[str], point: Checkpoint) -> None:
     write_file(path, "live run", content)
 
 
-def read_checkpoint(path: str | PathLike[str], original: Blueprint, learner: Learner) -> Checkpoint:
+def read_checkpoint(path: str | PathLike[str], original: Template, learner: Learner) -> Checkpoint:
     """Load a live run, if it is one of this problem and this learner."""
     content = read_file(path, "live run")
     intake = _intake(path, content, original)
@@ -175,7 +175,7 @@ def _from_version_1(content: dict[str, Any], intake: Intake) -> dict[str, Any]:
     return {"orders": orders, "date": index_record(index_of(dates[-1:]))}
 
 
-def _intake(path: Any, content: dict[str, Any], original: Blueprint) -> Intake:
+def _intake(path: Any, content: dict[str, Any], original: Template) -> Intake:
     declaration = original.declaration
     kinds = _by_key(content["sparse"], list(map(id, declaration.parameters)))
     own = problem_fingerprint(declaration, original.solver, set(kinds))

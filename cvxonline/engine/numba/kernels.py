@@ -9,7 +9,7 @@ import numpy as np
 from numba import extending, types
 
 from cvxonline.core import primitives, settings, sparse
-from cvxonline.engine.pipeline import INNER_OPTIONS
+from cvxonline.engine.numba.pipeline import INNER_OPTIONS
 
 # The kernels check their shapes once, so that their loops can run unchecked and in vectors.
 _KERNEL_OPTIONS = INNER_OPTIONS | {"boundscheck": False, "fastmath": {"reassoc", "contract"}}

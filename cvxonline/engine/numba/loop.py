@@ -17,9 +17,9 @@ from numba.core.errors import NumbaError
 from cvxonline.core.learner import Context, describe
 from cvxonline.core.notices import warn
 from cvxonline.core.settings import scheduled
-from cvxonline.engine.freezing import Freezer
 from cvxonline.engine.loop import play
-from cvxonline.engine.pipeline import OPTIONS
+from cvxonline.engine.numba.export import Freezer
+from cvxonline.engine.numba.pipeline import OPTIONS
 from cvxonline.losses.rounds import BanditLoss, Loss
 
 _compiled_play = numba.njit(**OPTIONS)(play)

@@ -13,7 +13,6 @@ import scipy.sparse as sp
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.sequences import Group, structure
 from cvxonline.declaration.trees import leaves
-from cvxonline.instance import Instance
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import NonPositive, read_constraints
 from cvxonline.losses.program import Program
@@ -21,13 +20,14 @@ from cvxonline.losses.ranges import Ranges
 from cvxonline.losses.reader import Implied, Reader
 from cvxonline.losses.stream import Family, round_name
 from cvxonline.losses.symmetry import none_implied, with_symmetry
+from cvxonline.model.instance import Instance
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.conflicts import naming_conflicts
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
 
 
-class Blueprint:
+class Template:
     """The programs of a declaration.
 
     Attributes:

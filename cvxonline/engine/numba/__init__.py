@@ -1,0 +1,1 @@
+"""`compile=True`. Nothing outside this folder imports Numba."""

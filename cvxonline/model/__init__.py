@@ -1,0 +1,1 @@
+"""A declaration read into programs, and those programs with data."""
