@@ -44,6 +44,8 @@ GRADIENTS, NEWTON, INTERIOR = "gradient steps", "Newton steps", "interior-point 
 SUBSPACE = "Newton steps in the span of the rows"
 # A bracket ends the search if it is this narrow beside the minimum, or a few roundings wide.
 TIGHT, _ROUNDINGS = 1e-10, 8
+# A point is placed to about this share of the way that led to it.
+_PLACED = 1e-13
 # A problem is left as it is once this many solvers' answers in a row have brought nothing.
 _PATIENCE = 4
 # From this dimension on, gradient steps are tried before Newton's.
@@ -401,12 +403,16 @@ class Search:
         is_refuted = rows[lower > best.upper[rows]]
         best.values[is_refuted] = best.upper[is_refuted] = np.inf
         values = np.nan_to_num(best.values[rows], posinf=0.0)
-        # A minimum of zero has no size of its own.
         slack = slack + TIGHT * np.abs(values) + _ROUNDINGS * self._noise[rows]
         self._is_open[rows] = ~(best.upper[rows] - lower <= slack)
-        if self._is_open[rows].any():
-            slack = slack + (1e3 * EPSILON) ** 2 * self._drop(rows)
-            self._is_open[rows] = ~(best.upper[rows] - lower <= slack)
+        if len(left := np.flatnonzero(self._is_open[rows] & (lower > -np.inf))):
+            # A minimum of zero has no size of its own, but its point is found to all its digits.
+            own, points = rows[left], best.points[rows[left]]
+            nearby = self.objective.take(own).value(points + _PLACED * (self._start[own] - points))
+            slack = slack[left] + np.nan_to_num(
+                nearby - best.values[own], posinf=0.0, neginf=0.0
+            ).clip(0)
+            self._is_open[own] = ~(best.upper[own] - lower[left] <= slack)
         return self._is_open[rows]
 
     def _drop(self, rows: Array) -> Array:

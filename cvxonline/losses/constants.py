@@ -112,7 +112,7 @@ class Constants(Ranges):
     @cached_property
     def floor(self) -> Array:
         """A lower bound on the loss."""
-        return np.fmax(self.value().lower, -np.inf)
+        return -settle(-self.value().lower)
 
     @cached_property
     def ceiling(self) -> Array:

@@ -39,6 +39,8 @@ _ROUGHLY = 1e-4
 _DEPENDENT = 1e-11
 # Each look for a member starts where the last one ended, in the units that suit that place.
 _LOOKS = 3
+# A frame will do if its units are at most this many times those that its centre suggests.
+_CLOSE = 16
 
 
 class General(Domain):
@@ -149,7 +151,13 @@ class General(Domain):
         """The constraints in a frame about a point of the set's relative interior."""
         with np.errstate(all="ignore"):
             lifted = self._framed(self._padded(self.outline.center[None]))
-            return lifted if self.is_exact else self._centred(self._at_member(lifted))
+            for _ in range(0 if self.is_exact else _LOOKS):
+                lifted = self._centred(self._at_member(lifted))
+                finer = self._framed(lifted.frame.centers, lifted)
+                if (finer.scales * _CLOSE >= lifted.scales).all():
+                    break
+                lifted = finer
+            return lifted
 
     @cached_property
     def center(self) -> Array:
@@ -214,23 +222,17 @@ class General(Domain):
 
     def _at_member(self, lifted: Lifted) -> Lifted:
         """The same about a member, unless the set is proved empty."""
-        ones, is_found = np.ones(lifted.dimension), False
         for _ in range(_LOOKS):
             try:
-                points, is_found = (
-                    lifted.nearest_in_norm(lifted.frame.origin, ones, is_rough=True),
-                    True,
+                points = lifted.nearest_in_norm(
+                    lifted.frame.origin, np.ones(lifted.dimension), is_rough=True
                 )
             except SolverError:
-                if is_found:
-                    break
                 points = lifted.least_violating(*self._local_box(lifted))
-            lifted, last = self._framed(lifted.frame.points(points), lifted), lifted
-            if is_found and (last.scales <= _EVEN * lifted.scales).all():
-                break
-        if not is_found:
-            raise SolverError(NO_MEMBER)
-        return lifted
+                lifted = self._framed(lifted.frame.points(points), lifted)
+            else:
+                return self._moved(lifted, points)
+        raise SolverError(NO_MEMBER)
 
     def _centred(self, lifted: Lifted) -> Lifted:
         """The same about the mean of nearest points from all sides, which is well inside."""
@@ -246,8 +248,12 @@ class General(Domain):
         probes = center + 1e-5 * self._padded(sides)
         if EXACT < spread < 1e-6 and lifted.meets(probes, MEMBERSHIP).any():
             raise SolverError(NO_MEMBER)
-        frame = lifted.frame._replace(centers=lifted.frame.points(center[None]))
-        return Lifted(self.block, frame, self.solver)
+        return self._moved(lifted, center[None])
+
+    def _moved(self, lifted: Lifted, points: Array) -> Lifted:
+        return Lifted(
+            self.block, lifted.frame._replace(centers=lifted.frame.points(points)), self.solver
+        )
 
     def _local_box(self, lifted: Lifted) -> tuple[Array, Array]:
         """The outline's box in a frame's coordinates, with nothing known of auxiliary variables."""

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, dot, largest, mark_largest, norm
 from cvxonline.core.projections import MILD, PASSES, onto_box_slice, onto_simplex
 from cvxonline.sets.boxes import Box, span_support
@@ -115,6 +116,8 @@ class BoxSlice(Domain):
 
 class Simplex(BoxSlice):
     """x >= lower, with a sum that exceeds theirs by `mass`, give or take `error`."""
+
+    kind = Kind.SIMPLEX
 
     def __init__(self, rows: Rows, mass: float, error: float) -> None:
         lower, level, count = rows.lower[:-1], rows.upper[-1], len(rows.lower) - 1

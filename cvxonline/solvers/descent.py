@@ -54,8 +54,10 @@ def newton(
     # A slope that is infinite at an edge, as entropy's is, would trap a step that landed on it.
     has_edge = any(n.rule.is_restricted() and not n.rule.barrier for p in programs for n in p.nodes)
     active = np.flatnonzero(np.isfinite(values))
+    if not len(active):
+        return points, cut
     objective, domain = objective.take(active), domain.take(active)
-    for iteration in range(limit if len(active) else 0):
+    for iteration in range(limit):
         here = points[active]
         gradients, hessians = objective.derivatives(here)
         sizes = np.maximum(norm(here), norm(here - start[active]))

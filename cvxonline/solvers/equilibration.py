@@ -27,6 +27,8 @@ from cvxonline.solvers.scaling import entry_weights
 
 # What it costs that a number is larger than the sizes say, and smaller, for each factor of 2.
 _ENTRY, _WEIGHT, _OFFSET, _SLACK = (1.0, 0.1), (0.3, 0.03), (0.3, 0.01), (0.02, 0.02)
+# The limit on a norm or a sum of powers caps the size of all that is under it.
+_LEVEL = (0.02, 10.0)
 # An offset this small beside its terms is only rounding.
 _NOISE = 1e-13
 # How far from the edge, in its own units, a solver leaves a point that belongs on it.
@@ -68,33 +70,39 @@ class _Equations:
         program, sizes = block.program, Sizes(block)
         peaks = {each: _peak(sizes[each], each.varies) for each in block.values}
         peak = replace(block, values=peaks, count=1, sizes={})
-        firsts: dict[Node | None, int] = {None: 0}
-        for node in program.nodes:
-            firsts[node], self.unknowns = self.unknowns, self.unknowns + node.size
+        ends = self.unknowns + np.cumsum([0, *(node.size for node in program.nodes)])
+        firsts: dict[Node | None, int] = {None: 0, **dict(zip(program.nodes, ends, strict=False))}
+        self.unknowns, is_used = ends[-1], np.zeros(ends[-1], dtype=bool)
+        for source, coefficient in program.weights.items():
+            weights = np.ravel(peaks[coefficient])
+            inputs = firsts[source] + np.arange(len(weights))
+            is_used[inputs] = weights > 0
+            if source is None or source.rule not in CONES:
+                self.add(weights, inputs, _power(source), self.loss, _WEIGHT)
+        for node in reversed(program.nodes):
             outputs = firsts[node] + np.arange(node.argument.size) // node.width
-            settings = [peaks.get(each, each) for each in node.settings]
-            stretch = np.resize(entry_weights(node, settings), node.argument.size)
-            idle_from = np.zeros(node.argument.size)
-            for source, matrix in peak.explicit(node.argument).items():
-                entries = sp.coo_array(matrix)
-                rows, inputs = entries.coords
-                numbers = entries.data * stretch[rows]
-                np.maximum.at(idle_from, rows, numbers * idle ** max(_power(source), 1.0))
-                self.add(numbers, firsts[source] + inputs, _power(source), outputs[rows], _ENTRY)
-            u = block.offset(node.argument)
+            stretch = np.resize(entry_weights(node, peak.settings(node)), node.argument.size)
+            u, matrices = block.offset(node.argument), peak.explicit(node.argument)
             u = np.where(np.abs(u) > _NOISE * sizes.of(node.argument, {None: noise / _NOISE}), u, 0)
             is_slack = (u <= 0).all(axis=0) & (node.rule in CONES and node.rule is not Zero)
-            costs = np.where(is_slack, *np.array([_SLACK, _OFFSET])[:, :, None])
-            u = np.abs(u).max(axis=0) * stretch
-            self.add(np.where(is_slack & (u > idle_from / 2), 0.0, u), 0, 0.0, outputs, costs)
+            offsets, far, is_level = np.abs(u).max(axis=0), 0.0, is_slack
+            for source, matrix in matrices.items():
+                largest = matrix.max(axis=1).toarray()
+                far = np.fmax(far, largest * idle ** max(_power(source), 1.0))
+                is_level = is_level & ((largest == 0) | _is_gauge(source))
+            stretch = stretch * (is_used[outputs] & ~(is_slack & (offsets > far / 2)))
+            for source, matrix in matrices.items():
+                entries = sp.coo_array(matrix)
+                rows, inputs = entries.coords[0], firsts[source] + entries.coords[1]
+                is_used[inputs[stretch[rows] > 0]] = True
+                self.add(
+                    entries.data * stretch[rows], inputs, _power(source), outputs[rows], _ENTRY
+                )
+            costs = np.array([_OFFSET, _SLACK, _LEVEL])[1 * is_slack + is_level].T
+            self.add(offsets * stretch, 0, 0.0, outputs, costs)
             if node.rule.degree(*node.settings) is None:
                 # An atom such as exp has a unit of its own.
-                self.add(1.0, 0, 0.0, outputs, _OFFSET)
-        for source, coefficient in program.weights.items():
-            if source is None or source.rule not in CONES:
-                weights = np.ravel(peaks[coefficient])
-                inputs = firsts[source] + np.arange(len(weights))
-                self.add(weights, inputs, _power(source), self.loss, _WEIGHT)
+                self.add(1.0 * (stretch > 0), 0, 0.0, outputs, _OFFSET)
 
     def solve(self) -> Array:
         if not self.groups:
@@ -124,13 +132,21 @@ class _Equations:
             above, below = (
                 np.where(errors > np.log2(_SOLVED), each, 0.0) for each in (above, below)
             )
-        return fitted(above, below, above, _PASSES)[0]
+        return fitted(above, below, np.maximum(above, below), _PASSES)[0]
 
 
 def _power(source: Node | None) -> float:
     """The power of its argument's size that a source's size is."""
     degree = None if source is None else source.rule.degree(*source.settings)
     return 1.0 if degree is None else degree
+
+
+def _is_gauge(source: Node | None) -> bool:
+    return (
+        source is not None
+        and source.rule.convex
+        and (source.rule.degree(*source.settings) or 0) >= 1
+    )
 
 
 def _peak(sizes: Any, varies: bool) -> Any:
