@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from test_constants_units import exactly, units
 
 import cvxonline as co
-from cvxonline.comparators.moves import Moves
 from cvxonline.comparators.stillness import held_entries
 from cvxonline.core.elimination import echelons
+from cvxonline.minimise.moves import Moves
 
 
 def floats(matrix):

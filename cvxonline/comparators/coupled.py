@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxonline.comparators.brackets import bracket
 from cvxonline.comparators.dynamic import BOUND_IT
-from cvxonline.comparators.rays import FAR, has_ray
-from cvxonline.comparators.search import Search
 from cvxonline.comparators.static import StaticComparator
 from cvxonline.comparators.tethers import first_reach, longest_path
 from cvxonline.core.errors import SolverError, UnboundedError
@@ -22,6 +19,10 @@ from cvxonline.losses.rewriting import mixed
 from cvxonline.losses.rounding import SUM_ROUNDINGS, UNIT
 from cvxonline.losses.simple import length_block, quadratic_block
 from cvxonline.losses.stream import Losses
+from cvxonline.minimise.brackets import bracket
+from cvxonline.minimise.rays import FAR, has_ray
+from cvxonline.minimise.search import Search
+from cvxonline.sets.moving import Sets
 from cvxonline.solvers.conic import Conic, Piece
 from cvxonline.solvers.equilibration import equilibrated
 from cvxonline.solvers.frames import Frame
@@ -49,7 +50,7 @@ class CoupledComparator:
     def __init__(
         self,
         losses: Losses,
-        sets: Any,
+        sets: Sets,
         solver: str | None,
         costs: Losses | None,
         budget: float | None = None,

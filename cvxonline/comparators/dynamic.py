@@ -9,10 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from cvxonline.comparators.outlines import Outline, outlines
-from cvxonline.comparators.rays import UNATTAINED, UNBOUNDED
-from cvxonline.comparators.search import INTERIOR, Minima, Search, fast_routes
-from cvxonline.comparators.solutions import Minimisers
 from cvxonline.comparators.stillness import stilled
 from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
 from cvxonline.core.kinds import Route
@@ -20,7 +16,12 @@ from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.block import Block
 from cvxonline.losses.stream import Chunk, Losses
 from cvxonline.losses.terms import Terms
+from cvxonline.minimise.findings import Minima, Outcome
+from cvxonline.minimise.nearest import Minimisers
+from cvxonline.minimise.outlines import Outline, outlines
+from cvxonline.minimise.search import Method, Search, fast_methods
 from cvxonline.sets.boxes import Box
+from cvxonline.sets.moving import Sets
 from cvxonline.solvers.objective import Objective, Part
 
 # Rounds on the general route go out in jobs of this many, so that workers can share them.
@@ -45,7 +46,7 @@ class DynamicComparator:
         solver: The solver that the user named, if any.
     """
 
-    def __init__(self, losses: Losses, sets: Any, solver: str | None) -> None:
+    def __init__(self, losses: Losses, sets: Sets, solver: str | None) -> None:
         self.losses, self.sets, self.solver = losses, sets, solver
         self._found: Minima | None = None
 
@@ -138,13 +139,15 @@ class DynamicComparator:
 
     def _attained(self) -> Minima:
         found = self.solve()
-        if (escaping := np.flatnonzero(found.outcome == UNATTAINED)).size:
+        if (escaping := np.flatnonzero(found.outcome == Outcome.UNATTAINED)).size:
             raise not_attained(f"The loss of {self.losses.name(escaping[0])}")
         return found
 
     def _jobs(self, chunk: Chunk) -> list[Array]:
         places = np.arange(len(chunk.rounds))
-        is_fast = set(fast_routes([chunk.family.program], self.sets, self.solver)) - {INTERIOR}
+        is_fast = set(fast_methods([chunk.family.program], self.sets, self.solver)) - {
+            Method.INTERIOR
+        }
         return [places] if is_fast else np.split(places, range(_SLOW_JOB, len(places), _SLOW_JOB))
 
     def _choices(self) -> Iterator[tuple[int, Minimisers]]:
@@ -184,13 +187,13 @@ class DynamicComparator:
         return found.gradients * (is_held & is_real.any(axis=1))[:, None]
 
 
-def round_minimiser(chunk: Chunk, place: int, sets: Any, solver: str | None) -> Array:
+def round_minimiser(chunk: Chunk, place: int, sets: Sets, solver: str | None) -> Array:
     """A minimiser of one round that no other round has any bearing on."""
     count = len(chunk.rounds)
     if chunk.minimisers is None:
         chunk.minimisers = {}
     if place not in chunk.minimisers:
-        is_fast = fast_routes([chunk.family.program], sets, solver) and np.isfinite(sets.diameter)
+        is_fast = fast_methods([chunk.family.program], sets, solver) and np.isfinite(sets.diameter)
         is_fast = is_fast or (chunk.family.program.is_quadratic and chunk["strong_convexity"].all())
         places = np.arange(count) if is_fast else np.array([place])
         found = _search(chunk, places, sets, solver, alone=True)()
@@ -199,14 +202,14 @@ def round_minimiser(chunk: Chunk, place: int, sets: Any, solver: str | None) -> 
         }
     found, name = chunk.minimisers[place], _loss_name(chunk.losses, chunk.rounds, place)
     require_minima(found, lambda _: name)
-    if found.outcome[0] == UNATTAINED:
+    if found.outcome[0] == Outcome.UNATTAINED:
         raise not_attained(name)
     return found.points[0].copy()
 
 
 def require_minima(found: Minima, name: Callable[[int], str]) -> None:
     """Raise if a problem has no finite infimum, or no point with a finite value was found."""
-    if (unbounded := np.flatnonzero(found.outcome == UNBOUNDED)).size:
+    if (unbounded := np.flatnonzero(found.outcome == Outcome.UNBOUNDED)).size:
         raise UnboundedError(
             f"{name(unbounded[0])} is unbounded below on the feasible set. {BOUND_IT}"
         )
@@ -220,8 +223,8 @@ def require_minima(found: Minima, name: Callable[[int], str]) -> None:
 def not_attained(name: str) -> NotAttainedError:
     """The error for a loss whose infimum lies at infinity."""
     return NotAttainedError(
-        f"{name} has no minimiser: it only approaches its infimum as the decision grows without "
-        f"end, so there are no points and no path. {BOUND_IT}"
+        f"{name} has no minimiser: it keeps falling as far as the decision can be followed, so "
+        f"there are no points and no path. {BOUND_IT}"
     )
 
 
@@ -230,7 +233,7 @@ def _loss_name(losses: Losses, rounds: Array, position: int) -> str:
 
 
 def _search(
-    chunk: Chunk, places: Array, sets: Any, solver: str | None, alone: bool = False
+    chunk: Chunk, places: Array, sets: Sets, solver: str | None, alone: bool = False
 ) -> Search:
     objective = Objective([Part(chunk.block())], len(chunk.rounds), sets.dimension).take(places)
     return Search(
@@ -238,7 +241,7 @@ def _search(
     )
 
 
-def _without_solver(sets: Any) -> Any:
+def _without_solver(sets: Sets) -> Any:
     """The set's short cut, even if the user named a solver: geometry need not wait for one."""
     return sets.outline if getattr(sets, "is_exact", False) else sets
 

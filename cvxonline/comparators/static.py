@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from cvxonline.comparators.dynamic import not_attained, require_minima
-from cvxonline.comparators.rays import UNATTAINED
-from cvxonline.comparators.search import Minima, Search
 from cvxonline.core.primitives import Array
 from cvxonline.losses.stream import Losses
-from cvxonline.sets.moving import MovingSets
+from cvxonline.minimise.findings import Minima, Outcome
+from cvxonline.minimise.search import Search
+from cvxonline.sets.moving import MovingSets, Sets
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.objective import Objective, Part
 
@@ -27,7 +26,7 @@ class StaticComparator:
     """
 
     def __init__(
-        self, losses: Losses, sets: Any, solver: str | None, standing_cost: float = 0.0
+        self, losses: Losses, sets: Sets, solver: str | None, standing_cost: float = 0.0
     ) -> None:
         self.losses, self.sets, self.solver, self.standing_cost = (
             losses,
@@ -49,7 +48,7 @@ class StaticComparator:
     @property
     def point(self) -> Array:
         """A minimiser of the sum."""
-        if self._found.outcome[0] == UNATTAINED:
+        if self._found.outcome[0] == Outcome.UNATTAINED:
             raise not_attained(_NAME)
         return self._found.points[0]
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.block import Block
 from cvxonline.losses.stream import Losses
 from cvxonline.losses.terms import Terms
+from cvxonline.sets.moving import Sets
 
 # How far rounding may displace an entry, relative to its terms, with room for poor conditioning.
 _JITTER = 4096 * EPSILON
@@ -19,7 +18,7 @@ _CLEAR_MOVE = 1e-9
 _TIE = 16 * EPSILON
 
 
-def stilled(points: Array, losses: Losses, sets: Any) -> Array:
+def stilled(points: Array, losses: Losses, sets: Sets) -> Array:
     """The minimisers, with each entry that only jitter parts from the last made equal to it."""
     lengths = norm(np.diff(points, axis=0))
     is_slight = lengths < _CLEAR_MOVE * (norm(points) + sets.size)[1:]

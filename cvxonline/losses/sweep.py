@@ -34,15 +34,10 @@ def gram(left: Array, right: Array) -> Array:
 
 
 class Sweep:
-    """A program at a point. `values` maps each coefficient to its value or its symbol.
+    """A program at a point. `values` maps each coefficient to its value or its symbol."""
 
-    With a `basis`, Jacobians are by the coordinates along its columns.
-    """
-
-    def __init__(
-        self, program: Program, values: Mapping[Coefficient, Any], x: Any, basis: Any = None
-    ) -> None:
-        self.program, self.values, self._basis = program, values, basis
+    def __init__(self, program: Program, values: Mapping[Coefficient, Any], x: Any) -> None:
+        self.program, self.values = program, values
         self.outputs: dict[Node | None, Any] = {None: x}
         self.arguments: dict[Node, Any] = {}
         for node in program.nodes:
@@ -116,8 +111,6 @@ class Sweep:
         """The Jacobian of each node's argument by the decision."""
         outputs: dict[Node | None, Any] = {None: Diagonal(self.values[self.program.ones], True)}
         width = self.program.dimension
-        if self._basis is not None:
-            outputs[None], width = self._basis, self._basis.shape[-1]
         jacobians = {}
         for node in self.program.nodes:
             parts = []

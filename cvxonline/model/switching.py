@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxonline.comparators.search import Search
 from cvxonline.core.calls import interpreted
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
@@ -18,6 +17,7 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounds import Loss
 from cvxonline.losses.simple import quadratic_block
+from cvxonline.minimise.search import Search
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.linear import Rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cvxonline.comparators.search import fast_routes
+from cvxonline.minimise.search import fast_methods
 from cvxonline.model.instance import Instance
 from cvxonline.model.template import Template
 from cvxonline.report.text import facts, number
@@ -34,7 +34,7 @@ def problem_text(template: Template, instance: Instance | None) -> str:
     )
     atoms = ", ".join(dict.fromkeys(node.name for program in programs for node in program.nodes))
     routes = dict.fromkeys(
-        route for p in programs for route in fast_routes([p], sets, template.solver)
+        route for p in programs for route in fast_methods([p], sets, template.solver)
     )
     conic = f"conic solver ({template.solver or 'Clarabel, then SCS and ECOS'})"
     variables = zip(layout.names, layout.variables, strict=True)

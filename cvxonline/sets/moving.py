@@ -156,3 +156,6 @@ class MovingSets:
         return np.concatenate(
             [function(own, *(a[k : k + 1] for a in arrays)) for k, own in enumerate(self.sets)]
         )
+
+
+Sets = Domain | MovingSets

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -10,17 +10,30 @@ from cvxonline.core.primitives import Array, diagonal, norm, outer, solve
 from cvxonline.solvers.linear import Cut, power_of_two
 from cvxonline.solvers.objective import Objective
 
-if TYPE_CHECKING:
-    from cvxonline.sets.domain import Domain
-
 _SUFFICIENT = 1e-4
 _NOISE = 1e-14
 # The share of its diagonal that makes a semidefinite matrix definite in spite of rounding.
 _RIDGE = 1e-13
 
 
+class Quadratic(Protocol):
+    """What Newton's method needs of the problems' sets. See `sets.domain.Domain`."""
+
+    def take(self, rows: Array, /) -> Quadratic: ...
+    def minimise_quadratics(
+        self, hessians: Array, gradients: Array, points: Array, damping: Array, /
+    ) -> tuple[Array, Cut | None]: ...
+
+
+class Projecting(Protocol):
+    """What gradient steps need of them."""
+
+    def take(self, rows: Array, /) -> Projecting: ...
+    def project_many(self, rows: Array, /) -> Array: ...
+
+
 class Unconstrained:
-    """What `newton` needs of a set, where there is none."""
+    """No set at all."""
 
     def take(self, rows: Array) -> Unconstrained:
         """Itself."""
@@ -35,7 +48,7 @@ class Unconstrained:
 
 def newton(
     objective: Objective,
-    domain: Domain | Unconstrained,
+    domain: Quadratic,
     start: Array,
     radii: Array,
     curvature: Array,
@@ -92,7 +105,9 @@ def newton(
     return points, cut
 
 
-def spectral_gradient(objective: Objective, domain: Domain, start: Array, radii: Array) -> Array:
+def spectral_gradient(
+    objective: Objective, domain: Projecting, start: Array, radii: Array
+) -> Array:
     """Projected gradient steps of Barzilai and Borwein's length, which need no Hessian."""
     points, values = start.copy(), objective.value(start)
     active = np.flatnonzero(np.isfinite(values))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from cvxonline.core.errors import SolverError
@@ -13,10 +11,10 @@ from cvxonline.losses.atoms.powers import Huber
 from cvxonline.losses.operators import dense
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.recession import Blocked, Recession
+from cvxonline.sets.moving import Sets
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.objective import Objective, Part
 
-ATTAINED, UNATTAINED, UNBOUNDED = range(3)
 # A solver that calls a problem unbounded is asked for its best point within this many units.
 FAR = 1e4
 # A ray is guessed from a far point. Rates below each of these shares are in turn made exactly 0.
@@ -27,7 +25,7 @@ _MOST_EXACT = 1_000_000
 
 
 def escapes(
-    objective: Objective, domain: Any, start: Array, points: Array, scales: Array
+    objective: Objective, domain: Sets, start: Array, points: Array, scales: Array
 ) -> tuple[Array, Array]:
     """Whether each loss keeps falling beyond its best point, and whether it only levels off.
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxonline.comparators.search import Minima
 from cvxonline.core.elimination import CANCELLED, Echelon, echelons
 from cvxonline.core.primitives import Array, split
 from cvxonline.losses.atoms.powers import PosPower
@@ -15,6 +14,7 @@ from cvxonline.losses.operators import Diagonal, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.losses.terms import Terms
+from cvxonline.minimise.findings import Minima
 
 # A wide Jacobian with more entries than this, over all rounds, is not formed.
 _MOST_ENTRIES = 1e8

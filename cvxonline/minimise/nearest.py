@@ -12,13 +12,13 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import nnls
 
-from cvxonline.comparators.moves import Moves
-from cvxonline.comparators.outlines import Outline
-from cvxonline.comparators.search import Minima
 from cvxonline.core.elimination import CANCELLED
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.rounds import Loss
+from cvxonline.minimise.findings import Minima
+from cvxonline.minimise.moves import Moves
+from cvxonline.minimise.outlines import Outline
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
 

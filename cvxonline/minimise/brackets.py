@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.rounding import ATOM_ROUNDINGS, UNIT
 from cvxonline.sets.boxes import Box
+from cvxonline.sets.moving import Sets
 from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.objective import Minorant
 
@@ -22,7 +23,7 @@ class Bracket(NamedTuple):
 
 
 def bracket(
-    points: Array, values: Array, loss: Minorant, limits: Minorant | None, domain: Any, bend: Array
+    points: Array, values: Array, loss: Minorant, limits: Minorant | None, domain: Sets, bend: Array
 ) -> Bracket:
     """The bracket that members give, with their values and their minorants of the loss.
 
@@ -65,7 +66,7 @@ def as_minorant(cut: Cut, points: Array) -> Minorant:
     )
 
 
-def _least(outer: Any, points: Array, minorant: Minorant, bend: Array) -> Array:
+def _least(outer: Sets, points: Array, minorant: Minorant, bend: Array) -> Array:
     """The least of the minorant plus bend |x - z|^2 / 2 over a set with closed forms."""
     _, slopes, rounding, blur = minorant
     share = (points.shape[1] + ATOM_ROUNDINGS) * UNIT

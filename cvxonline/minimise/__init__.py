@@ -1,0 +1,1 @@
+"""The minimum of any objective over any set, with its proof."""

@@ -1,0 +1,185 @@
+"""What is known so far of each problem's minimum: its best point, and the proofs about it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import SolverError
+from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.losses.constants import Constants
+from cvxonline.losses.program import Program
+from cvxonline.minimise.brackets import bracket
+from cvxonline.sets.moving import Sets
+from cvxonline.solvers.enclosing import Enclosure
+from cvxonline.solvers.frames import Frame
+from cvxonline.solvers.general import LARGEST_NEWTON, Answer
+from cvxonline.solvers.objective import Minorant, Objective
+
+# A bracket is closed if it is this narrow beside the minimum, or this many roundings wide.
+TIGHT, _ROUNDINGS = 1e-10, 8
+# Wild multipliers bring wild rounding. It counts only up to this many times the loss's own.
+_TAME = 1e4
+# A point is placed to about this share of the way that led to it.
+_PLACED = 1e-13
+# A slope is the minimisers' own if the set and the minorant's shortfall leave this share of it.
+_BALANCED = 1e-6
+# A point that was repaired to just beyond the loss's domain is drawn back by one of these shares.
+_PULLS = (1e-12, 1e-8)
+
+
+class Outcome(IntEnum):
+    """Whether a problem has a minimiser. UNBOUNDED is proved; UNATTAINED means none was found."""
+
+    ATTAINED, UNATTAINED, UNBOUNDED = range(3)
+
+
+class Minima(NamedTuple):
+    """For each problem: the best point found, its value and slope, the bracket and the `Outcome`.
+
+    An interior-point method finds a minimiser that `is_central` among all, and can tell whether it
+    `is_unique`.
+    """
+
+    points: Array
+    values: Array
+    gradients: Array
+    lower: Array
+    upper: Array
+    rounding: Array
+    outcome: Array
+    is_central: Array
+    is_unique: Array
+
+    @staticmethod
+    def unknown(points: Array) -> Minima:
+        """Before anything has been found."""
+        count = len(points)
+        values, lower, upper, rounding = np.outer([np.inf, -np.inf, np.inf, 0.0], np.ones(count))
+        flags = np.full(count, Outcome.ATTAINED), *np.zeros((2, count), dtype=bool)
+        return Minima(points, values, 0 * points, lower, upper, rounding, *flags)
+
+
+class Findings:
+    """Judges whatever a solver offers. `rows` are always positions among the problems.
+
+    Attributes:
+        start: Each problem's first point.
+        best: The best so far.
+        is_open: Which brackets are wider than they need be.
+        is_confined: Which problems are proved to have a minimiser near their best point.
+    """
+
+    def __init__(self, objective: Objective, sets: Sets, curvature: Array) -> None:
+        self.objective, self.sets, self.curvature = objective, sets, curvature
+        self.start = np.array(np.broadcast_to(sets.center, (objective.count, sets.dimension)))
+        self.best, self._noise = Minima.unknown(self.start.copy()), np.zeros(objective.count)
+        self.is_open, self.is_confined = np.ones(objective.count, dtype=bool), curvature > 0
+
+    @cached_property
+    def programs(self) -> list[Program]:
+        """The losses' programs, once each."""
+        return list(dict.fromkeys(part.block.program for part in self.objective.parts))
+
+    def lifted(self, rows: Array) -> Array:
+        """The best points with their auxiliary variables, as far as those are known."""
+        return np.column_stack([self.best.points[rows], self._auxiliary[rows]])
+
+    def offer(
+        self, rows: Array, objective: Objective, points: Array, limits: Minorant | None = None
+    ) -> Array:
+        """Keep whatever members improve on what is known, and say which those are.
+
+        `objective` is those problems with any slopes chosen. For `limits`, see `bracket`.
+        """
+        best, curvature = self.best, self.curvature[rows]
+        values, minorant = objective.value(points), objective.minorant(points)
+        if any(part.slopes for part in objective.parts):
+            # A slope chosen at a kink may drop the curvature of the atoms inside it.
+            curvature = curvature * all(n.rule.kinked for p in self.programs for n in p.feeders)
+        lower, upper, rounding = bracket(
+            points, values, minorant, limits, self.sets.take(rows), curvature
+        )
+        # Values tie to rounding long before points do, so a tie goes to the tighter bracket.
+        slack = np.minimum(rounding, best.rounding[rows])
+        is_better = upper < best.upper[rows] + np.where(lower >= best.lower[rows], slack, -slack)
+        # A point below a proved lower end is no member, however nearly it is one.
+        is_better = (is_better | (lower > best.upper[rows])) & (upper >= best.lower[rows])
+        slopes, held = minorant.gradient, 0.0 if limits is None else limits.gradient
+        left = norm(slopes + np.atleast_2d(held)[:, : points.shape[1]])
+        gain = _BALANCED * np.vecdot(np.abs(slopes), np.abs(points - self.start[rows]))
+        is_real = (upper - lower <= gain) | (left <= _BALANCED * norm(slopes))
+        is_real &= values - minorant.value + rounding <= gain
+        noise = np.minimum(rounding, _TAME * minorant.rounding)
+        news = points, values, slopes * is_real[:, None], upper, rounding, noise
+        kept = best.points, best.values, best.gradients, best.upper, best.rounding, self._noise
+        for old, new in zip(kept, news, strict=True):
+            old[rows[is_better]] = new[is_better]
+        if self.raise_lower(rows, lower).any():
+            self.raise_lower(rows, self._floor[rows])
+        return is_better
+
+    def offer_answer(
+        self, rows: Array, answer: Answer, scales: Array | None, is_final: bool = True
+    ) -> None:
+        """Offer a solver's answer. With the `scales` that it worked in, also `confine` it."""
+        dimension, lifted = self.sets.dimension, answer.points.copy()
+        objective = replace(answer.objective, dimension=dimension)
+        try:
+            points = self.sets.take(rows).repair(lifted)
+        except SolverError:
+            return
+        for share in _PULLS:
+            if (is_outside := np.isinf(objective.value(points))).any():
+                points = points + share * is_outside[:, None] * (self.best.points[rows] - points)
+        lifted[:, :dimension] = points
+        is_better = self.offer(rows, objective, points, answer.constraints.minorant(lifted))
+        self._auxiliary[rows[is_better]] = lifted[is_better, dimension:]
+        if scales is not None:
+            self.confine(rows, answer.whole, Frame(answer.points, scales), is_final)
+
+    def confine(self, rows: Array, whole: Objective, frame: Frame, is_final: bool = False) -> None:
+        """Raise open lower ends by an `Enclosure`. Only a final answer is worth solving again."""
+        for prove in (Enclosure.directly, Enclosure.from_inside)[: 1 + is_final]:
+            left = np.flatnonzero(self.is_open[rows])
+            if not len(left) or whole.dimension > LARGEST_NEWTON:
+                return
+            rows, whole, frame = rows[left], whole.take(left), frame.take(left)
+            lower = prove(Enclosure(whole, frame), self.best.lower[rows])
+            self.is_confined[rows] |= lower > -np.inf
+            self.raise_lower(rows, lower)
+
+    def raise_lower(self, rows: Array, lower: Array, slack: Array | float = 0.0) -> Array:
+        """Take in proved lower ends, and say which brackets are still wider than `slack` allows."""
+        best = self.best
+        best.lower[rows] = lower = np.fmax(best.lower[rows], lower)
+        refuted = rows[lower > best.upper[rows]]
+        best.values[refuted] = best.upper[refuted] = np.inf
+        values, widths = np.nan_to_num(best.values[rows], posinf=0.0), best.upper[rows] - lower
+        allowed = slack + TIGHT * np.abs(values) + _ROUNDINGS * self._noise[rows]
+        if len(left := np.flatnonzero((widths > allowed) & (widths < np.inf))):
+            # A minimum of zero has no size of its own, but its point is found to all its digits.
+            own, points = rows[left], best.points[rows[left]]
+            nearby = self.objective.take(own).value(points + _PLACED * (self.start[own] - points))
+            allowed[left] += np.nan_to_num(nearby - values[left], posinf=0.0).clip(0)
+        self.is_open[rows] = ~(widths <= allowed)
+        return self.is_open[rows]
+
+    @cached_property
+    def _auxiliary(self) -> Array:
+        width = self.sets.constraints(1).program.dimension
+        return np.zeros((self.objective.count, width - self.sets.dimension))
+
+    @cached_property
+    def _floor(self) -> Array:
+        """What the atoms' own ranges prove, which is all there is where no minimum is attained."""
+        objective, space = self.objective, self.sets.whole_space
+        floors = [Constants(part.block, space).table("floor") for part in objective.parts]
+        if not objective.pooled and len(floors) == 1:
+            return floors[0]
+        terms = np.concatenate(floors)[:, None] if objective.pooled else np.array(floors)
+        return terms.sum(axis=0) - len(terms) * EPSILON * np.abs(terms).sum(axis=0)

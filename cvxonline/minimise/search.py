@@ -1,0 +1,315 @@
+"""Method after method, until each problem's bracket is as tight as rounding allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from enum import StrEnum
+from functools import cached_property, partial
+
+import numpy as np
+
+from cvxonline.core.errors import SolverError
+from cvxonline.core.kinds import Route
+from cvxonline.core.primitives import Array, norm
+from cvxonline.losses.cones import moving_domains
+from cvxonline.losses.program import Program
+from cvxonline.minimise.brackets import as_minorant
+from cvxonline.minimise.findings import TIGHT, Findings, Minima, Outcome
+from cvxonline.minimise.rays import FAR, escapes, has_ray, may_level_off
+from cvxonline.sets.balls import Ball
+from cvxonline.sets.boxes import Space
+from cvxonline.sets.moving import Sets
+from cvxonline.solvers.conic import DEFAULT_SOLVERS
+from cvxonline.solvers.descent import Unconstrained, newton, spectral_gradient
+from cvxonline.solvers.enclosing import Enclosure
+from cvxonline.solvers.equilibration import equilibrated
+from cvxonline.solvers.frames import Frame
+from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
+from cvxonline.solvers.interior import suits
+from cvxonline.solvers.linear import IDLE
+from cvxonline.solvers.multipliers import is_isolated
+from cvxonline.solvers.objective import Minorant, Objective, Part
+from cvxonline.solvers.subspace import has_few_rows, span_of_rows
+
+# A problem is left as it is once this many solvers' answers in a row have brought nothing.
+_PATIENCE = 4
+# From this dimension on, gradient steps are tried before Newton's.
+_GRADIENTS_FIRST = 60
+# One conic problem holds about this many entries of arguments, so that CVXPY's own work is shared.
+_CONIC_ENTRIES = 6000
+# A guessed scale far from that of the answer costs digits, so these multiples of it are tried too.
+_ZOOMS = (1e3, 1e-3)
+# A solver's answer is the best point if it lies within this many of its units from it.
+_SAME_POINT = 1e-6
+
+
+class Method(StrEnum):
+    """The ways to solve many problems at once."""
+
+    SUBSPACE = "Newton steps in the span of the rows"
+    GRADIENTS = "gradient steps"
+    NEWTON = "Newton steps"
+    INTERIOR = "interior-point steps"
+
+
+def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> list[Method]:
+    """Those that apply, in the order in which they are tried."""
+    if solver is not None:
+        return []
+    is_smooth, is_small = not any(p.kinks for p in programs), sets.dimension <= LARGEST_NEWTON
+    has_newton = is_smooth and is_small and sets.has_quadratic_route
+    is_large = not has_newton or sets.dimension >= _GRADIENTS_FIRST
+    is_radial = isinstance(sets, Ball | Space) and len(programs) == 1
+    methods = {
+        Method.SUBSPACE: is_smooth and is_radial and has_few_rows(programs[0]),
+        Method.GRADIENTS: is_smooth and is_large and sets.route is Route.CLOSED_FORM,
+        Method.NEWTON: has_newton,
+        Method.INTERIOR: not has_newton
+        and is_small
+        and all(map(suits, [*programs, sets.constraints(1).program])),
+    }
+    return [method for method, applies in methods.items() if applies]
+
+
+class Search:
+    """Minimises each of an objective's problems over its set. It pickles, to run elsewhere.
+
+    Args:
+        objective: The problems.
+        sets: One set for all of them, or one each.
+        curvature: A strong convexity constant for each.
+        solver: The solver that the user named, which forces the general route.
+        alone: Let no problem's numbers affect the answer to another.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        sets: Sets,
+        curvature: Array,
+        solver: str | None,
+        alone: bool = False,
+    ) -> None:
+        self.objective, self.sets, self.curvature = objective, sets, curvature
+        self.solver, self.alone = solver, alone
+
+    def __call__(self) -> Minima:
+        """Run the search."""
+        self._found = found = Findings(self.objective, self.sets, self.curvature)
+        self._stalls = np.zeros(self.objective.count, dtype=int)
+        self._last_scales = np.zeros((1, 1))
+        with np.errstate(all="ignore"):
+            for attempt in self._attempts():
+                attempt(rows := np.flatnonzero(found.is_open & (self._stalls < _PATIENCE)))
+                self._follow_rays(rows)
+                if self._is_unbounded:
+                    return found.best
+                if not (found.is_open & (self._stalls < _PATIENCE)).any():
+                    break
+            if len(rows := self._unconfined(np.flatnonzero(found.is_open))):
+                found.best.outcome[rows[np.logical_or(*self._escapes(rows))]] = Outcome.UNATTAINED
+        return found.best
+
+    def _attempts(self) -> Iterator[Callable[[Array], None]]:
+        methods = fast_methods(self._found.programs, self.sets, self.solver)
+        attempts = {
+            Method.SUBSPACE: self._subspace,
+            Method.GRADIENTS: self._gradient_steps,
+            Method.NEWTON: self._newton,
+            Method.INTERIOR: self._interior,
+        }
+        yield from (
+            attempts[m] for m in methods if m != Method.SUBSPACE or not self.objective.pooled
+        )
+        limits = self.sets.constraints(1).program
+        is_small = limits.dimension <= LARGEST_NEWTON
+        if Method.NEWTON in methods and limits.nodes and is_small and suits(limits):
+            # Its multipliers prove what Newton's steps cannot on an unbounded set.
+            yield partial(self._each, self._interior)
+        if self.solver is None and is_small and (methods or self.objective.pooled):
+            yield partial(self._each, self._multipliers)
+        first, *others = [self.solver] if self.solver else DEFAULT_SOLVERS
+        conic = partial(self._conic, first)
+        yield partial(conic, partial(self._posed, at_start=True))
+        yield partial(conic, self._posed)
+        if is_small:
+            yield partial(conic, self._whitened)
+        # A limit so far off that it seemed idle may bind after all.
+        yield partial(conic, partial(self._posed, idle=np.inf))
+        yield from (partial(conic, partial(self._posed, zoom=zoom)) for zoom in _ZOOMS)
+        yield from (partial(self._conic, solver, self._posed) for solver in others)
+
+    def _each(self, attempt: Callable[[Array], None], rows: Array) -> None:
+        """An attempt whose frame the problems would share, for each by itself if they must be."""
+        for some in rows[:, None] if self.alone else [rows]:
+            attempt(some)
+
+    def _newton(self, rows: Array) -> None:
+        sets, start = self.sets.take(rows), self._found.best.points[rows]
+        objective = self.objective.take(rows)
+        points, cut = newton(objective, sets, start, self._radii[rows], self.curvature[rows])
+        points = sets.project_many(points)
+        self._offer_smooth(rows, points, as_minorant(cut, points) if cut.sizes.any() else None)
+
+    def _subspace(self, rows: Array) -> None:
+        objective, sets = self.objective.take(rows), self.sets
+        frame = span_of_rows(objective, self._found.start[rows])
+        small = Ball(frame.origin[0], sets.radius) if isinstance(sets, Ball) else Unconstrained()
+        local = frame.objective(objective)
+        points, _ = newton(local, small, frame.origin, self._radii[rows], self.curvature[rows])
+        self._offer_smooth(rows, sets.project_many(frame.points(points)))
+
+    def _gradient_steps(self, rows: Array) -> None:
+        objective, start = self.objective.take(rows), self._found.start[rows]
+        points = spectral_gradient(objective, self.sets.take(rows), start, self._radii[rows])
+        self._found.offer(rows, objective, points)
+
+    def _offer_smooth(self, rows: Array, points: Array, limits: Minorant | None = None) -> None:
+        self._found.offer(rows, objective := self.objective.take(rows), points, limits)
+        if isinstance(self.sets, Space):
+            self._found.confine(rows, objective, Frame(points, np.ones((1, points.shape[1]))))
+
+    def _interior(self, rows: Array) -> None:
+        found = self._found
+        if self.alone and len(rows) > 1:
+            centers = found.lifted(rows)
+            posed = Posed(self._whole(rows), Frame(centers, 0 * centers + self._radii[rows, None]))
+        else:
+            posed = self._posed(rows, at_start=True)
+        answer, is_clean = posed.by_interior_point()
+        found.offer_answer(rows, posed.restored(answer), posed.frame.basis, is_final=False)
+        if len(rough := np.flatnonzero(~is_clean | found.is_open[rows])):
+            finer = posed.restored(polished(answer.take(rough)), rough)
+            found.offer_answer(rows[rough], finer, posed.frame.take(rough).basis)
+        self._note_unique(rows, posed, answer)
+
+    def _multipliers(self, rows: Array) -> None:
+        posed = self._whitened(rows)
+        self._found.offer_answer(rows, posed.restored(posed.by_multipliers()), self._last_scales)
+
+    def _conic(self, solver: str, pose: Callable[[Array], Posed], rows: Array) -> None:
+        programs = [*self._found.programs, self.sets.constraints(1).program]
+        entries = sum(node.argument.size for program in programs for node in program.nodes)
+        at_once = 1 if self.alone else max(1, _CONIC_ENTRIES // (entries + self.sets.dimension))
+        pending = np.split(rows, range(at_once, len(rows), at_once))
+        while pending and not self._is_unbounded:
+            posed = pose(some := pending.pop(0))
+            answer = posed.by_conic(solver, bool(self.solver))
+            if isinstance(answer, Answer):
+                self._offer_conic(some, posed, answer)
+                if solver in ("CLARABEL", "ECOS"):
+                    self._note_unique(some, posed, answer)
+            elif len(some) > 1:
+                pending[:0] = np.array_split(some, 2)
+            elif answer == "unbounded":
+                posed = Posed(posed.whole, posed.frame._replace(basis=FAR * posed.frame.basis))
+                if isinstance(far := posed.by_conic(solver, False, is_boxed=True), Answer):
+                    self._found.offer_answer(some, posed.restored(far), None)
+                    self._prove_unbounded(some[0])
+
+    def _offer_conic(self, rows: Array, posed: Posed, answer: Answer) -> None:
+        found, best = self._found, self._found.best
+        widths, uppers = best.upper[rows] - best.lower[rows], best.upper[rows]
+        found.offer_answer(rows, posed.restored(polished(answer)), self._last_scales)
+        if len(left := np.flatnonzero(found.is_open[rows])):
+            rough = posed.restored(answer.take(left), left)
+            found.offer_answer(rows[left], rough, self._last_scales, is_final=False)
+        is_lower = best.upper[rows] < uppers - TIGHT * np.abs(best.upper[rows])
+        has_gained = is_lower | (best.upper[rows] - best.lower[rows] < widths / 2)
+        self._stalls[rows] = np.where(has_gained, 0, self._stalls[rows] + 1)
+
+    def _note_unique(self, rows: Array, posed: Posed, answer: Answer) -> None:
+        found, frame = self._found, posed.frame
+        is_asked = not self.objective.pooled and not self.curvature[rows].all()
+        if is_asked and answer.whole.dimension <= LARGEST_NEWTON and frame.basis.ndim == 2:
+            apart = (frame.points(answer.points) - found.lifted(rows)) / frame.basis
+            is_same = norm(apart[:, : self.sets.dimension]) < _SAME_POINT
+            found.best.is_central[rows] = is_central = is_same & ~found.is_open[rows]
+            found.best.is_unique[rows] = is_central & is_isolated(*answer)
+
+    def _whole(self, rows: Array) -> Objective:
+        """Some problems with their constraints, over the auxiliary variables too."""
+        objective, constraints = (
+            self.objective.take(rows),
+            self.sets.take(rows).constraints(len(rows)),
+        )
+        parts = list(objective.parts)
+        edges = [edge for part in parts if (edge := moving_domains(part.block))]
+        parts += map(Part, [*edges, constraints])
+        return replace(objective, parts=parts, dimension=constraints.program.dimension)
+
+    def _posed(
+        self, rows: Array, at_start: bool = False, zoom: float = 1.0, idle: float = IDLE
+    ) -> Posed:
+        whole, centers, before = self._whole(rows), self._found.lifted(rows), self._last_scales[0]
+        if at_start:
+            centers, before = 0.0 * centers, 0.0 * before
+            centers[:, : self.sets.dimension] = self._found.start[rows]
+        blocks = (part.block for part in whole.parts)
+        self._last_scales = equilibrated(blocks, centers, before, idle)[None]
+        return Posed(whole, Frame(centers, zoom * self._last_scales))
+
+    def _whitened(self, rows: Array) -> Posed:
+        scaled = self._posed(rows)
+        return Posed(scaled.whole, Enclosure(scaled.whole, scaled.frame).structure()[0])
+
+    @cached_property
+    def _scales(self) -> Array:
+        """A unit for each coordinate, from the losses alone."""
+        return equilibrated((part.block for part in self.objective.parts), self._found.start)
+
+    @cached_property
+    def _radii(self) -> Array:
+        if np.isfinite(self.sets.diameter):
+            return np.broadcast_to(self.sets.size, self.objective.count)
+        is_shared = self.alone and self.objective.count > 1
+        return np.maximum(norm(self._found.start), 1.0 if is_shared else norm(self._scales))
+
+    @property
+    def _is_unbounded(self) -> bool:
+        return Outcome.UNBOUNDED in self._found.best.outcome
+
+    def _unconfined(self, rows: Array) -> Array:
+        """Those whose best points may be on their way to infinity."""
+        found, is_unbounded = self._found, np.isinf(self.sets.diameter)
+        return rows[is_unbounded & ~found.is_confined[rows] & np.isfinite(found.best.values[rows])]
+
+    def _escapes(self, rows: Array) -> tuple[Array, Array]:
+        start, points = self._found.start[rows], self._found.best.points[rows]
+        return escapes(self.objective.take(rows), self.sets.take(rows), start, points, self._scales)
+
+    def _follow_rays(self, rows: Array) -> None:
+        found, best, rows = self._found, self._found.best, self._unconfined(rows)
+        for row in rows[best.lower[rows] == -np.inf][:_PATIENCE]:
+            self._prove_unbounded(row)
+        if not len(rows) or self._is_unbounded or not any(map(may_level_off, found.programs)):
+            return
+        # An infimum is neared no better than the way there allows.
+        drop = self.objective.take(rows).value(found.start[rows]) - best.values[rows]
+        slack = TIGHT * np.nan_to_num(drop, posinf=0.0)
+        is_near = ~found.is_open[rows] | (best.upper[rows] - best.lower[rows] <= slack)
+        if len(rows := rows[is_near]):
+            is_levelling = self._escapes(rows)[1]
+            best.outcome[rows[is_levelling]] = Outcome.UNATTAINED
+            found.raise_lower(rows, best.lower[rows], slack[is_near] * is_levelling)
+
+    def _prove_unbounded(self, row: int) -> None:
+        """Note it if the ray from the start through a best point is a witness."""
+        rows, dimension = np.array([row]), self.sets.dimension
+        if np.isinf(self._found.best.values[row]) or self._is_unbounded:
+            return
+        posed, (far,) = self._posed(rows, at_start=True), self._found.lifted(rows)
+        (start,), (scales,) = posed.frame
+        is_proved = has_ray(posed.whole, far, far - start, scales)
+        if not is_proved and (reach := np.abs((far - start) / scales).max()) > FAR / 10:
+            # Rounding puts a ray along a curved edge outside, so lean it towards the inside.
+            sides = reach * np.diag(scales[:dimension])[:LARGEST_NEWTON]
+            targets = start[:dimension] + np.concatenate([sides, -sides])
+            with suppress(SolverError):
+                inward = self.sets.at(row).project_many(targets).mean(axis=0) - start[:dimension]
+                far[:dimension] += inward / 100
+                is_proved = has_ray(posed.whole, far, far - start, scales)
+        if is_proved:
+            self._found.best.outcome[row] = Outcome.UNBOUNDED
