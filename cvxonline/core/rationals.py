@@ -41,7 +41,7 @@ class Rational(NamedTuple):
     @staticmethod
     def sum(parts: Sequence[Rational]) -> Rational:
         """The sum of any number of matrices."""
-        nothing = Rational(*np.zeros((2, 0), dtype=np.intp), np.zeros(0, dtype=object))
+        nothing = [np.zeros(0, dtype=kind) for kind in (np.intp, np.intp, object)]
         if len(parts) == 1:
             return parts[0]
         return Rational.of(*map(np.concatenate, zip(nothing, *parts, strict=True)))
@@ -64,13 +64,13 @@ class Rational(NamedTuple):
         rows, columns = (np.unique(each, return_inverse=True)[1] for each in self[:2])
         dense = np.zeros((rows.max(initial=-1) + 1, columns.max(initial=-1) + 1), dtype=object)
         dense[rows, columns] = self.values
-        return fmpq_mat(*dense.shape, dense.ravel().tolist())
+        return fmpq_mat(len(dense), dense.shape[1], dense.ravel().tolist())
 
 
 def annulled(rows: Array, vector: Array) -> Array:
     """Fractions that the rows take exactly to zero. They are `vector`'s wherever they are free."""
     exact = fractions(vector)
-    reduced, rank = fmpq_mat(*rows.shape, fractions(rows.ravel()).tolist()).rref()
+    reduced, rank = fmpq_mat(len(rows), len(vector), fractions(rows.ravel()).tolist()).rref()
     for row in np.array(reduced.tolist(), dtype=object)[:rank]:
         pivot = np.flatnonzero(row)[0]
         exact[pivot] -= row @ exact

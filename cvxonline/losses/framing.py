@@ -56,7 +56,10 @@ class _Framing:
             times = np.multiply if self.is_diagonal else vecmat
             linear = times(self.values[weights[None]], self.basis)
             weights[None] = self._new(linear, times(self.before.linear, np.abs(self.basis)), 1)
-        nodes, constant = tuple(map(self.nodes.get, old.nodes)), self._new(constant, size, 0)
+        nodes, constant = (
+            tuple(self.nodes[node] for node in old.nodes),
+            self._new(constant, size, 0),
+        )
         program = replace(
             old,
             dimension=self.dimension,

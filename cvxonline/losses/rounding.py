@@ -5,6 +5,7 @@ A sum of n terms, in any order, is off by at most n unit roundoffs times the sum
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -34,7 +35,7 @@ class Sizes:
 
     def __getitem__(self, coefficient: Coefficient) -> Any:
         if coefficient not in self._known:
-            value = self.block.values.get(coefficient, self.block.links.get(coefficient))
+            value = ChainMap(self.block.values, self.block.links)[coefficient]
             is_sparse = isinstance(value, Sparse)
             self._known[coefficient] = (
                 value._replace(values=np.abs(value.values)) if is_sparse else np.abs(value)
@@ -62,8 +63,8 @@ class Sizes:
 
     def backward(self, slope_of: Callable[[Node], Array]) -> dict[Node | None, Array]:
         """`Sweep.backward` on sizes, given the size of each node's slope."""
-        weights = {s: self[w] for s, w in self.program.weights.items() if s is not None}
-        weights[None] = self.linear
+        weights: dict[Node | None, Array] = {None: self.linear}
+        weights |= {source: self[w] for source, w in self.program.weights.items() if source}
         for node in reversed(self.program.nodes):
             pulled = node.rule.flatten(node.rule.weigh(weights[node], slope_of(node)))
             for source, chain in node.argument.terms:

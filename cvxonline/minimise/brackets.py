@@ -33,7 +33,7 @@ def bracket(
     dimension, outer = points.shape[1], domain.enclosure
     # A member is one up to rounding, and may lie that much below the minimum.
     rounding = loss.rounding + ATOM_ROUNDINGS * UNIT * np.vecdot(np.abs(loss.gradient), abs(points))
-    lower, outside = _least(outer, points, loss, bend), 0.0
+    lower, outside = _least(outer, points, loss, bend), np.zeros(len(points))
     if limits is not None:
         is_usable = np.isfinite(limits.value + limits.rounding)
         rounding = rounding + np.where(is_usable, limits.rounding, 0.0)

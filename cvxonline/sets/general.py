@@ -93,7 +93,7 @@ class General(Domain):
     def holds(self, points: Array) -> Array:
         if self.is_exact:
             return self.outline.holds(points)
-        lifted, is_finite = self.lifted, np.isfinite(points).all(axis=1)
+        lifted, is_finite = self.lifted, np.isfinite(points.sum(axis=1))
         if not self.has_auxiliary:
             return lifted.meets(lifted.local(points), MEMBERSHIP)
         points = np.where(is_finite[:, None], points, self.center)
@@ -269,7 +269,7 @@ class General(Domain):
         if self.dimension > (_LARGEST_TIGHTENED if is_closed else _LARGEST_BOXED):
             return lower, upper
         axes = np.concatenate([-np.eye(lifted.dimension), np.eye(lifted.dimension)])
-        is_own = axes[:, : self.dimension].any(axis=1)
+        is_own = np.tile(np.arange(lifted.dimension) < self.dimension, 2)
         sides = np.flatnonzero(is_own | (lifted.dimension <= _LARGEST_BOXED))
         with np.errstate(all="ignore"):
             cuts, answers = Cut.trivial(axes.shape), list(lifted.climb(axes[sides]))

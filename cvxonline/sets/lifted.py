@@ -70,15 +70,15 @@ class Lifted:
 
     def meets(self, points: Array, share: float) -> Array:
         """Whether rounding, or an error of `share` of each entry's size, explains any excess."""
-        sizes, is_met = Sizes(self.block), np.isfinite(points).all(axis=1)
+        sizes, is_met = Sizes(self.block), np.isfinite(points.sum(axis=1))
         rounding = NOISE * np.abs(points + self.center / self.scales)
         errors: dict[Node | None, Array] = {None: share * (1 + np.abs(points)) + rounding}
         with np.errstate(all="ignore"):
             sweep = self.block.sweep((1 - share) * points)
             for node in self.block.program.nodes:
                 rule, affine = node.rule, node.argument
-                slack = (
-                    sizes.of(replace(affine, offset=None), errors) + NOISE * sizes[affine.offset]
+                slack = sizes.of(replace(affine, offset=None), errors) + NOISE * sizes.of(
+                    affine, {}
                 )
                 slack = rule.arrange(slack, node.width)
                 if rule in CONES:

@@ -137,7 +137,7 @@ def _bound(
     top, fall = central.value - central.rounding, _steepness(central)
     lower = np.where(top - fall * distances / 2 > wanted, top, -np.inf)
     rows = np.flatnonzero((lower > -np.inf) & (fall > 0))
-    local, is_axis = local.take(rows), frame.basis[rows].any(axis=1)
+    local, is_axis = local.take(rows), np.abs(frame.basis[rows]).sum(axis=1) > 0
     origin, distances, top, fall, least = (a[rows] for a in (origin, distances, top, fall, lower))
     for axis in np.flatnonzero(is_axis.any(axis=0)):
         for sign in (1.0, -1.0):

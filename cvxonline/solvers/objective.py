@@ -57,14 +57,18 @@ class Part:
 
     def take(self, rows: Array) -> Part:
         """Some of the rounds."""
-        taken = ({node: array[rows] for node, array in own.items()} for own in self._by_node)
-        return Part(self.block.take(rows), *taken, is_rounded=self.is_rounded)
+        slopes, stiffness, middles = (
+            {node: array[rows] for node, array in own.items()} for own in self._by_node
+        )
+        return Part(self.block.take(rows), slopes, stiffness, middles, self.is_rounded)
 
     def on(self, block: Block) -> Part:
         """The same choices for this block in other coordinates."""
         twins = dict(zip(self.block.program.nodes, block.program.nodes, strict=True))
-        moved = ({twins[node]: array for node, array in own.items()} for own in self._by_node)
-        return Part(block, *moved, is_rounded=self.is_rounded)
+        slopes, stiffness, middles = (
+            {twins[node]: array for node, array in own.items()} for own in self._by_node
+        )
+        return Part(block, slopes, stiffness, middles, self.is_rounded)
 
     def centred(self, points: Array) -> Part:
         """The part whose rounded kinks have the chosen slopes at these points, not at 0."""

@@ -88,7 +88,7 @@ def _flat_directions(objective: Objective, is_involved: Array) -> Array:
     ends = np.searchsorted(owner[order], np.arange(objective.count + 1))
     for k, (start, stop) in enumerate(pairwise(ends)):
         own = Rational(*(each[order[start:stop]] for each in whole))
-        height = np.count_nonzero(np.diff(own.rows, prepend=-1))
+        height = len(np.unique(own.rows))
         is_plain = height < 2 or height * flat[k] > _MOST_EXACT
         flat[k] -= min(height, flat[k]) if is_plain else own.compact().rank()
     return flat
