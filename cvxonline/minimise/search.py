@@ -207,7 +207,7 @@ class Search:
                 posed = Posed(posed.whole, posed.frame._replace(basis=FAR * posed.frame.basis))
                 if isinstance(far := posed.by_conic(solver, False, is_boxed=True), Answer):
                     self._found.offer_answer(some, posed.restored(far), None)
-                    self._prove_unbounded(some[0])
+                    self._prove_unbounded(some[0], is_claimed=True)
 
     def _offer_conic(self, rows: Array, posed: Posed, answer: Answer) -> None:
         found, best = self._found, self._found.best
@@ -295,17 +295,20 @@ class Search:
             best.outcome[rows[is_levelling]] = Outcome.UNATTAINED
             found.raise_lower(rows, best.lower[rows], slack[is_near] * is_levelling)
 
-    def _prove_unbounded(self, row: int) -> None:
-        """Note it if the ray from the start through a best point is a witness."""
+    def _prove_unbounded(self, row: int, is_claimed: bool = False) -> None:
+        """Note it if the ray from the start through a best point is a witness.
+
+        If that `is_claimed` by a solver, look harder.
+        """
         rows, dimension = np.array([row]), self.sets.dimension
         if np.isinf(self._found.best.values[row]) or self._is_unbounded:
             return
         posed, (far,) = self._posed(rows, at_start=True), self._found.lifted(rows)
         (start,), (scales,) = posed.frame
         is_proved = has_ray(posed.whole, far, far - start, scales)
-        if not is_proved and (reach := np.abs((far - start) / scales).max()) > FAR / 10:
+        if is_claimed and not is_proved:
             # Rounding puts a ray along a curved edge outside, so lean it towards the inside.
-            sides = reach * np.diag(scales[:dimension])[:LARGEST_NEWTON]
+            sides = FAR * np.diag(scales[:dimension])[:LARGEST_NEWTON]
             targets = start[:dimension] + np.concatenate([sides, -sides])
             with suppress(SolverError):
                 inward = self.sets.at(row).project_many(targets).mean(axis=0) - start[:dimension]

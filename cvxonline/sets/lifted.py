@@ -46,6 +46,11 @@ _STATIONARY = 1e-5
 _SEEN = 1e-6
 # A frame serves for targets within this many of its units.
 _NEAR = 30.0
+# Kinks inside the constraints are rounded off less and less, by these factors.
+_SHARPENING = (1e1, 1e3, 1e5, 1e7)
+# A violation this small beside the largest is rounding. The largest multiplier is made this large,
+# which leaves a proof room to turn them.
+_FAINT, _LARGE = 1e-9, 1e8
 _AT_ONCE = 50
 
 
@@ -148,8 +153,11 @@ class Lifted:
             return origin
         whole = Objective([Part(self.block)], 1, self.dimension)
         whole = rounded(whole, origin, [self._scales])
-        (part,) = whole.parts
-        points, _ = newton(whole, Unconstrained(), origin, one, 0 * one)
+        (soft,), points = whole.parts, origin
+        for factor in _SHARPENING:
+            sharp = {n: s * (1 if n.rule in CONES else factor) for n, s in soft.stiffness.items()}
+            part = replace(soft, stiffness=sharp)
+            points, _ = newton(replace(whole, parts=[part]), Unconstrained(), points, one, 0 * one)
         sweep = Rounded(part, points)
         shares = {
             n: sweep.nearest(n) * n.rule.arrange(self._scales.arguments[n], 1)
@@ -162,13 +170,12 @@ class Lifted:
             < np.inf
         ):
             return points
-        # Large multipliers leave the proof room to turn them.
         slopes = {node: sweep.nearest(node) for node in part.slopes}
         for node, share in shares.items():
             is_violated = (
-                np.abs(share if node.is_entrywise else norm(share)[..., None]) > 1e-9 * most
+                np.abs(share if node.is_entrywise else norm(share)[..., None]) > _FAINT * most
             )
-            slopes[node] = slopes[node] * is_violated * (1e8 / most)
+            slopes[node] = slopes[node] * is_violated * (_LARGE / most)
         answer = Answer(replace(whole, parts=[Part(self.block, slopes)]), points)
         cut = cut_of(answer)
         is_empty = cut.level + box_support(-cut.normal, lower, upper, _errors(cut)) < 0

@@ -8,7 +8,7 @@ The axes are those of the curvature. A direction that has none must be exactly f
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from itertools import product
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from cvxonline.losses.atoms.extremes import Max
 from cvxonline.losses.cones import CONES, NegativeSemidefinite, Zero
 from cvxonline.losses.program import Node
 from cvxonline.losses.rounding import UNIT
+from cvxonline.losses.rules import TINY
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.multipliers import loss_scale, refine, rounded, slope_units
 from cvxonline.solvers.objective import MARGIN, ByNode, Minorant, Objective, Part, Rounded
@@ -29,6 +30,8 @@ _AT_END = 1e-11
 _IDLE = 1e6
 # The minorants are taken this many times as far out as the central one's slope reaches.
 _OUT = 4.0
+# Curvature may fall off, as it does near the edge of a domain, so further out is tried too.
+_STRETCHES = (1.0, 1e3, 1e6)
 # With a margin they go further, by this share of the room that it makes, and so rise faster.
 _USED = 0.03
 
@@ -128,33 +131,37 @@ class Enclosure:
 
 
 def _bound(
-    local: Objective, frame: Frame, central: Minorant, wanted: Array, least: Any = 1e-150
+    local: Objective, frame: Frame, central: Minorant, wanted: Array, least: Array | float = TINY
 ) -> Array:
     """The least of the largest of the central minorant and those on each side of each axis."""
-    origin = frame.origin
-    at_origin = local.minorant(origin)
-    distances = _OUT * _steepness(at_origin) + least
+    distances = _OUT * _steepness(local.minorant(frame.origin)) + least
     top, fall = central.value - central.rounding, _steepness(central)
-    lower = np.where(top - fall * distances / 2 > wanted, top, -np.inf)
-    rows = np.flatnonzero((lower > -np.inf) & (fall > 0))
-    local, is_axis = local.take(rows), np.abs(frame.basis[rows]).sum(axis=1) > 0
-    origin, distances, top, fall, least = (a[rows] for a in (origin, distances, top, fall, lower))
-    for axis in np.flatnonzero(is_axis.any(axis=0)):
-        for sign in (1.0, -1.0):
-            if not (least > -np.inf).any():
-                break
-            points = origin.copy()
-            points[:, axis] = sign * distances
-            side = local.minorant(points)
-            slope = sign * side.gradient[:, axis]
-            # Where this axis has the largest entry, the minorant rises at least this fast.
-            rise = slope + np.abs(slope) - _steepness(side)
-            base = side.value - side.rounding - (slope + side.blur[:, axis]) * distances
-            crossing = top - np.maximum(top - base, 0.0) * fall / (fall + rise)
-            crossing = np.where((rise > 0) & np.isfinite(base), crossing, -np.inf)
-            least = np.where(is_axis[:, axis], np.minimum(least, crossing), least)
-    lower[rows] = least
+    lower = np.where((fall == 0) & (top > wanted), top, -np.inf)
+    for stretch in _STRETCHES:
+        is_hopeful = top - fall * stretch * distances / 2 > wanted
+        if len(rows := np.flatnonzero(is_hopeful & (lower == -np.inf))):
+            own = local.take(rows), frame.take(rows), stretch * distances[rows]
+            lower[rows] = _crossing(*own, top[rows], fall[rows])
     return lower
+
+
+def _crossing(local: Objective, frame: Frame, distances: Array, top: Array, fall: Array) -> Array:
+    """The lowest that top - fall |y| gets before the minorant on y's side rises above it."""
+    is_axis, least = np.abs(frame.basis).sum(axis=1) > 0, top
+    for axis, sign in product(np.flatnonzero(is_axis.any(axis=0)), (1.0, -1.0)):
+        points = frame.origin
+        points[:, axis] = sign * distances
+        side = local.minorant(points)
+        slope = sign * side.gradient[:, axis]
+        # Where this axis has the largest entry, the minorant rises at least this fast.
+        rise = slope + np.abs(slope) - _steepness(side)
+        base = side.value - side.rounding - (slope + side.blur[:, axis]) * distances
+        crossing = top - np.maximum(top - base, 0.0) * fall / (fall + rise)
+        crossing = np.where((rise > 0) & np.isfinite(base), crossing, -np.inf)
+        least = np.where(is_axis[:, axis], np.minimum(least, crossing), least)
+        if not (least > -np.inf).any():
+            break
+    return least
 
 
 def _steepness(minorant: Minorant) -> Array:

@@ -164,7 +164,7 @@ class Rounded(Sweep):
         found = getattr(rule, function)(inside := np.maximum(u, 0.0), *settings)
         if function == "value":
             return found + rule.slope(inside, *settings) * (u - inside)
-        return found if function == "slope" else found * (u >= 0)
+        return found if function == "slope" else found * (u > 0)
 
 
 class _Tangents(Rounded):
