@@ -78,8 +78,8 @@ class Certificate:
         """Re-check the losses, the decisions and both comparators with plain CVXPY.
 
         Args:
-            solver: "ECOS" or "SCS". By default the first of them that confirms each answer,
-                leaving out the one that the problem names.
+            solver: "ECOS", "SCS" or "CLARABEL". By default the first two of them that are
+                installed are tried in turn, leaving out the one that the problem names.
             rounds: How many evenly spaced rounds to check, or their positions from 0. By default
                 all. The comparators of the whole run are checked in any case.
             tolerance: How far two optima may differ, relative to the size of the loss.

@@ -23,6 +23,7 @@ from cvxonline.minimise.brackets import bracket
 from cvxonline.minimise.rays import FAR, has_ray
 from cvxonline.minimise.search import Search
 from cvxonline.sets.moving import Sets
+from cvxonline.solvers.calls import installed
 from cvxonline.solvers.conic import Conic, Piece
 from cvxonline.solvers.equilibration import equilibrated
 from cvxonline.solvers.frames import Frame
@@ -31,7 +32,8 @@ from cvxonline.solvers.objective import Minorant, Objective, Part
 from cvxonline.solvers.scaling import Scales
 
 _TIGHT = 1e-8
-_SOLVERS, _MOST_SOLVES = ("CLARABEL", "ECOS"), 8
+# SCS is slow on long sequences, so it only stands in for ECOS.
+_SOLVERS, _MOST_SOLVES = installed("CLARABEL", "ECOS", "SCS")[:2], 8
 
 
 class CoupledComparator:

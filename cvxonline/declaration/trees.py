@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import cvxpy as cp
-from cvxpy.atoms.elementwise.huber import HuberAtom, HuberPerspectiveAtom
 from cvxpy.atoms.elementwise.power import Power, PowerApprox
 from cvxpy.atoms.matrix_frac import MatrixFrac
 from cvxpy.constraints.power import PowCone3DApprox
@@ -14,6 +13,7 @@ from cvxpy.transforms.indicator import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from cvxonline.core.graph import postorder
+from cvxonline.declaration.compatibility import HuberAtom, HuberPerspectiveAtom, get_id
 
 # The attribute in which a node keeps an expression outside its `args`.
 _HELD = {
@@ -72,7 +72,7 @@ def substituted(
             twin = node.copy(own)
         if isinstance(twin, cp.Constraint):
             # A copy keeps the id, by which CVXPY would merge it with other copies.
-            twin.id = cp.lin_ops.lin_utils.get_id()
+            twin.id = get_id()
         copies[id(node)] = finish(node, twin)
     return [copies[id(root)] for root in roots]
 

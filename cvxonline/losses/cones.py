@@ -13,10 +13,10 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy import constraints as cones
 from cvxpy.constraints.power import PowCone3DApprox
-from cvxpy.utilities.power_tools import fracify
 
 from cvxonline.core.errors import DataError, DeclarationError, EmptySetError
 from cvxonline.core.primitives import Array
+from cvxonline.declaration.compatibility import RSOC, fracify
 from cvxonline.declaration.trees import excerpt
 from cvxonline.losses.affine import Affine, Term, rows_along
 from cvxonline.losses.atoms.entropies import RelativeEntropy
@@ -132,7 +132,7 @@ def _excess(read: Reader, constraint: Any) -> Affine:
     if kind is cones.SOC:
         order = rows_along(args[1].shape, constraint.axis if args[1].ndim == 2 else None)
         return read.node(Norm2, read(args[1]).gathered(order), width=order.shape[1]) - read(args[0])
-    if kind is cp.RSOC:
+    if kind is RSOC:
         # |x|^2 <= 2 t u is |(sqrt(2) x, t - u)| <= t + u.
         first, second = read(args[0]), read(args[1])
         order = rows_along(args[2].shape, constraint.axis if first.size > 1 else None)

@@ -8,6 +8,7 @@ from cvxonline.minimise.search import fast_methods
 from cvxonline.model.instance import Instance
 from cvxonline.model.template import Template
 from cvxonline.report.text import facts, number
+from cvxonline.solvers.conic import DEFAULT_SOLVERS
 
 _CONSTANTS = (
     ("G", "lipschitz", np.max, "Lipschitz"),
@@ -36,7 +37,7 @@ def problem_text(template: Template, instance: Instance | None) -> str:
     routes = dict.fromkeys(
         route for p in programs for route in fast_methods([p], sets, template.solver)
     )
-    conic = f"conic solver ({template.solver or 'Clarabel, then SCS and ECOS'})"
+    conic = f"conic solver ({template.solver or ', then '.join(DEFAULT_SOLVERS)})"
     variables = zip(layout.names, layout.variables, strict=True)
     rows = [
         ("decision", ", ".join(f"{name} {variable.shape}" for name, variable in variables)),

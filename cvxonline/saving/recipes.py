@@ -14,6 +14,7 @@ from cvxpy.expressions.leaf import Leaf
 
 from cvxonline.core.errors import Error
 from cvxonline.core.graph import postorder
+from cvxonline.declaration.compatibility import saved_name
 from cvxonline.declaration.trees import children, nodes
 
 Recipe = list[dict[str, Any]]
@@ -29,14 +30,16 @@ def recipe_of(roots: Sequence[Any], describe: Callable[[Any], Any]) -> Recipe:
             steps.append({"leaf": describe(node)})
         else:
             inputs = [places[id(child)] for child in children(node)]
-            steps.append({"atom": _name(type(node)), "inputs": inputs, "settings": _settings(node)})
+            steps.append(
+                {"atom": saved_name(type(node)), "inputs": inputs, "settings": _settings(node)}
+            )
     return steps
 
 
 def builder(recipe: Recipe) -> Callable[[Callable[[Any], Any]], Any]:
     """A function that builds the recipe's expression, given one from descriptions to leaves."""
     # A file can only choose among the atoms that are defined already.
-    atoms = {_name(each): each for each in postorder([Atom], type.__subclasses__)}
+    atoms = {saved_name(each): each for each in postorder([Atom], type.__subclasses__)}
     if unknown := {step["atom"] for step in recipe if "atom" in step} - set(atoms):
         raise Error(f"The atom {min(unknown)} is not defined. Import its module first.")
 
@@ -62,7 +65,3 @@ def _settings(node: Any) -> list[Any]:
     if isinstance(node, Constraint):
         settings.pop()  # its id
     return [np.array(each.value) if isinstance(each, cp.Expression) else each for each in settings]
-
-
-def _name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"

@@ -6,18 +6,17 @@ steps are taken here, less the ones that warn.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from copy import copy, deepcopy
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 import scs
-from cvxpy.problems.problem import SolverInverseData
-from cvxpy.reductions import Dcp2Cone
-from cvxpy.reductions.solvers.solving_chain import SolvingChain, resolve_and_build_chain
 
 from cvxonline.core.errors import DeclarationError
+from cvxonline.declaration.compatibility import compiled
+from cvxonline.declaration.compatibility import problem_of as problem_of
 
 Status = Literal["solved", "infeasible", "unbounded", "unsuitable", "failed"]
 
@@ -39,6 +38,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "GUROBI": {"TimeLimit": SECONDS},
     "MOSEK": {"mosek_params": {"MSK_DPAR_OPTIMIZER_MAX_TIME": SECONDS}},
 }
+
+
+def installed(*solvers: str) -> tuple[str, ...]:
+    """Those of the solvers that are installed. ECOS is absent wherever it has no wheel."""
+    return tuple(solver for solver in solvers if solver in cp.installed_solvers())
 
 
 def check_solver(solver: object) -> str | None:
@@ -65,46 +69,6 @@ class Outcome(NamedTuple):
     converged: bool = False
 
 
-class Compiled(NamedTuple):
-    """A problem in a solver's own form, as `Problem.get_problem_data` gives it."""
-
-    data: Any
-    chain: SolvingChain
-    inverse: list[Any]
-
-
-def problem_of(objective: Any, constraints: Sequence[cp.Constraint] = ()) -> cp.Problem:
-    """The problem of minimising `objective`, without CVXPY's advice to vectorise a large one."""
-    problem = cp.Problem(cp.Minimize(0))
-    problem._objective, problem._constraints = cp.Minimize(objective), list(constraints)
-    problem.args = [problem._objective, problem._constraints]
-    return problem
-
-
-def compiled(problem: cp.Problem, solver: str, options: dict[str, Any] | None = None) -> Compiled:
-    """Reduce the problem for a solver. Raises CVXPY's `SolverError` if the two do not suit."""
-    is_plain = problem._supports_cpp() and problem._max_ndim() <= 2
-    chain = resolve_and_build_chain(
-        problem,
-        solver=solver,
-        ignore_dpp=bool(problem.parameters()),
-        canon_backend=None if is_plain else cp.SCIPY_CANON_BACKEND,
-        use_param_free_diffengine=True,
-        solver_opts=options,
-    )
-    for step in chain.reductions:
-        if isinstance(step, Dcp2Cone):
-            # This step reads the solver's cones only to advise a power cone for a rounded power.
-            step.solver_context = context = copy(step.solver_context)
-            context.solver_supported_constraints = set(context.solver_supported_constraints) - {
-                cp.PowCone3D,
-                cp.PowConeND,
-            }
-    data, inverse = chain.apply(problem)
-    inverse[-1] = SolverInverseData(inverse[-1], chain.solver, options)
-    return Compiled(data, chain, inverse)
-
-
 def solve(problem: cp.Problem, solver: str, options: Mapping[str, Any] | None = None) -> Outcome:
     """Solve, with `options` laid over the solver's `OPTIONS`. Ctrl-C is a `KeyboardInterrupt`.
 
@@ -116,10 +80,6 @@ def solve(problem: cp.Problem, solver: str, options: Mapping[str, Any] | None = 
         data, chain, inverse = compiled(problem, solver, settings)
     except (cp.SolverError, cp.error.DCPError):
         return Outcome("unsuitable")
-    if solver == "DAQP":
-        # CVXPY drops the options that it does not list.
-        chain.solver = copy(chain.solver)
-        chain.solver.ALLOWED_SOLVER_OPTS = tuple(settings) + ("eps_prox",)
     try:
         answer = chain.solve_via_data(problem, data, False, False, settings)
     except (KeyboardInterrupt, SystemExit, MemoryError):

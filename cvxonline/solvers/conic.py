@@ -18,7 +18,7 @@ from cvxonline.solvers import calls
 from cvxonline.solvers.objective import Part
 from cvxonline.solvers.scaling import Scales
 
-DEFAULT_SOLVERS = ("CLARABEL", "SCS", "ECOS")
+DEFAULT_SOLVERS = calls.installed("CLARABEL", "SCS", "ECOS")
 
 
 class Piece(NamedTuple):

@@ -8,11 +8,11 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 import scs
-from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
 
 from cvxonline.core.primitives import Array, norm
+from cvxonline.declaration.compatibility import compiled, dims_to_solver_dict, first_column
 from cvxonline.losses.block import Block
-from cvxonline.solvers.calls import SECONDS, compiled, scs_answer
+from cvxonline.solvers.calls import SECONDS, scs_answer
 from cvxonline.solvers.conic import Conic, Piece
 
 # SCS reaches this on a projection within a few hundred iterations, or else hardly at all.
@@ -29,7 +29,7 @@ class Nearest:
         with np.errstate(all="ignore"):
             conic = Conic([Piece(block, sp.eye_array(1, format="csr"))], block.program.dimension)
         data = compiled(conic.problem(), cp.SCS).data
-        first = data[cp.settings.PARAM_PROB].var_id_to_col[conic.variable.id]
+        first = first_column(data, conic.variable)
         self._entries, self._width = first + np.arange(conic.variable.size), len(data["c"])
         self._data, self._cones = (
             {"A": data["A"], "b": data["b"]},

@@ -16,6 +16,7 @@ from scipy.special import rel_entr
 
 from cvxonline.core.graph import postorder
 from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.declaration.compatibility import RSOC, own_domain
 
 # The value of each node of an expression, by `id()`.
 Values = dict[int, Any]
@@ -160,7 +161,7 @@ def _normal(constraint: Any) -> Any:
         return cones.NonNeg(-constraint.expr)
     if isinstance(constraint, cones.SOC) and not constraint.args[1].size:
         return cones.NonNeg(constraint.args[0])
-    if isinstance(constraint, cp.RSOC) and not constraint.args[2].size:
+    if isinstance(constraint, RSOC) and not constraint.args[2].size:
         return cones.NonNeg(cp.hstack(constraint.args[:2]))
     return cones.Zero(constraint.expr) if isinstance(constraint, cones.Equality) else constraint
 
@@ -176,7 +177,7 @@ def _own_domain(atom: Any) -> list[Any]:
         matrix = atom.args[0]
         skew = cp.abs(matrix - cp.swapaxes(matrix, -1, -2))
         return [skew <= _SYMMETRIC * cp.max(cp.abs(matrix))]
-    return atom._domain()
+    return own_domain(atom)
 
 
 def _is_restricted(atom: Any) -> bool:
@@ -208,7 +209,7 @@ def _excess(constraint: Any, values: Values) -> Iterator[Array]:
     elif isinstance(constraint, cones.SOC):
         axis = constraint.axis if rest[0].ndim == 2 else None
         yield np.linalg.norm(rest[0], axis=axis) - first.ravel()
-    elif isinstance(constraint, cp.RSOC):
+    elif isinstance(constraint, RSOC):
         squares = np.sum(rest[1] ** 2, axis=constraint.axis if first.size > 1 else None)
         yield from (-first, -rest[0], squares - 2 * (first * rest[0]).ravel())
     elif isinstance(constraint, cones.ExpCone):

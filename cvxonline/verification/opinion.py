@@ -12,6 +12,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.model import Declaration
+from cvxonline.solvers.calls import installed
 from cvxonline.verification.claims import Claims, Optimum
 from cvxonline.verification.lens import Lens
 from cvxonline.verification.model import Cost, Model
@@ -61,11 +62,12 @@ def second_opinion(
 
 
 def other_solvers(asked: Any, own: str | None) -> list[str]:
-    """The solver asked for, or else those that the library did not use itself."""
+    """The solver asked for, or else the first two that are installed, less the problem's own."""
+    solvers = installed(*SOLVERS)
     if asked is None:
-        return [solver for solver in SOLVERS if solver != own]
-    if not (isinstance(asked, str) and asked.upper() in SOLVERS):
-        raise Error(f'A second opinion comes from "ECOS" or "SCS", not {asked!r}.')
+        return [solver for solver in solvers[:2] if solver != own]
+    if not (isinstance(asked, str) and asked.upper() in solvers):
+        raise Error(f"A second opinion comes from one of {', '.join(solvers)}, not {asked!r}.")
     return [asked.upper()]
 
 

@@ -11,8 +11,8 @@ import scipy.sparse as sp
 from cvxpy.atoms.affine.wraps import nonneg_wrap, nonpos_wrap
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.constraints.power import PowCone3DApprox
-from cvxpy.utilities.power_tools import fracify
 
+from cvxonline.declaration.compatibility import fracify
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.trees import leaves, substituted
 from cvxonline.verification.model import Model

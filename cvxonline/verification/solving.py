@@ -22,6 +22,7 @@ from cvxonline.verification.replica import like
 SOLVERS: dict[str, dict[str, Any]] = {
     "ECOS": {"abstol": 1e-10, "reltol": 1e-10, "feastol": 1e-10, "max_iters": 200},
     "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 50_000, "time_limit_secs": 60},
+    "CLARABEL": {},
 }
 # How many steps from the centre a solver looks. By convexity, what is better farther off shows
 # within this too, and a limit beyond it can be left out.

@@ -13,6 +13,7 @@ from cvxpy.atoms.pnorm import Pnorm, PnormApprox
 
 from cvxonline.core.primitives import Array, diagonal, largest, mark_largest, outer, total
 from cvxonline.core.projections import onto_l1_ball, onto_unit_ball
+from cvxonline.declaration.compatibility import weighted_entries
 from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.atoms.extremes import Abs, Max, Polyhedral
 from cvxonline.losses.coefficients import Coefficient
@@ -203,7 +204,9 @@ class GeometricMean(Rowwise):
         argument, weights = atom.args[0], np.array(atom.w, dtype=float)
         axes = range(argument.ndim) if atom.axis is None else np.atleast_1d(atom.axis)
         # CVXPY lays the weights over the reduced axes in Fortran order.
-        order = rows_along(argument.shape, tuple(axes)[::-1])[:, atom._keep][:, weights > 0]
+        order = rows_along(argument.shape, tuple(axes)[::-1])[:, weighted_entries(atom)][
+            :, weights > 0
+        ]
         read.require_nonnegative(argument.flatten(order="C")[np.sort(order.ravel())])
         setting = Coefficient.constant(weights[None, weights > 0])
         return read.node(cls, read(argument).gathered(order), setting, width=order.shape[1])

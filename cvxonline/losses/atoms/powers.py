@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.elementwise.huber import HuberAtom, HuberPerspectiveAtom
 from cvxpy.atoms.elementwise.power import Power, PowerApprox
 
 from cvxonline.core.primitives import Array, outer
+from cvxonline.declaration.compatibility import HuberAtom, HuberPerspectiveAtom
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.entropies import FIRST, SECOND
 from cvxonline.losses.atoms.extremes import Abs, Pos

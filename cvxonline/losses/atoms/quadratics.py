@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.atoms.quad_form import QuadForm, decomp_quad
+from cvxpy.atoms.quad_form import QuadForm
 
 from cvxonline.core.primitives import Array, diagonal, matmul, outer, scale_rows, total
 from cvxonline.core.spectra import factored
+from cvxonline.declaration.compatibility import decomp_quad
 from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.powers import Square, magnitude_power
 from cvxonline.losses.coefficients import Coefficient

@@ -4,17 +4,17 @@ import cvxpy as cp
 from cvxpy.atoms.elementwise import hyperbolic, logic, trig
 from cvxpy.atoms.elementwise.ceil import ceil, floor
 from cvxpy.atoms.elementwise.normcdf import normcdf
-from cvxpy.atoms.perspective import PerspectiveAtom
 from cvxpy.atoms.quad_form import SymbolicQuadForm
 from cvxpy.atoms.suppfunc import SuppFuncAtom
 from cvxpy.transforms.partial_optimize import PartialProblem
 
+from cvxonline.declaration.compatibility import ARC_TANGENTS, PerspectiveAtom
 from cvxonline.losses.rules import REFUSALS
 
 _NOT_DCP = (
     *(cp.Prod, cp.cumprod, cp.one_minus_pos, cp.eye_minus_inv, cp.gmatmul, cp.pf_eigenvalue),
     *(cp.sign, cp.length, cp.condition_number, cp.gen_lambda_max, cp.dist_ratio, ceil, floor),
-    *(trig.sin, trig.cos, trig.tan, trig.atan, trig.atan2, normcdf),
+    *(trig.sin, trig.cos, trig.tan, *ARC_TANGENTS, normcdf),
     *(hyperbolic.sinh, hyperbolic.tanh, hyperbolic.asinh, hyperbolic.atanh),
 )
 

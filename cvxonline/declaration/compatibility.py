@@ -1,0 +1,107 @@
+"""Every use of CVXPY's private parts, and all that differs between CVXPY 1.9 and 1.10.
+
+A new release of CVXPY is supported by reading this file against it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+from cvxpy.atoms.quad_form import decomp_quad
+from cvxpy.lin_ops.lin_utils import get_id
+from cvxpy.reductions import Dcp2Cone
+from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
+from cvxpy.reductions.solvers.solver_inverse_data import SolverInverseData
+from cvxpy.reductions.solvers.solving_chain import SolvingChain, resolve_and_build_chain
+from cvxpy.utilities.power_tools import fracify
+
+from cvxonline.core.primitives import Array
+
+__all__ = ["decomp_quad", "dims_to_solver_dict", "fracify", "get_id"]
+
+# Not pip's metadata: `cvxpy-base` installs its own files over those of `cvxpy`.
+_IS_OLD = cp.__version__.startswith("1.9.")
+_CHAIN_OPTIONS = {} if _IS_OLD else {"use_param_free_diffengine": True}
+
+
+def _class(module: str, name: str, old_name: str | None = None) -> Any:
+    """A class of CVXPY 1.10. In 1.9 it has `old_name`, or else is one that has no instances."""
+    found = import_module(f"cvxpy.{module}")
+    if not _IS_OLD:
+        return getattr(found, name)
+    return getattr(found, old_name) if old_name else type(name, (), {})
+
+
+HuberAtom = _class("atoms.elementwise.huber", "HuberAtom", "huber")
+HuberPerspectiveAtom = _class("atoms.elementwise.huber", "HuberPerspectiveAtom")
+PerspectiveAtom = _class("atoms.perspective", "PerspectiveAtom", "perspective")
+ARC_TANGENTS = [_class("atoms.elementwise.trig", name) for name in ("atan", "atan2")]
+RSOC = _class("constraints.second_order", "RSOC")
+
+
+class Compiled(NamedTuple):
+    """A problem in a solver's own form, as `Problem.get_problem_data` gives it."""
+
+    data: Any
+    chain: SolvingChain
+    inverse: list[Any]
+
+
+def problem_of(objective: Any, constraints: Sequence[cp.Constraint] = ()) -> cp.Problem:
+    """The problem of minimising `objective`, without CVXPY's advice to vectorise a large one."""
+    problem = cp.Problem(cp.Minimize(0))
+    problem._objective, problem._constraints = cp.Minimize(objective), list(constraints)
+    problem.args = [problem._objective, problem._constraints]
+    return problem
+
+
+def compiled(problem: cp.Problem, solver: str, options: dict[str, Any] | None = None) -> Compiled:
+    """Reduce the problem for a solver. Raises CVXPY's `SolverError` if the two do not suit."""
+    is_plain = problem._supports_cpp() and problem._max_ndim() <= 2
+    chain = resolve_and_build_chain(
+        problem,
+        solver=solver,
+        ignore_dpp=bool(problem.parameters()),
+        canon_backend=None if is_plain else cp.SCIPY_CANON_BACKEND,
+        solver_opts=options,
+        **_CHAIN_OPTIONS,
+    )
+    for step in chain.reductions:
+        if isinstance(step, Dcp2Cone):
+            # This step reads the solver's cones only to advise a power cone for a rounded power.
+            step.solver_context = context = copy(step.solver_context)
+            context.solver_supported_constraints = set(context.solver_supported_constraints) - {
+                cp.PowCone3D,
+                cp.PowConeND,
+            }
+    data, inverse = chain.apply(problem)
+    inverse[-1] = SolverInverseData(inverse[-1], chain.solver, options)
+    if solver == "DAQP":
+        # CVXPY drops the options that it does not list.
+        chain.solver = copy(chain.solver)
+        chain.solver.ALLOWED_SOLVER_OPTS = (*(options or ()), "eps_prox")
+    return Compiled(data, chain, inverse)
+
+
+def first_column(data: dict[str, Any], variable: cp.Variable) -> int:
+    """Where a variable's entries begin among those of a compiled problem."""
+    return data[cp.settings.PARAM_PROB].var_id_to_col[variable.id]
+
+
+def own_domain(atom: cp.Expression) -> list[cp.Constraint]:
+    """The constraints that an atom puts on its arguments, less those of the arguments."""
+    return atom._domain()
+
+
+def weighted_entries(geo_mean: cp.Expression) -> Array:
+    """The entries that a geometric mean's weights `w` belong to: those not given a weight of 0."""
+    return geo_mean._keep
+
+
+def saved_name(kind: type) -> str:
+    """A class's name in a file. It is that of CVXPY 1.10, whichever version writes or reads."""
+    return f"{kind.__module__}.{'HuberAtom' if kind is HuberAtom else kind.__qualname__}"
