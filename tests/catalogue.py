@@ -2,6 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 _rng = np.random.default_rng(1)
@@ -119,6 +120,9 @@ OF_SYMMETRIC = {
 }
 
 ATOMS = {**OF_VECTOR, **OF_MATRIX, **OF_SYMMETRIC}
+if not hasattr(cp, "RSOC"):
+    # Some release of CVXPY 1.9 lacks the first two, or gives the third a wrong value.
+    del ATOMS["huber perspective"], ATOMS["geo_mean by axis"], ATOMS["quantum_rel_entr"]
 
 
 def atom_case(name, rng):
@@ -136,6 +140,12 @@ def atom_case(name, rng):
 
 def _symmetric(**attributes):
     return cp.Variable((3, 3), **(attributes or {"symmetric": True}))
+
+
+def _rotated_cone(x):
+    if not hasattr(cp, "RSOC"):
+        pytest.skip("CVXPY 1.9 has no RSOC")
+    return cp.RSOC(x[2], x[3], x[:2])
 
 
 def _with_auxiliary(x):
@@ -207,7 +217,7 @@ SETS = [
     ("general convex set", None, lambda x: [cp.norm(x[:2] - x[2:]) <= 1]),
     ("general convex set", None, lambda x: [cp.ExpCone(x[0], x[1], x[2]), cp.abs(x) <= 2]),
     ("general convex set", None, lambda x: [cp.PowCone3D(x[0], x[1], x[2], 0.3), cp.abs(x) <= 2]),
-    ("general convex set", None, lambda x: [cp.RSOC(x[2], x[3], x[:2]), cp.abs(x) <= 2]),
+    ("general convex set", None, lambda x: [_rotated_cone(x), cp.abs(x) <= 2]),
     ("general convex set", None, _with_auxiliary),
     ("general convex set", lambda: _symmetric(PSD=True), lambda X: [cp.diag(X) == 1]),
 ]

@@ -6,6 +6,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """Skip the cases whose parameter `solver` names one that is not installed."""
+    solver = item.callspec.params.get("solver") if hasattr(item, "callspec") else None
+    if solver in cp.settings.SOLVERS and solver not in cp.installed_solvers():
+        pytest.skip(f"{solver} is not installed")
 
 
 @pytest.fixture

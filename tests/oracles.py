@@ -5,6 +5,9 @@ import warnings
 import cvxpy as cp
 import numpy as np
 
+# A solver other than the library's first choice. ECOS has no wheel for some machines.
+OTHER_SOLVER = "ECOS" if "ECOS" in cp.installed_solvers() else "SCS"
+
 
 def cvxpy_value(expression, variable, point):
     variable.value = point
@@ -13,6 +16,8 @@ def cvxpy_value(expression, variable, point):
 
 def cvxpy_minimum(expression, constraints=()):
     problem = cp.Problem(cp.Minimize(expression), list(constraints))
+    for variable in problem.variables():
+        variable.value = None  # CVXPY 1.9 stumbles over a starting value in sum_largest
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         problem.solve(cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)

@@ -27,6 +27,7 @@ def test_every_atom_has_a_rule_or_a_reason():
     assert not sorted(atom.__name__ for atom in missing)
 
 
+@pytest.mark.skipif(not hasattr(cp, "RSOC"), reason="the catalogue is shorter on CVXPY 1.9")
 def test_the_catalogue_uses_every_nonlinear_rule(rng):
     used = {type(node) for name in ATOMS for node in nodes([atom_case(name, rng)[1]])}
     nonlinear = {

@@ -6,6 +6,7 @@ from fractions import Fraction
 import cvxpy as cp
 import numpy as np
 import pytest
+from oracles import OTHER_SOLVER
 
 import cvxonline as co
 
@@ -220,11 +221,11 @@ def test_no_theorem_covers_a_switching_cost_or_a_moving_set():
 
 def test_an_inexact_projection_is_no_violation():
     # The bound is 0 here: the run starts at the one minimiser, and only the solver moves it.
-    problem = stream(distance, [[3, 4]] * 6, solver="ECOS")
+    problem = stream(distance, [[3, 4]] * 6, solver=OTHER_SOLVER)
     for learner in (co.OMGD(), co.OGD(1.0)):
         assert "violated" not in verdicts(problem.run(learner, x0=[0.6, 0.8])).values()
     exact = check(stream(distance, circling(6)).run(co.OGD()), "Zinkevich, any steps")
-    conic = check(stream(distance, circling(6), solver="ECOS").run(co.OGD()), exact.theorem)
+    conic = check(stream(distance, circling(6), solver=OTHER_SOLVER).run(co.OGD()), exact.theorem)
     assert exact.bound_interval.width < 1e-11 < 1e-5 < conic.bound_interval.width < 1e-2
 
 

@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracles import OTHER_SOLVER
 
 import cvxonline as co
 
@@ -234,7 +235,7 @@ def test_few_rows_in_many_dimensions(ridge, radius, rng):
         [cp.norm(x - 0.3) <= radius] if radius else [],
     )
     fast, general = (
-        co.Problem(loss, ball, data={rows: data}, solver=each) for each in (None, "ECOS")
+        co.Problem(loss, ball, data={rows: data}, solver=each) for each in (None, OTHER_SOLVER)
     )
     assert "span of the rows" in str(fast)
     assert_allclose(fast.dynamic_comparator.points, general.dynamic_comparator.points, atol=1e-9)

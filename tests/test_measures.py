@@ -95,7 +95,7 @@ def test_variation_at_the_decisions():
 
 
 def solved(objective, constraints):
-    return cp.Problem(cp.Minimize(objective), constraints).solve(solver="ECOS")
+    return cp.Problem(cp.Minimize(objective), constraints).solve(solver="CLARABEL")
 
 
 @pytest.mark.parametrize("name", ["indefinite", "absolute"])

@@ -7,12 +7,13 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from oracles import OTHER_SOLVER
 from test_certificates import broken, circling, distance, free, stream
 
 import cvxonline as co
 from cvxonline.declaration.model import declare
 from cvxonline.verification.claims import Claims, Optimum, claims_of
-from cvxonline.verification.opinion import second_opinion
+from cvxonline.verification.opinion import other_solvers, second_opinion
 
 
 def sequence(rng):
@@ -113,7 +114,7 @@ def test_a_live_run_is_confirmed():
 
 def planted(result, change):
     claims = claims_of(result._run)
-    found = second_opinion(result._declaration, change(claims), ["ECOS"], None, 1e-6)
+    found = second_opinion(result._declaration, change(claims), [OTHER_SOLVER], None, 1e-6)
     assert found.verdict == "disagrees" and not found
     assert all(str(each)[:30] in str(found) for each in found.disagreements)
     return [(each.subject, each.round) for each in found.disagreements]
@@ -184,10 +185,12 @@ def test_what_cannot_be_checked_is_not_called_agreement():
 
 
 def test_choosing_rounds_and_solvers():
-    certificate = stream(distance, circling(9), solver="ECOS").run(co.OGD()).certificate
+    certificate = stream(distance, circling(9), solver=OTHER_SOLVER).run(co.OGD()).certificate
     assert certificate.verify(rounds=3).rounds == (1, 5, 9)
-    assert certificate.verify(rounds=[4]).solvers == ("SCS",)
-    assert certificate.verify("ecos", rounds=1).solvers == ("ECOS",)
+    assert certificate.verify(rounds=[4]).solvers == (
+        {"ECOS": "SCS", "SCS": "CLARABEL"}[OTHER_SOLVER],
+    )
+    assert certificate.verify(OTHER_SOLVER.lower(), rounds=1).solvers == (OTHER_SOLVER,)
     for bad in ({"solver": "OSQP"}, {"rounds": [9]}, {"rounds": 0}, {"tolerance": 0}):
         with pytest.raises(co.Error):
             certificate.verify(**bad)
@@ -199,7 +202,9 @@ def second_opinion_of(loss, constraints, data, start, point, lower, upper):
     decisions, unknown = np.tile(start, (declaration.rounds, 1)), np.zeros(declaration.rounds)
     best = Optimum(np.array([point]), np.array([lower]), np.array([upper]))
     claims = Claims(decisions, list(decisions[:, None]), unknown == 0, unknown, unknown, "", best)
-    found = second_opinion(declaration, claims, ["ECOS", "SCS"], np.zeros(0, dtype=int), 1e-6)
+    found = second_opinion(
+        declaration, claims, other_solvers(None, None), np.zeros(0, dtype=int), 1e-6
+    )
     return replace(found, unconfirmed=found.unconfirmed[1:])
 
 

@@ -41,6 +41,8 @@ HuberPerspectiveAtom = _class("atoms.elementwise.huber", "HuberPerspectiveAtom")
 PerspectiveAtom = _class("atoms.perspective", "PerspectiveAtom", "perspective")
 ARC_TANGENTS = [_class("atoms.elementwise.trig", name) for name in ("atan", "atan2")]
 RSOC = _class("constraints.second_order", "RSOC")
+# In 1.9, `get_data` and `copy` lose their `keepdims`.
+_FORGETFUL = cp.norm1, cp.norm_inf
 
 
 class Compiled(NamedTuple):
@@ -61,6 +63,10 @@ def problem_of(objective: Any, constraints: Sequence[cp.Constraint] = ()) -> cp.
 
 def compiled(problem: cp.Problem, solver: str, options: dict[str, Any] | None = None) -> Compiled:
     """Reduce the problem for a solver. Raises CVXPY's `SolverError` if the two do not suit."""
+    if _IS_OLD:
+        # Given a starting value, 1.9 cannot reduce `sum_largest` of a count that is a float.
+        for variable in problem.variables():
+            variable.value = None
     is_plain = problem._supports_cpp() and problem._max_ndim() <= 2
     chain = resolve_and_build_chain(
         problem,
@@ -97,9 +103,21 @@ def own_domain(atom: cp.Expression) -> list[cp.Constraint]:
     return atom._domain()
 
 
-def weighted_entries(geo_mean: cp.Expression) -> Array:
-    """The entries that a geometric mean's weights `w` belong to: those not given a weight of 0."""
-    return geo_mean._keep
+def weighted_entries(geo_mean: cp.Expression) -> tuple[Any, Array | slice]:
+    """A geometric mean's axis, and the entries along it that its weights `w` belong to."""
+    # Before 1.9.3 it has no axis, and the entries of weight 0 are cut from its argument.
+    return getattr(geo_mean, "axis", None), getattr(geo_mean, "_keep", slice(None))
+
+
+def settings_of(node: Any) -> list[Any]:
+    """What a node's constructor takes after its arguments."""
+    return [node.axis, node.keepdims] if type(node) in _FORGETFUL else list(node.get_data() or ())
+
+
+def with_arguments(node: Any, arguments: list[Any]) -> Any:
+    """A copy of a node, of other arguments."""
+    kind = type(node)
+    return kind(*arguments, *settings_of(node)) if kind in _FORGETFUL else node.copy(arguments)
 
 
 def saved_name(kind: type) -> str:

@@ -13,6 +13,7 @@ from cvxpy.atoms.quad_form import QuadForm
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.checks import check_loss
+from cvxonline.declaration.compatibility import settings_of
 from cvxonline.declaration.trees import children, label, nodes
 
 
@@ -63,7 +64,7 @@ def structure(expression: Any) -> tuple[Hashable, list[Any]]:
         kind = type(node)
         if arguments := children(node):
             inputs = [places[id(child)] for child in arguments]
-            settings = (node.get_data() or ())[len(inputs) - len(node.args) :]
+            settings = settings_of(node)[len(inputs) - len(node.args) :]
             key.append((kind, node.shape, _hashable(settings) if settings else None, *inputs))
             # The rules for these two depend on more than structure.
             if kind is QuadForm:

@@ -13,7 +13,12 @@ from cvxpy.transforms.indicator import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from cvxonline.core.graph import postorder
-from cvxonline.declaration.compatibility import HuberAtom, HuberPerspectiveAtom, get_id
+from cvxonline.declaration.compatibility import (
+    HuberAtom,
+    HuberPerspectiveAtom,
+    get_id,
+    with_arguments,
+)
 
 # The attribute in which a node keeps an expression outside its `args`.
 _HELD = {
@@ -69,7 +74,7 @@ def substituted(
         if len(own) > len(node.args):
             twin = type(node)(*own, *node.get_data()[1:])
         else:
-            twin = node.copy(own)
+            twin = with_arguments(node, own)
         if isinstance(twin, cp.Constraint):
             # A copy keeps the id, by which CVXPY would merge it with other copies.
             twin.id = get_id()

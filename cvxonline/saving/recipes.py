@@ -14,7 +14,7 @@ from cvxpy.expressions.leaf import Leaf
 
 from cvxonline.core.errors import Error
 from cvxonline.core.graph import postorder
-from cvxonline.declaration.compatibility import saved_name
+from cvxonline.declaration.compatibility import saved_name, settings_of
 from cvxonline.declaration.trees import children, nodes
 
 Recipe = list[dict[str, Any]]
@@ -61,7 +61,7 @@ def builder(recipe: Recipe) -> Callable[[Callable[[Any], Any]], Any]:
 def _settings(node: Any) -> list[Any]:
     if len(children(node)) > len(node.args):
         return []
-    settings = list(node.get_data() or ())
+    settings = settings_of(node)
     if isinstance(node, Constraint):
         settings.pop()  # its id
     return [np.array(each.value) if isinstance(each, cp.Expression) else each for each in settings]

@@ -202,11 +202,10 @@ class GeometricMean(Rowwise):
     @classmethod
     def lower(cls, atom: Any, read: Reader) -> Affine:
         argument, weights = atom.args[0], np.array(atom.w, dtype=float)
-        axes = range(argument.ndim) if atom.axis is None else np.atleast_1d(atom.axis)
+        axis, kept = weighted_entries(atom)
+        axes = range(argument.ndim) if axis is None else np.atleast_1d(axis)
         # CVXPY lays the weights over the reduced axes in Fortran order.
-        order = rows_along(argument.shape, tuple(axes)[::-1])[:, weighted_entries(atom)][
-            :, weights > 0
-        ]
+        order = rows_along(argument.shape, tuple(axes)[::-1])[:, kept][:, weights > 0]
         read.require_nonnegative(argument.flatten(order="C")[np.sort(order.ravel())])
         setting = Coefficient.constant(weights[None, weights > 0])
         return read.node(cls, read(argument).gathered(order), setting, width=order.shape[1])
