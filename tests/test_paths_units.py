@@ -13,7 +13,7 @@ from test_constants_units import exactly, units
 import cvxonline as co
 from cvxonline.comparators.stillness import held_entries
 from cvxonline.core.elimination import echelons
-from cvxonline.minimise.moves import Moves
+from cvxonline.minimise.moves import AllowedMoves
 
 
 def floats(matrix):
@@ -53,7 +53,7 @@ def test_the_nearest_allowed_move(rng):
         unit, fixed = units(rng, 4), trial % 3
         equations, normals = rng.normal(size=(fixed, 4)) / unit, rng.normal(size=(5, 4)) / unit
         rooms, target = rng.uniform(size=5) * (rng.uniform(size=5) < 0.8), rng.normal(size=4) * unit
-        moves = Moves(echelon(equations))
+        moves = AllowedMoves(echelon(equations))
         moves.limit(normals, rooms)
         move = moves.nearest(moves.rigid.project(target))
         truth = exact_projection(target, equations, np.zeros(fixed), normals, rooms)

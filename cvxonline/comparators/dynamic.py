@@ -13,9 +13,10 @@ from cvxonline.comparators.stillness import stilled
 from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.tolerances import TERMS_ROUNDING
 from cvxonline.losses.block import Block
+from cvxonline.losses.rounding import Terms
 from cvxonline.losses.stream import Chunk, Losses
-from cvxonline.losses.terms import Terms
 from cvxonline.minimise.findings import Minima, Outcome
 from cvxonline.minimise.nearest import Minimisers
 from cvxonline.minimise.outlines import Outline, outlines
@@ -26,8 +27,6 @@ from cvxonline.solvers.objective import Objective, Part
 
 # Rounds on the general route go out in jobs of this many, so that workers can share them.
 _SLOW_JOB = 256
-# The rounding of a value or a gradient, relative to its terms.
-_ROUNDING = 32 * EPSILON
 # How far off a projection may be, relative to the points involved, by its route.
 _CLOSED_FORM_ERROR, _DAQP_ERROR = 8 * EPSILON, 1e-13
 # A slope is real above this share of the slope at the set's centre, and this share of its terms.
@@ -94,7 +93,7 @@ class DynamicComparator:
         with np.errstate(all="ignore"):
             for t, minimisers in self._choices():
                 points[t] = minimisers.nearest(points[t - 1] if t else self.sets.at(0).center)
-            return stilled(points, self.losses, _without_solver(self.sets))
+            return stilled(points, self.losses, self.sets.without_solver())
 
     def nearest(self, *targets: Array) -> list[Array]:
         """For each array with a row a round, each round's minimiser nearest its row."""
@@ -120,7 +119,7 @@ class DynamicComparator:
     @cached_property
     def _shortfalls(self) -> tuple[Array, Array]:
         """Bounds on how far each of `points` is above the minimum, and moved by a gradient step."""
-        points, sets = self.points, _without_solver(self.sets)
+        points, sets = self.points, self.sets.without_solver()
         values, value_errors, slope_errors = self.losses.gather(_value_and_errors, points).T
         excess = np.maximum(values + value_errors, self.upper) - self.lower
         smoothness = self.losses.table("smoothness")
@@ -152,7 +151,7 @@ class DynamicComparator:
 
     def _choices(self) -> Iterator[tuple[int, Minimisers]]:
         """In order, each round that may have many minimisers, and those."""
-        found, losses, sets = self.solve(), self.losses, _without_solver(self.sets)
+        found, losses, sets = self.solve(), self.losses, self.sets.without_solver()
         is_open = (losses.table("strong_convexity") == 0) & ~found.is_unique
         if not is_open.any():
             return
@@ -164,7 +163,7 @@ class DynamicComparator:
             is_open &= ~(depth < _ON_BOUNDARY * (highest - lowest))
         owners, places = losses.located(losses.chunks)
         recent: dict[Any, tuple[Chunk, list[Outline]]] = {}
-        sets = sets.fresh() if hasattr(sets, "fresh") else sets
+        sets = sets.fresh()
         for t in np.flatnonzero(is_open).tolist():
             chunk = losses.chunks[owners[t]]
             if recent.get(chunk.family, (None,))[0] is not chunk:
@@ -241,13 +240,8 @@ def _search(
     )
 
 
-def _without_solver(sets: Sets) -> Any:
-    """The set's short cut, even if the user named a solver: geometry need not wait for one."""
-    return sets.outline if getattr(sets, "is_exact", False) else sets
-
-
 def _value_and_errors(block: Block, points: Array) -> Array:
     """Each round's value, its rounding, and the length of the rounding of its gradient."""
     terms = Terms(block, points)
-    errors = _ROUNDING * terms.value, _ROUNDING * norm(terms.gradient)
+    errors = TERMS_ROUNDING * terms.value, TERMS_ROUNDING * norm(terms.gradient)
     return np.column_stack([block.value(points), *errors])

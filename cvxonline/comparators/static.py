@@ -12,7 +12,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.losses.stream import Losses
 from cvxonline.minimise.findings import Minima, Outcome
 from cvxonline.minimise.search import Search
-from cvxonline.sets.moving import MovingSets, Sets
+from cvxonline.sets.moving import Sets
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.objective import Objective, Part
 
@@ -37,8 +37,7 @@ class StaticComparator:
 
     @cached_property
     def _found(self) -> Minima:
-        is_moving = isinstance(self.sets, MovingSets)
-        domain = self.sets.intersection(self.solver) if is_moving else self.sets
+        domain = self.sets.intersection(self.solver)
         objective = Objective(_Parts(self.losses), 1, domain.dimension, pooled=True)
         curvature = self.losses.table("strong_convexity").sum(keepdims=True)
         found = Search(objective, domain, curvature, self.solver)()

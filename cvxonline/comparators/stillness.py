@@ -5,17 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.tolerances import SAME
 from cvxonline.losses.block import Block
+from cvxonline.losses.rounding import Terms
 from cvxonline.losses.stream import Losses
-from cvxonline.losses.terms import Terms
 from cvxonline.sets.moving import Sets
 
 # How far rounding may displace an entry, relative to its terms, with room for poor conditioning.
 _JITTER = 4096 * EPSILON
 # Beside a move of this share of the point and the set, jitter adds nothing to the length.
 _CLEAR_MOVE = 1e-9
-# Two values tie if they differ by no more than this share of their terms.
-_TIE = 16 * EPSILON
 
 
 def stilled(points: Array, losses: Losses, sets: Sets) -> Array:
@@ -44,4 +43,4 @@ def held_entries(points: Array, jitter: Array) -> Array:
 
 def _is_no_worse(block: Block, held: Array, points: Array) -> Array:
     rise = block.value(held) - block.value(points)
-    return np.isfinite(rise) & (rise <= _TIE * Terms(block, held).value)
+    return np.isfinite(rise) & (rise <= SAME * Terms(block, held).value)

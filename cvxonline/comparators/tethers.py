@@ -12,12 +12,13 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.rounding import power_of_two
 from cvxonline.losses.block import Block
 from cvxonline.losses.stream import Losses
 from cvxonline.sets.polyhedra import Polyhedron
 from cvxonline.solvers.enclosing import Enclosure
 from cvxonline.solvers.frames import Frame
-from cvxonline.solvers.linear import Rows, power_of_two
+from cvxonline.solvers.linear import Rows
 from cvxonline.solvers.objective import Objective, Part
 
 

@@ -11,10 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, outer
-
-# An entry this small beside its terms is what rounding left of a zero.
-CANCELLED = 1024 * EPSILON
+from cvxonline.core.primitives import Array, outer
+from cvxonline.core.tolerances import CANCELLED
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,108 @@
-"""Facts about matrices of floats that rounding would blur, worked out in whole numbers."""
+"""Exact arithmetic, for facts about floats that rounding would blur."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from flint import fmpz_mat
+import scipy.sparse as sp
+from flint import fmpq, fmpq_mat, fmpz_mat
+from numpy.typing import ArrayLike
 
 from cvxonline.core.primitives import Array
 
 # Exact elimination takes about a second when rows x columns^2 reaches this.
 _MOST_WORK = 5e7
+_fraction = np.frompyfunc(lambda value: fmpq(*float(value).as_integer_ratio()), 1, 1)
 
 
-def whole_numbers(matrix: Array) -> fmpz_mat:
+def fractions(numbers: ArrayLike) -> Array:
+    """Finite floats as the fractions that they are."""
+    distinct, places = np.unique(np.asarray(numbers, dtype=float), return_inverse=True)
+    return _fraction(distinct)[places.reshape(np.shape(numbers))]
+
+
+def as_floats(entries: Array) -> Array:
+    """The floats nearest a vector of fractions. Floats stay as they are."""
+    if entries.dtype != object:
+        return entries
+    return np.array([int(each.p) / int(each.q) for each in entries], dtype=float)
+
+
+def as_matrix(entries: Array) -> fmpq_mat:
+    """An array of fractions as FLINT's matrix."""
+    return fmpq_mat(len(entries), entries.shape[1], entries.ravel().tolist())
+
+
+def as_array(matrix: fmpq_mat) -> Array:
+    """Undo `as_matrix`."""
+    return np.array(matrix.entries(), dtype=object).reshape(matrix.nrows(), matrix.ncols())
+
+
+def reduced_rows(matrix: Array) -> list[tuple[int, Array]]:
+    """Each pivot of the reduced echelon form of a matrix of floats, with its row of fractions."""
+    reduced, rank = as_matrix(fractions(matrix)).rref()
+    return [(np.flatnonzero(row)[0], row) for row in as_array(reduced)[:rank]]
+
+
+class Rational(NamedTuple):
+    """The entries of a matrix that are not zero, in order of their rows."""
+
+    rows: Array
+    columns: Array
+    values: Array
+
+    @staticmethod
+    def of(rows: Array, columns: Array, values: Array) -> Rational:
+        """From entries in any order. Those in one place are added up."""
+        if not len(values):
+            return Rational(rows, columns, values)
+        order = np.lexsort((columns, rows))
+        rows, columns = rows[order], columns[order]
+        firsts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(columns, prepend=-1))
+        sums = np.add.reduceat(values[order], firsts)
+        kept = np.flatnonzero(sums)
+        return Rational(rows[firsts[kept]], columns[firsts[kept]], sums[kept])
+
+    @staticmethod
+    def sum(parts: Sequence[Rational]) -> Rational:
+        """The sum of any number of matrices."""
+        nothing = [np.zeros(0, dtype=kind) for kind in (np.intp, np.intp, object)]
+        if len(parts) == 1:
+            return parts[0]
+        return Rational.of(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+    def mapped(self, matrix: sp.sparray) -> Rational:
+        """matrix @ self, for a sparse matrix of floats."""
+        entries = sp.coo_array(sp.csc_array(matrix)[:, self.rows])
+        rows, own = entries.coords
+        products = fractions(entries.data) * self.values[own]
+        return Rational.of(rows.astype(np.intp), self.columns[own], products)
+
+    def vector(self, length: int) -> Array:
+        """A matrix of one column, with its zeros."""
+        vector = np.full(length, fmpq(0), dtype=object)
+        vector[self.rows] = self.values
+        return vector
+
+    def compact(self) -> fmpq_mat:
+        """As a dense matrix, without its rows and columns of zeros."""
+        rows, columns = (np.unique(each, return_inverse=True)[1] for each in self[:2])
+        dense = np.zeros((rows.max(initial=-1) + 1, columns.max(initial=-1) + 1), dtype=object)
+        dense[rows, columns] = self.values
+        return as_matrix(dense)
+
+
+def annulled(rows: Array, vector: Array) -> Array:
+    """Fractions that the rows take exactly to zero. They are `vector`'s wherever they are free."""
+    exact = fractions(vector)
+    for pivot, row in reduced_rows(rows):
+        exact[pivot] -= row @ exact
+    return exact
+
+
+def _whole_numbers(matrix: Array) -> fmpz_mat:
     """The matrix with each column multiplied by a power of two that makes its entries whole."""
     fractions, exponents = np.frexp(matrix)
     lowest = np.where(matrix != 0, exponents, exponents.max(initial=0)).min(axis=0, initial=2000)
@@ -30,5 +123,5 @@ def rank_bound(matrix: Array, wanted: int = 0) -> int:
     least = min(rows.shape)
     if least <= wanted or rows.size * least > _MOST_WORK:
         return least
-    whole = whole_numbers(rows)
+    whole = _whole_numbers(rows)
     return (whole.transpose() * whole if len(rows) > 2 * least else whole).rank()

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from scipy.linalg.lapack import dposv
 
 Array = NDArray[Any]
+# One number for all the entries, or one for each.
+Numbers = Array | float
 EPSILON = float(np.finfo(float).eps)
 
 

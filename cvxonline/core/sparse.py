@@ -1,6 +1,7 @@
 """Sparse matrices that are cheap to take one round at a time, also under Numba."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -53,6 +54,16 @@ class Sparse(NamedTuple):
         count, owners = (len(self.starts) - 1, self.owners) if len(self.starts) else (1, 0)
         where = (owners * self.height + self.rows, owners * self.width + self.columns)
         return sp.csr_array((self.values, where), shape=(count * self.height, count * self.width))
+
+
+Matrix = TypeVar("Matrix", Array, Sparse)
+
+
+def entrywise(function: Callable[[Array], Array], matrix: Matrix) -> Matrix:
+    """A function that keeps zeros, of each entry of a dense or sparse array."""
+    if isinstance(matrix, Sparse):
+        return matrix._replace(values=function(matrix.values))
+    return function(matrix)
 
 
 def flip(matrix: Sparse) -> Sparse:

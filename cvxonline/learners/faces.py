@@ -11,10 +11,11 @@ from cvxonline.core.elimination import echelons
 from cvxonline.core.errors import Error
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.solvers.linear import NOISE, Rows
+from cvxonline.core.tolerances import NOISE
+from cvxonline.solvers.linear import Rows
 
 if TYPE_CHECKING:
-    from cvxonline.sets.balls import Ellipsoid, Round
+    from cvxonline.sets.balls import Ellipsoid, Quadric
 
 # Of many minimisers the nearest is taken, but no entry weighs more than this times its curvature.
 HEAVIEST = 1e3
@@ -146,7 +147,7 @@ def on_polyhedron(squares: Squares, rows: Rows, x: Array) -> Array:
     raise Error(UNRESOLVED)
 
 
-def on_round_set(squares: Squares, ball: Round) -> Array:
+def on_round_set(squares: Squares, ball: Quadric) -> Array:
     """A minimiser on a ball or an ellipsoid, by a search for its constraint's multiplier."""
     matrix, offset, tilt, least = squares
     axes = np.eye(len(tilt))

@@ -29,7 +29,7 @@ from cvxonline.learners.faces import (
 from cvxonline.learners.metrics import is_same, nearest_in_norm
 
 if TYPE_CHECKING:
-    from cvxonline.sets.balls import Round
+    from cvxonline.sets.balls import Quadric
     from cvxonline.sets.domain import Domain
 
 _MOST_PROXIMAL_STEPS = 200
@@ -89,7 +89,7 @@ def _on_curved_set(squares: Squares, domain: Domain, x: Array) -> Array:
     values = np.linalg.svdvals(matrix)
     is_plain = not rank or values[rank - 1] ** 2 > FAINT * values[0] ** 2
     if not is_plain and domain.is_round and domain.has_quadratic_route:
-        return on_round_set(squares, cast("Round", domain))
+        return on_round_set(squares, cast("Quadric", domain))
     x, move = _proximal_steps(domain, x, matrix.T @ matrix, *squares.gradient(x), squares.least)
     if is_endless and move.any() and not domain.is_bounded:
         raise Error(NO_LEADER)

@@ -12,7 +12,7 @@ from cvxonline.core.primitives import EPSILON, Array, apply_blocks, diagonal, no
 from cvxonline.core.spectra import factored
 from cvxonline.losses.atoms.entropies import Entropy
 from cvxonline.losses.atoms.exponentials import Exp, Log, Logistic
-from cvxonline.losses.curvatures import Curvatures, Squares
+from cvxonline.losses.curvatures import Curvatures, SumOfSquares
 from cvxonline.losses.operators import Diagonal, Scale, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import Ranges
@@ -170,18 +170,18 @@ class Constants(Ranges):
         region = self.region.whole_space if self.is_wide else self.region
         return Curvatures(ridge, parts, region, count), unbounded
 
-    def _squares(self, node: Node, weights: Array, is_form: bool = False) -> Squares:
+    def _squares(self, node: Node, weights: Array, is_form: bool = False) -> SumOfSquares:
         """The squares of the node's weighted argument, or its form."""
         jacobian, zero = dense(self.jacobians[node]), np.zeros(self.program.dimension)
         sizes = self.cancelling_sizes(node)
         if not is_form:
             blur = zero if sizes is None else self.rounding * norm((weights * sizes).mT)
             rows = jacobian if weights.all() else (weights > 0) * jacobian
-            return Squares(weights * jacobian, rows, blur, zero)
+            return SumOfSquares(weights * jacobian, rows, blur, zero)
         form = self._form(node)
         root, haze = factored(form)
         sizes = weights * (np.abs(jacobian) if sizes is None else sizes)
-        return Squares(
+        return SumOfSquares(
             weights * _each_row(root, node, jacobian),
             (weights > 0) * _each_row(form, node, jacobian),
             self.rounding * norm(_each_row(np.abs(root), node, sizes).mT),

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxonline.core.elimination import echelons
 from cvxonline.core.exact import rank_bound
 from cvxonline.core.primitives import EPSILON, Array, diagonal, norm, vecmat
-
-if TYPE_CHECKING:
-    from cvxonline.sets.domain import Domain
+from cvxonline.losses.region import Region
 
 # A Gram matrix decides an eigenvalue if its rounding is no more than this share of it.
 _DECIDED = 1e-9
@@ -26,7 +24,7 @@ _DECIDED = 1e-9
 _STIFF = 1e4
 
 
-class Squares(NamedTuple):
+class SumOfSquares(NamedTuple):
     """|root @ x|^2, with a leading axis of rounds on whatever varies.
 
     Attributes:
@@ -46,7 +44,7 @@ class Squares(NamedTuple):
 class Curvatures:
     """The eigenvalues of diag(ridge) + the sum of root'root on the hull of `region`, by round."""
 
-    def __init__(self, ridge: Array, parts: list[Squares], region: Domain, count: int) -> None:
+    def __init__(self, ridge: Array, parts: list[SumOfSquares], region: Region, count: int) -> None:
         self.ridge, self.parts, self.region, self.count = ridge, parts, region, count
         self._top, self._bottom = ridge.max(axis=-1), ridge.min(axis=-1)
         self._is_uniform = bool(np.all(self._top == self._bottom))
@@ -128,7 +126,7 @@ class Curvatures:
         rounding = rounding + blur * (2 * np.sqrt(top) + blur)
         return spectrum, rounding, self._bottom * self._is_uniform + 0 * rounding
 
-    def _own(self, rounds: Array) -> Squares:
+    def _own(self, rounds: Array) -> SumOfSquares:
         """Some rounds, with the ridge and the hull as rows."""
 
         def take(array: Array, ndim: int) -> Array:
@@ -138,7 +136,7 @@ class Curvatures:
         extra = [diagonal(np.sqrt(ridge))[:, ridge.any(axis=0)]] if ridge.any() else []
         root = _stacked([take(self._root, 2), *extra])
         rows = _stacked([*(take(part.rows, 2) for part in self.parts), *extra, 0 * root[:, :1]])
-        squares = Squares(root, rows, *(take(each, 1) for each in self._errors))
+        squares = SumOfSquares(root, rows, *(take(each, 1) for each in self._errors))
         return squares if self.region.is_solid else _held_to_hull(squares, self.region)
 
     def _least_from_rows(self, rounds: Array) -> Array:
@@ -159,7 +157,7 @@ class Curvatures:
         for rank in np.unique(ranks[is_proved]):
             same = np.flatnonzero((ranks == rank) & is_proved)
             spans = np.array([found[k].span() for k in same]).mT
-            some = Squares(*(each[same] for each in squares))
+            some = SumOfSquares(*(each[same] for each in squares))
             growth[same] = least_eigenvalues(some, spans)
             # The Gram matrix loses nothing to the hull, and now it is known where to look in it.
             if (bent := rank - ties) <= spectrum.shape[-1]:
@@ -168,7 +166,7 @@ class Curvatures:
         return growth
 
 
-def least_eigenvalues(squares: Squares, spans: Array | None = None) -> Array:
+def least_eigenvalues(squares: SumOfSquares, spans: Array | None = None) -> Array:
     """A lower bound on |root @ x|^2 / |x|^2 for all x, or for all in the span of some columns."""
     root, _, blur, haze = squares
     blur = blur + _allowance(root) * norm(root.mT)
@@ -187,16 +185,14 @@ def least_eigenvalues(squares: Squares, spans: Array | None = None) -> Array:
     return np.where(is_proved, kept / np.linalg.matrix_norm(inverse, ord=2) ** 2, 0.0)
 
 
-def _held_to_hull(squares: Squares, region: Domain) -> Squares:
+def _held_to_hull(squares: SumOfSquares, region: Region) -> SumOfSquares:
     """Without the entries that the hull fixes, and with its other equalities as heavy rows.
 
     Those rows add nothing on the hull, so a bound for the whole space holds there. A basis of the
     hull would mix entries of different units.
     """
-    ties, is_rounded = region.normals, True
-    if region.rows is not None:
-        declared = region.rows.normals(np.flatnonzero(region.rows.lower == region.rows.upper))
-        ties, is_rounded = (declared, False) if len(declared) == len(ties) else (ties, True)
+    declared = region.declared_normals()
+    ties = region.normals if declared is None else declared
     is_single = np.count_nonzero(ties, axis=1) == 1
     is_kept = ~ties[is_single].any(axis=0)
     root, rows, blur, haze = (each[..., is_kept] for each in squares)
@@ -205,9 +201,11 @@ def _held_to_hull(squares: Squares, region: Domain) -> Squares:
     shares = np.abs(ties) / np.where(lengths > 0, lengths, np.inf)[:, None]
     shares = shares.max(axis=-1)
     weights = _STIFF / np.where(shares > 0, shares, norm(ties) / norm(lengths)[:, None])
-    if is_rounded:
+    if declared is None:
         blur = blur + 8 * region.dimension * EPSILON * norm(weights)[:, None] * ties.any(axis=0)
-    return Squares(_stacked([root, weights[..., None] * ties]), _stacked([rows, ties]), blur, haze)
+    return SumOfSquares(
+        _stacked([root, weights[..., None] * ties]), _stacked([rows, ties]), blur, haze
+    )
 
 
 def _allowance(root: Array) -> float:

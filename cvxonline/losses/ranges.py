@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import EPSILON, Array, join, split
-from cvxonline.core.sparse import Sparse
+from cvxonline.core.sparse import entrywise
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import Diagonal, Product, dense
 from cvxonline.losses.program import Node
+from cvxonline.losses.region import Region
 from cvxonline.losses.rules import EDGE_SLACK, TINY, Elementwise
-
-if TYPE_CHECKING:
-    from cvxonline.sets.domain import Domain
 
 # Above this dimension no Jacobian is formed: the set is taken as its bounding box.
 LARGEST_JACOBIAN = 3000
@@ -34,7 +32,7 @@ class Ranges:
     where terms cancel, and an end of 0 stays 0.
     """
 
-    def __init__(self, block: Block, region: Domain) -> None:
+    def __init__(self, block: Block, region: Region) -> None:
         self.block, self.program, self.region = block, block.program, region
         self.is_wide = self.program.dimension > LARGEST_JACOBIAN
         longest = max([self.program.dimension, *(n.argument.size for n in self.program.nodes)])
@@ -55,7 +53,7 @@ class Ranges:
         (_, chain), *others = (term for term in node.argument.terms if term.source is None)
         if not others and sum(isinstance(link, Product) for link in chain) < 2:
             return None
-        return dense(self._jacobian(node, absolute))
+        return dense(self._jacobian(node, partial(entrywise, np.abs)))
 
     def _jacobian(self, node: Node, change: Callable[[Any], Any]) -> Any:
         parts = []
@@ -222,7 +220,7 @@ class Ranges:
     def _through(self, ends: Interval, chain: tuple[Any, ...], way: str = "apply") -> Interval:
         for link in chain:
             apply, value = getattr(link, way), self.block.values[link.coefficient]
-            plus, minus = _signed_parts(value)
+            plus, minus = (entrywise(part, value) for part in (_positive_part, _negative_part))
             ends = self._outward(ends)
             lower, upper = (np.clip(end, -_CAP, _CAP) for end in (ends.lower, ends.upper))
             lower, upper = (
@@ -246,22 +244,12 @@ def _within_domain(node: Node, u: Interval) -> Interval:
     return u.increasing(_positive_part) if node.rule.half_line else u
 
 
-def absolute(value: Any, power: int = 1) -> Any:
-    """A coefficient's value with each entry replaced by a power of its size."""
-    if isinstance(value, Sparse):
-        return value._replace(values=absolute(value.values, power))
-    return np.abs(value) ** power
-
-
-def _signed_parts(value: Any) -> tuple[Any, Any]:
-    if isinstance(value, Sparse):
-        plus, minus = _signed_parts(value.values)
-        return value._replace(values=plus), value._replace(values=minus)
-    return np.maximum(value, 0.0), np.minimum(value, 0.0)
-
-
 def _positive_part(array: Array) -> Array:
     return np.maximum(array, 0.0)
+
+
+def _negative_part(array: Array) -> Array:
+    return np.minimum(array, 0.0)
 
 
 def _row_sums(array: Array) -> Array:

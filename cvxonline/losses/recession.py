@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from cvxonline.core.exact import Rational, fractions
 from cvxonline.core.primitives import Array
-from cvxonline.core.rationals import Rational, fractions
 from cvxonline.core.spectra import as_square
 from cvxonline.losses.atoms.spectral import LogDet
 from cvxonline.losses.block import Block

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import scipy.sparse as sp
 
+from cvxonline.core.exact import Rational
 from cvxonline.core.primitives import Array
-from cvxonline.core.rationals import Rational
 from cvxonline.losses.atoms.exponentials import LogSumExp
 from cvxonline.losses.atoms.extremes import Max
 from cvxonline.losses.block import Block

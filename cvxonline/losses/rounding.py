@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, largest
-from cvxonline.core.sparse import Sparse
+from cvxonline.core.sparse import Sparse, entrywise
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.spectral import Spectral
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import Operator, Scale
 from cvxonline.losses.program import Node
+from cvxonline.losses.ranges import LARGEST_JACOBIAN
 
 UNIT = EPSILON / 2
 # What an atom's own formula may add, and a pairwise sum over any number of rounds.
@@ -36,10 +37,7 @@ class Sizes:
     def __getitem__(self, coefficient: Coefficient) -> Any:
         if coefficient not in self._known:
             value = ChainMap(self.block.values, self.block.links)[coefficient]
-            is_sparse = isinstance(value, Sparse)
-            self._known[coefficient] = (
-                value._replace(values=np.abs(value.values)) if is_sparse else np.abs(value)
-            )
+            self._known[coefficient] = entrywise(np.abs, value)
         return self._known[coefficient]
 
     def of(self, affine: Affine, sources: Mapping[Node | None, Array]) -> Array:
@@ -108,6 +106,64 @@ class Sizes:
             1 if isinstance(link, Scale) else _most_terms(self[link.coefficient], axis)
             for link in chain
         )
+
+
+class Terms:
+    """The same at some points. Rounding is a few last digits of these, however much cancels."""
+
+    def __init__(self, block: Block, points: Array) -> None:
+        self.block, self.program, self.sweep = block, block.program, block.sweep(points)
+        self._sizes = Sizes(block)
+        self.outputs: dict[Node | None, Array] = {None: np.abs(points)}
+        self.arguments: dict[Node, Array] = {}
+        for node in self.program.nodes:
+            rule, size = node.rule, block.by_round(self._sizes.of(node.argument, self.outputs), 1)
+            self.arguments[node] = size
+            moved = rule.pair(np.abs(self.sweep.slopes[node]), rule.arrange(size, node.width))
+            self.outputs[node] = np.abs(self.sweep.output(node)) + rule.flatten(moved)
+
+    @cached_property
+    def value(self) -> Array:
+        """The size of each round's value."""
+        weights = self.program.weights.items()
+        parts = (np.vecdot(self._sizes[w], self.outputs[source]) for source, w in weights)
+        return self.block.by_round(sum(parts, self._sizes[self.program.constant]))
+
+    @cached_property
+    def slopes(self) -> Array:
+        """The size of each entry of the gradient, if the arguments were exact."""
+        return self._backward({node: np.abs(slope) for node, slope in self.sweep.slopes.items()})
+
+    @cached_property
+    def gradient(self) -> Array:
+        """The same with the rounding of the arguments, which curvature passes on to the slopes."""
+        turns = {node: self._turn(node) for node in self.program.nodes}
+        return self._backward({n: np.abs(s) + turns[n] for n, s in self.sweep.slopes.items()})
+
+    @cached_property
+    def entries(self) -> Array:
+        """The size of each entry of the points, or more where it is added to larger terms."""
+        pulls = squares = np.zeros_like(self.outputs[None])
+        for node, size in self.arguments.items():
+            for chain in (chain for source, chain in node.argument.terms if source is None):
+                pull, square = size, np.ones_like(size)
+                for link in reversed(chain):
+                    value = self._sizes[link.coefficient]
+                    pull = link.adjoint(value, pull)
+                    square = link.adjoint(entrywise(np.square, value), square)
+                pulls, squares = pulls + pull, squares + square
+        return np.fmax(self.outputs[None], pulls / squares)
+
+    def _turn(self, node: Node) -> Any:
+        size = node.rule.arrange(self.arguments[node], node.width)
+        if node.is_entrywise:
+            return np.abs(self.sweep.at(node, "curvature")) * size
+        if node.width > LARGEST_JACOBIAN and not node.rule.quadratic:
+            return np.inf
+        return np.matvec(np.abs(self.sweep.at(node, "curvature")), size)
+
+    def _backward(self, slopes: dict[Node, Array]) -> Array:
+        return self.block.by_round(self._sizes.backward(slopes.__getitem__)[None], 1)
 
 
 def slope_size(node: Node, slope: Array, u: Array, settings: list[Any]) -> Array:

@@ -15,8 +15,8 @@ from cvxonline.core.sparse import Sparse, sparse_round
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.program import Program
+from cvxonline.losses.rounding import Terms
 from cvxonline.losses.stream import Losses
-from cvxonline.losses.terms import Terms
 from cvxonline.measures.peaks import Peaks, Quadratics
 from cvxonline.regret.spans import overlapping_spans
 from cvxonline.sets.domain import Domain

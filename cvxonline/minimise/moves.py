@@ -5,15 +5,16 @@ from __future__ import annotations
 import numpy as np
 from scipy.optimize import nnls
 
-from cvxonline.core.elimination import CANCELLED, Echelon
+from cvxonline.core.elimination import Echelon
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.tolerances import CANCELLED
 
 _MOST_BALL_STEPS = 30
 # Room added to each inequality, relative to the move, so that a set with no interior has one.
 _EASE = 1e-14
 
 
-class Moves:
+class AllowedMoves:
     """The solutions of `rigid` with normals @ move <= rooms. Not to move is always allowed."""
 
     def __init__(self, rigid: Echelon) -> None:

@@ -12,12 +12,12 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import nnls
 
-from cvxonline.core.elimination import CANCELLED
 from cvxonline.core.kinds import Route
-from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.primitives import Array, norm
+from cvxonline.core.tolerances import CANCELLED, TERMS_ROUNDING
 from cvxonline.losses.rounds import Loss
 from cvxonline.minimise.findings import Minima
-from cvxonline.minimise.moves import Moves
+from cvxonline.minimise.moves import AllowedMoves
 from cvxonline.minimise.outlines import Outline
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
@@ -25,8 +25,8 @@ from cvxonline.sets.domain import Domain
 _MOST_CUTS = 200
 # A polyhedron of a higher dimension enters by cuts, like any other set.
 _LARGEST_LISTED = 500
-# The relative rounding of an entry of a point, and of one that a conic solver projected.
-_ROUNDING, _CONIC_ROUNDING = 32 * EPSILON, 1e-12
+# The relative rounding of an entry of a point that a conic solver projected.
+_CONIC_ROUNDING = 1e-12
 # A projection within this many roundings of its argument gives no direction to cut along.
 _CLEAR_GAP = 4
 # A retreat by one of these shares of a move often takes back what a projection added to the loss.
@@ -47,7 +47,7 @@ class Minimisers:
         self.anchor, self.value, self.slope = found[:3]
         self.outline, self.loss, self.domain = outline, loss, domain
         self.floor, self.ceiling = self.value - 4 * found.rounding, self.value + 4 * found.rounding
-        self._rounding = _CONIC_ROUNDING if domain.route is Route.CONIC else _ROUNDING
+        self._rounding = _CONIC_ROUNDING if domain.route is Route.CONIC else TERMS_ROUNDING
         self._is_steep = bool(self.slope.any())
 
     def nearest(self, target: Array) -> Array:
@@ -81,7 +81,7 @@ class Minimisers:
         reach = norm(apart) + (domain.size if is_curved else 0.0)
         push = self.slope * (_PUSH * reach / norm(self.slope))
         missed = np.abs(domain.project(target - push) - self.anchor)
-        is_off = missed > _SLOPE_ERROR * apart + _ROUNDING * np.abs(self.anchor)
+        is_off = missed > _SLOPE_ERROR * apart + TERMS_ROUNDING * np.abs(self.anchor)
         if not is_off.any() or not is_curved or norm(missed) > 100 * reach / _PUSH:
             return not is_off.any()
         # On a curved boundary the miss only shrinks in proportion to the push.
@@ -113,7 +113,7 @@ class Minimisers:
         retreat = self.retreat(point)
         return self.last_towards(point) if retreat is None else retreat
 
-    def known_moves(self, target: Array) -> Moves:
+    def known_moves(self, target: Array) -> AllowedMoves:
         """What the atoms, the slope and the set's listed inequalities say about moves."""
         outline, rigid, anchor = self.outline, self.outline.rigid, self.anchor
         normals, rooms, is_held = self._listed
@@ -122,7 +122,7 @@ class Minimisers:
             is_held = is_held | holding(normals, rooms, self.slope, outline, lengths)
         if is_held.any():
             rigid = rigid.narrowed(normals[is_held], np.abs(normals[is_held]))
-        moves = Moves(rigid)
+        moves = AllowedMoves(rigid)
         if rigid.rank < len(anchor):
             moves.limit(normals[~is_held], rooms[~is_held])
             moves.limit(outline.normals, outline.rooms)
@@ -150,7 +150,9 @@ class Minimisers:
         return best
 
     def _is_member(self, point: Array) -> bool:
-        return bool((np.abs(self.domain.project(point) - point) <= _ROUNDING * np.abs(point)).all())
+        return bool(
+            (np.abs(self.domain.project(point) - point) <= TERMS_ROUNDING * np.abs(point)).all()
+        )
 
     def _tangent(self, member: Array) -> tuple[Array, float]:
         """The inequality on moves that the loss's tangent at a member gives."""

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxonline.core.elimination import CANCELLED, Echelon, echelons
+from cvxonline.core.elimination import Echelon, echelons
 from cvxonline.core.primitives import Array, split
+from cvxonline.core.tolerances import CANCELLED
 from cvxonline.losses.atoms.powers import PosPower
 from cvxonline.losses.block import Block
 from cvxonline.losses.operators import Diagonal, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
-from cvxonline.losses.terms import Terms
+from cvxonline.losses.rounding import Terms
 from cvxonline.minimise.findings import Minima
 
 # A wide Jacobian with more entries than this, over all rounds, is not formed.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cvxonline.core.errors import SolverError
+from cvxonline.core.exact import annulled
 from cvxonline.core.primitives import Array, matvec, norm, outer, vecmat
-from cvxonline.core.rationals import annulled
 from cvxonline.losses.atoms.powers import Huber
 from cvxonline.losses.operators import dense
 from cvxonline.losses.program import Node, Program

@@ -13,6 +13,7 @@ import numpy as np
 from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.tolerances import IDLE
 from cvxonline.losses.cones import moving_domains
 from cvxonline.losses.program import Program
 from cvxonline.minimise.brackets import as_minorant
@@ -28,7 +29,6 @@ from cvxonline.solvers.equilibration import equilibrated
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
 from cvxonline.solvers.interior import suits
-from cvxonline.solvers.linear import IDLE
 from cvxonline.solvers.multipliers import is_isolated
 from cvxonline.solvers.objective import Minorant, Objective, Part
 from cvxonline.solvers.subspace import has_few_rows, span_of_rows

@@ -23,9 +23,10 @@ from cvxonline.core.primitives import (
     vecmat,
 )
 from cvxonline.core.projections import onto_l1_ball, onto_weighted_sphere
+from cvxonline.core.rounding import sum_error, upper_dot, upper_sum
+from cvxonline.core.tolerances import EVEN, MEMBERSHIP, NOISE
 from cvxonline.sets.domain import Domain
-from cvxonline.sets.rounding import MEMBERSHIP, sum_error, upper_dot, upper_sum
-from cvxonline.solvers.linear import EVEN, NOISE, Cut
+from cvxonline.solvers.linear import Cut
 
 # The share of its diagonal that a Hessian gains, so that rounding leaves it definite.
 _RIDGE = 1e-14
@@ -89,7 +90,7 @@ class Centred(Domain):
         return -upper_sum(-self.middle, reach), upper_sum(self.middle, reach)
 
 
-class Round(Centred):
+class Quadric(Centred):
     """A ball or an ellipsoid."""
 
     is_round, has_quadratic_route = True, True
@@ -127,7 +128,7 @@ class Round(Centred):
         )
 
 
-class Ball(Round):
+class Ball(Quadric):
     """|x - middle| <= radius."""
 
     name, kind = "ball", Kind.BALL
@@ -179,7 +180,7 @@ class Ball(Round):
         return steps, multipliers * self.radius**2
 
 
-class Ellipsoid(Round):
+class Ellipsoid(Quadric):
     """The rows of `axes`, scaled by `lengths`, are its semi-axes. None stands for the identity."""
 
     name, kind = "ellipsoid", Kind.ELLIPSOID

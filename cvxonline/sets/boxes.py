@@ -9,11 +9,12 @@ import numpy as np
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import Array, dot, matvec, norm, vecmat
 from cvxonline.core.projections import MILD, PASSES
+from cvxonline.core.rounding import box_support, is_even, upper_norm, upper_sum, without_idle
+from cvxonline.core.tolerances import NOISE
 from cvxonline.sets.domain import Domain
-from cvxonline.sets.rounding import box_support, upper_norm, upper_sum, without_idle
+from cvxonline.solvers.active_set import exact_support
 from cvxonline.solvers.descent import newton_steps
-from cvxonline.solvers.linear import NOISE, Cut, Rows, is_even
-from cvxonline.solvers.rational import exact_support
+from cvxonline.solvers.linear import Cut, Rows
 
 # A direction farther than this share from a span, in floats, is not worth checking exactly.
 _NEARLY = 1e-9

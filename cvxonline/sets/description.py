@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.primitives import Array
+from cvxonline.core.rounding import power_of_two
 from cvxonline.losses.atoms.extremes import Abs, Max, Pos
 from cvxonline.losses.atoms.norms import Norm2, NormInf
 from cvxonline.losses.atoms.powers import Square
@@ -20,7 +21,6 @@ from cvxonline.losses.atoms.spectral import LambdaMax, NuclearNorm, SigmaMax
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import NegativeSemidefinite, NonPositive, Zero
 from cvxonline.losses.program import Node
-from cvxonline.solvers.linear import power_of_two
 
 
 class Shape(NamedTuple):

@@ -13,10 +13,7 @@ from cvxonline.core.calls import interpreted
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Kind, Route
 from cvxonline.core.primitives import Array, diagonal, matvec, norm, set_row, vecmat
-from cvxonline.losses.simple import linear_constraints
-from cvxonline.sets.programs import Programs
-from cvxonline.sets.rounding import (
-    MEMBERSHIP,
+from cvxonline.core.rounding import (
     finite_part,
     sum_error,
     upper_dot,
@@ -24,11 +21,14 @@ from cvxonline.sets.rounding import (
     upper_sum,
     without_idle,
 )
-from cvxonline.solvers.linear import NOISE, Cut, Rows
+from cvxonline.core.tolerances import MEMBERSHIP, NOISE
+from cvxonline.losses.block import Block
+from cvxonline.losses.simple import linear_constraints
+from cvxonline.sets.programs import Programs
+from cvxonline.solvers.linear import Cut, Rows
 from cvxonline.solvers.quadratic import Projector
 
 if TYPE_CHECKING:
-    from cvxonline.losses.block import Block
     from cvxonline.sets.barrier import Barrier
     from cvxonline.sets.general import General
 
@@ -123,6 +123,13 @@ class Domain(ABC):
     def normals(self) -> Array:
         """Orthonormal rows that span the directions in which the set does not extend."""
         return np.zeros((0, self.dimension))
+
+    def declared_normals(self) -> Array | None:
+        """The declared equalities, free of the rounding in `normals`, if they span those."""
+        if (rows := self.rows) is None:
+            return None
+        declared = rows.normals(np.flatnonzero(rows.lower == rows.upper))
+        return declared if len(declared) == len(self.normals) else None
 
     @cached_property
     def is_solid(self) -> bool:
@@ -284,6 +291,14 @@ class Domain(ABC):
 
     def take(self, rounds: Array) -> Domain:
         """The sets of some rounds, which for a fixed set is the set."""
+        return self
+
+    def intersection(self, solver: str | None) -> Domain:
+        """The decisions that are feasible in every round, which for a fixed set is the set."""
+        return self
+
+    def without_solver(self) -> Domain:
+        """The set's short cut, even if the user named a solver: geometry need not wait for one."""
         return self
 
     def constraints(self, count: int) -> Block:

@@ -12,6 +12,8 @@ from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Kind, Route
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.rounding import power_of_two, upper_dot, upper_sum
+from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.sets.barrier import Barrier
 from cvxonline.sets.boxes import Box
@@ -19,11 +21,10 @@ from cvxonline.sets.description import Description
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.lifted import EXACT, NO_MEMBER, Lifted, cut_of, proved_lower
 from cvxonline.sets.proofs import box_from_cuts, support_from_cut
-from cvxonline.sets.rounding import MEMBERSHIP, upper_dot, upper_sum
 from cvxonline.solvers.equilibration import equilibrated
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import Answer, polished
-from cvxonline.solvers.linear import NOISE, Cut, power_of_two
+from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.nearest import Nearest
 
 # Above this dimension the set's box is not worked out, since that takes two solves an entry.
@@ -141,6 +142,9 @@ class General(Domain):
         if not is_member.all():
             points[~is_member] = self._members_near(points[~is_member])
         return self.outline.repair(points)
+
+    def without_solver(self) -> Domain:
+        return self.outline if self.is_exact else self
 
     def make_barrier(self, domain: Domain) -> Barrier:
         """The barrier of `domain`, which is this set by whatever route."""

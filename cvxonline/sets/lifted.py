@@ -12,20 +12,21 @@ import numpy as np
 
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.rounding import box_support, sum_error
 from cvxonline.core.spectra import eigen
+from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES, Zero
 from cvxonline.losses.program import Node
 from cvxonline.losses.rounding import Sizes
 from cvxonline.losses.simple import absolute_block, quadratic_block
 from cvxonline.losses.sweep import Sweep
-from cvxonline.sets.rounding import MEMBERSHIP, box_support, sum_error
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
 from cvxonline.solvers.descent import Unconstrained, newton
 from cvxonline.solvers.enclosing import Enclosure
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
-from cvxonline.solvers.linear import EMPTY, NOISE, Cut
+from cvxonline.solvers.linear import EMPTY, Cut
 from cvxonline.solvers.multipliers import rounded
 from cvxonline.solvers.objective import Objective, Part, Rounded
 from cvxonline.solvers.scaling import Scales

@@ -10,21 +10,13 @@ import scipy.sparse as sp
 
 from cvxonline.core.errors import EmptySetError
 from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.core.rounding import is_even, power_of_two, upper_ratio, weighted_ends, without_idle
+from cvxonline.core.tolerances import EVEN, NOISE, SAME
 from cvxonline.sets.boxes import AffineSet, Box
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.polyhedra import Polyhedron
-from cvxonline.sets.rounding import SAME, upper_ratio, weighted_ends, without_idle
 from cvxonline.sets.slices import BoxSlice, Simplex, Slab
-from cvxonline.solvers.linear import (
-    EMPTY,
-    EVEN,
-    NOISE,
-    Rows,
-    column_units,
-    independent_rows,
-    is_even,
-    power_of_two,
-)
+from cvxonline.solvers.linear import EMPTY, Rows, column_units, independent_rows
 
 # Rows are one direction if the ratios of their entries agree in this many bits.
 _BITS = 49

@@ -10,16 +10,9 @@ import numpy as np
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.primitives import Array, diagonal, join, norm
+from cvxonline.core.rounding import finite_part, sum_error, upper_dot, upper_sum, without_idle
+from cvxonline.core.tolerances import EVEN, MEMBERSHIP, NOISE
 from cvxonline.sets.domain import Domain
-from cvxonline.sets.rounding import (
-    MEMBERSHIP,
-    finite_part,
-    sum_error,
-    upper_dot,
-    upper_sum,
-    without_idle,
-)
-from cvxonline.solvers.linear import EVEN, NOISE
 
 
 class SpectralSet(Domain):

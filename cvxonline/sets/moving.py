@@ -70,6 +70,12 @@ class MovingSets:
             ) from None
         return domain
 
+    def fresh(self) -> MovingSets:
+        """These sets as they are. Each serves one round, so it is not worth preparing."""
+        return self
+
+    without_solver = fresh
+
     def constraints(self, count: int) -> Block:
         """The constraints of each round."""
         return self.block
@@ -158,4 +164,5 @@ class MovingSets:
         )
 
 
+# Whatever takes its rounds by rows takes either, and uses only the members that both have.
 Sets = Domain | MovingSets

@@ -10,11 +10,12 @@ from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
+from cvxonline.core.tolerances import EVEN
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain, project_outsiders
 from cvxonline.sets.programs import NEAR, Programs
 from cvxonline.sets.surveys import Survey
-from cvxonline.solvers.linear import EVEN, Rows
+from cvxonline.solvers.linear import Rows
 from cvxonline.solvers.quadratic import Projector
 
 

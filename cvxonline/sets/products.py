@@ -12,13 +12,13 @@ import numpy as np
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.primitives import Array
+from cvxonline.core.rounding import sum_error, upper_norm
 from cvxonline.sets.domain import Domain
-from cvxonline.sets.rounding import sum_error, upper_norm
 from cvxonline.solvers.linear import Rows
 from cvxonline.solvers.quadratic import Projector
 
 
-class Product(Domain):
+class ProductSet(Domain):
     """Each of `parts` on its own `entries`, which between them are all the entries."""
 
     def __init__(self, parts: Sequence[Domain], entries: Sequence[Array]) -> None:
@@ -87,7 +87,7 @@ class Product(Domain):
 
     @property
     def enclosure(self) -> Domain:
-        return Product([part.enclosure for part in self.parts], self.entries)
+        return ProductSet([part.enclosure for part in self.parts], self.entries)
 
     @cached_property
     def rows(self) -> Rows | None:

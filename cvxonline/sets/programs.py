@@ -10,11 +10,12 @@ import numpy as np
 
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import EPSILON, Array, matvec, norm
-from cvxonline.sets.rounding import MEMBERSHIP, finite_part
-from cvxonline.solvers.descent import definite
-from cvxonline.solvers.linear import NOISE, Cut, Rows, column_units, is_even, power_of_two
+from cvxonline.core.rounding import finite_part, is_even, power_of_two
+from cvxonline.core.tolerances import MEMBERSHIP, NOISE
+from cvxonline.solvers.active_set import LARGEST_EXACT, ExactProgram, graded_projection
+from cvxonline.solvers.descent import damped
+from cvxonline.solvers.linear import Cut, Rows, column_units
 from cvxonline.solvers.quadratic import minimise_quadratics
-from cvxonline.solvers.rational import LARGEST_EXACT, ExactProgram, graded_projection
 
 # The share of a width by which a sound solve in floats may miss.
 _SOLVED = 1e-12
@@ -84,7 +85,7 @@ class Programs:
         self, hessians: Array, gradients: Array, points: Array, damping: Array
     ) -> tuple[Array, Cut]:
         """See `Domain.minimise_quadratics`."""
-        hessians = definite(hessians, damping)
+        hessians = damped(hessians, damping)
         found, multipliers = self._proposed(hessians, gradients, points)
         if len(self.rows.matrix) and not self.is_even:
             for k, problem in enumerate(zip(points, hessians, gradients, strict=True)):
@@ -93,7 +94,7 @@ class Programs:
 
     def nearest(self, y: Array, metric: Array) -> Array:
         """The member x with the least (x - y)' metric (x - y), or NaN."""
-        hessians = definite(metric[None], np.zeros(1))
+        hessians = damped(metric[None], np.zeros(1))
         (x,), (multipliers,) = self._proposed(hessians, 0 * y[None], y[None])
         if not len(self.rows.matrix) and np.abs(x - y).max() < NEAR * self.spans.min():
             return x

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.core.rounding import box_support, finite_part, sum_error
 from cvxonline.sets.domain import Domain
-from cvxonline.sets.rounding import box_support, finite_part, sum_error
 from cvxonline.solvers.linear import Cut
 
 # Each pass multiplies what a loose box costs by the cuts' relative error.

@@ -10,15 +10,14 @@ from scipy.sparse.csgraph import connected_components
 
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
+from cvxonline.core.rounding import box_support, power_of_two
 from cvxonline.sets.balls import Centred, L1Ball
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.description import Description
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.linear import Directions, Linear, linear_set, ordered
-from cvxonline.sets.products import Product
-from cvxonline.sets.rounding import box_support
+from cvxonline.sets.products import ProductSet
 from cvxonline.sets.shapes import Placed, eigenvalue_set
-from cvxonline.solvers.linear import power_of_two
 
 # DAQP is dense. A polyhedron with more entries than this takes the general route, which is not.
 LARGEST_POLYHEDRON = 2500
@@ -89,7 +88,7 @@ class Recogniser:
         if len(loose := np.flatnonzero(is_loose)):
             parts.append(Box.between(lower[loose], upper[loose]))
             places.append(loose)
-        return parts[0] if len(parts) == 1 else Product(parts, places), is_exact
+        return parts[0] if len(parts) == 1 else ProductSet(parts, places), is_exact
 
 
 def _exactly(linear: Linear, shapes: list[Placed], offsets: Array) -> Domain | None:

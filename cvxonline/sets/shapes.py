@@ -13,14 +13,15 @@ from scipy.linalg.lapack import dgejsv
 from cvxonline.core.errors import EmptySetError
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.rounding import is_even, sum_error, upper_sum
+from cvxonline.core.tolerances import EVEN, NOISE, SAME
 from cvxonline.sets.balls import Ball, Ellipsoid, L1Ball, SecondOrderCone
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.description import Shape
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.linear import Linear, linear_set, ordered
 from cvxonline.sets.matrices import EigenvalueSet, SingularValueSet
-from cvxonline.sets.rounding import SAME, sum_error, upper_sum
-from cvxonline.solvers.linear import EMPTY, EVEN, NOISE, is_even
+from cvxonline.solvers.linear import EMPTY
 
 _LARGEST_ELLIPSOID = 3000
 # A closed form that rounding may have distorted by more than this share is not used.

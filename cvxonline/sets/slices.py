@@ -9,9 +9,9 @@ import numpy as np
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, dot, largest, mark_largest, norm
 from cvxonline.core.projections import MILD, PASSES, onto_box_slice, onto_simplex
+from cvxonline.core.rounding import box_support, sum_error, upper_dot, upper_norm, upper_sum
 from cvxonline.sets.boxes import Box, span_support
 from cvxonline.sets.domain import Domain, project_outsiders
-from cvxonline.sets.rounding import box_support, sum_error, upper_dot, upper_norm, upper_sum
 from cvxonline.solvers.linear import Rows
 
 

@@ -11,20 +11,14 @@ from scipy.linalg import qr
 
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.rounding import finite_part, without_idle
+from cvxonline.core.tolerances import EVEN, IDLE, MEMBERSHIP, NOISE
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.programs import Programs
 from cvxonline.sets.proofs import box_from_cuts, support_from_cut
-from cvxonline.sets.rounding import IDLE, MEMBERSHIP, finite_part, without_idle
-from cvxonline.solvers.linear import (
-    EVEN,
-    NOISE,
-    Rows,
-    column_units,
-    deepest_point,
-    refuse_if_empty,
-)
+from cvxonline.solvers.active_set import ExactProgram, exact_support
+from cvxonline.solvers.linear import Rows, column_units, deepest_point, refuse_if_empty
 from cvxonline.solvers.quadratic import Projector
-from cvxonline.solvers.rational import ExactProgram, exact_support
 
 # Above this dimension, declared bounds are not tightened by a linear program each.
 _LARGEST_TIGHTENED = 100

@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from cvxonline.core.primitives import Array, diagonal, norm, outer, solve
-from cvxonline.solvers.linear import Cut, power_of_two
+from cvxonline.core.rounding import power_of_two
+from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.objective import Objective
 
 _SUFFICIENT = 1e-4
@@ -144,13 +145,13 @@ def newton_steps(hessians: Array, gradients: Array, damping: Array) -> Array:
     is_finite = np.isfinite(hessians.sum(axis=(1, 2)))
     if not is_finite.all():
         hessians = np.where(is_finite[:, None, None], hessians, np.eye(gradients.shape[-1]))
-    hessians = definite(hessians, damping)
+    hessians = damped(hessians, damping)
     units = 1 / power_of_two(np.sqrt(np.einsum("...ii->...i", hessians)))
     gradients = np.where(is_finite[:, None], gradients, np.nan)
     return units * solve(hessians * outer(units, units), units * gradients)
 
 
-def definite(hessians: Array, damping: Array) -> Array:
+def damped(hessians: Array, damping: Array) -> Array:
     """The matrices plus `damping`, and just enough more to outweigh each entry's rounding."""
     entries = np.abs(np.einsum("...ii->...i", hessians))
     floor = (entries == 0) * (1e-30 * entries.max(axis=-1, keepdims=True)) + 1e-200

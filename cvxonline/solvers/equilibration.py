@@ -17,12 +17,12 @@ from scipy.sparse.linalg import spsolve
 
 from cvxonline.core.primitives import Array
 from cvxonline.core.sparse import Sparse
+from cvxonline.core.tolerances import IDLE
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES, Zero
 from cvxonline.losses.framing import framed
 from cvxonline.losses.program import Node
 from cvxonline.losses.rounding import Sizes
-from cvxonline.solvers.linear import IDLE
 from cvxonline.solvers.scaling import entry_weights
 
 # What it costs that a number is larger than the sizes say, and smaller, for each factor of 2.

@@ -17,7 +17,7 @@ from cvxonline.losses.atoms.norms import Norm2
 from cvxonline.losses.operators import Diagonal
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.sweep import Sweep
-from cvxonline.solvers.descent import definite
+from cvxonline.solvers.descent import damped
 from cvxonline.solvers.multipliers import loss_scale, slope_units
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.scaling import Scales
@@ -192,10 +192,7 @@ def _step(
     gradient, hessian = objective.derivatives(points, sweeps)
     # A pull that fades with the gap keeps the points near where the minimisers run off to infinity.
     pull = gap * state.pull
-    gradient, hessian = (
-        gradient + pull[:, None] * points,
-        definite(np.nan_to_num(hessian), pull),
-    )
+    gradient, hessian = (gradient + pull[:, None] * points, damped(np.nan_to_num(hessian), pull))
     u = entries.join([sweep.arguments for sweep in sweeps.values()], count) / reaches
 
     def direction(targets: Any) -> tuple[Array, Array, Array, Array, Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -10,15 +10,10 @@ from scipy.optimize import linprog
 
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.rounding import is_even, power_of_two
+from cvxonline.core.tolerances import NOISE
 
 EMPTY = "The feasible set is empty: its constraints contradict each other."
-# What a computed point's rounding may add to a constraint, relative to the constraint's terms.
-NOISE = 128 * EPSILON
-# Units within this factor of each other cost a solver too few digits to be worth telling apart.
-EVEN = 2.0**10
-# People write a number at least this large for "no limit". Such a limit is kept like any other,
-# but sets no centre, length or tolerance.
-IDLE = 1e10
 _BALANCING_PASSES = 30
 # HiGHS may put its point on a limit, where this many lengths away leaves it digits enough.
 _FARTHEST = 1e6
@@ -102,16 +97,6 @@ class Rows(NamedTuple):
         ends = np.array(self[1:]) - self.activity(origin)
         ends[np.abs(ends) <= 4 * EPSILON * self.terms(origin)] = 0.0
         return Rows(matrix / lengths[len(units) :, None], *(ends / lengths)), lengths
-
-
-def power_of_two(sizes: Any) -> Array:
-    """A power of two near each size, or 1 for 0. Scaling by it changes no digit."""
-    return np.where(sizes > 0, np.ldexp(1.0, np.frexp(sizes * 0.75)[1]), 1.0)
-
-
-def is_even(sizes: Array) -> bool:
-    """Whether one unit will do for all of these sizes."""
-    return bool(sizes.max(initial=0.0) <= EVEN * sizes.min(initial=np.inf))
 
 
 def column_units(matrix: Array) -> Array:

@@ -8,7 +8,8 @@ import daqp
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.solvers.linear import Rows, power_of_two
+from cvxonline.core.rounding import power_of_two
+from cvxonline.solvers.linear import Rows
 
 _FAR = 1e30
 _ACTIVE, _AT_LOWER, _EQUALITY = 1, 2, 5

@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
+from cvxonline.core.exact import Rational, fractions
 from cvxonline.core.primitives import Array, outer
-from cvxonline.core.rationals import Rational, fractions
 from cvxonline.losses.responses import bending_rows
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.objective import Objective

@@ -105,7 +105,7 @@ class XExp(Elementwise):
         return cp.xexp(cp.pos(u))
 
 
-def softmax(u: Array) -> Array:
+def exp_shares(u: Array) -> Array:
     """Each row's exponentials, scaled to sum to 1."""
     weights = np.exp(u - largest(u))
     return weights / total(weights)
@@ -124,11 +124,11 @@ class LogSumExp(Rowwise):
         peak = largest(u)
         return peak + np.log(total(np.exp(u - peak)))
 
-    slope = staticmethod(softmax)
+    slope = staticmethod(exp_shares)
 
     @staticmethod
     def curvature(u: Array) -> Array:
-        weights = softmax(u)
+        weights = exp_shares(u)
         return diagonal(weights) - outer(weights, weights)
 
     @classmethod

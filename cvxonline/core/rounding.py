@@ -1,4 +1,4 @@
-"""What sets allow for rounding, and which of their limits only stand for "none"."""
+"""Arithmetic that rounds the safe way, and scales that cost no digit."""
 
 from __future__ import annotations
 
@@ -9,13 +9,9 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.solvers.linear import IDLE
+from cvxonline.core.tolerances import EVEN, IDLE
 
-# How far outside a constraint a member may lie, as a share of how much that varies over the set.
-MEMBERSHIP = 1e-9
-# Numbers this close, relative to their terms, are one number written in two ways.
-SAME = 16 * EPSILON
-# Unless the set is itself about that far out: within this factor.
+# A huge limit is real if the set is itself about that far out: within this factor.
 _FAR_OUT = 1e6
 # Up to this many distinct entries, a length is checked in fractions.
 _FEW = 4
@@ -38,6 +34,11 @@ def upper_sum(first: Any, second: Any) -> Array:
         part = total - first
         lost = (first - (total - part)) + (second - part)
     return np.where(lost > 0, np.nextafter(total, np.inf), total)
+
+
+def outer_box(middle: Array, reach: Array | float) -> tuple[Array, Array]:
+    """middle - reach and middle + reach, rounded outwards."""
+    return -upper_sum(-middle, reach), upper_sum(middle, reach)
 
 
 def upper_ratio(numerators: Array, denominators: Array) -> Array:
@@ -91,3 +92,13 @@ def box_support(directions: Array, lower: Array, upper: Array, errors: Any = Non
         least, most = (weighted_ends(directions + e, lower, upper) for e in (-errors, errors))
         terms = np.maximum(least, most)
     return terms.sum(axis=-1) + sum_error(len(lower)) * np.abs(terms).sum(axis=-1)
+
+
+def power_of_two(sizes: Any) -> Array:
+    """A power of two near each size, or 1 for 0. Scaling by it changes no digit."""
+    return np.where(sizes > 0, np.ldexp(1.0, np.frexp(sizes * 0.75)[1]), 1.0)
+
+
+def is_even(sizes: Array) -> bool:
+    """Whether one unit will do for all of these sizes."""
+    return bool(sizes.max(initial=0.0) <= EVEN * sizes.min(initial=np.inf))

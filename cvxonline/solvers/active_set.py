@@ -6,15 +6,16 @@ import math
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-from flint import fmpq, fmpq_mat
+from flint import fmpq
 from scipy.linalg import qr, solve_triangular
 
 from cvxonline.core.errors import EmptySetError, SolverError
-from cvxonline.core.primitives import EPSILON, Array
-from cvxonline.solvers.linear import EMPTY, NOISE, Rows
+from cvxonline.core.exact import as_array, as_floats, as_matrix, fractions, reduced_rows
+from cvxonline.core.primitives import EPSILON, Array, Numbers
+from cvxonline.core.tolerances import NOISE
+from cvxonline.solvers.linear import EMPTY, Rows
 
 # A violation this small beside its terms is the rounding of the data, and is left alone. Otherwise
 # two roundings of one plane would meet in a wedge that nobody meant.
@@ -25,23 +26,6 @@ _PATIENCE = 10
 # With this many active rows, one exact solve takes about a second.
 LARGEST_EXACT = 100
 
-_fractions = np.frompyfunc(lambda value: fmpq(*float(value).as_integer_ratio()), 1, 1)
-
-
-def _matrix(entries: Array) -> fmpq_mat:
-    height, width = entries.shape
-    return fmpq_mat(height, width, entries.ravel().tolist())
-
-
-def _entries(matrix: fmpq_mat) -> Array:
-    return np.array(matrix.entries(), dtype=object).reshape(matrix.nrows(), matrix.ncols())
-
-
-def _floats(entries: Array) -> Array:
-    if entries.dtype != object:
-        return entries
-    return np.array([int(each.p) / int(each.q) for each in entries], dtype=float)
-
 
 def exact_support(rows: Rows, direction: Array, signs: Array) -> float:
     """A bound on direction @ x, if it is exactly a combination of the constraints with a sign."""
@@ -49,18 +33,16 @@ def exact_support(rows: Rows, direction: Array, signs: Array) -> float:
     if len(used) > LARGEST_EXACT:
         return np.inf
     system = np.column_stack([rows.normals(used).T, direction])
-    reduced, rank = _matrix(_fractions(system[system.any(axis=1)])).rref()
     level = fmpq()
-    for row in _entries(reduced)[:rank]:
-        pivot = next(k for k, entry in enumerate(row) if entry != 0)
+    for pivot, row in reduced_rows(system[system.any(axis=1)]):
         if pivot == len(used):
             return np.inf
         if row[-1] != 0:
             if np.isinf(end := (rows.upper if row[-1] > 0 else rows.lower)[used[pivot]]):
                 return np.inf
-            level += row[-1] * _fractions(end)
+            level += row[-1] * fractions(end)
     nearest = int(level.p) / int(level.q)
-    return nearest if _fractions(nearest) >= level else math.nextafter(nearest, math.inf)
+    return nearest if fractions(nearest) >= level else math.nextafter(nearest, math.inf)
 
 
 class ActiveSet(ABC):
@@ -76,11 +58,11 @@ class ActiveSet(ABC):
 
     @staticmethod
     @abstractmethod
-    def _numbers(values: Any) -> Any:
+    def _numbers(values: Numbers, /) -> Array:
         """Floats as the numbers that the method works in."""
 
     @abstractmethod
-    def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
+    def _stationary(self, form: Array | None, pulls: Array, signs: Array) -> tuple[Array, Array]:
         """For each column p, the x and multipliers m with H x + A'm == p on the active constraints.
 
         These are at their ends in the first column, and at 0 in any other. If they are dependent,
@@ -88,7 +70,7 @@ class ActiveSet(ABC):
         """
 
     def minimise(
-        self, point: Array, guess: Array, hessian: Array | None = None, gradient: Any = 0.0
+        self, point: Array, guess: Array, hessian: Array | None = None, gradient: Numbers = 0.0
     ) -> tuple[Array, Array]:
         """The least of g'(x - z) + (x - z)'H(x - z)/2 and its multipliers; None is the identity."""
         form, pull = None if hessian is None else self._numbers(hessian), self._numbers(point)
@@ -108,12 +90,12 @@ class ActiveSet(ABC):
             if (is_wrong := (weights[:, 0] * signs < 0) & ~is_equality).any():
                 signs[is_wrong] = 0
                 continue
-            x = _floats(solution[:, 0])
+            x = as_floats(solution[:, 0])
             activity, terms = self.rows.activity(x), self.rows.terms(x)
             excess = np.maximum(activity - self.rows.upper, self.rows.lower - activity)
             is_broken = (excess > _IGNORED * terms) & (signs == 0) & ~excused
             if not is_broken.any():
-                multipliers = _floats(weights[:, 0])
+                multipliers = as_floats(weights[:, 0])
                 is_sound = not (excess > NOISE * terms)[excused].any()
                 if is_sound and not (multipliers.any() and self.rows.cancels(multipliers)):
                     return x, multipliers
@@ -127,7 +109,7 @@ class ActiveSet(ABC):
                 excused[new] = not self._enter(form, pull, signs, new, side)
         raise SolverError("No solver found the nearest point of the feasible set.")
 
-    def _enter(self, form: Any, pull: Array, signs: Array, new: int, side: int) -> bool:
+    def _enter(self, form: Array | None, pull: Array, signs: Array, new: int, side: int) -> bool:
         """Raise one multiplier until its constraint holds; False if only rounding breaks it."""
         rows = self.rows
         normal = side * rows.normals(np.array([new]))[0]
@@ -144,12 +126,12 @@ class ActiveSet(ABC):
             if len(falling) and (rate == 0 or times.min() < excess / rate):
                 signs[falling[times.argmin()]] = 0
                 continue
-            farkas = -_floats(weights[:, 1])
+            farkas = -as_floats(weights[:, 1])
             farkas[new] = side
             if len(falling) or not (rate == 0 or rows.cancels(farkas)):
                 signs[new] = side
                 return True
-            terms = np.abs(farkas) @ rows.terms(_floats(solution[:, 0]))
+            terms = np.abs(farkas) @ rows.terms(as_floats(solution[:, 0]))
             if excess > self._numbers(NOISE / 4 * terms):
                 raise EmptySetError(EMPTY)
             return False
@@ -162,10 +144,10 @@ class GradedProgram(ActiveSet):
     """
 
     @staticmethod
-    def _numbers(values: Any) -> Any:
-        return values
+    def _numbers(values: Numbers, /) -> Array:
+        return np.asarray(values)
 
-    def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
+    def _stationary(self, form: Array | None, pulls: Array, signs: Array) -> tuple[Array, Array]:
         count, ends = self.dimension, np.zeros((len(signs), pulls.shape[1]))
         ends[:, 0] = self.rows.ends(signs)
         used, x = np.flatnonzero(signs[count:]), ends[:count].copy()
@@ -187,36 +169,38 @@ class GradedProgram(ActiveSet):
 class ExactProgram(ActiveSet):
     """The method in fractions, where a step takes long: start it near the answer."""
 
-    _numbers = staticmethod(_fractions)
+    @staticmethod
+    def _numbers(values: Numbers, /) -> Array:
+        return fractions(values)
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows)
-        self._normals = _fractions(rows.matrix)
+        self._normals = fractions(rows.matrix)
 
-    def _stationary(self, form: Any, pulls: Array, signs: Array) -> tuple[Array, Array]:
+    def _stationary(self, form: Array | None, pulls: Array, signs: Array) -> tuple[Array, Array]:
         count = self.dimension
         ends = np.full((len(signs), pulls.shape[1]), fmpq())
         active = np.flatnonzero(signs)
-        ends[active, 0] = _fractions(np.where(signs > 0, self.rows.upper, self.rows.lower)[active])
+        ends[active, 0] = fractions(np.where(signs > 0, self.rows.upper, self.rows.lower)[active])
         is_free, used = signs[:count] == 0, active[active >= count]
         x, normals = ends[:count].copy(), self._normals[used - count]
-        whole, part = _matrix(normals), _matrix(normals[:, is_free])
+        whole, part = as_matrix(normals), as_matrix(normals[:, is_free])
         if form is None:
             x[is_free] = pulls[is_free]
-            found = (part * part.transpose()).solve(whole * _matrix(x) - _matrix(ends[used]))
-            rest = pulls - _entries(whole.transpose() * found)
+            found = (part * part.transpose()).solve(whole * as_matrix(x) - as_matrix(ends[used]))
+            rest = pulls - as_array(whole.transpose() * found)
             x[is_free] = rest[is_free]
-            rest, multipliers = rest - x, _entries(found)
+            rest, multipliers = rest - x, as_array(found)
         else:
             corner, across = np.full((len(used), len(used)), fmpq()), normals[:, is_free]
             system = np.block([[form[is_free][:, is_free], across.T], [across, corner]])
-            stacked = _matrix(np.concatenate([form[is_free], normals]))
-            sides = _matrix(np.concatenate([pulls[is_free], ends[used]])) - stacked * _matrix(x)
+            stacked = as_matrix(np.concatenate([form[is_free], normals]))
+            sides = as_matrix(np.concatenate([pulls[is_free], ends[used]])) - stacked * as_matrix(x)
             x[is_free], multipliers = np.split(
-                _entries(_matrix(system).solve(sides)), [np.count_nonzero(is_free)]
+                as_array(as_matrix(system).solve(sides)), [np.count_nonzero(is_free)]
             )
-            pushes = _matrix(form) * _matrix(x) + whole.transpose() * _matrix(multipliers)
-            rest = pulls - _entries(pushes)
+            pushes = as_matrix(form) * as_matrix(x) + whole.transpose() * as_matrix(multipliers)
+            rest = pulls - as_array(pushes)
         ends[:count], ends[used] = rest, multipliers
         return x, ends
 
