@@ -209,7 +209,7 @@ class Problem:
                 "constant's .value before declaring the problem, or play live with problem.start."
             )
         return self._template.instance(
-            self._template.families, declaration.data.arrays, declaration.data.labels
+            self._template.data_blocks, declaration.data.arrays, declaration.data.labels
         )
 
 

@@ -132,7 +132,7 @@ class CoupledComparator:
         ]
 
     def _model(self, centers: Array, before: Any = 0.0, zoom: float = 1.0) -> _Model:
-        count, charged = len(self.losses), len(self.losses.chunks)
+        count, charged = len(self.losses), len(self.losses.short_blocks)
         local = self._framed(Frame(centers, np.ones((1, centers.shape[1]))))
         blocks = [piece.block for piece in (*local[:charged], local[-1])]
         frame = Frame(centers, zoom * equilibrated(blocks, 0.0 * centers[:1], before)[None])
@@ -167,7 +167,11 @@ class CoupledComparator:
     def _judged(self, model: _Model) -> tuple[Array, ...]:
         """A feasible sequence with its costs, and a lower bound from the prices of its moves."""
         conic, frame, unit, length = model
-        count, dimension, charged = len(self.losses), self.sets.dimension, len(self.losses.chunks)
+        count, dimension, charged = (
+            len(self.losses),
+            self.sets.dimension,
+            len(self.losses.short_blocks),
+        )
         lifted = frame.points(conic.points())
         points, price, units = self.sets.repair(lifted), 1.0, [unit] * len(conic.pieces)
         if self.budget is not None:
@@ -196,12 +200,12 @@ class CoupledComparator:
         lower[0] -= price * (self.budget or 0.0)
         least, residuals = np.empty(count), Minorant(*np.zeros((4, count, lifted.shape[1])))
         residuals = residuals._replace(value=np.zeros(count), rounding=np.zeros(count))
-        for chunk, part in zip(self.losses.chunks, parts, strict=False):
+        for chunk, part in zip(self.losses.short_blocks, parts, strict=False):
             rounds, here = chunk.rounds, points[chunk.rounds]
             objective = _tilted(part, tilt[rounds], blur[rounds])
             paid, below = objective.value(here), objective.minorant(here)
             limits, sets = constraints.take(rounds).minorant(lifted[rounds]), self.sets.take(rounds)
-            found = bracket(here, paid, below, limits, sets, chunk["strong_convexity"])
+            found = bracket(here, paid, below, limits, sets, chunk.table("strong_convexity"))
             least[rounds] = found.lower
             rounding[rounds] += found.upper - paid
             below = replace(objective, dimension=lifted.shape[1]).minorant(here).plus(limits)
@@ -247,8 +251,8 @@ class CoupledComparator:
 
     def _tilted_minima(self, tilt: Array, blur: Array) -> Array:
         least = np.full(len(tilt), -np.inf)
-        for chunk in self.losses.chunks:
-            rounds, curvature = chunk.rounds, chunk["strong_convexity"]
+        for chunk in self.losses.short_blocks:
+            rounds, curvature = chunk.rounds, chunk.table("strong_convexity")
             objective = _tilted(Part(chunk.block()), tilt[rounds], blur[rounds])
             least[rounds] = Search(
                 objective, self.sets.take(rounds), curvature, self.solver

@@ -16,7 +16,7 @@ from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.tolerances import TERMS_ROUNDING
 from cvxonline.losses.block import Block
 from cvxonline.losses.rounding import Terms
-from cvxonline.losses.stream import Chunk, Losses
+from cvxonline.losses.stream import CachedBlock, Losses
 from cvxonline.minimise.findings import Minima, Outcome
 from cvxonline.minimise.nearest import Minimisers
 from cvxonline.minimise.outlines import Outline, outlines
@@ -55,7 +55,9 @@ class DynamicComparator:
             count, dimension = len(self.losses), self.sets.dimension
             found = Minima.unknown(np.zeros((count, dimension)))
             pieces = [
-                (chunk, places) for chunk in self.losses.chunks for places in self._jobs(chunk)
+                (chunk, places)
+                for chunk in self.losses.short_blocks
+                for places in self._jobs(chunk)
             ]
             searches = (_search(chunk, places, self.sets, self.solver) for chunk, places in pieces)
             for (chunk, places), part in zip(pieces, apply(call, searches), strict=True):
@@ -142,9 +144,9 @@ class DynamicComparator:
             raise not_attained(f"The loss of {self.losses.name(escaping[0])}")
         return found
 
-    def _jobs(self, chunk: Chunk) -> list[Array]:
+    def _jobs(self, chunk: CachedBlock) -> list[Array]:
         places = np.arange(len(chunk.rounds))
-        is_fast = set(fast_methods([chunk.family.program], self.sets, self.solver)) - {
+        is_fast = set(fast_methods([chunk.whole.program], self.sets, self.solver)) - {
             Method.INTERIOR
         }
         return [places] if is_fast else np.split(places, range(_SLOW_JOB, len(places), _SLOW_JOB))
@@ -161,15 +163,15 @@ class DynamicComparator:
             lowest, highest = -sets.support(-found.gradients), sets.support(found.gradients)
             depth = np.vecdot(found.gradients, found.points) - lowest
             is_open &= ~(depth < _ON_BOUNDARY * (highest - lowest))
-        owners, places = losses.located(losses.chunks)
-        recent: dict[Any, tuple[Chunk, list[Outline]]] = {}
+        owners, places = losses.located(losses.short_blocks)
+        recent: dict[Any, tuple[CachedBlock, list[Outline]]] = {}
         sets = sets.fresh()
         for t in np.flatnonzero(is_open).tolist():
-            chunk = losses.chunks[owners[t]]
-            if recent.get(chunk.family, (None,))[0] is not chunk:
+            chunk = losses.short_blocks[owners[t]]
+            if recent.get(chunk.whole, (None,))[0] is not chunk:
                 own = Minima(*(each[chunk.rounds] for each in found))
-                recent[chunk.family] = chunk, outlines(chunk.block(), own)
-            outline = recent[chunk.family][1][places[t]]
+                recent[chunk.whole] = chunk, outlines(chunk.block(), own)
+            outline = recent[chunk.whole][1][places[t]]
             if outline.rigid.rank < sets.dimension:
                 minimum = Minima(*(each[t] for each in found))
                 yield t, Minimisers(minimum, outline, losses[t], sets.at(t))
@@ -182,18 +184,20 @@ class DynamicComparator:
         sizes = losses.gather(lambda block, x: Terms(block, x).gradient, found.points)
         is_real = np.abs(found.gradients) > _STEEP * usual + _ABOVE_ROUNDING * sizes
         # No set holds back a loss that is as low as it can be anywhere.
-        is_held = found.values > losses.table("floor everywhere") + 4 * found.rounding
+        is_held = found.values > losses.table("floor", everywhere=True) + 4 * found.rounding
         return found.gradients * (is_held & is_real.any(axis=1))[:, None]
 
 
-def round_minimiser(chunk: Chunk, place: int, sets: Sets, solver: str | None) -> Array:
+def round_minimiser(chunk: CachedBlock, place: int, sets: Sets, solver: str | None) -> Array:
     """A minimiser of one round that no other round has any bearing on."""
     count = len(chunk.rounds)
     if chunk.minimisers is None:
         chunk.minimisers = {}
     if place not in chunk.minimisers:
-        is_fast = fast_methods([chunk.family.program], sets, solver) and np.isfinite(sets.diameter)
-        is_fast = is_fast or (chunk.family.program.is_quadratic and chunk["strong_convexity"].all())
+        is_fast = fast_methods([chunk.whole.program], sets, solver) and np.isfinite(sets.diameter)
+        is_fast = is_fast or (
+            chunk.whole.program.is_quadratic and chunk.table("strong_convexity").all()
+        )
         places = np.arange(count) if is_fast else np.array([place])
         found = _search(chunk, places, sets, solver, alone=True)()
         chunk.minimisers = {
@@ -232,11 +236,15 @@ def _loss_name(losses: Losses, rounds: Array, position: int) -> str:
 
 
 def _search(
-    chunk: Chunk, places: Array, sets: Sets, solver: str | None, alone: bool = False
+    chunk: CachedBlock, places: Array, sets: Sets, solver: str | None, alone: bool = False
 ) -> Search:
     objective = Objective([Part(chunk.block())], len(chunk.rounds), sets.dimension).take(places)
     return Search(
-        objective, sets.take(chunk.rounds[places]), chunk["strong_convexity"][places], solver, alone
+        objective,
+        sets.take(chunk.rounds[places]),
+        chunk.table("strong_convexity")[places],
+        solver,
+        alone,
     )
 
 

@@ -82,5 +82,5 @@ class _Parts:
         has_hessians = self.losses.region.dimension <= LARGEST_NEWTON
         return (
             Part(each.block())
-            for each in (self.losses.chunks if has_hessians else self.losses.spans)
+            for each in (self.losses.short_blocks if has_hessians else self.losses.long_blocks)
         )

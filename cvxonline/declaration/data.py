@@ -241,7 +241,7 @@ def _check(column: Rounds, index: Index | None, first: int, titles: Index | None
 
 
 def _dense_rounds(array: Array, parameter: Any, name: str) -> Array:
-    if array.size == 0:
+    if array.size == 0 and parameter.size:
         return np.zeros((0, *parameter.shape))
     fitted = fit_shape(array, (len(array), *parameter.shape)) if array.ndim else None
     if fitted is None:

@@ -12,7 +12,7 @@ from cvxonline.core.errors import DataError, DeclarationError
 from cvxonline.declaration.checks import check_constraints, check_distinct, check_loss
 from cvxonline.declaration.data import Data, read_data
 from cvxonline.declaration.layout import Layout, hidden_constraints
-from cvxonline.declaration.sequences import Group, group_rounds
+from cvxonline.declaration.sequences import ExpressionBlock, expression_blocks
 from cvxonline.declaration.switching import declare_switching
 from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.trees import leaves
@@ -39,7 +39,7 @@ class Declaration:
 
     Attributes:
         loss: The loss as the user gave it: one expression, or a list with one a round.
-        groups: The losses. A loss over parameters is one group; before any data it has no rounds.
+        blocks: The losses. A loss over parameters is one block; before any data it has no rounds.
         constraints: The user's constraints, then those that attributes stand for.
         layout: The decision, which is every variable of a loss.
         lifted_layout: The decision, then the variables that only constraints use.
@@ -52,7 +52,7 @@ class Declaration:
     """
 
     loss: Any
-    groups: list[Group]
+    blocks: list[ExpressionBlock]
     constraints: list[Any]
     layout: Layout
     lifted_layout: Layout
@@ -73,10 +73,10 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
         templates = [loss]
     else:
         loss = list(loss)
-        groups = group_rounds(loss)
-        if not groups:
+        blocks = expression_blocks(loss)
+        if not blocks:
             raise DeclarationError("The sequence of losses is empty.")
-        templates = [group.template for group in groups]
+        templates = [block.expression for block in blocks]
 
     # In order of creation, so that rewriting the loss does not reorder the flat vector.
     decided = sorted(leaves(templates, cp.Variable), key=lambda variable: variable.id)
@@ -92,14 +92,14 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
     checked = _read(data, parameters, Ties(templates + constraints, decided, switching))
     if single:
         rounds = checked.rounds if checked.arrays else 1
-        groups = [Group(loss, checked.arrays, np.arange(rounds))]
+        blocks = [ExpressionBlock(loss, checked.arrays, np.arange(rounds))]
     else:
-        rounds = sum(len(group.rounds) for group in groups)
+        rounds = sum(len(block.rounds) for block in blocks)
         _check_beside_sequence(checked, rounds, templates)
     fixed = {id(p): copy.copy(p.value) for p in parameters if _has_value(p, checked)}
     layouts = Layout(tuple(decided)), Layout(tuple(decided + auxiliary))
     return Declaration(
-        loss, groups, constraints, *layouts, checked, parameters, fixed, switching, rounds
+        loss, blocks, constraints, *layouts, checked, parameters, fixed, switching, rounds
     )
 
 

@@ -18,26 +18,26 @@ from cvxonline.declaration.trees import children, label, nodes
 
 
 @dataclass(frozen=True)
-class Group:
+class ExpressionBlock:
     """Rounds whose losses differ only in numbers.
 
-    `data` maps the `id()` of each leaf of `template` that changes to its values in `rounds`.
+    `data` maps the `id()` of each leaf of `expression` that changes to its values in `rounds`.
     """
 
-    template: Any
+    expression: cp.Expression
     data: dict[int, Any]
     rounds: Array
 
 
-def group_rounds(expressions: Sequence[Any]) -> list[Group]:
-    """Group the rounds by structure, and lift the constants that change within a group."""
+def expression_blocks(expressions: Sequence[Any]) -> list[ExpressionBlock]:
+    """Group the rounds by structure, and lift the constants that change within a block."""
     members: dict[Hashable, list[tuple[int, list[Any]]]] = {}
     for position, expression in enumerate(expressions):
         if not isinstance(expression, cp.Expression):
             _check(expressions, position)
         key, constants = structure(expression)
         members.setdefault(key, []).append((position, constants))
-    groups = []
+    blocks = []
     for rounds in members.values():
         positions = np.array([position for position, _ in rounds])
         _check(expressions, positions[0])
@@ -50,8 +50,8 @@ def group_rounds(expressions: Sequence[Any]) -> list[Group]:
         signs = np.column_stack([np.zeros(len(positions)), *map(_signs, data.values())])
         for first in np.sort(np.unique(signs, axis=0, return_index=True)[1])[1:]:
             _check(expressions, positions[first])
-        groups.append(Group(expressions[positions[0]], data, positions))
-    return groups
+        blocks.append(ExpressionBlock(expressions[positions[0]], data, positions))
+    return blocks
 
 
 def structure(expression: Any) -> tuple[Hashable, list[Any]]:

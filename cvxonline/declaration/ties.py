@@ -83,16 +83,16 @@ class Ties:
             pairs += _entrywise([variable, move])
         leaves = [node for node in everything if isinstance(node, cp.Parameter)]
         axes = [(leaf, axis) for leaf in (*leaves, *self.decided) for axis in _axes(leaf)]
-        groups = DisjointSet([axis for pair in pairs for axis in pair] + [a for _, a in axes])
+        blocks = DisjointSet([axis for pair in pairs for axis in pair] + [a for _, a in axes])
         for one, other in pairs:
             if other != _PINNED:
-                groups.merge(one, other)
-        pinned = {groups[one] for one, other in pairs if other == _PINNED}
+                blocks.merge(one, other)
+        pinned = {blocks[one] for one, other in pairs if other == _PINNED}
         strands: dict[Axis, Strand] = {}
         for leaf, axis in axes:
-            strand = strands.setdefault(groups[axis], Strand(is_pinned=groups[axis] in pinned))
+            strand = strands.setdefault(blocks[axis], Strand(is_pinned=blocks[axis] in pinned))
             (strand.parameters if isinstance(leaf, cp.Parameter) else strand.variables).append(axis)
-        return {axis: strands[groups[axis]] for _, axis in axes}
+        return {axis: strands[blocks[axis]] for _, axis in axes}
 
 
 def _axes(node: Any) -> list[Axis]:

@@ -31,7 +31,7 @@ def play(
             state = learner.update(state, Loss(source, places[0] + k, calls), context)
         else:
             state = learner.update(
-                state, BanditLoss(source, places[0] + k, calls, queried[row + k]), context
+                state, BanditLoss(Loss(source, places[0] + k, calls), queried[row + k]), context
             )
         tape.write(row + k + 1, state)
     return state

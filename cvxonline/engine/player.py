@@ -147,7 +147,7 @@ class Player:
                         tape.iterates[start] = self.state.x
                 if not instance.is_steady:
                     switching = instance.switching(start, self.domain)
-                source, place = losses.source(owners[start]), int(places[start])
+                source, place = losses.oracles(owners[start]), int(places[start])
                 span = place, place + stop - start
                 context = Context(self.domain, first + start, self.rng, switching)
                 # Compiled code cannot call back, so it reports a stretch at a time.

@@ -126,7 +126,7 @@ def _within_budget(run: Run, steps: Array, budget: float) -> Guarantee:
 
 
 def _flat_minimisers(run: Run, steps: Array) -> Guarantee:
-    smooth = run.constant("smoothness everywhere")
+    smooth = run.constant("smoothness", everywhere=True)
     assumptions = [smooth.assumption, bounds.short_steps(steps, smooth.values)]
     if bounds.is_worth_checking(run, assumptions):
         assumptions.append(bounds.flat_minimisers(run))
@@ -144,10 +144,10 @@ def _flat_minimisers(run: Run, steps: Array) -> Guarantee:
 
 
 def _small_loss(run: Run, steps: Array, is_self_tuned: bool) -> Guarantee:
-    smooth = run.constant("smoothness everywhere")
+    smooth = run.constant("smoothness", everywhere=True)
     most, assumptions = smooth.constant.value, [smooth.assumption]
     if smooth.assumption.established:
-        is_positive = run.losses.table("floor everywhere") >= 0
+        is_positive = run.losses.table("floor", everywhere=True) >= 0
         statement = "every loss is non-negative on the whole space"
         assumptions.append(Assumption.each_round(statement, is_positive))
     if is_self_tuned:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,20 +9,18 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxonline.core.primitives import Array
 from cvxonline.core.sparse import Sparse
 from cvxonline.declaration.layout import Layout
 from cvxonline.losses.block import Block
-from cvxonline.losses.coefficients import Coefficient, evaluate
 from cvxonline.losses.program import Program
-from cvxonline.losses.rounds import Source, source_class
-from cvxonline.losses.tracing import Symbol, call, generate
+from cvxonline.losses.rounds import Oracles, Origin, oracle_class
 from cvxonline.saving.recipes import Recipe, builder, recipe_of
 
 # Some rounds' values of each leaf that changes, by `id()`, with rounds along axis 0.
 Data = dict[int, Any]
-# The byte of each float that holds its sign and the top of its exponent.
-_LEADING = slice(7 if sys.byteorder == "little" else 0, None, 8)
-_MODERATE = bytes(each for each in range(256) if each & 0x7F < 0x48)
+# Data of less squared length than this cannot make a quadratic overflow near the origin.
+_MODERATE = 1e76
 
 
 class Form:
@@ -45,21 +42,28 @@ class Form:
         self.program, self.template, self.slots, self._layout = program, template, slots, layout
         self.keys = [id(slot) for slot in slots]
         self.recipe: Recipe = recipe_of([template], self._describe)
-        self._class: Any = None
+        self._varying = [each for each in program.schedule if each.varies]
+        self._constants = {each: each.value for each in program.schedule if not each.varies}
+        self._derived = [c for c in program.coefficients if c.varies and not c.is_plain_data]
+        self._class: type[Oracles] | None = None
 
-    def source(self, data: Data, tables: Any) -> tuple[Source, bool]:
-        """One round as learners read it: what `Chunk.source` gives, without a block.
-
-        `tables.require_defined()` is asked to judge any number that looks too large. The flag
-        says that the loss is a quadratic whose coefficients are moderate if `data` is.
-        """
+    def oracles(self, data: Data, origin: Origin) -> tuple[Oracles, bool]:
+        """One round as learners read it, and whether what is derived from `data` is moderate."""
+        values = self._constants.copy()
+        for each in self._varying:
+            values[each] = (
+                each.function(*map(values.__getitem__, each.inputs))
+                if each.function
+                else data[each.key]  # type: ignore[index]
+            )
         if self._class is None:
-            self._prepare(data, tables)
-        source = object.__new__(self._class)
-        source.__dict__, is_defined = self._fields(data, tables, self._known)
-        if not is_defined:
-            tables.require_defined()
-        return source, is_defined and self._is_mild
+            self._class = oracle_class(Block.of(self.program, data, 1))
+            constants = (each.value for each in self.program.coefficients if not each.varies)
+            self._is_moderate = all(map(is_moderate, constants))
+        moderate = self._is_moderate
+        for each in self._derived:
+            moderate = moderate and is_moderate(values[each])
+        return self._class(map(values.__getitem__, self.program.coefficients), origin), moderate
 
     def expressions(self, data: Data, fixed: Mapping[int, Any]) -> Callable[[int], Any]:
         """A function from a row of `data` to that round's loss as a plain CVXPY expression."""
@@ -79,50 +83,11 @@ class Form:
             return {"variable": self._layout.position(leaf)}
         return {"slot": self.keys.index(id(leaf)), "shape": leaf.shape}
 
-    def _prepare(self, data: Data, tables: Any) -> None:
-        """Trace how a real `Source` gets its fields from the data, as straight-line code."""
-        tables.require_defined()
-        program, values = self.program, evaluate(self.program.schedule, data)
-        self._known: list[Any] = []
-        self._is_mild = program.is_quadratic and all(
-            not isinstance(values[each], Sparse)
-            and are_moderate(np.asarray(values[each], float).tobytes())
-            for each in program.coefficients
-        )
 
-        def known(value: Any) -> Symbol:
-            self._known.append(value)
-            return Symbol(f"known[{len(self._known) - 1}]")
-
-        symbols: dict[Coefficient, Symbol] = {}
-        is_defined = Symbol("True")
-        for each in program.schedule:
-            value = values[each]
-            key = next((k for k in data if _is_reshaped(value, data[k])), each.key)
-            if not each.varies:
-                symbols[each] = known(value)
-            elif key is not None:
-                column = Symbol("data[{}]", known(key))
-                is_same = value.shape == data[key].shape
-                symbols[each] = column if is_same else Symbol("{}.reshape({})", column, value.shape)
-            else:
-                inputs = [symbols[source] for source in each.inputs]
-                pattern = "{}(" + ", ".join(["{}"] * len(inputs)) + ")"
-                symbols[each] = Symbol(pattern, known(each.function), *inputs)
-                if each in program.coefficients and not isinstance(value, Sparse):
-                    finite = call(are_moderate, Symbol("{}.tobytes()", symbols[each]))
-                    is_defined = Symbol("({} and {})", is_defined, finite)
-        made = source_class(Block(program, {c: values[c] for c in program.coefficients}, 1))
-        traced = Block(program, {c: symbols[c] for c in program.coefficients}, 1)
-        fields = vars(made(traced, Symbol("tables")))  # type: ignore[arg-type]
-        pattern = "{{" + ", ".join(f"{name!r}: {{}}" for name in fields) + "}}, {}"
-        result = Symbol(pattern, *fields.values(), is_defined)
-        self._fields, self._class = generate("fields", "data, tables, known", result), made
-
-
-def are_moderate(floats: bytes) -> bool:
-    """Whether doubles are below 2^129. On a few, this is far faster than NumPy."""
-    return not floats[_LEADING].translate(None, _MODERATE)
+def is_moderate(value: Array | Sparse) -> bool:
+    """Whether some numbers are finite, and far from overflow."""
+    entries = value.values if type(value) is Sparse else value
+    return np.vdot(entries, entries) < _MODERATE
 
 
 def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) -> Any:
@@ -133,14 +98,3 @@ def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) ->
     if sp.issparse(value) and len(shape) != 2:
         value = value.toarray()
     return cp.Constant(value.reshape(shape) if sp.issparse(value) else np.reshape(value, shape))
-
-
-def _is_reshaped(value: Any, column: Any) -> bool:
-    """Whether a coefficient is a column of the data in another shape, and so checked already."""
-    return (
-        isinstance(value, np.ndarray)
-        and isinstance(column, np.ndarray)
-        and value.flags.c_contiguous
-        and column.flags.c_contiguous
-        and (value.ctypes.data, value.size) == (column.ctypes.data, column.size)
-    )

@@ -12,12 +12,12 @@ import scipy.sparse as sp
 from cvxonline.core.primitives import Array
 from cvxonline.declaration import data as declared
 from cvxonline.declaration.model import Declaration
-from cvxonline.declaration.sequences import Group
+from cvxonline.declaration.sequences import ExpressionBlock
 from cvxonline.engine.player import Played, Player
 from cvxonline.live.forms import Data, Form
 from cvxonline.live.intake import Intake
 from cvxonline.losses.rounds import ORACLES
-from cvxonline.losses.stream import Family
+from cvxonline.losses.stream import DataBlock
 from cvxonline.regret.run import Run
 
 # A page holds this many rounds, or as many as fit in this many floats.
@@ -67,9 +67,11 @@ class Stretch:
         decisions, scalars = self.decisions[[-1]], self.scalars[[-1]]
         return Stretch(parts, shared, decisions, queried, scalars, self.labels[-1:])
 
-    def families(self, intake: Intake) -> list[Family]:
+    def data_blocks(self, intake: Intake) -> list[DataBlock]:
         """The losses, for an `Instance`."""
-        return [Family((form or intake.form).program, data, own) for form, own, data in self.parts]
+        return [
+            DataBlock((form or intake.form).program, data, own) for form, own, data in self.parts
+        ]
 
     def played(self, player: Player, seconds: float) -> Played:
         """What the learner did, if the stretch ends with the player's last round."""
@@ -81,13 +83,15 @@ class Stretch:
     def declaration(self, intake: Intake, labels: Any, entries: declared.Entries) -> Declaration:
         """The problem as if these rounds had been declared with it."""
         declaration = intake.template.declaration
-        groups = [Group((form or intake.form).template, d, own) for form, own, d in self.parts]
+        blocks = [
+            ExpressionBlock((form or intake.form).template, d, own) for form, own, d in self.parts
+        ]
         if [part.form for part in self.parts] == [None]:
             loss, arrays = declaration.loss, self.parts[0].data | self.shared
         else:
             loss, arrays = _Expressions(self, intake), self.shared
         data = declared.Data(arrays, len(self) if arrays else 0, labels, entries)
-        return replace(declaration, loss=loss, groups=groups, data=data, rounds=len(self))
+        return replace(declaration, loss=loss, blocks=blocks, data=data, rounds=len(self))
 
 
 class _Expressions(Sequence[Any]):
@@ -119,7 +123,7 @@ class Page:
     """
 
     def __init__(self, player: Player, intake: Intake) -> None:
-        floats = max(each.program.floats_per_round for each in intake.template.families)
+        floats = max(each.program.floats_per_round for each in intake.template.data_blocks)
         length = min(max(_PAGE_FLOATS // floats, 1), PAGE_ROUNDS)
         # Pages end at the same rounds whether or not the run was resumed, and so do the sums.
         self.room = length - player.rounds % length
@@ -175,7 +179,7 @@ class History:
             return self
         whole = self.whole(intake)
         first = player.rounds - len(whole)
-        instance = intake.instance(whole.families(intake), whole.shared, len(whole), first=first)
+        instance = intake.instance(whole.data_blocks(intake), whole.shared, len(whole), first=first)
         run = Run(instance, player.learner, whole.played(player, 0.0))
         loss, moving = (
             total + float(values[self.counted :].sum())

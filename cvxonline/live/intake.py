@@ -15,11 +15,11 @@ from cvxonline.core.errors import DataError
 from cvxonline.declaration import data as declared
 from cvxonline.declaration.alignment import Aligner, Orders
 from cvxonline.declaration.checks import check_loss
-from cvxonline.declaration.sequences import Group, lift, structure
+from cvxonline.declaration.sequences import ExpressionBlock, lift, structure
 from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.trees import label, leaves
-from cvxonline.live.forms import Data, Form, are_moderate
-from cvxonline.losses.stream import Family
+from cvxonline.live.forms import Data, Form, is_moderate
+from cvxonline.losses.stream import DataBlock
 from cvxonline.model.instance import Instance
 from cvxonline.model.template import Template
 from cvxonline.sets.moving import MovingSets
@@ -85,13 +85,13 @@ class Intake:
                 "as an expression. Parameters of the constraints go to announce."
             )
         loss = self.template.declaration.loss
-        return Form(self.template.families[0].program, loss, structure(loss)[1], self.layout)
+        return Form(self.template.data_blocks[0].program, loss, structure(loss)[1], self.layout)
 
     @cached_property
     def aligner(self) -> Aligner:
         """Lines up the labels of the parameters that change."""
         declaration = self.original.declaration
-        roots = [group.template for group in declaration.groups] + declaration.constraints
+        roots = [block.expression for block in declaration.blocks] + declaration.constraints
         ties = Ties(roots, self.layout.variables, declaration.switching)
         return Aligner(ties, {key: self.parameters[key] for key in self.kinds})
 
@@ -117,10 +117,9 @@ class Intake:
             shape, stacked = shapes.get(key := id(parameter), (None, ()))
             if value.dtype is not _FLOAT or value.shape != shape:
                 return None
-            # The bytes are a private copy in C order.
-            if not are_moderate(own := value.tobytes()):
+            if not is_moderate(value):
                 return None
-            data[key] = np.ndarray(stacked, _FLOAT, own)
+            data[key] = value.copy().reshape(stacked)
         return data if len(data) == len(self.kinds) else None
 
     def read(
@@ -152,7 +151,7 @@ class Intake:
         key = key, *map(sp.issparse, values)
         if key not in self._forms:
             data = {id(slot): value for slot, value in zip(slots, values, strict=True)}
-            family, _ = self.template.read(Group(template, data, np.arange(1)))
+            family, _ = self.template.read(ExpressionBlock(template, data, np.arange(1)))
             if len(self._forms) == _KEPT_FORMS:
                 self._forms.clear()
             self._forms[key] = Form(family.program, template, slots, self.layout)
@@ -174,7 +173,7 @@ class Intake:
 
     def instance(
         self,
-        families: list[Family],
+        data_blocks: list[DataBlock],
         shared: Data,
         count: int,
         sets: MovingSets | None = None,
@@ -183,10 +182,10 @@ class Intake:
     ) -> Instance:
         """`Template.instance`, with sets that are built already or not needed."""
         template = self.template
-        cost = Family(template.cost, shared, np.arange(count)) if template.cost else None
+        cost = DataBlock(template.cost, shared, np.arange(count)) if template.cost else None
         domain, solver = template.domain, template.solver
         return Instance(
-            families, domain, solver, moving=sets, cost=cost, labels=labels, first=first
+            data_blocks, domain, solver, moving=sets, cost=cost, labels=labels, first=first
         )
 
     def _changing(self, roots: list[Any]) -> list[int]:
@@ -210,7 +209,9 @@ def _reread(original: Template, kinds: dict[int, bool]) -> Template:
     is_single = not isinstance(declaration.loss, list)
     changed = replace(
         declaration,
-        groups=[Group(declaration.loss, arrays, np.arange(0))] if is_single else declaration.groups,
+        blocks=[ExpressionBlock(declaration.loss, arrays, np.arange(0))]
+        if is_single
+        else declaration.blocks,
         data=declared.Data(arrays, 0, None),
         fixed={key: value for key, value in declaration.fixed.items() if key not in kinds},
     )

@@ -13,7 +13,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.engine.player import Player, first_decision
 from cvxonline.live.forms import Data, Form
 from cvxonline.live.intake import Intake
-from cvxonline.losses.stream import Family
+from cvxonline.losses.stream import DataBlock
 from cvxonline.model.instance import Instance
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
@@ -75,7 +75,7 @@ def open_round(start: Start, last: Player | None, intake: Intake, known: Data) -
     sets = template.moving_sets(limits, 1, first=position) if limits else None
     domain = sets.at(0) if sets else template.domain
     if last is None:
-        has_domain = any(family.program.has_domain for family in template.families)
+        has_domain = any(family.program.has_domain for family in template.data_blocks)
         x0 = first_decision(domain, has_domain, start.x0)
         player = Player(
             start.learner, x0, domain, lambda own: _FirstCost(intake, known, own), start.rng
@@ -104,7 +104,7 @@ class Round:
         """The round as a problem of its own."""
         intake, form, data, shared, sets, position, label = self._parts
         family, labels = (
-            Family(form.program, data, np.arange(1)),
+            DataBlock(form.program, data, np.arange(1)),
             None if label is None else [label],
         )
         return intake.instance([family], shared, 1, sets, labels, position)
@@ -119,16 +119,17 @@ class Round:
         """Whether its loss may be infinite."""
         return self._parts[1].program.has_domain
 
-    def __getitem__(self, name: str) -> Array:
-        return self.instance.losses.chunks[0][name]
+    def table(self, name: str) -> Array:
+        """See `CachedBlock.table`."""
+        return self.instance.losses.table(name)
 
     def minimiser(self, place: int) -> Array:
-        """See `Chunk.minimiser`."""
-        return self.instance.losses.chunks[0].minimiser(place)
+        """See `CachedBlock.minimiser`."""
+        return self.instance.losses.short_blocks[0].minimiser(place)
 
     def require_defined(self) -> None:
         """Raise if the data leads to a number that is not finite."""
-        self.instance.losses.chunks[0].block()
+        self.instance.losses.short_blocks[0].block()
 
 
 class _FirstCost:

@@ -31,7 +31,7 @@ def result_of(point: Checkpoint, opening: Opening | None) -> Result:
         return _totals(point, player, reason)
     whole = point.history.whole(intake)
     labels = index_of(whole.labels)
-    instance = intake.template.instance(whole.families(intake), whole.shared, labels)
+    instance = intake.template.instance(whole.data_blocks(intake), whole.shared, labels)
     run = Run(instance, player.learner, whole.played(player, point.seconds))
     return Result(run, whole.declaration(intake, labels, entries_of(intake.aligner, point.orders)))
 

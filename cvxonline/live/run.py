@@ -222,7 +222,10 @@ class Live:
         row, before, queried = len(page.rows), player.state, page.queried
         reading = form or intake.form
         this = Round(intake, opening, reading, data, shared, label)
-        source, is_mild = reading.source(data, this)
+        source, is_defined = reading.oracles(data, this)
+        if not is_defined:
+            this.require_defined()
+        is_mild = is_defined and source.is_quadratic
         if switching is None:
             switching = this.instance.switching(0, player.domain)
         context: Any = player.domain, player.rounds + 1, dice, switching

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import dropwhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from cvxonline.core.calls import interpreted, table
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array, set_row
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.sparse import Sparse, sparse_round
 from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.losses.coefficients import Coefficient
@@ -21,33 +23,30 @@ from cvxonline.losses.squares import squares
 from cvxonline.losses.sweep import Sweep, settle, settle_one
 from cvxonline.losses.tracing import Row, Symbol, call, generate
 
-if TYPE_CHECKING:
-    from cvxonline.losses.stream import Chunk
-
 ORACLES = ("value", "gradient", "hessian")
 
 
 class Loss(NamedTuple):
     """The loss of one round, on flat vectors. Its constants hold on the whole feasible set."""
 
-    source: Any
+    oracles: Oracles
     place: int
-    calls: Any
+    calls: list[int]
 
     def value(self, x: Array) -> float:
         """f(x), which is infinite outside the loss's domain."""
         self.calls[0] += 1
-        return self.source.value_at(self.place, x)
+        return self.oracles.value_at(self.place, x)
 
     def gradient(self, x: Array) -> Array:
         """The gradient, or a subgradient."""
         self.calls[1] += 1
-        return self.source.gradient_at(self.place, x)
+        return self.oracles.gradient_at(self.place, x)
 
     def hessian(self, x: Array) -> Array:
         """The Hessian."""
         self.calls[2] += 1
-        return self.source.hessian_at(self.place, x)
+        return self.oracles.hessian_at(self.place, x)
 
     def squares(self, x: Array) -> tuple[Array, Array, Array]:
         """For a quadratic loss, (R, H, c) with f(u) = |R (u, 1)|^2 / 2 + u'Hu / 2 + c'u + constant.
@@ -56,69 +55,67 @@ class Loss(NamedTuple):
         """
         self.calls[1] += 1
         self.calls[2] += 1
-        return self.source.squares_at(self.place, 0.0 * x)
+        return self.oracles.squares_at(self.place, 0.0 * x)
 
     def values(self, rows: Array) -> Array:
         """`value` at each row."""
         self.calls[0] += len(rows)
-        return self.source.values_at(self.place, rows)
+        return self.oracles.values_at(self.place, rows)
 
     def gradients(self, rows: Array) -> Array:
         """`gradient` at each row."""
         self.calls[1] += len(rows)
-        return self.source.gradients_at(self.place, rows)
+        return self.oracles.gradients_at(self.place, rows)
 
     def minimiser(self) -> Array:
         """A point of the feasible set at which the loss is least."""
-        return self.source.minimiser_at(self.place)
+        return self.oracles.minimiser_at(self.place)
 
     @property
     def smoothness(self) -> float:
         """L, a Lipschitz constant of the gradient, or infinity."""
-        return self.source.smoothness[self.place]
+        return self.oracles.smoothness[self.place]
 
     @property
     def strong_convexity(self) -> float:
         """lambda, a lower bound on the curvature, or 0."""
-        return self.source.strong_convexity[self.place]
+        return self.oracles.strong_convexity[self.place]
 
     @property
     def growth(self) -> float:
         """The least curvature along any direction that is not flat, or 0."""
-        return self.source.growth[self.place]
+        return self.oracles.growth[self.place]
 
     @property
     def lipschitz(self) -> float:
         """G, a bound on every subgradient, or infinity."""
-        return self.source.lipschitz[self.place]
+        return self.oracles.lipschitz[self.place]
 
     @property
     def exp_concavity(self) -> float:
         """alpha, such that exp(-alpha f) is concave, or 0."""
-        return self.source.exp_concavity[self.place]
+        return self.oracles.exp_concavity[self.place]
 
     @property
     def self_concordance(self) -> float:
         """An s for which s f is self-concordant: 0 if any will do, infinity if none is known."""
-        return self.source.self_concordance[self.place]
+        return self.oracles.self_concordance[self.place]
 
     @property
     def has_hessian(self) -> bool:
         """Whether the loss is free of kinks."""
-        return self.source.has_hessian
+        return self.oracles.has_hessian
 
     @property
     def is_quadratic(self) -> bool:
         """Whether the Hessian is the same at every point."""
-        return self.source.is_quadratic
+        return self.oracles.is_quadratic
 
 
 class BanditLoss(NamedTuple):
     """A loss that gives only values. Each point asked about is noted, and charged."""
 
-    source: Any
-    place: int
-    calls: Any
+    loss: LossOracle
     queried: Array
 
     def value(self, x: Array) -> float:
@@ -126,8 +123,7 @@ class BanditLoss(NamedTuple):
         for query in range(len(self.queried)):
             if math.isnan(self.queried[query, 0]):
                 set_row(self.queried, query, x)
-                self.calls[0] += 1
-                return self.source.value_at(self.place, x)
+                return self.loss.value(x)
         raise Error("The learner asked for more values in a round than its `queries` allows.")
 
     def __getattr__(self, name: str) -> Any:
@@ -136,28 +132,39 @@ class BanditLoss(NamedTuple):
         raise AttributeError(name)
 
 
-class Source:
-    """The numbers of a block of rounds. `source_class` adds the code that reads them."""
+class Origin(Protocol):
+    """What oracles ask of the rounds that they were made from, when a learner needs it."""
 
-    value_at: Any
-    gradient_at: Any
-    hessian_at: Any
-    squares_at: Any
-    unsettled_at: Any
-    broadcast_gradient_at: Any
+    def table(self, name: str) -> Array: ...
+    def minimiser(self, place: int) -> Array: ...
+    def name(self, place: int) -> str: ...
 
-    def __init__(self, block: Block, tables: Chunk) -> None:
-        program = block.program
-        self._tables = tables
-        self.has_hessian, self.is_quadratic = not program.kinks, program.is_quadratic
-        vars(self).update(zip(_slot_names(len(block.values)), block.values.values(), strict=True))
 
-    smoothness = table(lambda self: self._tables["smoothness"])
-    strong_convexity = table(lambda self: self._tables["strong_convexity"])
-    growth = table(lambda self: self._tables["growth"])
-    lipschitz = table(lambda self: self._tables["lipschitz"])
-    exp_concavity = table(lambda self: self._tables["exp_concavity"])
-    self_concordance = table(lambda self: self._tables["self_concordance"])
+class Oracles:
+    """The coefficients of a block of rounds. `oracle_class` adds the code that reads them."""
+
+    value_at: Callable[[int, Array], float]
+    gradient_at: Callable[[int, Array], Array]
+    hessian_at: Callable[[int, Array], Array]
+    squares_at: Callable[[int, Array], tuple[Array, Array, Array]]
+    unsettled_at: Callable[[int, Array], Array]
+    broadcast_gradient_at: Callable[[int, Array], Array]
+    has_hessian: bool
+    is_quadratic: bool
+    has_domain: bool
+    slots: list[str]
+    origin: Origin
+    exported = frozenset(name + suffix for name in vars(Loss) for suffix in ("", "_at"))
+
+    def __init__(self, coefficients: Iterable[Array], origin: Origin) -> None:
+        self.__dict__ = dict(zip(self.slots, coefficients, strict=False), origin=origin)
+
+    smoothness = table(lambda self: self.origin.table("smoothness"))
+    strong_convexity = table(lambda self: self.origin.table("strong_convexity"))
+    growth = table(lambda self: self.origin.table("growth"))
+    lipschitz = table(lambda self: self.origin.table("lipschitz"))
+    exp_concavity = table(lambda self: self.origin.table("exp_concavity"))
+    self_concordance = table(lambda self: self.origin.table("self_concordance"))
 
     def values_at(self, place: int, rows: Array) -> Array:
         """One round's value at many points."""
@@ -183,11 +190,11 @@ class Source:
     @interpreted
     def minimiser_at(self, place: int) -> Array:
         """A minimiser of one round."""
-        return self._tables.minimiser(place)
+        return self.origin.minimiser(place)
 
 
-def source_class(block: Block) -> type[Source]:
-    """The `Source` for blocks of this one's program. Programs of one shape share a class."""
+def oracle_class(block: Block) -> type[Oracles]:
+    """The `Oracles` for blocks of this one's program. Programs of one shape share a class."""
     program = block.program
     sweep = Sweep(program, _slots(block, as_scalars=False), Symbol("x"))
     single = (
@@ -203,7 +210,9 @@ def source_class(block: Block) -> type[Source]:
         "hessian_at": _hessian(program, sweep),
         "squares_at": squares(sweep),
     }
-    return _subclass(*(generate(name, "self, place, x", each) for name, each in results.items()))
+    code = tuple(generate(name, "self, place, x", each) for name, each in results.items())
+    traits = not program.kinks, program.is_quadratic, program.has_domain
+    return _subclass(code, len(block.values), traits)
 
 
 def _slots(block: Block, as_scalars: bool) -> dict[Coefficient, Symbol]:
@@ -265,10 +274,13 @@ def _hessian(program: Program, sweep: Sweep) -> Symbol:
 
 
 @lru_cache(maxsize=1024)
-def _subclass(*functions: Any) -> type[Source]:
-    return type("Source", (Source,), {function.__name__: function for function in functions})
+def _subclass(
+    code: tuple[Callable[..., Array], ...], count: int, traits: tuple[bool, ...]
+) -> type[Oracles]:
+    flags = dict(zip(("has_hessian", "is_quadratic", "has_domain"), traits, strict=True))
+    methods = {function.__name__: function for function in code}
+    return type("Oracles", (Oracles,), {**methods, **flags, "slots": _slot_names(count)})
 
 
-@lru_cache
 def _slot_names(count: int) -> list[str]:
     return [f"c{k}" for k in range(count)]

@@ -1,9 +1,9 @@
-"""Every round's loss, held as a few programs and read in chunks of bounded memory."""
+"""Every round's loss, held as a few programs and read in blocks of bounded memory."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -16,53 +16,65 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.constants import Constants
 from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
-from cvxonline.losses.rounds import Loss, Source, source_class
+from cvxonline.losses.rounds import Loss, Oracles, oracle_class
 
 if TYPE_CHECKING:
     from cvxonline.sets.domain import Domain
 
-# A chunk's temporaries take about this many floats, which keeps them near the processor's cache.
-CHUNK_FLOATS = 2_000_000
+# A block's temporaries take about this many floats, which keeps them near the processor's cache.
+BLOCK_FLOATS = 2_000_000
 # Coefficients are kept between passes while all of them fit in this many floats.
 _KEPT_FLOATS = 16_000_000
 
-Minimise = Callable[["Chunk", int], Array]
+Minimise = Callable[["CachedBlock", int], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
-    """The rounds that share a program, with their data."""
+class DataBlock:
+    """All the rounds that share a program, as raw data."""
 
     program: Program
-    data: Mapping[int, Any]
+    data: Mapping[int, Array]
     rounds: Array
+
+    def within(self, places: slice) -> DataBlock:
+        """Some of them."""
+        data = {key: values[places] for key, values in self.data.items()}
+        return DataBlock(self.program, data, self.rounds[places])
 
 
 @dataclass(eq=False)
-class Chunk:
-    """Some rounds of one family, and what has been worked out about them."""
+class CachedBlock:
+    """Some rounds of a `DataBlock`, and what has been worked out about them.
 
-    family: Family
-    span: slice
+    One that joins consecutive `parts` leaves its constants and its minimisers to them.
+    """
+
+    whole: DataBlock
+    places: slice
     losses: Losses
-    _tables: dict[str, Array] = field(default_factory=dict)
-    _kept: Block | None = None
+    parts: Sequence[CachedBlock] = ()
     minimisers: Any = None
+    _tables: dict[tuple[str, bool], Array] = field(default_factory=dict)
+    _kept: Block | None = None
 
     @property
     def rounds(self) -> Array:
         """The positions of its rounds in the whole stream."""
-        return self.family.rounds[self.span]
+        return self.whole.rounds[self.places]
+
+    def name(self, place: int) -> str:
+        """How a message names one of its rounds."""
+        return self.losses.name(self.rounds[place])
 
     def block(self) -> Block:
         """The coefficients in these rounds."""
         if self._kept is not None:
             return self._kept
-        data = {key: values[self.span] for key, values in self.family.data.items()}
-        block = Block.of(self.family.program, data, len(self.rounds))
-        if (position := block.first_undefined()) is not None:
+        block = Block.of(self.whole.program, self.whole.within(self.places).data, len(self.rounds))
+        if (place := block.first_undefined()) is not None:
             raise DataError(
-                f"The loss is undefined in {self.losses.name(self.rounds[position])}: its data "
+                f"The loss is undefined in {self.name(place)}: its data "
                 "leads to a division by zero, the logarithm or root of a negative number, the "
                 "inverse of a singular matrix, or an overflow."
             )
@@ -70,54 +82,31 @@ class Chunk:
             self._kept = block
         return block
 
-    def source(self) -> Source:
+    def oracles(self) -> Oracles:
         """The rounds in the form that learners read."""
-        block = self.block()
-        classes = self.losses.source_classes
+        block, classes = self.block(), self.losses.oracle_classes
         if block.program not in classes:
-            classes[block.program] = source_class(block)
-        return classes[block.program](block, self)
+            classes[block.program] = oracle_class(block)
+        return classes[block.program](block.values.values(), self)
 
-    def __getitem__(self, name: str) -> Array:
-        """A constant of each round. A name that ends in " everywhere" is for the whole space."""
-        if name not in self._tables:
-            own, everywhere, _ = name.partition(" everywhere")
-            region = self.losses.region
-            if (
-                own == "smoothness"
-                and everywhere
-                and self.family.program.is_quadratic
-                and region.is_solid
-            ):
-                return self[own]
+    def table(self, name: str, everywhere: bool = False) -> Array:
+        """A constant of each round: on the feasible set, or `everywhere` on the whole space."""
+        if self.parts:
+            return np.concatenate([part.table(name, everywhere) for part in self.parts])
+        region = self.losses.region
+        if everywhere and name == "smoothness" and self.whole.program.is_quadratic:
+            everywhere = not region.is_solid
+        if (name, everywhere) not in self._tables:
             constants = Constants(self.block(), region.whole_space if everywhere else region)
-            self._tables[name] = constants.table(own)
+            self._tables[name, everywhere] = constants.table(name)
             for other in constants.known():
-                self._tables[other + everywhere] = constants.table(other)
-        return self._tables[name]
+                self._tables[other, everywhere] = constants.table(other)
+        return self._tables[name, everywhere]
 
     def minimiser(self, place: int) -> Array:
         """A minimiser of one of the rounds."""
-        return self.losses.minimise(self, place)
-
-
-class Span(Chunk):
-    """Consecutive chunks as one, for a learner, which needs no room for Hessians."""
-
-    parts: list[Chunk]
-
-    @staticmethod
-    def of(parts: list[Chunk]) -> Chunk:
-        """The rounds of some chunks of one family."""
-        first, last = parts[0], parts[-1]
-        joined = Span(first.family, slice(first.span.start, last.span.stop), first.losses)
-        joined.parts = parts
-        return joined if len(parts) > 1 else first
-
-    def __getitem__(self, name: str) -> Array:
-        return np.concatenate([part[name] for part in self.parts])
-
-    def minimiser(self, place: int) -> Array:
+        if not self.parts:
+            return self.losses.minimise(self, place)
         number, own = divmod(place, len(self.parts[0].rounds))
         return self.parts[number].minimiser(own)
 
@@ -126,33 +115,33 @@ class Losses:
     """The losses of all rounds, on flat vectors.
 
     Args:
-        families: Between them, they hold each round once.
+        data_blocks: Between them, they hold each round once.
         region: A set that holds every decision. The constants are proved on it.
-        minimise: Finds a minimiser of one round of a chunk.
+        minimise: Finds a minimiser of one round of a block.
         labels: The data's index, if any.
         first: How many rounds came before these, for messages.
     """
 
     def __init__(
         self,
-        families: Sequence[Family],
+        data_blocks: Sequence[DataBlock],
         region: Domain,
         minimise: Minimise,
         labels: Any = None,
         first: int = 0,
     ) -> None:
-        self.families, self.region, self.minimise = families, region, minimise
+        self.data_blocks, self.region, self.minimise = data_blocks, region, minimise
         self.labels, self.first = labels, first
-        self.source_classes: dict[Program, type[Source]] = {}
-        self._recent: dict[Family, Any] = {}
+        self.oracle_classes: dict[Program, type[Oracles]] = {}
+        self._recent: dict[DataBlock, tuple[CachedBlock, Oracles]] = {}
 
     def __len__(self) -> int:
-        return sum(len(family.rounds) for family in self.families)
+        return sum(len(each.rounds) for each in self.data_blocks)
 
     def __getitem__(self, position: int) -> Loss:
         """One round's loss."""
         owners, places = self.locations
-        return Loss(self.source(int(owners[position])), int(places[position]), [0, 0, 0])
+        return Loss(self.oracles(int(owners[position])), int(places[position]), [0, 0, 0])
 
     def name(self, position: int) -> str:
         """How a message names a round."""
@@ -160,78 +149,80 @@ class Losses:
 
     def __getstate__(self) -> dict[str, Any]:
         # Generated classes do not pickle, and are quick to make again.
-        return vars(self) | {"source_classes": {}, "_recent": {}}
+        return vars(self) | {"oracle_classes": {}, "_recent": {}}
 
     @cached_property
-    def chunks(self) -> list[Chunk]:
-        """The pieces in which the rounds are read."""
-        chunks = []
-        for family in self.families:
-            program = family.program
-            length = max(1, CHUNK_FLOATS // program.floats_per_round)
+    def short_blocks(self) -> list[CachedBlock]:
+        """The rounds in blocks that leave room for their Hessians."""
+        blocks = []
+        for each in self.data_blocks:
+            program = each.program
+            length = max(1, BLOCK_FLOATS // program.floats_per_round)
             if program.dimension <= LARGEST_JACOBIAN:
                 # Hessians are seldom formed in many dimensions, so there they may take more room.
-                room = CHUNK_FLOATS * (1 if program.dimension < 60 else 20)
+                room = BLOCK_FLOATS * (1 if program.dimension < 60 else 20)
                 length = max(1, min(length, room // program.floats_per_hessian))
-            starts = range(0, len(family.rounds), length)
-            chunks += [Chunk(family, slice(start, start + length), self) for start in starts]
-        return chunks
+            starts = range(0, len(each.rounds), length)
+            blocks += [CachedBlock(each, slice(start, start + length), self) for start in starts]
+        return blocks
 
     @cached_property
     def fits_in_memory(self) -> bool:
         """Whether every round's coefficients may be held at once."""
-        floats = (len(each.rounds) * each.program.floats_per_round for each in self.families)
+        floats = (len(each.rounds) * each.program.floats_per_round for each in self.data_blocks)
         return sum(floats) <= _KEPT_FLOATS
 
     @cached_property
-    def spans(self) -> list[Chunk]:
-        """The pieces in which learners read the rounds."""
-        spans = []
-        for family, grouped in groupby(self.chunks, key=lambda chunk: chunk.family):
+    def long_blocks(self) -> list[CachedBlock]:
+        """The same joined into longer ones, for learners, which need no such room."""
+        joined = []
+        for whole, grouped in groupby(self.short_blocks, key=lambda each: each.whole):
             own = list(grouped)
-            floats = len(own[0].rounds) * family.program.floats_per_round
-            length = max(1, 2 * CHUNK_FLOATS // floats)
-            spans += [Span.of(own[start : start + length]) for start in range(0, len(own), length)]
-        return spans
+            floats = len(own[0].rounds) * whole.program.floats_per_round
+            length = max(1, 2 * BLOCK_FLOATS // floats)
+            for parts in (own[start : start + length] for start in range(0, len(own), length)):
+                places = slice(parts[0].places.start, parts[-1].places.stop)
+                joined.append(CachedBlock(whole, places, self, parts) if parts[1:] else parts[0])
+        return joined
 
     @cached_property
     def locations(self) -> tuple[Array, Array]:
-        """For each round, the number of its span and its place there."""
-        return self.located(self.spans)
+        """For each round, the number of its long block and its place there."""
+        return self.located(self.long_blocks)
 
-    def located(self, pieces: list[Chunk]) -> tuple[Array, Array]:
-        """For each round, the number of the piece that holds it and its place there."""
+    def located(self, blocks: list[CachedBlock]) -> tuple[Array, Array]:
+        """For each round, the number of the block that holds it and its place there."""
         owners, places = np.empty((2, len(self)), dtype=np.intp)
-        for number, piece in enumerate(pieces):
-            owners[piece.rounds], places[piece.rounds] = number, np.arange(len(piece.rounds))
+        for number, each in enumerate(blocks):
+            owners[each.rounds], places[each.rounds] = number, np.arange(len(each.rounds))
         return owners, places
 
     @property
     def has_domain(self) -> bool:
         """Whether some loss may be infinite somewhere."""
-        return any(family.program.has_domain for family in self.families)
+        return any(each.program.has_domain for each in self.data_blocks)
 
     @property
     def is_quadratic(self) -> bool:
         """Whether every loss is affine or quadratic."""
-        return all(family.program.is_quadratic for family in self.families)
+        return all(each.program.is_quadratic for each in self.data_blocks)
 
     @property
     def is_stated(self) -> bool:
         """Whether the convexity of some loss, and so its constants, rest on the user's word."""
-        return any(family.program.is_stated for family in self.families)
+        return any(each.program.is_stated for each in self.data_blocks)
 
     def require_defined(self) -> None:
         """Raise now, and not in the middle of a run, if some round's numbers are undefined."""
-        for chunk in self.chunks if self.fits_in_memory else ():
-            chunk.block()
+        for each in self.short_blocks if self.fits_in_memory else ():
+            each.block()
 
     def blocks(self) -> Iterator[tuple[Array, Block]]:
-        """Each chunk's rounds and coefficients."""
-        return ((chunk.rounds, chunk.block()) for chunk in self.chunks)
+        """Each block's rounds and coefficients."""
+        return ((each.rounds, each.block()) for each in self.short_blocks)
 
     def gather(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        """`function(block, *rows)` for every chunk, put back in the order of the rounds."""
+        """`function(block, *rows)` for every block, put back in the order of the rounds."""
         gathered = None
         with np.errstate(all="ignore"):
             for rounds, block in self.blocks():
@@ -254,34 +245,32 @@ class Losses:
         """Each round's Hessian, likewise."""
         return self.gather(Block.hessian, self._by_round(points))
 
-    def table(self, name: str) -> Array:
-        """A constant of every round; see `Constants` and `Chunk`."""
+    def table(self, name: str, everywhere: bool = False) -> Array:
+        """A constant of every round; see `Constants` and `CachedBlock.table`."""
         table = np.empty(len(self))
-        for chunk in self.chunks:
-            table[chunk.rounds] = chunk[name]
+        for each in self.short_blocks:
+            table[each.rounds] = each.table(name, everywhere)
         return table
 
     def between(self, start: int, stop: int) -> Losses:
         """The rounds from position `start` up to, but not including, `stop`."""
-        families = []
-        for family in self.families:
-            span = slice(*np.searchsorted(family.rounds, [start, stop]))
-            if span.start < span.stop:
-                data = {key: values[span] for key, values in family.data.items()}
-                families.append(Family(family.program, data, family.rounds[span] - start))
+        cut = (b.within(slice(*np.searchsorted(b.rounds, [start, stop]))) for b in self.data_blocks)
+        data_blocks = [
+            replace(each, rounds=each.rounds - start) for each in cut if len(each.rounds)
+        ]
         labels = None if self.labels is None else self.labels[start:stop]
-        return Losses(families, self.region, self.minimise, labels, self.first + start)
+        return Losses(data_blocks, self.region, self.minimise, labels, self.first + start)
 
     def _by_round(self, points: Array) -> Array:
         return np.broadcast_to(points, (len(self), points.shape[-1]))
 
-    def source(self, number: int) -> Source:
-        """The source of the span with this number."""
-        # Rounds are mostly read in order, so the last source of each family is worth keeping.
-        recent, chunk = self._recent, self.spans[number]
-        if recent.get(chunk.family, (None,))[0] is not chunk:
-            recent[chunk.family] = chunk, chunk.source()
-        return recent[chunk.family][1]
+    def oracles(self, number: int) -> Oracles:
+        """The oracles of the long block with this number."""
+        # Rounds are mostly read in order, so the last of each program is worth keeping.
+        recent, wanted = self._recent, self.long_blocks[number]
+        if wanted.whole not in recent or recent[wanted.whole][0] is not wanted:
+            recent[wanted.whole] = wanted, wanted.oracles()
+        return recent[wanted.whole][1]
 
 
 def round_name(position: int, labels: Any, first: int) -> str:

@@ -34,7 +34,7 @@ def with_symmetry(declaration: Declaration) -> Declaration:
     """The declaration with the symmetry that its atoms imply."""
     if declaration.symmetry is not None:
         return declaration
-    losses = [_matrices(declaration, [g.template], g.data) for g in declaration.groups]
+    losses = [_matrices(declaration, [g.expression], g.data) for g in declaration.blocks]
     limits = _matrices(declaration, declaration.constraints, declaration.data.arrays)
     matrices, layout = [*chain(*losses), *limits], declaration.lifted_layout
     # Every entry of the point weighs alike in the matrices, so that none hides another.

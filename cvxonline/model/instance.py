@@ -16,7 +16,7 @@ from cvxonline.comparators.dynamic import DynamicComparator, round_minimiser
 from cvxonline.comparators.static import StaticComparator
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array
-from cvxonline.losses.stream import Chunk, Family, Losses
+from cvxonline.losses.stream import CachedBlock, DataBlock, Losses
 from cvxonline.model.switching import ChargedMoves, FreeMoves
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
@@ -36,17 +36,17 @@ class Instance:
 
     def __init__(
         self,
-        families: Sequence[Family],
+        data_blocks: Sequence[DataBlock],
         domain: Domain,
         solver: str | None = None,
         *,
         moving: MovingSets | None = None,
-        cost: Family | None = None,
+        cost: DataBlock | None = None,
         labels: Any = None,
         first: int = 0,
     ) -> None:
         self.domain, self.solver, self.sets = domain, solver, moving or domain
-        self.losses = Losses(families, domain, self._minimiser, labels, first)
+        self.losses = Losses(data_blocks, domain, self._minimiser, labels, first)
         self.costs: Losses | None = None
         if cost is not None:
             self.costs = Losses([cost], _moves_within(domain), self._minimiser, labels, first)
@@ -65,7 +65,7 @@ class Instance:
     def is_steady(self) -> bool:
         """Whether the set and the switching cost are the same in every round."""
         varying = self.costs is not None and any(
-            c.varies for c in self.costs.families[0].program.coefficients
+            c.varies for c in self.costs.data_blocks[0].program.coefficients
         )
         return not (self.sets_move or varying)
 
@@ -74,7 +74,7 @@ class Instance:
         if self.costs is None:
             return FreeMoves(domain)
         number, place = (each[position] for each in self.costs.locations)
-        block = self.costs.spans[number].block().take(np.array([place]))
+        block = self.costs.long_blocks[number].block().take(np.array([place]))
         return ChargedMoves(domain, self.costs[position], block, self.solver)
 
     def switching_costs(self, points: Array) -> Array:
@@ -118,7 +118,7 @@ class Instance:
             raise Error("A path budget needs a fixed feasible set and no switching cost.")
         return CoupledComparator(self.losses, self.sets, self.solver, None, budget)
 
-    def _minimiser(self, chunk: Chunk, place: int) -> Array:
+    def _minimiser(self, chunk: CachedBlock, place: int) -> Array:
         return round_minimiser(chunk, place, self.sets, self.solver)
 
 

@@ -62,7 +62,7 @@ class ChargedMoves(FreeMoves):
 
     def __init__(self, domain: Domain, cost: Loss, block: Block, solver: str | None) -> None:
         super().__init__(domain)
-        self.source, self.place, self._cost = cost.source, cost.place, cost
+        self.oracles, self.place, self._cost = cost.oracles, cost.place, cost
         self._block, self._solver = block, solver
 
     @property
@@ -71,13 +71,13 @@ class ChargedMoves(FreeMoves):
         return self._cost.lipschitz
 
     def value(self, move: Array) -> float:
-        return self.source.value_at(self.place, move)
+        return self.oracles.value_at(self.place, move)
 
     def values(self, moves: Array) -> Array:
-        return self.source.values_at(self.place, moves)
+        return self.oracles.values_at(self.place, moves)
 
     def gradient(self, move: Array) -> Array:
-        return self.source.gradient_at(self.place, move)
+        return self.oracles.gradient_at(self.place, move)
 
     @interpreted
     def step(self, x: Array, gradient: Array, length: float) -> Array:

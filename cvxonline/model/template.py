@@ -11,14 +11,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.declaration.model import Declaration
-from cvxonline.declaration.sequences import Group, structure
+from cvxonline.declaration.sequences import ExpressionBlock, structure
 from cvxonline.declaration.trees import leaves
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import NonPositive, read_constraints
 from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import Ranges
 from cvxonline.losses.reader import Implied, Reader
-from cvxonline.losses.stream import Family, round_name
+from cvxonline.losses.stream import DataBlock, round_name
 from cvxonline.losses.symmetry import none_implied, with_symmetry
 from cvxonline.model.instance import Instance
 from cvxonline.sets.building import SetBuilder
@@ -31,7 +31,7 @@ class Template:
     """The programs of a declaration.
 
     Attributes:
-        families: The declared losses with their data, of which there may be no rounds.
+        data_blocks: The declared losses with their data, of which there may be no rounds.
         domain: The set of the constraints that have no data, within the domains of the atoms.
         moving: The program of all the constraints, if any of them has data.
         cost: The program of the switching cost, if there is one.
@@ -41,7 +41,7 @@ class Template:
         declaration = with_symmetry(declaration)
         self.declaration, self.solver = declaration, solver
         data, fixed = declaration.data.arrays, declaration.fixed
-        self.families, implied = zip(*map(self.read, declaration.groups), strict=True)
+        self.data_blocks, implied = zip(*map(self.read, declaration.blocks), strict=True)
         self._builder = SetBuilder(declaration.layout.dimension, solver)
         assert declaration.symmetry is not None
         declared = declaration.constraints + declaration.symmetry.constraints
@@ -56,25 +56,31 @@ class Template:
             expression, moves = declaration.switching
             self.cost = Reader(moves, data, fixed, none_implied(moves)).program(expression)
 
-    def read(self, group: Group) -> tuple[Family, list[Implied]]:
-        """A group of losses as a family, and the domains of its atoms."""
+    def read(self, block: ExpressionBlock) -> tuple[DataBlock, list[Implied]]:
+        """A block of losses as a family, and the domains of its atoms."""
         declaration = self.declaration
-        reader = Reader(declaration.layout, group.data, declaration.fixed, declaration.symmetry)
-        return Family(reader.program(group.template), group.data, group.rounds), reader.implied
+        reader = Reader(declaration.layout, block.data, declaration.fixed, declaration.symmetry)
+        return DataBlock(reader.program(block.expression), block.data, block.rounds), reader.implied
 
     def instance(
         self,
-        families: Sequence[Family],
+        data_blocks: Sequence[DataBlock],
         data: Mapping[int, Any],
         labels: Any = None,
         first: int = 0,
     ) -> Instance:
-        """The rounds of `families`, with `data` for their constraints and switching cost."""
-        count = sum(len(family.rounds) for family in families)
+        """The rounds of `data_blocks`, with `data` for their constraints and switching cost."""
+        count = sum(len(family.rounds) for family in data_blocks)
         moving = self.moving_sets(data, count, labels, first) if self.moving else None
-        cost = Family(self.cost, data, np.arange(count)) if self.cost else None
+        cost = DataBlock(self.cost, data, np.arange(count)) if self.cost else None
         return Instance(
-            families, self.domain, self.solver, moving=moving, cost=cost, labels=labels, first=first
+            data_blocks,
+            self.domain,
+            self.solver,
+            moving=moving,
+            cost=cost,
+            labels=labels,
+            first=first,
         )
 
     def moving_sets(
@@ -130,7 +136,7 @@ class Template:
 
 
 def _shared(implied: Sequence[list[Implied]]) -> list[Implied]:
-    """The domains that every group of losses has, once each."""
+    """The domains that every block of losses has, once each."""
     keyed = [{_key(each.constraint): each for each in own} for own in implied]
     return [each for key, each in keyed[0].items() if all(key in other for other in keyed)]
 

@@ -44,13 +44,12 @@ class Evidence(NamedTuple):
     constant: Constant
 
 
-def evidence(run: Run, name: str, stated: float | None) -> Evidence:
+def evidence(run: Run, name: str, stated: float | None, everywhere: bool) -> Evidence:
     """See `Run.constant`."""
-    own, everywhere, _ = name.partition(" everywhere")
-    symbol, meaning, is_lower = _MEANINGS[own]
+    symbol, meaning, is_lower = _MEANINGS[name]
     statement = f"every loss is {meaning}" + (" on the whole space" if everywhere else "")
-    derived = run.losses.table(name)
-    if own == "growth" and not (run.domain.is_affine and run.losses.is_quadratic):
+    derived = run.losses.table(name, everywhere)
+    if name == "growth" and not (run.domain.is_affine and run.losses.is_quadratic):
         # Along a boundary a loss may grow more slowly than its least curvature.
         derived = run.losses.table("strong_convexity")
     origin = "stated" if run.is_stated else "derived"
@@ -63,7 +62,7 @@ def evidence(run: Run, name: str, stated: float | None) -> Evidence:
     source = origin if holds.all() else "stated"
     if not holds.all():
         with np.errstate(all="ignore"):
-            holds = holds | ~_refuted(run, own, stated, derived)
+            holds = holds | ~_refuted(run, name, stated, derived)
     assumption = Assumption.each_round(f"{statement}, with {symbol} = {stated:.6g}", holds, source)
     values = np.full(run.rounds, float(stated))
     return Evidence(values, assumption, Constant(symbol, stated, source))

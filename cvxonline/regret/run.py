@@ -229,7 +229,7 @@ class Run:
     def gradients(self) -> Array:
         """The gradient at each decision, along the set's affine hull."""
         tangent = self.domain.tangent
-        if any(family.program.kinks for family in self.losses.families):
+        if any(family.program.kinks for family in self.losses.data_blocks):
             # At a kink rounding chooses the subgradient, so only the learner's own code will do.
             each = (self.losses[t].gradient(x) for t, x in enumerate(self.decisions))
             return np.array([tangent(gradient) for gradient in each])
@@ -275,12 +275,14 @@ class Run:
         """Each round's loss at the iterate that came after it."""
         return self.losses.values(self.iterates[1:])
 
-    def constant(self, name: str, stated: float | None = None) -> Evidence:
+    def constant(
+        self, name: str, stated: float | None = None, everywhere: bool = False
+    ) -> Evidence:
         """A constant of every round, derived from the declaration unless the user stated one.
 
-        The names are those of `Losses.table`.
+        `name` and `everywhere` are those of `Losses.table`.
         """
-        return evidence(self, name, stated)
+        return evidence(self, name, stated, everywhere)
 
     def path(self, curvature: Array) -> Path:
         """The minimisers' path, for losses with this strong convexity in each round."""

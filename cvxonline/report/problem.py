@@ -23,7 +23,7 @@ def problem_text(template: Template, instance: Instance | None) -> str:
     """The description of a problem, which may have no data yet."""
     layout, programs = (
         template.declaration.layout,
-        [family.program for family in template.families],
+        [family.program for family in template.data_blocks],
     )
     sets = instance.sets if instance else template.domain
     kind = (

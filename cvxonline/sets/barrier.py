@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from itertools import product
+from types import SimpleNamespace
 from typing import Any
 
 import cvxpy as cp
@@ -13,9 +14,8 @@ from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array, norm
 from cvxonline.declaration.layout import Layout
 from cvxonline.losses.block import Block
-from cvxonline.losses.constants import NAMES
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rounds import Source, source_class
+from cvxonline.losses.rounds import Oracles, oracle_class
 from cvxonline.sets.description import Description, Shape
 from cvxonline.sets.domain import Domain
 
@@ -63,22 +63,22 @@ class Barrier:
         return {"nu": self.nu, "block": self.block}
 
     @cached_property
-    def source(self) -> Source:
+    def oracles(self) -> Oracles:
         """Its code for one point."""
-        no_constants: Any = dict.fromkeys(NAMES, np.zeros(0))
-        return source_class(self.block)(self.block, no_constants)
+        no_constants: Any = SimpleNamespace(table=lambda name: np.zeros(0))
+        return oracle_class(self.block)(self.block.values.values(), no_constants)
 
     def value(self, x: Array) -> float:
         """phi(x)."""
-        return self.source.value_at(0, x)
+        return self.oracles.value_at(0, x)
 
     def gradient(self, x: Array) -> Array:
         """Its gradient."""
-        return self.source.gradient_at(0, x)
+        return self.oracles.gradient_at(0, x)
 
     def hessian(self, x: Array) -> Array:
         """Its Hessian."""
-        return self.source.hessian_at(0, x)
+        return self.oracles.hessian_at(0, x)
 
 
 def _term(shape: Shape, inner: Any, room: Any, x: Any) -> tuple[Any, int]:

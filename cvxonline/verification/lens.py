@@ -20,7 +20,7 @@ from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.solvers import calls
 from cvxonline.verification.model import Model, Values, dense, evaluate
 
-# The entries of an atom's argument are measured one by one up to this many, then in groups.
+# The entries of an atom's argument are measured one by one up to this many, then in blocks.
 _PROBES = 64
 # A solver finds its way along a direction that the loss feels at least this much.
 _VISIBLE = 1e-3
@@ -147,17 +147,17 @@ def _sizes(model: Model, loss: Any, values: Values, unit: float) -> Iterator[tup
     own = {id(each): values[id(each)] for node in atoms for each in node.args}
     level = np.sum(values[id(loss)])
     for part in parts:
-        centre, groups = dense(values[id(part)]), np.arange(part.size) % _PROBES
+        centre, blocks = dense(values[id(part)]), np.arange(part.size) % _PROBES
         sizes, guess = np.empty(part.size), float(np.abs(centre).max()) or 1.0
         for group in range(min(part.size, _PROBES)):
-            direction = (groups == group).reshape(centre.shape)
+            direction = (blocks == group).reshape(centre.shape)
 
             def change(
                 step: float, key: int = id(part), at: Any = centre, by: Any = direction
             ) -> Any:
                 return np.sum(evaluate(atoms, own | {key: at + step * by})[id(loss)]) - level
 
-            sizes[groups == group] = size = _reach(change, guess, unit)
+            sizes[blocks == group] = size = _reach(change, guess, unit)
             guess = size if size < np.inf else guess
         yield part, sizes
 
