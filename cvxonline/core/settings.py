@@ -2,21 +2,29 @@
 
 import math
 import numbers
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cvxonline.core.errors import Error
+from cvxonline.core.primitives import Array
+
+# A number, an array with an entry a round, or a function of t = 1, 2, ...
+Schedule = float | Sequence[float] | Array | Callable[[int], float]
+_Value = TypeVar("_Value")
+# Stands in for a zero that is divided by, or whose logarithm is taken.
+SMALLEST = 1e-300
 
 
-def given(setting: Any, default: Any) -> Any:
-    """The setting, or `default` if it is None. Numba cannot type a branch that uses a None."""
+def given(setting: _Value | None, default: _Value) -> _Value:
+    """The setting, or `default` if it is None."""
     if setting is None:
         return default
     return setting
 
 
-def scheduled(schedule: Any, t: int, default: Any) -> Any:
+def scheduled(schedule: Schedule | None, t: int, default: float | None) -> Any:
     """Round t's value of a number, an array or a function of t; `default` if it is None."""
     if schedule is None:
         return default
@@ -34,11 +42,11 @@ def scheduled(schedule: Any, t: int, default: Any) -> Any:
     return schedule.iloc[t - 1] if hasattr(schedule, "iloc") else schedule[t - 1]
 
 
-def require_positive(learner: Any, *fields: str) -> None:
+def require_positive(learner: object, *fields: str) -> None:
     """Raise unless each field is None, positive and finite, or a schedule if it may be one."""
     for field in fields:
         value = getattr(learner, field)
-        may_vary = field in learner.schedules
+        may_vary = field in getattr(learner, "schedules", ())
         if value is None or (may_vary and callable(value)):
             continue
         array = np.asarray(value)
@@ -51,7 +59,7 @@ def require_positive(learner: Any, *fields: str) -> None:
             )
 
 
-def require_count(learner: Any, *fields: str) -> None:
+def require_count(learner: object, *fields: str) -> None:
     """Raise unless each field is None or a whole number from 1 up."""
     for field in fields:
         value = getattr(learner, field)
@@ -62,9 +70,9 @@ def require_count(learner: Any, *fields: str) -> None:
             )
 
 
-def require_bounded(learner: Any, domain: Any, otherwise: str = "") -> None:
+def require_bounded(learner: object, diameter: float, otherwise: str = "") -> None:
     """Raise unless the feasible set is bounded. `otherwise` names another way out."""
-    if np.isinf(domain.diameter):
+    if np.isinf(diameter):
         raise Error(
             f"{type(learner).__name__} needs a bounded feasible set. Add a constraint such as "
             f"cp.norm(x) <= 10{otherwise and ', or '}{otherwise}."

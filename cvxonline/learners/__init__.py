@@ -13,6 +13,7 @@ from cvxonline.learners.omnu import OMNU
 from cvxonline.learners.ons import ONS
 from cvxonline.learners.optimistic import OptimisticOGD
 from cvxonline.learners.perceptron import Perceptron
+from cvxonline.learners.proximal import ProximalOGD
 from cvxonline.learners.restarted import RestartedOGD
 from cvxonline.learners.truncated import TruncatedGradient
 
@@ -30,6 +31,7 @@ __all__ = [
     "OnlineFrankWolfe",
     "OptimisticOGD",
     "Perceptron",
+    "ProximalOGD",
     "RestartedOGD",
     "TruncatedGradient",
     "TwoPointBandit",

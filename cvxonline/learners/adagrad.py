@@ -1,36 +1,41 @@
 """AdaGrad: a self-tuned step for each entry of the decision."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot, norm
-from cvxonline.core.settings import require_positive, scheduled
-from cvxonline.learners.stepping import widened_reach
-from cvxonline.learners.telescoping import STATIC, inverses, positive_steps
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.core.primitives import Array, dot, norm, total
+from cvxonline.core.settings import Schedule, require_positive, scheduled
+from cvxonline.learners.bounds import STATIC, inverses, positive_steps
+from cvxonline.learners.steps import SelfTuned
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
+from cvxonline.sets.domain import Domain
 
 # The sums start at this share of the first gradient's square, so that the norm is definite.
 _FLOOR = 1e-18
+# An entry whose width is below this share of the largest is pinned, but for rounding.
+_PINNED = 1e-9
 
 
 class State(NamedTuple):
     x: Array
     step: float  # the step just taken, before `scales` and `energies` adapt it to each entry
     floor: float  # what the energies started at; 0 until there has been a gradient
-    reach: float  # the distance travelled, if the set is unbounded
+    reach: float  # that of OGD's step, if the set is unbounded or moves
     energies: Array  # each entry's sum of squared gradients
     scales: Array
+    origin: Array
+
+
+class Totals(NamedTuple):
+    energy: float
+    reach: float
     origin: Array
 
 
@@ -46,7 +51,9 @@ class AdaGrad(Learner):
         step: One step_i for all entries: a number, an array over rounds, or a function of t.
     """
 
-    step: Any = None
+    step: Schedule | None = None
+
+    rule = SelfTuned()
 
     def __post_init__(self) -> None:
         require_positive(self, "step")
@@ -56,7 +63,7 @@ class AdaGrad(Learner):
         if self.step is None and 0 < context.domain.diameter < math.inf:
             widths = _widths(context.domain)
             # An entry that cannot move may have any scale.
-            scales = np.where(widths > 1e-9 * widths.max(), widths, widths.max())
+            scales = np.where(widths > _PINNED * widths.max(), widths, widths.max())
             # On a ball the widths themselves would give steps sqrt(d) times too long.
             scales = scales * (context.domain.diameter / norm(widths))
         return State(x, 0.0, 0.0, 0.0, np.zeros_like(x), scales, x)
@@ -72,11 +79,13 @@ class AdaGrad(Learner):
             energies = energies + floor
         if self.step is not None:
             step = scheduled(self.step, context.t, 0.0)
-        elif domain.is_bounded:
+        elif domain.is_bounded and not context.sets_move:
             step = math.sqrt(0.5)
         else:
-            reach = widened_reach(reach, x, origin, gradient, loss)
-            step = reach / math.sqrt(2.0 * len(x))
+            totals = Totals(total(energies), reach, origin)
+            _, _, _, reach = self.rule.update(totals, x, gradient, loss, context)
+            # The scales add up to the first set's diameter, so this follows a set that grows.
+            step = math.sqrt(0.5) * max(reach / norm(scales), 1.0 * domain.is_bounded)
         energies = energies + gradient * gradient
         weights = np.sqrt(energies) / scales
         x = domain.project_in_diagonal_norm(x - step * gradient / weights, weights)
@@ -103,6 +112,6 @@ class AdaGrad(Learner):
         yield Guarantee("AdaGrad", STATIC, bound, [positive_steps(run, steps)])
 
 
-def _widths(domain: Any) -> Array:
+def _widths(domain: Domain) -> Array:
     lower, upper = domain.bounds
     return np.minimum(upper - lower, domain.diameter)

@@ -8,9 +8,9 @@ r is the radius of a ball about the centre that lies in the set, and k that ball
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.settings import (
+    Schedule,
     given,
     require_bounded,
     require_count,
@@ -26,13 +27,11 @@ from cvxonline.core.settings import (
     scheduled,
 )
 from cvxonline.learners import bounds
-from cvxonline.learners.stepping import self_tuned_step
-from cvxonline.learners.telescoping import STATIC, inverses, rises
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
-    from cvxonline.sets.domain import Domain
+from cvxonline.learners.bounds import STATIC, inverses
+from cvxonline.learners.steps import self_tuned_step
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
+from cvxonline.sets.domain import Domain
 
 
 class OnePointState(NamedTuple):
@@ -72,7 +71,7 @@ class OnePointBandit(Learner):
         horizon: T, if known: it takes the place of t.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     exploration: float | None = None
     _: KW_ONLY
     loss_bound: float | None = None
@@ -101,7 +100,7 @@ class OnePointBandit(Learner):
             step = scheduled(self.step, t, 0.0)
         elif self.loss_bound is not None:
             root = math.sqrt(given(self.horizon, t))
-            step = domain.radius * delta / (order * given(self.loss_bound, 1.0) * root)
+            step = domain.radius * delta / (order * self.loss_bound * root)
         else:
             slope = order * (value - baseline) / delta if t > 1 else 0.0
             energy, baseline = energy + (shrink * slope) ** 2, value
@@ -112,12 +111,12 @@ class OnePointBandit(Learner):
 
     def _exploration(self, domain: Domain, t: int) -> float:
         if self.exploration is not None:
-            return _fitted(given(self.exploration, 1.0), domain)
+            return _fitted(self.exploration, domain)
         widest = domain.inradius / 2.0
         first = widest
         if self.loss_bound is not None and self.lipschitz is not None:
-            scale = domain.degrees_of_freedom * given(self.loss_bound, 1.0)
-            first = math.sqrt(domain.radius * scale / (_bias(domain) * given(self.lipschitz, 1.0)))
+            scale = domain.degrees_of_freedom * self.loss_bound
+            first = math.sqrt(domain.radius * scale / (_bias(domain) * self.lipschitz))
         return min(first / given(self.horizon, t) ** 0.25, widest)
 
     def _displaced(self, anchor: Array, t: int, context: Context) -> tuple[Array, Array]:
@@ -162,7 +161,7 @@ class TwoPointBandit(Learner):
         horizon: T, if known: it takes the place of t.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     exploration: float | None = None
     _: KW_ONLY
     lipschitz: float | None = None
@@ -194,7 +193,7 @@ class TwoPointBandit(Learner):
             step = scheduled(self.step, t, 0.0)
         elif self.lipschitz is not None:
             root = math.sqrt(given(self.horizon, t))
-            step = domain.radius / (order * given(self.lipschitz, 1.0) * root)
+            step = domain.radius / (order * self.lipschitz * root)
         else:
             energy += (shrink * slope) ** 2
             step = shrink**2 * self_tuned_step(domain.diameter, energy)
@@ -204,7 +203,7 @@ class TwoPointBandit(Learner):
 
     def _exploration(self, domain: Domain, t: int) -> float:
         if self.exploration is not None:
-            return _fitted(given(self.exploration, 1.0), domain)
+            return _fitted(self.exploration, domain)
         return domain.inradius / (given(self.horizon, t) + 1)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
@@ -215,10 +214,10 @@ class TwoPointBandit(Learner):
         yield _expected_regret("Two-point estimates", run, self.lipschitz, estimates, is_self_tuned)
 
 
-def _require_room(learner: Any, domain: Domain) -> None:
+def _require_room(learner: OnePointBandit | TwoPointBandit, domain: Domain) -> None:
     name = type(learner).__name__
     if learner.step is None or learner.exploration is None:
-        require_bounded(learner, domain, "give it both a step and an exploration")
+        require_bounded(learner, domain.diameter, "give it both a step and an exploration")
     if not (domain.degrees_of_freedom and domain.inradius > 0):
         raise Error(f"{name} has no room to explore: the feasible set is a single point.")
     if learner.exploration is not None and learner.exploration >= domain.inradius:
@@ -253,8 +252,8 @@ def _expected_regret(
     stated_lipschitz: float | None,
     estimates: Array,
     is_self_tuned: bool,
-    assumptions: Any = (),
-    constants: Any = (),
+    assumptions: Sequence[Assumption] = (),
+    constants: Sequence[Constant] = (),
     idle_rounds: int = 0,
 ) -> Guarantee:
     """OGD's bound on the smoothed losses, for estimates no longer than `estimates`, plus the bias.
@@ -275,7 +274,7 @@ def _expected_regret(
             # In terms of z, the step is longer and the gradient shorter, by the shrinking.
             weights = inverses(steps) * (1 - deltas / domain.inradius) ** 2
             start = min(span, norm(run.state.origin - domain.center) + domain.radius)
-            descent = (start**2 * weights[0] + span**2 * rises(weights)) / 2
+            descent = bounds.telescoped(weights, start, span)
             descent = descent + np.cumsum(steps * estimates**2) / 2
         errors = _bias(domain) * np.cumsum(deltas) + idle_rounds * span
         return descent + lipschitz.constant.value * errors

@@ -1,12 +1,10 @@
 """The ideal update, which sees each loss before it plays. It is a yardstick, and not online."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,13 +13,11 @@ from cvxonline.core.guarantee import Assumption, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
-from cvxonline.core.settings import given, require_positive, scheduled
+from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
-from cvxonline.learners.telescoping import DYNAMIC, STATIC, distance_bound
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.learners.bounds import DYNAMIC, STATIC, distance_bound
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 _NOT_SMOOTH = (
     "Clairvoyant takes the step 1/L, but this loss is not known to be smooth on the feasible "
@@ -46,7 +42,7 @@ class Clairvoyant(Learner):
         smoothness: L, if known for all rounds.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     _: KW_ONLY
     smoothness: float | None = None
 
@@ -63,7 +59,7 @@ class Clairvoyant(Learner):
         if self.step is not None:
             step = scheduled(self.step, context.t, 0.0)
         elif self.smoothness is not None:
-            step = 1.0 / given(self.smoothness, 1.0)
+            step = 1.0 / self.smoothness
         else:
             smoothness = loss.smoothness
             if smoothness == math.inf:

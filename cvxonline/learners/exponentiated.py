@@ -1,11 +1,9 @@
 """Exponentiated gradient: multiplicative weights on the simplex."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +12,16 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, largest, total
-from cvxonline.core.settings import given, require_count, require_positive, scheduled
-from cvxonline.learners.telescoping import STATIC, inverses
+from cvxonline.core.settings import Schedule, require_count, require_positive, scheduled
+from cvxonline.learners.bounds import STATIC, inverses
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+# A sum of weights within this factor of 1 is far from overflow and from underflow.
+_SAFE_WEIGHT = 1e10
 
 
-class Simplex(NamedTuple):
+class Frame(NamedTuple):
     """The points corner + mass * weights, and the weights that the run starts from."""
 
     corner: Array
@@ -37,7 +36,7 @@ class State(NamedTuple):
     step: float  # the step just taken
     energy: float  # the sum of the squared ranges of the gradients, if the step is self-tuned
     scores: Array  # the log weights if a step is given, else the sum of the gradients
-    simplex: Simplex
+    simplex: Frame
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class ExponentiatedGradient(Learner):
         horizon: T, if known beside G: the step is the constant sqrt(2 ln d / T) / G.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     _: KW_ONLY
     lipschitz: float | None = None
     horizon: int | None = None
@@ -78,9 +77,7 @@ class ExponentiatedGradient(Learner):
             )
         mass = float((x - corner).sum())
         log_prior = np.log((x - corner) / mass)
-        simplex = Simplex(
-            corner.copy(), bool(corner.any()), mass, log_prior, float(-log_prior.min())
-        )
+        simplex = Frame(corner.copy(), bool(corner.any()), mass, log_prior, float(-log_prior.min()))
         return State(x, 0.0, 0.0, np.zeros_like(x) if self.step is None else log_prior, simplex)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
@@ -92,7 +89,7 @@ class ExponentiatedGradient(Learner):
             weights = np.exp(scores)
             weight = total(weights)
             # Shifting the scores is slow, so it waits until their exponentials need it.
-            if not 1e-10 < weight < 1e10:
+            if not 1.0 / _SAFE_WEIGHT < weight < _SAFE_WEIGHT:
                 scores, weights, weight = _shifted(scores)
         else:
             # An offset common to all entries changes nothing, and would cost the sum its digits.
@@ -101,8 +98,8 @@ class ExponentiatedGradient(Learner):
                 energy += largest(-gradient) ** 2
                 step = 2.0 * math.sqrt(simplex.surprise / energy) if energy > 0.0 else 0.0
             else:
-                rounds = context.t + 1.0 if self.horizon is None else given(self.horizon, 1) / 2.0
-                step = math.sqrt(simplex.surprise / rounds) / given(self.lipschitz, 1.0)
+                rounds = context.t + 1.0 if self.horizon is None else self.horizon / 2.0
+                step = math.sqrt(simplex.surprise / rounds) / self.lipschitz
             scores = scores + gradient
             _, weights, weight = _shifted(simplex.log_prior - step * scores)
         x = weights * (simplex.mass / weight)

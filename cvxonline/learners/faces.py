@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.optimize import brentq
@@ -11,16 +11,17 @@ from cvxonline.core.elimination import echelons
 from cvxonline.core.errors import Error
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.settings import SMALLEST
 from cvxonline.core.tolerances import NOISE
+from cvxonline.sets.balls import Ellipsoid, Quadric
 from cvxonline.solvers.linear import Rows
-
-if TYPE_CHECKING:
-    from cvxonline.sets.balls import Ellipsoid, Quadric
 
 # Of many minimisers the nearest is taken, but no entry weighs more than this times its curvature.
 HEAVIEST = 1e3
 # A Hessian's rounding hides the slope that goes with a curvature of its size: about its root.
 _HIDDEN_SLOPE = 1e-6
+# The logarithm of a multiplier is searched to this, which is the multiplier to 14 digits.
+_LOCATED = 1e-14
 NO_LEADER = (
     "FollowTheLeader has no leader to follow: the sum of the losses so far, or of their models, "
     "is unbounded below. Give it a regulariser, or bound the feasible set."
@@ -142,7 +143,7 @@ def on_polyhedron(squares: Squares, rows: Rows, x: Array) -> Array:
         doubt[:count], doubt[held] = noise + doubts @ np.abs(normals), doubts
         if not len(loose := np.flatnonzero((signs != 0) & ~is_needed & (signs * pulls > -doubt))):
             return x
-        released = loose[((signs * pulls)[loose] / np.maximum(doubt[loose], 1e-300)).argmax()]
+        released = loose[((signs * pulls)[loose] / np.maximum(doubt[loose], SMALLEST)).argmax()]
         signs[released] = 0
     raise Error(UNRESOLVED)
 
@@ -165,8 +166,8 @@ def on_round_set(squares: Squares, ball: Quadric) -> Array:
         return 1.0 - 1.0 / max(float(ball.gauge(away(logarithm))), EPSILON)
 
     pull = sum(norm(each) for each in squares.gradient(ball.middle)) * ball.radius
-    high = np.log(4 * pull + 1e-300) / 2
+    high = np.log(4 * pull + SMALLEST) / 2
     # A multiplier this small gains less than the rounding of the residuals.
-    low = min(high, np.log(norm(offset) + np.sqrt(norm(tilt) * ball.radius) + 1e-150)) - 16.0
-    found = low if excess(low) <= 0 else brentq(excess, low, high, xtol=1e-14)
+    low = min(high, np.log(norm(offset) + np.sqrt(norm(tilt) * ball.radius) + SMALLEST**0.5)) - 16.0
+    found = low if excess(low) <= 0 else brentq(excess, low, high, xtol=_LOCATED)
     return ball.project(ball.middle + away(found))

@@ -1,11 +1,9 @@
 """Online Frank-Wolfe, which never projects."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from cvxonline.core.guarantee import Assumption, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import (
+    Schedule,
     given,
     require_bounded,
     require_count,
@@ -20,11 +19,9 @@ from cvxonline.core.settings import (
     scheduled,
 )
 from cvxonline.learners import bounds
-from cvxonline.learners.telescoping import STATIC, inverses, positive_steps
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.learners.bounds import STATIC, inverses, positive_steps
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 
 class State(NamedTuple):
@@ -48,7 +45,7 @@ class OnlineFrankWolfe(Learner):
         horizon: T, if known: it takes the place of t.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     _: KW_ONLY
     lipschitz: float | None = None
     horizon: int | None = None
@@ -58,7 +55,7 @@ class OnlineFrankWolfe(Learner):
         require_count(self, "horizon")
 
     def init(self, x: Array, context: Context) -> State:
-        require_bounded(self, context.domain)
+        require_bounded(self, context.domain.diameter)
         return State(x, 0.0, 0.0, np.zeros_like(x), x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
@@ -68,7 +65,7 @@ class OnlineFrankWolfe(Learner):
         if self.step is not None:
             step = scheduled(self.step, context.t, 0.0)
         elif self.lipschitz is not None:
-            step = domain.diameter / (given(self.lipschitz, 1.0) * rounds**0.75)
+            step = domain.diameter / (self.lipschitz * rounds**0.75)
         else:
             energy += dot(gradient, gradient)
             step = domain.diameter / (rounds**0.25 * math.sqrt(energy)) if energy > 0.0 else 0.0

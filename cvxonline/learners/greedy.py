@@ -1,10 +1,8 @@
 """Playing the last round's minimiser."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +11,9 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
 from cvxonline.learners import bounds
-from cvxonline.learners.telescoping import DYNAMIC
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.learners.bounds import DYNAMIC
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 
 class State(NamedTuple):

@@ -1,11 +1,9 @@
 """Following the leader: the decision that would have been best so far."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtpqrt
@@ -27,20 +25,20 @@ from cvxonline.core.primitives import (
     total,
     transpose,
 )
-from cvxonline.core.settings import require_positive, scheduled
+from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
+from cvxonline.learners.bounds import STATIC, inverses
 from cvxonline.learners.faces import Squares
 from cvxonline.learners.metrics import exp_concave_weight, is_same, zero_matrix
 from cvxonline.learners.quadratics import FAINT, diagonal_of, minimiser, resolution
-from cvxonline.learners.telescoping import STATIC, inverses
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
-    from cvxonline.sets.domain import Domain
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
+from cvxonline.sets.domain import Domain
 
 # LAPACK reflects this many columns at a time.
 _PANEL = 8
+# A target more than this many diameters away would cost the projection its digits.
+_DISTANT = 1e4
 _NOT_QUADRATIC = (
     "FollowTheLeader can follow the true leader only for linear and quadratic losses, since its "
     "state cannot hold a sum of others. Pass approximate=True to follow the leader of quadratic "
@@ -73,14 +71,14 @@ class FollowTheLeader(Learner):
             gives, or else zero.
     """
 
-    regulariser: Any = None
+    regulariser: Schedule | None = None
     _: KW_ONLY
     approximate: bool = False
 
     schedules: ClassVar[tuple[str, ...]] = ("regulariser",)
 
     def __post_init__(self) -> None:
-        if np.ndim(self.regulariser) or self.regulariser != 0:
+        if not (np.isscalar(self.regulariser) and self.regulariser == 0):
             require_positive(self, "regulariser")
 
     def init(self, x: Array, context: Context) -> State:
@@ -199,8 +197,7 @@ def _plain_leader(domain: Domain, x: Array, root: Array, curvature: Array, tilt:
             total(entries) / count
         )
     target = start - solve_definite(hessian, gradient, FAINT)
-    # A distant target would cost the projection its digits.
-    if norm(target - x) < 1e4 * domain.diameter:
+    if norm(target - x) < _DISTANT * domain.diameter:
         nearest = domain.project(target)
         if domain.is_solid and is_same(nearest, target):
             return nearest

@@ -1,22 +1,19 @@
 """What the learners that keep a d x d matrix share."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
 from cvxonline.core.errors import Error
+from cvxonline.core.learner import Learner
 from cvxonline.core.primitives import EPSILON, Array, largest
-
-if TYPE_CHECKING:
-    from cvxonline.sets.domain import Domain
+from cvxonline.sets.domain import Domain
 
 # One matrix of this order takes 0.2 GB, and a round makes several.
 LARGEST_ORDER = 5000
+# How far a closed-form projection may move a member, relative to each entry.
+_ROUNDING = 64 * EPSILON
 
 
-def zero_matrix(learner: Any, order: int) -> Array:
+def zero_matrix(learner: Learner, order: int) -> Array:
     """The matrix that a learner's state starts with, if there is room for it."""
     if order > LARGEST_ORDER:
         raise Error(
@@ -34,7 +31,7 @@ def nearest_in_norm(domain: Domain, y: Array, metric: Array) -> Array:
 
 def is_same(x: Array, y: Array) -> bool:
     """Whether each entry of two points differs by no more than its own rounding."""
-    return largest(np.abs(x - y) - 64 * EPSILON * np.abs(y)) <= 0.0
+    return largest(np.abs(x - y) - _ROUNDING * np.abs(y)) <= 0.0
 
 
 def exp_concave_weight(exp_concavity: float, lipschitz: float, diameter: float) -> float:

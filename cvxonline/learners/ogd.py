@@ -1,29 +1,31 @@
 """Online gradient descent."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot
+from cvxonline.core.primitives import Array
 from cvxonline.core.settings import (
-    given,
+    Schedule,
     require_bounded,
     require_count,
     require_positive,
-    scheduled,
 )
-from cvxonline.learners.ogd_bounds import gradient_guarantees
-from cvxonline.learners.stepping import self_tuned_step, unbounded_reach
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.learners.bounds.ogd import gradient_guarantees
+from cvxonline.learners.steps import (
+    InverseRoot,
+    InverseTime,
+    Scheduled,
+    SelfTuned,
+    StepRule,
+)
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 
 class State(NamedTuple):
@@ -52,7 +54,7 @@ class OGD(Learner):
         diameter: D, in place of the set's own bound.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     _: KW_ONLY
     path_budget: float | None = None
     lipschitz: float | None = None
@@ -72,38 +74,32 @@ class OGD(Learner):
                 "The default step needs neither."
             )
 
+    @cached_property
+    def rule(self) -> StepRule:
+        """What chooses the step."""
+        if self.step is not None:
+            return Scheduled(self.step)
+        if self.smoothness is not None:
+            return Scheduled(1.0 / self.smoothness)
+        if self.strong_convexity is not None:
+            return InverseTime(self.strong_convexity)
+        if self.lipschitz is not None:
+            return InverseRoot(self.lipschitz, self.horizon)
+        return SelfTuned(self.diameter)
+
     def init(self, x: Array, context: Context) -> State:
         if self.step is not None or self.smoothness or self.strong_convexity:
             return State(x, 0.0, 0.0, 0.0, x)
         if self.diameter is None and (self.path_budget or self.lipschitz):
-            require_bounded(self, context.domain, "give it a diameter or a step")
+            require_bounded(self, context.domain.diameter, "give it a diameter or a step")
         span = self.diameter or context.domain.diameter
         reach = math.sqrt(span * (span + 2 * (self.path_budget or 0.0))) if span < math.inf else 0.0
         return State(x, 0.0, 0.0, reach, x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
-        x, step, energy, reach, origin = state
-        domain, t = context.domain, context.t
-        gradient = loss.gradient(x)
-        if self.step is not None:
-            step = scheduled(self.step, t, 0.0)
-        elif self.smoothness is not None:
-            step = 1.0 / given(self.smoothness, 1.0)
-        elif self.strong_convexity is not None:
-            step = 1.0 / (given(self.strong_convexity, 1.0) * t)
-        elif self.lipschitz is not None:
-            step = reach / (given(self.lipschitz, 1.0) * math.sqrt(given(self.horizon, t)))
-        else:
-            gradient = domain.tangent(gradient)
-            energy += dot(gradient, gradient)
-            # The set is unbounded, or it moves and has grown.
-            if self.diameter is None and domain.diameter > reach:
-                if domain.is_bounded:
-                    reach = domain.diameter
-                else:
-                    reach = unbounded_reach(reach, energy, x, origin, gradient, loss)
-            step = self_tuned_step(reach, energy)
-        return State(domain.project(x - step * gradient), step, energy, reach, origin)
+        x = state.x
+        gradient, step, energy, reach = self.rule.update(state, x, loss.gradient(x), loss, context)
+        return State(context.domain.project(x - step * gradient), step, energy, reach, state.origin)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """The bounds for any steps, then those for the shape that the steps really had."""

@@ -1,23 +1,26 @@
 """Online multiple gradient descent (Zhang, Yang, Yi, Jin and Zhou, arXiv 1608.03933)."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot
-from cvxonline.core.settings import given, require_count, require_positive, scheduled
-from cvxonline.learners.omgd_bounds import halving_steps, multiple_step_guarantees
-from cvxonline.learners.stepping import self_tuned_step, unbounded_reach
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.core.primitives import Array
+from cvxonline.core.settings import Schedule, given, require_count, require_positive
+from cvxonline.learners.bounds.omgd import halving_steps, multiple_step_guarantees
+from cvxonline.learners.steps import (
+    InverseSmoothness,
+    Scheduled,
+    SelfTuned,
+    StepRule,
+    scheduled_or,
+)
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 MOST_INNER_STEPS = 100_000
 FEW_INNER_STEPS = 200
@@ -54,7 +57,7 @@ class OMGD(Learner):
             to its minimisers.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     inner_steps: int | None = None
     _: KW_ONLY
     smoothness: float | None = None
@@ -65,40 +68,34 @@ class OMGD(Learner):
         require_positive(self, "step", "smoothness", "strong_convexity", "growth")
         require_count(self, "inner_steps")
 
+    @cached_property
+    def rule(self) -> StepRule:
+        """What chooses the step."""
+        if self.smoothness is not None:
+            return scheduled_or(self.step, Scheduled(1.0 / self.smoothness))
+        return scheduled_or(self.step, InverseSmoothness(otherwise=SelfTuned()))
+
     def init(self, x: Array, context: Context) -> State:
         return State(x, 0.0, 0, 0.0, 0.0, x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
-        x, step, count, energy, reach, origin = state
-        domain, gradient = context.domain, loss.gradient(x)
-        smoothness, is_self_tuned = 1.0, False
+        x, domain = state.x, context.domain
+        gradient, step, energy, reach = self.rule.update(state, x, loss.gradient(x), loss, context)
+        count, is_self_tuned = given(self.inner_steps, 1), False
         if self.step is None or self.inner_steps is None:
-            smoothness = loss.smoothness if self.smoothness is None else given(self.smoothness, 1.0)
-        if self.step is not None:
-            step = scheduled(self.step, context.t, 0.0)
-        elif 0.0 < smoothness < math.inf:
-            step = 1.0 / smoothness
-        else:
-            # This step may be so long that the gradient's part across the set would swamp x.
-            gradient, is_self_tuned = domain.tangent(gradient), True
-            energy += dot(gradient, gradient)
-            if domain.is_bounded:
-                reach = max(reach, domain.diameter)
-            else:
-                reach = unbounded_reach(reach, energy, x, origin, gradient, loss)
-            step = self_tuned_step(reach, energy)
-        count = given(self.inner_steps, 1)
-        if self.inner_steps is None and smoothness < math.inf and step > 0.0:
-            count = self._enough_steps(step, loss, domain.is_affine)
+            smoothness = loss.smoothness if self.smoothness is None else self.smoothness
+            is_self_tuned = self.step is None and not 0.0 < smoothness < math.inf
+            if self.inner_steps is None and smoothness < math.inf and step > 0.0:
+                count = self._enough_steps(step, loss, domain.is_affine)
         x = domain.project(x - step * gradient)
         for _ in range(count - 1):
             gradient = loss.gradient(x)
             x = domain.project(x - step * (domain.tangent(gradient) if is_self_tuned else gradient))
-        return State(x, step, count, energy, reach, origin)
+        return State(x, step, count, energy, reach, state.origin)
 
     def _enough_steps(self, step: float, loss: Loss, is_affine: bool) -> int:
         if self.growth is not None:
-            needed = halving_steps(step, given(self.growth, 1.0))
+            needed = halving_steps(step, self.growth)
         elif self.strong_convexity is not None or loss.strong_convexity > 0.0:
             needed = halving_steps(step, given(self.strong_convexity, loss.strong_convexity)) / 2.0
         elif loss.growth > 0.0:

@@ -1,11 +1,9 @@
 """Online multiple Newton update (Zhang, Yang, Yi, Jin and Zhou, arXiv 1608.03933)."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,12 +20,11 @@ from cvxonline.core.primitives import (
     transpose,
     vecmat,
 )
-from cvxonline.core.settings import given, require_count, require_positive
-from cvxonline.learners.omnu_bounds import newton_guarantees
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.core.settings import SMALLEST, given, require_count, require_positive
+from cvxonline.learners.bounds.omnu import newton_guarantees
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
+from cvxonline.sets.domain import Domain
 
 # The default rule steps until the Newton decrement is this small.
 DECREMENT = 1e-7
@@ -35,6 +32,18 @@ DECREMENT = 1e-7
 BARRIER_SHARE = 1e-6
 # Damped steps shed only a constant each, so after this many a line search takes over.
 MOST_DAMPED_STEPS = 100
+# A move by less than this share of its length, or a change of value that small, is rounding.
+_LOST = 1e-12
+# A Hessian with a pivot below this share of its diagonal entry is singular but for rounding.
+_PIVOT = 1e-13
+# Near a boundary the barrier is all but singular, and rightly so: this share keeps it solvable.
+_RIDGE = 1e-14
+# A round that gains less than this share of what its first slope promised was not led by the loss.
+_IDLE_GAIN = 1e-3
+# A loss without a scale of its own gets this decrement, relative to its size.
+_RELATIVE_DECREMENT = 1e-2 * DECREMENT
+# A Newton step can be far too long where the loss is nearly flat, so its search goes this low.
+_SHORTEST_SHARE = 1e-30
 _NO_HESSIAN = (
     "OMNU takes Newton steps, but the loss has a kink (such as abs, max, pos or a norm), where "
     "there is no Hessian. Use OGD, or smooth the loss with huber, logistic or log_sum_exp."
@@ -112,19 +121,20 @@ class OMNU(Learner):
         if self.inner_steps is None and self.mu is None:
             x, count, decrement = _converge(x, scale, loss, domain)
         elif self.mu is not None and (state.scale == 0.0 or restarts > state.restarts):
-            close = 1.0 / (1.0 + 12.0 * math.sqrt(given(self.mu, 1.0)))
+            close = 1.0 / (1.0 + 12.0 * math.sqrt(self.mu))
             x, count, decrement = _damped(x, scale, loss, domain, MOST_DAMPED_STEPS, close)
             if np.isnan(decrement):
                 x, more, decrement = _converge(x, scale, loss, domain)
                 count += more
         else:
-            count = given(self.inner_steps, math.ceil(math.log2(16.0 * given(self.mu, 1.0)) / 2.0))
+            by_mu = 1 if self.mu is None else math.ceil(math.log2(16.0 * self.mu) / 2.0)
+            count = given(self.inner_steps, by_mu)
             x, count, decrement = _damped(x, scale, loss, domain, count, -1.0)
         if domain.barrier.nu > 0.0 and _has_run_away(start, x, loss, domain):
             raise Error(_RUNAWAY)
         return State(x, scale, count, decrement, restarts)
 
-    def _scale(self, before: float, x: Array, loss: Loss, domain: Any) -> float:
+    def _scale(self, before: float, x: Array, loss: Loss, domain: Domain) -> float:
         """The factor that makes the loss self-concordant, or 1 / tau. It never falls."""
         needed = loss.self_concordance if loss.self_concordance < math.inf else 0.0
         needed = given(self.self_concordance, needed)
@@ -133,7 +143,7 @@ class OMNU(Learner):
             is_default = is_default or self.self_concordance is not None
             return max(before, needed, 0.0 if is_default else 1.0)
         if self.barrier_weight is not None:
-            return 1.0 / given(self.barrier_weight, 1.0)
+            return 1.0 / self.barrier_weight
         if before > 0.0:
             return max(before, needed)
         steepness = norm(domain.tangent(loss.gradient(x)))
@@ -148,10 +158,10 @@ class OMNU(Learner):
         return newton_guarantees(run, self.mu, self.self_concordance)
 
 
-def _inside(x: Array, loss: Loss, domain: Any) -> Array:
+def _inside(x: Array, loss: Loss, domain: Domain) -> Array:
     """The point, moved off the set's boundary if it is on it."""
     share = 0.01
-    while not domain.barrier.value(x) < math.inf and share > 1e-12:
+    while not domain.barrier.value(x) < math.inf and share > _LOST:
         moved = x + share * (domain.center - x)
         if loss.value(moved) < math.inf:
             return moved
@@ -159,24 +169,21 @@ def _inside(x: Array, loss: Loss, domain: Any) -> Array:
     return x
 
 
-def _has_run_away(start: Array, x: Array, loss: Loss, domain: Any) -> bool:
+def _has_run_away(start: Array, x: Array, loss: Loss, domain: Domain) -> bool:
     """Whether a round went very far for next to no gain, which only the barrier can have caused."""
     distance = norm(x - start)
     if distance <= 100.0 * (domain.size + norm(start)) or loss.strong_convexity > 0.0:
         return False
-    return loss.value(start) - loss.value(x) <= 1e-3 * distance * norm(loss.gradient(start))
+    return loss.value(start) - loss.value(x) <= _IDLE_GAIN * distance * norm(loss.gradient(start))
 
 
-def _newton(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, float]:
+def _newton(x: Array, scale: float, loss: Loss, domain: Domain) -> tuple[Array, float]:
     """The Newton step on scale * loss + barrier along the set's equalities, and its decrement."""
-    gradient, hessian, tolerance = scale * loss.gradient(x), scale * loss.hessian(x), 1e-13
+    gradient, hessian, tolerance = scale * loss.gradient(x), scale * loss.hessian(x), _PIVOT
     if domain.barrier.nu > 0.0:
-        gradient, hessian = (
-            gradient + domain.barrier.gradient(x),
-            hessian + domain.barrier.hessian(x),
-        )
-        # Near a boundary the barrier is all but singular, and rightly so.
-        hessian, tolerance = hessian + np.diag(1e-14 * np.diag(hessian)), 0.0
+        gradient = gradient + domain.barrier.gradient(x)
+        hessian = hessian + domain.barrier.hessian(x)
+        hessian, tolerance = hessian + np.diag(_RIDGE * np.diag(hessian)), 0.0
     if domain.is_solid:
         step = solve_definite(hessian, gradient, tolerance)
     else:
@@ -190,13 +197,13 @@ def _newton(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, flo
     return -step, math.sqrt(abs(squared))
 
 
-def _value(x: Array, scale: float, loss: Loss, domain: Any) -> float:
+def _value(x: Array, scale: float, loss: Loss, domain: Domain) -> float:
     value = scale * loss.value(x)
     return value + domain.barrier.value(x) if domain.barrier.nu > 0.0 else value
 
 
 def _damped(
-    x: Array, scale: float, loss: Loss, domain: Any, most: int, close: float
+    x: Array, scale: float, loss: Loss, domain: Domain, most: int, close: float
 ) -> tuple[Array, int, float]:
     """Up to `most` steps of length 1 / (1 + decrement), or until the decrement is `close`."""
     for count in range(most):
@@ -207,7 +214,7 @@ def _damped(
         # Only a loss that is not self-concordant at this scale, or rounding, can overshoot.
         while (
             (loss.self_concordance > scale or decrement > 1e3)
-            and share * (1.0 + decrement) > 1e-12
+            and share * (1.0 + decrement) > _LOST
             and not _value(x + share * step, scale, loss, domain) < math.inf
         ):
             share /= 2.0
@@ -215,12 +222,14 @@ def _damped(
     return x, most, np.nan
 
 
-def _converge(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, int, float]:
+def _converge(x: Array, scale: float, loss: Loss, domain: Domain) -> tuple[Array, int, float]:
     """Steps until the decrement is small. Under a barrier they follow the central path."""
     total = 0
     if domain.barrier.nu > 0.0 and scale > 0.0:
         # Far from the minimiser Newton steps crawl along the boundary unless the barrier is strong.
-        stage = domain.barrier.nu / (norm(domain.tangent(loss.gradient(x))) * domain.size + 1e-300)
+        stage = domain.barrier.nu / (
+            norm(domain.tangent(loss.gradient(x))) * domain.size + SMALLEST
+        )
         if _newton(x, scale, loss, domain)[1] > 3.0:
             while stage < scale:
                 x, count, _ = _searched(x, stage, loss, domain, 0.5)
@@ -230,25 +239,25 @@ def _converge(x: Array, scale: float, loss: Loss, domain: Any) -> tuple[Array, i
         return x, total + count, decrement
     # The loss has no scale of its own, so the decrement is taken relative to the loss.
     size = math.sqrt(abs(loss.value(x))) + _newton(x, 1.0, loss, domain)[1]
-    return _searched(x, 1.0, loss, domain, 1e-2 * DECREMENT * size)
+    return _searched(x, 1.0, loss, domain, _RELATIVE_DECREMENT * size)
 
 
 def _searched(
-    x: Array, scale: float, loss: Loss, domain: Any, close: float
+    x: Array, scale: float, loss: Loss, domain: Domain, close: float
 ) -> tuple[Array, int, float]:
     """Newton steps, each halved until it descends enough, up to a decrement of `close`."""
     value, before = _value(x, scale, loss, domain), math.inf
     for count in range(200):
         step, decrement = _newton(x, scale, loss, domain)
         # Below rounding, the value cannot tell a good step from a bad one, but the decrement can.
-        is_blind = decrement**2 <= 1e-12 * abs(value)
+        is_blind = decrement**2 <= _LOST * abs(value)
         if decrement <= close or (is_blind and decrement > 0.5 * before):
             return x, count, decrement
         share, before = 1.0, decrement
         trial = _value(x + step, scale, loss, domain)
         while not (trial <= value - 0.1 * share * decrement**2 or (is_blind and trial < math.inf)):
             share /= 2.0
-            if share < 1e-30:
+            if share < _SHORTEST_SHARE:
                 return x, count, decrement
             trial = _value(x + share * step, scale, loss, domain)
         x, value = x + share * step, trial

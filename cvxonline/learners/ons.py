@@ -1,11 +1,9 @@
 """The online Newton step, for exp-concave losses."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +13,10 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, diagonal, norm, outer, solve_definite
 from cvxonline.core.settings import given, require_bounded, require_positive
 from cvxonline.learners import bounds
+from cvxonline.learners.bounds import STATIC
 from cvxonline.learners.metrics import exp_concave_weight, nearest_in_norm, zero_matrix
-from cvxonline.learners.telescoping import STATIC
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 _NOT_EXP_CONCAVE = (
     "ONS needs exp-concave losses, such as squares, logistic losses and -log of a return, and "
@@ -55,7 +51,7 @@ class ONS(Learner):
         require_positive(self, "exp_concavity", "lipschitz")
 
     def init(self, x: Array, context: Context) -> State:
-        require_bounded(self, context.domain)
+        require_bounded(self, context.domain.diameter)
         return State(x, zero_matrix(self, len(x)), math.inf)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
@@ -65,7 +61,7 @@ class ONS(Learner):
         length = norm(gradient)
         if length * domain.diameter == 0.0:
             return state
-        alpha = loss.exp_concavity if self.exp_concavity is None else given(self.exp_concavity, 1.0)
+        alpha = loss.exp_concavity if self.exp_concavity is None else self.exp_concavity
         if not alpha > 0.0:
             raise Error(_NOT_EXP_CONCAVE)
         # A gradient beyond the stated G is taken at its real length.

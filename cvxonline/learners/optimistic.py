@@ -1,12 +1,10 @@
 """Optimistic gradient descent, which steps along a guess at each gradient before it plays."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +13,15 @@ from cvxonline.core.errors import DataError
 from cvxonline.core.guarantee import Assumption, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
-from cvxonline.core.settings import require_positive, scheduled
-from cvxonline.learners.stepping import self_tuned_step, widened_reach
-from cvxonline.learners.telescoping import DYNAMIC, STATIC, distance_bound
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.core.settings import Schedule, require_positive
+from cvxonline.learners.bounds import DYNAMIC, STATIC, distance_bound
+from cvxonline.learners.steps import (
+    SelfTuned,
+    StepRule,
+    scheduled_or,
+)
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 _TOO_FEW = "OptimisticOGD has run out of hints. Give a row for every round, or a function of t."
 
@@ -51,11 +51,16 @@ class OptimisticOGD(Learner):
             the last gradient.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     hints: Any = None
 
     def __post_init__(self) -> None:
         require_positive(self, "step")
+
+    @cached_property
+    def rule(self) -> StepRule:
+        """What chooses the step."""
+        return scheduled_or(self.step, SelfTuned())
 
     @property
     def has_hints(self) -> bool:
@@ -89,18 +94,13 @@ class OptimisticOGD(Learner):
         return State(x, 0.0, 0.0, 0.0, span if span < math.inf else 0.0, x, np.zeros_like(x), x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
-        x, earlier, _, energy, reach, anchor, hint, origin = state
+        x, earlier, _, energy, _, anchor, hint, origin = state
         domain = context.domain
         gradient = domain.tangent(loss.gradient(x))
         # A round that began without a step made no use of its hint.
         error = gradient - hint if earlier > 0.0 else gradient
         miss = dot(error, error)
-        if self.step is not None:
-            step = scheduled(self.step, context.t, 0.0)
-        else:
-            if not domain.is_bounded:
-                reach = widened_reach(reach, anchor, origin, gradient, loss)
-            step = self_tuned_step(reach, energy + miss)
+        _, step, _, reach = self.rule.update(state, anchor, error, loss, context)
         anchor = domain.project(anchor - (earlier if earlier > 0.0 else step) * gradient)
         hint = domain.tangent(self._hint(context.t + 1, len(x))) if self.has_hints else gradient
         x = domain.project(anchor - step * hint)
@@ -135,7 +135,7 @@ class OptimisticOGD(Learner):
             yield Guarantee(name, measure, lambda m=measure: bound(m), [moving])
 
 
-def _finite(values: Any, name: str) -> Array:
+def _finite(values: object, name: str) -> Array:
     try:
         array = np.array(values, dtype=float)
     except (TypeError, ValueError):

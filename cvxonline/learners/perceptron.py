@@ -1,25 +1,23 @@
 """The perceptron, its mistake bound and its voted prediction."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot, norm
-from cvxonline.learners.telescoping import STATIC
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
-    from cvxonline.result import Result
+from cvxonline.core.settings import SMALLEST
+from cvxonline.learners.bounds import STATIC
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
+from cvxonline.sets.domain import Domain
 
 # The margins at which a loss is held to the hinge's values, and how far it may be from them.
 _PROBED_MARGINS, _AGREEMENT = (-1.0, 0.0, 1.0, 2.0), 1e-9
@@ -38,6 +36,16 @@ class State(NamedTuple):
     mistakes: int
     weights: Array  # the sum of y a over the mistakes; x is this, scaled into the set
     origin: Array  # zeros
+
+
+class Voters(Protocol):
+    """What voting reads of a `Result`. Decisions are arrays, or dicts of them by variable."""
+
+    name: str
+    rounds: int
+    trace: dict[str, Array]
+    decisions: Any
+    next_decision: Any
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,7 @@ class Perceptron(Learner):
         """
         examples = -run.losses.gradients(np.zeros(run.domain.dimension))
         longest = float(norm(examples).max())
-        squares = np.maximum(np.vecdot(examples, examples), 1e-300)[:, None]
+        squares = np.maximum(np.vecdot(examples, examples), SMALLEST)[:, None]
         is_hinge = np.ones(run.rounds, dtype=bool)
         for margin in _PROBED_MARGINS:
             points = margin * examples / squares
@@ -99,7 +107,7 @@ class Perceptron(Learner):
         )
 
     @staticmethod
-    def vote(result: Result, features: Any) -> Array:
+    def vote(result: Voters, features: ArrayLike | Mapping) -> Array:
         """The voted perceptron's label, 1 or -1, for each row of `features`; a tie gives 1.
 
         Each vector that the run held votes for its own prediction, once for each round that it
@@ -123,12 +131,12 @@ def _mistakes(run: Run, examples: Array) -> float:
     return float(np.where(np.abs(margins) < rounding, is_counted, margins <= 0).sum())
 
 
-def _is_centred_ball(domain: Any) -> bool:
+def _is_centred_ball(domain: Domain) -> bool:
     return domain.kind is Kind.BALL and not domain.center.any()
 
 
 def _is_hinge(loss: Loss, example: Array) -> bool:
-    square = max(dot(example, example), 1e-300)
+    square = max(dot(example, example), SMALLEST)
     for margin in _PROBED_MARGINS:
         point = example * (margin / square)
         if not _agrees(loss.value(point), dot(example, point)):
@@ -136,7 +144,7 @@ def _is_hinge(loss: Loss, example: Array) -> bool:
     return True
 
 
-def _agrees(value: Any, margin: Any) -> Any:
+def _agrees(value: Array | float, margin: Array | float) -> Array:
     return np.abs(value - np.maximum(1.0 - margin, 0.0)) <= _AGREEMENT
 
 
@@ -155,7 +163,7 @@ def _mistake_bound(margins: Array, reach: float) -> float:
     return best
 
 
-def _aligned(result: Result, features: Any) -> tuple[Array, Array]:
+def _aligned(result: Voters, features: ArrayLike | Mapping) -> tuple[Array, Array]:
     """The vector held after each round, and the features, as rows over the same entries."""
     decisions, last = result.decisions, result.next_decision
     if not isinstance(decisions, Mapping):

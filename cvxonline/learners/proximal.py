@@ -1,10 +1,9 @@
 """Gradient descent with the switching cost inside the update."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +12,17 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot
-from cvxonline.core.settings import require_positive, scheduled
+from cvxonline.core.primitives import Array
+from cvxonline.core.settings import Schedule, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, STATIC
-from cvxonline.learners.stepping import self_tuned_step, unbounded_reach
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.learners.steps import (
+    SelfTuned,
+    StepRule,
+    scheduled_or,
+)
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 
 class State(NamedTuple):
@@ -48,7 +49,7 @@ class ProximalOGD(Learner):
         diameter: D, in place of the set's own bound.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     _: KW_ONLY
     carry: bool = False
     diameter: float | None = None
@@ -58,27 +59,23 @@ class ProximalOGD(Learner):
         if not isinstance(self.carry, bool):
             raise Error(f"ProximalOGD's carry must be True or False; got {self.carry!r}.")
 
+    @cached_property
+    def rule(self) -> StepRule:
+        """What chooses the step."""
+        return scheduled_or(self.step, SelfTuned(self.diameter))
+
     def init(self, x: Array, context: Context) -> State:
         return State(x, 0.0, 0.0, float(self.diameter or 0.0), x, x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
-        x, step, energy, reach, origin, target = state
-        domain = context.domain
+        x, target, domain = state.x, state.target, context.domain
         gradient = domain.tangent(loss.gradient(x))
-        if self.step is not None:
-            step = float(scheduled(self.step, context.t, 0.0))
-        else:
-            energy += dot(gradient, gradient)
-            if self.diameter is None and domain.diameter < np.inf:
-                reach = max(reach, domain.diameter)
-            elif self.diameter is None:
-                reach = unbounded_reach(reach, energy, x, origin, gradient, loss)
-            step = self_tuned_step(reach, energy)
+        gradient, step, energy, reach = self.rule.update(state, x, gradient, loss, context)
         if self.carry and step > 0.0:
             target = domain.project(target - step * gradient)
             gradient = (x - target) / step
-        x = context.switching.step(x, gradient, step)
-        return State(x, step, energy, reach, origin, target)
+        x = context.switching.step(x, gradient, float(step))
+        return State(x, float(step), energy, reach, state.origin, target)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Zinkevich's bound for the steps taken, plus the price of lagging behind."""
@@ -95,9 +92,7 @@ class ProximalOGD(Learner):
             constants.append(Constant("C", toll, "derived"))
 
         def bound(measure: str) -> Interval:
-            is_static = measure == STATIC
-            points = run.comparator(measure).point if is_static else run.minimisers
-            points = np.broadcast_to(points, run.decisions.shape)
+            points = bounds.compared_points(run, measure)
             lag = _carried_lag(run, steps) if self.carry else _lag(run, steps, points)
             own = run.instance.switching_costs(points).sum()
             bracket = bounds.descent_bracket(run, measure, steps, squares)[-1] + (lag - own)

@@ -1,9 +1,7 @@
 """Minimising a sum of quadratics whose Hessian may be singular, with each entry in its own unit."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -18,25 +16,20 @@ from cvxonline.core.primitives import (
     solve_definite,
     total,
 )
-from cvxonline.learners.faces import (
-    HEAVIEST,
-    NO_LEADER,
-    UNRESOLVED,
-    Squares,
-    on_polyhedron,
-    on_round_set,
-)
+from cvxonline.learners.faces import HEAVIEST, NO_LEADER, UNRESOLVED, Squares, on_polyhedron, on_round_set
 from cvxonline.learners.metrics import is_same, nearest_in_norm
-
-if TYPE_CHECKING:
-    from cvxonline.sets.balls import Quadric
-    from cvxonline.sets.domain import Domain
+from cvxonline.sets.balls import Quadric
+from cvxonline.sets.domain import Domain
 
 _MOST_PROXIMAL_STEPS = 200
 # A projection in a metric resolves the curvatures that are above this share of the largest.
 FAINT = 1e-8
 # A decision that may miss the least sum by more than this share of its size is not the leader.
 _MISSED = 1e-7
+# A target 1 / this many diameters outside the set costs its projection four digits.
+_LEASH = 1e-4
+# The damping starts below this share of the curvature, and falls tenfold a step.
+_FIRST_DAMPING = 1e-2
 
 
 def resolution(terms: int, dimension: int) -> float:
@@ -115,11 +108,10 @@ def _proximal_steps(
     trace = total(entries) if total(entries) > 0.0 else pull / (1.0 + norm(x))
     # Damping all entries alike leads to the minimiser nearest x, but would stall the faintest.
     damping = np.minimum(HEAVIEST * entries + trace * (entries <= 0.0), trace)
-    # No target may be so far outside the set that the projection loses its digits.
     lower, upper = domain.bounds
     widths = upper - lower + (upper <= lower)
-    leash = 1e-4 * np.minimum(pull / domain.diameter, np.abs(gradient) / widths)
-    share, move = 1e-2, 0.0 * x
+    leash = _LEASH * np.minimum(pull / domain.diameter, np.abs(gradient) / widths)
+    share, move = _FIRST_DAMPING, 0.0 * x
     for _ in range(_MOST_PROXIMAL_STEPS):
         # Light damping lets rounding move x along the minimisers, so it comes only if needed.
         share = max(share / 10.0, least)

@@ -1,12 +1,10 @@
 """Gradient descent that starts its steps afresh, as often as the losses' variation calls for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +14,10 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
 from cvxonline.learners import bounds
-from cvxonline.learners.stepping import self_tuned_step
-from cvxonline.learners.telescoping import DYNAMIC, inverses
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.learners.bounds import DYNAMIC, inverses
+from cvxonline.learners.steps import self_tuned_step
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 # Measuring the variation may take this many values of a loss, or 16 a round if that is more.
 MOST_EVALUATIONS = 5_000_000
@@ -72,7 +68,7 @@ class RestartedOGD(Learner):
 
     def init(self, x: Array, context: Context) -> State:
         if self.strong_convexity is None:
-            require_bounded(self, context.domain, "give it strong_convexity")
+            require_bounded(self, context.domain.diameter, "give it strong_convexity")
         return State(x, 0.0, 0, 0.0, 0.0, 0.0)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
@@ -85,22 +81,22 @@ class RestartedOGD(Learner):
         age, energy, steepest = age + 1, energy + square, max(steepest, math.sqrt(square))
         period = self._period(given(self.lipschitz, steepest), domain.diameter, context.t)
         if self.strong_convexity is not None:
-            step = 1.0 / (given(self.strong_convexity, 1.0) * age)
+            step = 1.0 / (self.strong_convexity * age)
         elif self.lipschitz is not None:
             length = 1.0 * age if self.horizon is None and self.period is None else np.ceil(period)
-            step = domain.diameter / (given(self.lipschitz, 1.0) * math.sqrt(length))
+            step = domain.diameter / (self.lipschitz * math.sqrt(length))
         else:
             step = self_tuned_step(domain.diameter, energy)
         return State(domain.project(x - step * gradient), step, age, period, energy, steepest)
 
     def _period(self, lipschitz: float, diameter: float, t: int) -> float:
         if self.period is not None:
-            return 1.0 * given(self.period, 1)
+            return 1.0 * self.period
         rounds, budget = given(self.horizon, t), given(self.variation_budget, 0.0)
         if budget == 0.0:
             period = math.inf
         elif self.strong_convexity is not None:
-            period = lipschitz * math.sqrt(rounds / (given(self.strong_convexity, 1.0) * budget))
+            period = lipschitz * math.sqrt(rounds / (self.strong_convexity * budget))
         else:
             period = (diameter * lipschitz * rounds / budget) ** (2.0 / 3.0)
         return max(1.0, min(period, 1.0 * given(self.horizon, math.inf)))

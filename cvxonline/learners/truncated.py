@@ -1,12 +1,10 @@
 """Gradient descent with a pull towards zero, which makes decisions sparse."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +13,16 @@ from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array, dot
-from cvxonline.core.settings import given, require_positive, scheduled
-from cvxonline.learners.stepping import self_tuned_step, widened_reach
-from cvxonline.learners.telescoping import STATIC, distance_bound, positive_steps
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.core.primitives import Array
+from cvxonline.core.settings import Schedule, given, require_positive
+from cvxonline.learners.bounds import STATIC, distance_bound, positive_steps
+from cvxonline.learners.steps import (
+    SelfTuned,
+    StepRule,
+    scheduled_or,
+)
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 
 class State(NamedTuple):
@@ -46,7 +46,7 @@ class TruncatedGradient(Learner):
         threshold: Entries larger than this are left alone. By default none is.
     """
 
-    step: Any = None
+    step: Schedule | None = None
     gravity: float = 0.01
     threshold: float | None = None
 
@@ -58,6 +58,11 @@ class TruncatedGradient(Learner):
             require_positive(self, "gravity")
         if self.threshold != math.inf:
             require_positive(self, "threshold")
+
+    @cached_property
+    def rule(self) -> StepRule:
+        """What chooses the step."""
+        return scheduled_or(self.step, SelfTuned())
 
     def init(self, x: Array, context: Context) -> State:
         domain = context.domain
@@ -71,21 +76,13 @@ class TruncatedGradient(Learner):
         return State(x, 0.0, 0.0, domain.diameter if domain.is_bounded else 0.0, x)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
-        x, step, energy, reach, origin = state
-        domain, gradient = context.domain, loss.gradient(x)
-        if self.step is not None:
-            step = scheduled(self.step, context.t, 0.0)
-        else:
-            along = domain.tangent(gradient)
-            energy += dot(along, along)
-            if not domain.is_bounded:
-                reach = widened_reach(reach, x, origin, along, loss)
-            step = self_tuned_step(reach, energy)
+        x = state.x
+        gradient, step, energy, reach = self.rule.update(state, x, loss.gradient(x), loss, context)
         moved = x - step * gradient
         pull = np.minimum(np.maximum(moved, -step * self.gravity), step * self.gravity)
         if self.threshold is not None:
-            pull = pull * (np.abs(moved) <= given(self.threshold, math.inf))
-        return State(domain.project(moved - pull), step, energy, reach, origin)
+            pull = pull * (np.abs(moved) <= self.threshold)
+        return State(context.domain.project(moved - pull), step, energy, reach, state.origin)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """OGD's bound, on the static regret with the 1-norm of the truncated entries added in."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
 from cvxonline.declaration.layout import Layout
+from cvxonline.losses.stream import Losses
 from cvxonline.measures.growth import growth_exponent
 from cvxonline.measures.intervals import Window, window, worst_window
 from cvxonline.measures.variation import Variation, gradient_changes, value_changes
@@ -126,7 +128,7 @@ class Measures:
     def growth_exponent(
         self, measure: str = "dynamic_regret", first_round: int | None = None
     ) -> float:
-        """The p for which c t^p best fits the regret after t rounds, on logarithmic axes.
+        """The power of t that best fits the regret after t rounds, on logarithmic axes.
 
         Args:
             measure: "dynamic_regret", or "static_regret" against the best point of each prefix.
@@ -141,7 +143,7 @@ class Measures:
         _require_whole("first_round", first, 1, rounds - 1)
         return growth_exponent(self._run, measure, first)
 
-    def _at(self, changes: Any, points: Array) -> Interval:
+    def _at(self, changes: Callable[[Losses, Array], Array], points: Array) -> Interval:
         return Interval.of(changes(self._run.losses, points) if len(points) else np.zeros(0))
 
     def _variation(self) -> Variation:
@@ -162,6 +164,6 @@ def _terms(later: Interval, by_round: bool) -> Interval:
     return later.increasing(lambda end: np.append(0.0, end) if by_round else float(end.sum()))
 
 
-def _require_whole(name: str, value: Any, least: int, most: int) -> None:
+def _require_whole(name: str, value: object, least: int, most: int) -> None:
     if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
         raise Error(f"The {name} must be a whole number from {least} to {most}; got {value!r}.")

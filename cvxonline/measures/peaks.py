@@ -13,6 +13,8 @@ from scipy.linalg import null_space
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, matvec, norm, vecmat
+from cvxonline.core.projections import onto_weighted_sphere
+from cvxonline.core.settings import SMALLEST
 from cvxonline.sets.balls import Ellipsoid, L1Ball
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain
@@ -27,6 +29,12 @@ _TIGHT = 1e-11
 _NEAR_CORNER = 1e-12
 # A normal with no more than this share of its length along the hull limits nothing.
 _ACROSS = 1e-13
+# A multiplier of this share of the pull adds nothing that rounding would not, and can divide.
+_LEAST_MULTIPLIER = 1e-20
+# Ascent on a linear function steps as if it had this share of curvature over the set.
+_FLAT_BEND = 1e-3
+# This share of the largest curvature makes a concave quadratic's program definite.
+_DAMPING = 1e-8
 
 
 class Quadratics(NamedTuple):
@@ -135,12 +143,8 @@ class Peaks:
         pulls = vecmat(quadratics.slopes @ axes.T, vectors)
         # With the multiplier floor + m, the maximiser is pull / (room + m).
         floor = np.maximum(spectra[:, -1:], 0.0)
-        rooms, high = floor - spectra, norm(pulls)[:, None] + 1e-250
-        low = 1e-20 * high
-        for _ in range(60):
-            middle = np.sqrt(low) * np.sqrt(high)
-            is_outside = norm(pulls / (rooms + middle))[:, None] > 1
-            low, high = np.where(is_outside, middle, low), np.where(is_outside, high, middle)
+        rooms = floor - spectra
+        high = np.array([[_multiplier(*each)] for each in zip(pulls, rooms, strict=True)])
         points = pulls / (rooms + high)
         upper = quadratics.values + ((floor + high)[:, 0] + np.vecdot(pulls, points)) / 2
         sizes = quadratics.sizes(norm(axes.T))
@@ -196,7 +200,7 @@ class Peaks:
         """Better points: by projected ascent, and for a concave quadratic by solving."""
         domain, (_, slopes, forms) = self.domain, quadratics
         top = np.abs(np.linalg.eigvalsh(domain.basis.T @ forms @ domain.basis)).max(axis=1)
-        steps = 1 / (top + 1e-3 * norm(domain.tangent(slopes)) / domain.radius + 1e-250)
+        steps = 1 / (top + _FLAT_BEND * norm(domain.tangent(slopes)) / domain.radius + SMALLEST)
         for _ in range(1 if domain.route is Route.CONIC else _ASCENT_STEPS):
             moves = self._projected(moves + steps[:, None] * (slopes + matvec(forms, moves)))
         if domain.has_quadratic_route and (rows := np.flatnonzero(is_concave)).size:
@@ -205,8 +209,18 @@ class Peaks:
             for _ in range(3):
                 gradients = -domain.tangent(some.slopes + matvec(some.forms, moves[rows]))
                 points, _ = domain.minimise_quadratics(
-                    bowls, gradients, self.center + moves[rows], 1e-8 / steps[rows]
+                    bowls, gradients, self.center + moves[rows], _DAMPING / steps[rows]
                 )
                 is_solved = np.isfinite(points).all(axis=1)
                 moves[rows[is_solved]] = self._projected(points[is_solved] - self.center)
         return moves
+
+
+def _multiplier(pull: Array, rooms: Array) -> float:
+    """A positive m, just above the least for which pull / (rooms + m) is in the unit ball."""
+    least = _LEAST_MULTIPLIER * norm(pull) + SMALLEST
+    if norm(free := pull / (rooms + least)) <= 1:
+        return least
+    point = onto_weighted_sphere(free, rooms + least)
+    gain = pull @ point
+    return least + max(gain - rooms @ point**2, 0.0) + 4 * len(pull) * EPSILON * gain

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any
 
 import numpy as np
 
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import EPSILON, Array, matvec, norm
+from cvxonline.core.settings import SMALLEST
 from cvxonline.core.sparse import Sparse, sparse_round
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
@@ -153,7 +153,7 @@ class Variation:
     def _peaks(self) -> Peaks:
         return Peaks(self.domain)
 
-    def _repeats(self, parts: Callable[[Program], list[Any]]) -> Array:
+    def _repeats(self, parts: Callable[[Program], Sequence[object]]) -> Array:
         """Whether each loss has these coefficients just as the one before has."""
         marks = self.losses.gather(lambda block: _digests(block, parts(block.program)))
         return marks[1:] == marks[:-1]
@@ -180,7 +180,7 @@ class Variation:
             for points in self._samples():
                 lower = np.where(is_open, np.fmax(lower, changes(points)), lower)
             upper = np.where(is_open, np.maximum(np.fmin(upper, by_constants()), lower), upper)
-        return Interval(lower, upper) * Interval(1 - 64 * EPSILON, 1 + 64 * EPSILON)
+        return Interval(lower, upper) * Interval(1 - 4 * _ROUNDING, 1 + 4 * _ROUNDING)
 
     @cached_property
     def _at_center(self) -> tuple[Array, Array]:
@@ -227,7 +227,7 @@ class Variation:
         domain, shape = self.domain.fresh(), self.decisions[1:].shape
         directions = np.random.default_rng(0).normal(size=(_DIRECTIONS, domain.dimension))
         tilts = np.nan_to_num(np.diff(self._at_center[1], axis=0))
-        tilts = tilts / np.maximum(norm(tilts), 1e-300)[:, None]
+        tilts = tilts / np.maximum(norm(tilts), SMALLEST)[:, None]
         ends = [
             domain.project_many(domain.center + 100 * domain.size * away)
             for away in (np.r_[directions, -directions], tilts, -tilts)
@@ -240,21 +240,21 @@ def _widened(sizes: Interval, error: Array) -> Interval:
     return Interval(np.fmax(sizes.lower - error, 0.0), sizes.upper + error)
 
 
-def _bending_parts(program: Program) -> list[Any]:
+def _bending_parts(program: Program) -> list[object]:
     """The coefficients that a quadratic's Hessian is made of."""
-    used = list[Any]()
+    used = list[object]()
     for node in program.nodes:
         used += [link.coefficient for term in node.argument.terms for link in term.chain]
         used += [program.weights.get(node), *node.settings]
     return used
 
 
-def _curved_parts(program: Program) -> list[Any]:
+def _curved_parts(program: Program) -> list[object]:
     """The coefficients of all but the affine terms."""
     return _bending_parts(program) + [node.argument.offset for node in program.nodes]
 
 
-def _digests(block: Block, used: list[Any]) -> Array:
+def _digests(block: Block, used: Sequence[object]) -> Array:
     """A digest for each round that two rounds share only if these coefficients agree."""
     varying = [block.values[c] for c in used if isinstance(c, Coefficient) and c.varies]
     marks = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -279,7 +279,7 @@ def _ceiling(run: Run, guarantee: Guarantee, given: object, check: Check) -> flo
     return float(min(known)) if known else None
 
 
-def _now(value: Any) -> Any:
+def _now(value: object) -> object:
     return value() if callable(value) else value
 
 

@@ -30,6 +30,8 @@ _MEANINGS = {
 AGREEMENT = 1e-9
 # A sample refutes a constant only if it misses by this share, and by more than rounding.
 _CLEAR = 1e-6
+# The rounding of a loss's value or of a Hessian's eigenvalue, which sum many terms.
+_NOISE = 1e3 * EPSILON
 # Up to this dimension, samples of the Hessian are tried as well as secants.
 _LARGEST_HESSIAN = 200
 # Above this one, the rules form no matrix and give only bounds.
@@ -128,7 +130,7 @@ def _secant(run: Run, name: str, stated: float, block: Block, x: Array, y: Array
     gradient, by_points = run.domain.tangent(whole), np.vecdot(np.abs(whole), np.abs(x) + np.abs(y))
     along, move = np.vecdot(gradient, y - x), y - x
     bend, parabola = after - before - along, stated * np.vecdot(move, move) / 2
-    noise = 1e3 * EPSILON * (np.abs(before) + np.abs(after) + by_points)
+    noise = _NOISE * (np.abs(before) + np.abs(after) + by_points)
     match name:
         case "strong_convexity":
             return bend < parabola * (1 - _CLEAR) - noise
@@ -155,7 +157,7 @@ def _curvature(run: Run, name: str, stated: float, block: Block, x: Array) -> Ar
         slopes = block.gradient(x) @ basis
         hessians = hessians - stated * (1 - _CLEAR) * slopes[:, :, None] * slopes[:, None, :]
     spectra = np.linalg.eigvalsh(np.nan_to_num(hessians, posinf=0.0, neginf=0.0))
-    rounding = 1e3 * EPSILON * np.abs(spectra).max(axis=1)
+    rounding = _NOISE * np.abs(spectra).max(axis=1)
     if name == "smoothness":
         return is_defined & (spectra[:, -1] > stated * (1 + _CLEAR))
     least = stated * (1 - _CLEAR) if name == "strong_convexity" else 0.0

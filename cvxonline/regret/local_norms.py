@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from cvxonline.regret.spans import overlapping_spans
 
 if TYPE_CHECKING:
     from cvxonline.losses.stream import Losses
+    from cvxonline.sets.barrier import Barrier
 
 # Anchors take up to this many Newton steps, while some decrement is above `_LOCATED`.
 _POLISHES, _LOCATED = 6, 1e-8
@@ -48,7 +49,7 @@ class LocalNorms:
     """
 
     def __init__(
-        self, losses: Losses, basis: Array, scale: float, anchors: Array, barrier: Any
+        self, losses: Losses, basis: Array, scale: float, anchors: Array, barrier: Barrier
     ) -> None:
         count = len(losses)
         decrements, blur, moves, ratios = *np.zeros((3, count)), np.ones(count)
@@ -74,7 +75,7 @@ class LocalNorms:
 
 
 def newton_decrements(
-    losses: Losses, basis: Array, scales: Array | float, points: Array, barrier: Any
+    losses: Losses, basis: Array, scales: Array | float, points: Array, barrier: Barrier
 ) -> Array:
     """The Newton decrement of each round's scale * loss + barrier at its row of `points`."""
     decrements, scales = np.empty(len(points)), np.broadcast_to(scales, len(points))
@@ -85,7 +86,7 @@ def newton_decrements(
 
 
 def _polished(
-    losses: Losses, basis: Array, scale: float, points: Array, barrier: Any
+    losses: Losses, basis: Array, scale: float, points: Array, barrier: Barrier
 ) -> tuple[Array, Newton]:
     found = _newton(losses, basis, scale, points, barrier)
     for _ in range(_POLISHES):
@@ -98,7 +99,9 @@ def _polished(
     return points, found
 
 
-def _newton(losses: Losses, basis: Array, scales: Any, points: Array, barrier: Any) -> Newton:
+def _newton(
+    losses: Losses, basis: Array, scales: Array | float, points: Array, barrier: Barrier
+) -> Newton:
     sweep, weights = barrier.block.sweep(points), np.reshape(scales, (-1, 1))
     gradients = (weights * losses.gradients(points) + sweep.gradient()) @ basis
     hessians = basis.T @ (weights[:, None] * losses.hessians(points) + sweep.hessian()) @ basis

@@ -1,16 +1,14 @@
 """Streams on which no online learner has sublinear dynamic regret."""
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 
 from cvxonline.core.learner import Learner
 from cvxonline.problem import Problem
-from cvxonline.scenarios.parts import require_counts
+from cvxonline.scenarios.parts import Seed, require_counts
 
 
-def random_adversary(rounds: int = 1000, *, seed: Any = 0) -> Problem:
+def random_adversary(rounds: int = 1000, *, seed: Seed = 0) -> Problem:
     """(x - 1)^2 or (x + 1)^2 on [-1, 1], by the toss of a fair coin.
 
     A round's expected loss is x^2 + 1 and its minimum is 0, so every online learner's expected
@@ -22,7 +20,7 @@ def random_adversary(rounds: int = 1000, *, seed: Any = 0) -> Problem:
     return Problem(loss, constraints, data={centre: centres})
 
 
-def reactive_adversary(learner: Learner, rounds: int = 1000, *, seed: Any = 0) -> Problem:
+def reactive_adversary(learner: Learner, rounds: int = 1000, *, seed: Seed = 0) -> Problem:
     """The same two losses, but the one that is worse for the decision which `learner` has made.
 
     The game is played live, and its rounds are returned. `run(learner, seed=seed)` on them

@@ -1,7 +1,5 @@
 """Regression and classification, where the true coefficients go round a unit circle."""
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 from scipy.special import expit
@@ -9,6 +7,7 @@ from scipy.special import expit
 from cvxonline.core.primitives import Array
 from cvxonline.problem import Problem
 from cvxonline.scenarios.parts import (
+    Seed,
     ball,
     circling,
     orthonormal_rows,
@@ -27,7 +26,7 @@ def drifting_ridge(
     noise: float = 0.1,
     ridge: float = 0.1,
     radius: float | None = 2.0,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Problem:
     """|A x - b|^2 + ridge |x|^2, for standard normal features A.
 
@@ -60,7 +59,7 @@ def rank_deficient_regression(
     drift: float = 0.01,
     noise: float = 0.0,
     radius: float | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Problem:
     """|A x - b|^2 for a fixed, wide A: semi-strongly convex, with many minimisers in each round.
 
@@ -91,7 +90,7 @@ def drifting_logistic(
     drift: float = 0.01,
     ridge: float = 0.1,
     radius: float | None = 2.0,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Problem:
     """sum(log(1 + exp(-y A x))) + ridge |x|^2, with labels y drawn from the logistic model.
 
@@ -116,7 +115,7 @@ def hinge_classification(
     flips: float = 0.0,
     drift: float = 0.0,
     radius: float | None = 10.0,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Problem:
     """max(0, 1 - y a'x), for one example a of length 1 in each round, with the label y = 1 or -1.
 

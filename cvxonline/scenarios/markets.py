@@ -9,10 +9,10 @@ from cvxonline.core.errors import DataError
 from cvxonline.core.notices import warn
 from cvxonline.declaration.tables import read_table
 from cvxonline.problem import Problem
-from cvxonline.scenarios.parts import require_between, require_counts
+from cvxonline.scenarios.parts import Seed, require_between, require_counts
 
 
-def portfolio(returns: Any) -> Problem:
+def portfolio(returns: object) -> Problem:
     """-log((1 + r)'x) on the simplex, so that the final wealth is `exp(-loss_values.sum())`.
 
     Args:
@@ -44,7 +44,7 @@ def portfolio(returns: Any) -> Problem:
 
 
 def random_market(
-    rounds: int = 1000, *, assets: int = 5, volatility: float = 0.05, seed: Any = 0
+    rounds: int = 1000, *, assets: int = 5, volatility: float = 0.05, seed: Seed = 0
 ) -> Problem:
     """`portfolio` on independent log-normal prices with no trend, where only rebalancing gains.
 

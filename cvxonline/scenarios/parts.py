@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any
+from collections.abc import Sequence
 
 import cvxpy as cp
 import numpy as np
@@ -10,8 +10,11 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array, norm
 
+# What `numpy.random.default_rng` takes.
+Seed = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
 
-def require_counts(least: int = 1, /, **settings: Any) -> None:
+
+def require_counts(least: int = 1, /, **settings: object) -> None:
     """Raise unless each setting is a whole number from `least` up."""
     for name, value in settings.items():
         if not (isinstance(value, numbers.Integral) and int(value) >= least):
@@ -20,7 +23,7 @@ def require_counts(least: int = 1, /, **settings: Any) -> None:
             )
 
 
-def require_between(least: float, most: float = math.inf, /, **settings: Any) -> None:
+def require_between(least: float, most: float = math.inf, /, **settings: float) -> None:
     """Raise unless each setting is a finite number from `least` to `most`."""
     for name, value in settings.items():
         is_finite = isinstance(value, float | numbers.Real) and math.isfinite(value)

@@ -1,12 +1,11 @@
 """Streams whose minimisers move in a known way."""
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 
 from cvxonline.problem import Problem
 from cvxonline.scenarios.parts import (
+    Seed,
     ball,
     circling,
     orthonormal_rows,
@@ -23,7 +22,7 @@ def drifting_minimisers(
     dimension: int = 2,
     conditioning: float = 1.0,
     radius: float | None = 2.0,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Problem:
     """(x - c)'H(x - c) / 2, where c goes round a unit circle by T^-alpha a round.
 
@@ -55,7 +54,7 @@ def abrupt_switches(
     dimension: int = 5,
     noise: float = 0.0,
     radius: float | None = 2.0,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Problem:
     """|x - c|^2 / 2, where c stands still on the unit sphere, and jumps at even intervals.
 
@@ -87,7 +86,7 @@ def target_tracking(
     faces: int = 6,
     drift: float = 0.02,
     noise: float = 0.0,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Problem:
     """|x - c|^2 / 2 in a polytope, where the target c circles at distance 1 from the origin.
 
@@ -113,7 +112,7 @@ def target_tracking(
 
 
 def log_barrier(
-    rounds: int = 1000, *, dimension: int = 5, drift: float = 0.02, seed: Any = 0
+    rounds: int = 1000, *, dimension: int = 5, drift: float = 0.02, seed: Seed = 0
 ) -> Problem:
     """c'x - sum(log(x)) with no constraint: self-concordant, but neither smooth nor Lipschitz.
 

@@ -15,7 +15,6 @@ from cvxonline.learners.ensembles.pools.restarting import RestartingPool
 from cvxonline.learners.ensembles.scream import Scream
 from cvxonline.learners.ensembles.spanning import SpanningSteps
 from cvxonline.learners.ensembles.swordpp import SwordPP
-from cvxonline.learners.proximal import ProximalOGD
 
 __all__ = [
     "AdaHedge",
@@ -32,7 +31,6 @@ __all__ = [
     "Mixer",
     "OptimisticPool",
     "Pool",
-    "ProximalOGD",
     "RestartingPool",
     "Scream",
     "SleepingProd",

@@ -1,13 +1,10 @@
 """Small regret on every interval of rounds at once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,9 +15,7 @@ from cvxonline.learners import bounds
 from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.mixers import SleepingProd
 from cvxonline.learners.ensembles.pools.restarting import RestartingPool
-
-if TYPE_CHECKING:
-    from cvxonline.regret.run import Run
+from cvxonline.regret.run import Run
 
 # The certificate looks at the intervals between this many evenly spaced rounds.
 _MARKS = 13

@@ -1,12 +1,9 @@
 """Dynamic regret of order sqrt(T (1 + P)) without knowing the path length P."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,12 +12,9 @@ from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
 from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.grids import DoublingSteps
-from cvxonline.learners.ensembles.ledger import travel
 from cvxonline.learners.ensembles.mixers import AdaHedge, Hedge
 from cvxonline.learners.ensembles.pools.linearised import LinearisedPool
-
-if TYPE_CHECKING:
-    from cvxonline.regret.run import Run
+from cvxonline.regret.run import Run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +74,7 @@ class Ader(BoundedMixture):
         span = run.domain.diameter
 
         def regret(measure: str) -> float:
-            distance = travel(run, measure, span)
+            distance = bounds.travel(span, bounds.path_length(run, measure))
             best = math.floor(math.log2(distance / span**2) / 2) + 1 if span else 1
             mixing = span * math.sqrt(horizon / 8) * (1 + 2 * math.log(best + 1))
             return lipschitz * (1.25 * math.sqrt(horizon * distance) + mixing)
@@ -98,4 +92,6 @@ class Ader(BoundedMixture):
 def doubling_regrets(grid: DoublingSteps, run: Run, measure: str, energy: float) -> Array:
     """Each expert's regret under the steps c / sqrt(2 energy so far), where c doubles."""
     lengths = grid.factors * run.state.pool.grid.span
-    return (travel(run, measure, run.domain.diameter) / lengths + lengths) * np.sqrt(energy / 2)
+    return (
+        bounds.travel(run.domain.diameter, bounds.path_length(run, measure)) / lengths + lengths
+    ) * np.sqrt(energy / 2)

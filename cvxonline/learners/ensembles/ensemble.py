@@ -1,7 +1,5 @@
 """A learner that plays the weighted mean of a pool of experts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cache
@@ -18,13 +16,11 @@ from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, STATIC
 from cvxonline.learners.ensembles.grids import first_span
 from cvxonline.learners.ensembles.mixers import AdaHedge
-from cvxonline.learners.ensembles.moves import FreeMoves, PaidMoves
+from cvxonline.learners.ensembles.moves import PaidMoves, UnpaidMoves
 from cvxonline.learners.ensembles.parts import TINY, Limits, Mixer, Pool, Turn, require_part
 from cvxonline.learners.ensembles.pools.descent import DescentPool
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 # A decision that misses the mean of the experts by this share of its size is another point.
 _ANOTHER_POINT = 1e-6
@@ -35,7 +31,7 @@ class State(NamedTuple):
     points: Array  # each expert's next decision
     pool: Any
     mixer: Any
-    moves: Any  # `PaidMoves` or `FreeMoves`
+    moves: PaidMoves | UnpaidMoves
 
 
 class Mixture(Learner):
@@ -55,7 +51,7 @@ class Mixture(Learner):
         points = np.tile(x, (len(prior), 1))
         pool, mixer = self.pool.init(x, context), self.mixer.init(prior, context)
         is_paying = self.counts_switching and context.switching.charged
-        moves = PaidMoves(x, points, 0.0 * prior) if is_paying else FreeMoves(0.0 * prior)
+        moves = PaidMoves(x, points, 0.0 * prior) if is_paying else UnpaidMoves(0.0 * prior)
         return State(x, points, pool, mixer, moves)
 
     def update(self, state: State, loss: Loss, context: Context) -> State:
@@ -116,7 +112,7 @@ class Mixture(Learner):
         self,
         theorem: str,
         run: Run,
-        regrets: Callable[[str], Any],
+        regrets: Callable[[str], Array | float],
         assumptions: Sequence[Assumption],
         constants: Sequence[Constant] = (),
     ) -> Iterator[Guarantee]:
@@ -160,7 +156,7 @@ class BoundedMixture(Mixture):
 
     def init(self, x: Array, context: Context) -> State:
         # Its parts would refuse an unbounded set too, but under their own names.
-        first_span(self, context)
+        first_span(self, self.diameter, context)
         return super().init(x, context)
 
     def on_own_diameter(self, run: Run) -> list[Assumption]:

@@ -1,11 +1,9 @@
 """Constant steps, and steps that double from OGD's own."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +12,8 @@ from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading
-from cvxonline.learners.stepping import self_tuned_step
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
+from cvxonline.learners.steps import self_tuned_step
+from cvxonline.losses.rounds import Loss
 
 # Sixteen doublings reach the best step for any path in up to 5e8 rounds.
 _DOUBLINGS = 16
@@ -28,14 +24,14 @@ class Steps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FixedSteps(Grid):
+class FixedSteps(Grid[Steps]):
     """Constant steps, with equal first weights.
 
     Args:
         steps: One for each expert.
     """
 
-    steps: Any
+    steps: Array
 
     def __post_init__(self) -> None:
         steps = np.asarray(self.steps)
@@ -64,7 +60,7 @@ class DoublingState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DoublingSteps(Grid):
+class DoublingSteps(Grid[DoublingState]):
     """OGD's self-tuned step D / sqrt(2 sum |g|^2), times 1, 2, 4, ...
 
     One of them is within a factor 2 of the best step for any path length. Step i has the prior
@@ -100,7 +96,7 @@ class DoublingSteps(Grid):
         return (1 + 1 / ranks[-1]) / (ranks * (ranks + 1))
 
     def init(self, start: Array, context: Context) -> DoublingState:
-        return DoublingState(0.0 * self.factors, TINY**2, first_span(self, context))
+        return DoublingState(0.0 * self.factors, TINY**2, first_span(self, self.diameter, context))
 
     def update(
         self, state: DoublingState, reading: Reading, loss: Loss, context: Context
@@ -110,15 +106,15 @@ class DoublingSteps(Grid):
         if self.lipschitz is None:
             first = self_tuned_step(span, energy)
         else:
-            slope, rounds = given(self.lipschitz, 1.0), given(self.horizon, context.t)
+            slope, rounds = self.lipschitz, given(self.horizon, context.t)
             first = span / math.sqrt(slope * (slope + 2.0 * reading.toll) * rounds)
         return DoublingState(first * self.factors, energy, span)
 
 
-def first_span(part: Any, context: Context) -> float:
-    """D at the start: the part's stated `diameter`, or else the set's. The set must be bounded."""
-    require_bounded(part, context.domain, "use AutoTuned")
-    return max(float(part.diameter or context.domain.diameter), TINY)
+def first_span(part: object, diameter: float | None, context: Context) -> float:
+    """D at the start: the stated `diameter`, or else the set's. The set must be bounded."""
+    require_bounded(part, context.domain.diameter, "use AutoTuned")
+    return max(float(diameter or context.domain.diameter), TINY)
 
 
 def widest(span: float, context: Context) -> float:

@@ -1,12 +1,10 @@
 """Ways to weigh experts by their losses. None needs to know how large the losses are."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +14,13 @@ from cvxonline.core.primitives import EPSILON, Array, dot, largest, total
 from cvxonline.core.settings import require_count, require_positive
 from cvxonline.learners.ensembles.grids import first_span
 from cvxonline.learners.ensembles.parts import TINY, Limits, Mixer, Scores
-
-if TYPE_CHECKING:
-    from cvxonline.regret.run import Run
+from cvxonline.regret.run import Run
 
 # Hedge's self-tuned temperature is this times the root of the sum of the squared ranges.
 WARMING = math.sqrt(1 / 8)
 
 
-def softmax(prior: Array, gains: Array, temperature: float) -> tuple[Array, float]:
+def soft_weights(prior: Array, gains: Array, temperature: float) -> tuple[Array, float]:
     """Weights in proportion to prior * exp(gains / temperature), and the gains' soft maximum."""
     most = largest(gains)
     weights = prior * np.exp((gains - most) / temperature)
@@ -58,7 +54,7 @@ class HedgeState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Hedge(Mixer):
+class Hedge(Mixer[HedgeState]):
     """Weights in proportion to prior * exp(-rate * (past losses + hints)).
 
     With no settings, 1 / rate is the pool's caution plus sqrt(sum r^2 / 8), where r is the range
@@ -88,7 +84,11 @@ class Hedge(Mixer):
         if self.rate:
             temperature = 1.0 / self.rate
         elif self.lipschitz and self.horizon:
-            temperature = self.lipschitz * first_span(self, context) * math.sqrt(self.horizon / 8)
+            temperature = (
+                self.lipschitz
+                * first_span(self, self.diameter, context)
+                * math.sqrt(self.horizon / 8)
+            )
         return HedgeState(
             start, start, 0.0 * start, 0.0 * start, max(float(temperature), TINY), 0.0, 0.0
         )
@@ -102,7 +102,7 @@ class Hedge(Mixer):
             temperature = max(temperature, scores.caution + WARMING * math.sqrt(energy))
         leads = leads + (mean - scores.losses)
         hints = scores.hints if len(scores.hints) else np.zeros(len(prior))
-        weights, _ = softmax(prior, leads - hints, temperature)
+        weights, _ = soft_weights(prior, leads - hints, temperature)
         return HedgeState(weights, prior, leads, hints, temperature, energy, gap)
 
     def regrets(self, state: HedgeState, rounds: int) -> Array:
@@ -126,7 +126,7 @@ class AdaHedgeState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class AdaHedge(Mixer):
+class AdaHedge(Mixer[AdaHedgeState]):
     """Exponential weights that follow the leader until that has proved costly.
 
     The temperature, 1 / rate, sums what the ensemble has paid beyond the soft minimum of each
@@ -155,11 +155,11 @@ class AdaHedge(Mixer):
     def update(self, state: AdaHedgeState, scores: Scores, context: Context) -> AdaHedgeState:
         _, prior, leads, temperature, gap = state
         leads = leads + (scores.paid - scores.losses)
-        weights, level = softmax(prior, leads, temperature)
+        weights, level = soft_weights(prior, leads, temperature)
         if level > 0.0:
             gap += level
             temperature = max(gap / math.log(1.0 + len(prior)), TINY)
-            weights, level = softmax(prior, leads, temperature)
+            weights, level = soft_weights(prior, leads, temperature)
         if self.is_sharing:
             returned = self.share / (context.t + 1.0)
             weights = (1.0 - returned) * weights + returned * prior
@@ -167,7 +167,7 @@ class AdaHedge(Mixer):
         else:
             leads = leads - level
         if len(scores.hints):
-            weights, _ = softmax(prior, leads - scores.hints, temperature)
+            weights, _ = soft_weights(prior, leads - scores.hints, temperature)
         return AdaHedgeState(weights, prior, leads, temperature, gap)
 
     def regrets(self, state: AdaHedgeState, rounds: int) -> Array:
@@ -198,7 +198,7 @@ class ProdState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SleepingProd(Mixer):
+class SleepingProd(Mixer[ProdState]):
     """Multiplicative weights with a rate for each expert, and a clean record after each restart.
 
     An expert born in round b starts with a wealth of 1 and a prior of 1 / sqrt(b), and bets on its

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array, largest
-from cvxonline.learners.ensembles.parts import Scores, Turn, cap_infinite
+from cvxonline.core.primitives import Array
+from cvxonline.learners.ensembles.parts import Scores, Turn, capped
 
 _TOO_FAR = (
     "The ensemble made a move whose switching cost is infinite: a change of weights can move it "
@@ -39,18 +39,14 @@ class PaidMoves(NamedTuple):
             losses, spent, paid = losses + fees, spent + fees, paid + cost.value(turn.x - self.x)
             if paid == math.inf and scores.paid < math.inf:
                 raise Error(_TOO_FAR)
-            if largest(fees) == math.inf:
-                cap_infinite(losses, paid)
+            losses = capped(losses, paid)
         if len(hints):
-            hints = hints + cost.values(coming - turn.points)
-            if largest(hints) == math.inf:
-                cap_infinite(hints, 0.0)
-        return PaidMoves(turn.x, turn.points, spent), Scores(
-            losses, paid, hints, restarted, caution
-        )
+            hints = capped(hints + cost.values(coming - turn.points), 0.0)
+        scores = Scores(losses, paid, hints, restarted, caution)
+        return PaidMoves(turn.x, turn.points, spent), scores
 
 
-class FreeMoves(NamedTuple):
+class UnpaidMoves(NamedTuple):
     """The same where moving is free, or is taken to be."""
 
     fees: Array
@@ -61,6 +57,6 @@ class FreeMoves(NamedTuple):
 
     def charge(
         self, scores: Scores, turn: Turn, coming: Array, context: Context
-    ) -> tuple[FreeMoves, Scores]:
+    ) -> tuple[UnpaidMoves, Scores]:
         """Leave the scores as they are."""
         return self, scores

@@ -1,24 +1,22 @@
 """What a pool, a step grid and a mixer must provide, and what passes between them."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.core.primitives import Array, largest
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 # Stands in for a length, a sum of squares or a temperature that is still 0, so that it can divide.
 TINY = 1e-150
+# The NamedTuple in which a part keeps what changes.
+Kept = TypeVar("Kept")
 
 
 def nothing() -> Array:
@@ -88,17 +86,17 @@ class Limits(NamedTuple):
     extra: Array
 
 
-class Part(ABC):
+class Component(ABC, Generic[Kept]):
     """A frozen dataclass of settings. Like a learner, it keeps what changes in a NamedTuple."""
 
     schedules: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def init(self, start: Array, context: Context) -> Any:
+    def init(self, start: Array, context: Context) -> Kept:
         """The first state: from the first decision, or for a mixer from the pool's prior."""
 
 
-class Grid(Part):
+class Grid(Component[Kept]):
     """A step for each expert, in the field `steps` of its state."""
 
     @property
@@ -107,11 +105,11 @@ class Grid(Part):
         """Each step's first weight. They sum to 1."""
 
     @abstractmethod
-    def update(self, state: Any, reading: Reading, loss: Loss, context: Context) -> Any:
+    def update(self, state: Kept, reading: Reading, loss: Loss, context: Context) -> Kept:
         """The state whose steps are to be taken on this round's loss."""
 
 
-class Pool(Part):
+class Pool(Component[Kept]):
     """Experts, who all start at the ensemble's first decision."""
 
     @property
@@ -121,39 +119,39 @@ class Pool(Part):
 
     @abstractmethod
     def update(
-        self, state: Any, turn: Turn, loss: Loss, context: Context
-    ) -> tuple[Any, Array, Scores]:
+        self, state: Kept, turn: Turn, loss: Loss, context: Context
+    ) -> tuple[Kept, Array, Scores]:
         """The next state, the experts' next decisions, and the scores of the round just played."""
 
-    def assumptions(self, state: Any, run: Run) -> list[Assumption]:
+    def assumptions(self, state: Kept, run: Run) -> list[Assumption]:
         """What `regrets` rests on."""
         return [Assumption("the pool bounds its experts' regrets", False)]
 
-    def regrets(self, state: Any, run: Run, measure: str) -> Array:
+    def regrets(self, state: Kept, run: Run, measure: str) -> Array:
         """A bound on each expert's regret as it was scored, without switching costs."""
         raise NotImplementedError
 
-    def spread(self, state: Any, run: Run) -> float:
+    def spread(self, state: Kept, run: Run) -> float:
         """A bound on the distance between two experts, in any rounds."""
         return run.domain.diameter
 
-    def hint_ranges(self, state: Any, run: Run) -> Array:
+    def hint_ranges(self, state: Kept, run: Run) -> Array:
         """A bound on how much the hints that each round gives differ between experts."""
         return np.full(run.rounds, np.inf)
 
 
-class Mixer(Part):
+class Mixer(Component[Kept]):
     """A weight for each expert, in the field `weights` of its state."""
 
     @abstractmethod
-    def update(self, state: Any, scores: Scores, context: Context) -> Any:
+    def update(self, state: Kept, scores: Scores, context: Context) -> Kept:
         """The state whose weights are to be played next."""
 
-    def regrets(self, state: Any, rounds: int) -> Array | None:
+    def regrets(self, state: Kept, rounds: int) -> Array | None:
         """A bound on what the ensemble paid beyond each expert's losses, if there is one."""
         return None
 
-    def audited(self, state: Any, run: Run, limits: Limits) -> Any:
+    def audited(self, state: Kept, run: Run, limits: Limits) -> Kept:
         """The last state, crediting no round with more than a mean of the experts can pay.
 
         Otherwise `regrets` would grow with whatever was paid, and no run could exceed it.
@@ -161,16 +159,17 @@ class Mixer(Part):
         return state
 
 
-def cap_infinite(losses: Array, paid: float) -> None:
-    """Score an expert outside the loss's domain as the worst one inside it, in place."""
+def capped(losses: Array, paid: float) -> Array:
+    """The losses, with an expert outside the loss's domain scored as the worst one inside it."""
+    if largest(losses) < math.inf:
+        return losses
     worst = paid
     for k in range(len(losses)):
         worst = losses[k] if worst < losses[k] < math.inf else worst
-    for k in range(len(losses)):
-        losses[k] = min(losses[k], worst)
+    return np.minimum(losses, worst)
 
 
-def require_part(owner: Any, field: str, kind: type, example: str) -> None:
+def require_part(owner: object, field: str, kind: type, example: str) -> None:
     """Raise unless a field holds a part of this kind."""
     value = getattr(owner, field)
     if not isinstance(value, kind):

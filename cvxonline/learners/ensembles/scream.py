@@ -1,11 +1,8 @@
 """Ader for problems with a switching cost."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +14,7 @@ from cvxonline.learners import bounds
 from cvxonline.learners.ensembles.ader import Ader, doubling_regrets
 from cvxonline.learners.ensembles.ensemble import State
 from cvxonline.learners.ensembles.mixers import AdaHedge
-
-if TYPE_CHECKING:
-    from cvxonline.regret.run import Run
+from cvxonline.regret.run import Run
 
 
 @dataclass(frozen=True, kw_only=True)

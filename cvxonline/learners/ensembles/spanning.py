@@ -1,28 +1,36 @@
 """The step grid that needs no bounded set and no knowledge of the problem's units."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, norm
-from cvxonline.core.settings import given, require_positive
+from cvxonline.core.settings import require_positive
 from cvxonline.learners.ensembles.grids import widest
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading
-from cvxonline.learners.stepping import widened_reach
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
+from cvxonline.learners.steps import natural_length
+from cvxonline.losses.rounds import Loss
 
 # A squared gradient this many times the sum of all earlier ones is news about the problem's scale.
 _SURGE = 25.0
+# A surge that turns out to be steep but short counts as only this many times that sum.
+_SPIKE = 4.0
+# A second squared gradient below this share of the first means a start on a domain's edge.
+_CLIFF = 1e-12
+# Where the loss is nearly linear, 1/L is far longer than the set is wide: at most this many times.
+_FLATNESS = 1e3
+# The grid runs from 1 / (this * t) of the shorter natural step to this many times the longer.
+_UNDERSHOOT, _OVERREACH = 16.0, 4.0
+# On a quadratic, steps past this over L diverge, unless a constraint holds the stiff direction.
+_STABLE = 3.0
+# A run that has crossed less than 1 / this of its set has probably met no inequality.
+_ROOM = 8.0
 
 
 class Gauge(NamedTuple):
@@ -42,7 +50,7 @@ class SpanningState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SpanningSteps(Grid):
+class SpanningSteps(Grid[SpanningState]):
     """Steps in geometric progression, from one that barely moves to one that overshoots.
 
     Both ends follow the rounds seen so far: the gradients' size, the losses' smoothness, and the
@@ -81,20 +89,18 @@ class SpanningSteps(Grid):
         self, state: SpanningState, reading: Reading, loss: Loss, context: Context
     ) -> SpanningState:
         steps, origin, gauge, smoothness, smooth_rounds = state
-        own = loss.smoothness if self.smoothness is None else given(self.smoothness, 1.0)
+        own = loss.smoothness if self.smoothness is None else self.smoothness
         if 0.0 < own < math.inf:
             smoothness, smooth_rounds = smoothness + own, smooth_rounds + 1.0
         gauge = _gauged(gauge, reading, origin, own, loss, context)
         if gauge.energy > 0.0:
             shortest = longest = gauge.distance / math.sqrt(gauge.energy / context.t)
             if smoothness > 0.0:
-                # Where the loss is nearly linear, 1/L is far longer than the set is wide.
-                inverse = min(smooth_rounds / smoothness, 1e3 * longest)
+                inverse = min(smooth_rounds / smoothness, _FLATNESS * longest)
                 shortest, longest = min(shortest, inverse), max(longest, inverse)
                 if loss.is_quadratic and _has_room(gauge.distance, context):
-                    # Steps past 3/L diverge, unless a constraint holds the stiff direction.
-                    longest = 0.75 * inverse
-            shortest, longest = shortest / (16.0 * context.t), 4.0 * longest
+                    longest = _STABLE / _OVERREACH * inverse
+            shortest, longest = shortest / (_UNDERSHOOT * context.t), _OVERREACH * longest
             steps = shortest * np.exp(math.log(longest / shortest) * self.heights)
         return SpanningState(steps, origin, gauge, smoothness, smooth_rounds)
 
@@ -104,8 +110,7 @@ def _gauged(
 ) -> Gauge:
     """The gauge after one more round, whose loss has this smoothness."""
     (unit, distance, energy), (x, _, square, _) = gauge, reading
-    if context.t == 2 and smoothness == math.inf and 0.0 < square < 1e-12 * energy:
-        # The start was on the edge of a domain, where the slope is all but infinite.
+    if context.t == 2 and smoothness == math.inf and 0.0 < square < _CLIFF * energy:
         energy = 0.0
     # Longer steps lead farther out, which lengthens them. A cap stops that running away.
     travelled, growth = norm(x - origin) if smoothness > 0.0 else 0.0, float(context.t) ** 3
@@ -116,7 +121,7 @@ def _gauged(
             unit = distance = length
         elif is_surge and energy > 0.0:
             # Steep but short, as near the edge of a domain: it must not freeze every step.
-            square = 4.0 * energy
+            square = _SPIKE * energy
     distance = min(max(distance, travelled), unit * growth)
     if context.domain.diameter > 0.0:
         distance = min(distance, context.domain.diameter)
@@ -125,13 +130,13 @@ def _gauged(
 
 def _has_room(distance: float, context: Context) -> bool:
     """Whether the run has probably met no inequality."""
-    return context.domain.is_affine or 8.0 * distance < context.domain.diameter < math.inf
+    return context.domain.is_affine or _ROOM * distance < context.domain.diameter < math.inf
 
 
 def _own_length(x: Array, smoothness: float, loss: Loss, context: Context) -> float:
     """The distance from x over which the gradient changes. A linear loss will cross its set."""
     if smoothness > 0.0:
-        return widened_reach(0.0, x, x, context.domain.tangent(loss.gradient(x)), loss)
+        return natural_length(x, context.domain.tangent(loss.gradient(x)), loss)
     length = widest(0.0, context)
     length = length if length > 0.0 else norm(x)
     return length if length > 0.0 else 1.0

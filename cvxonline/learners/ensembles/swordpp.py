@@ -1,12 +1,9 @@
 """Dynamic regret that grows with the variation of the gradients, not with time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,12 +12,9 @@ from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
 from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.grids import DoublingSteps
-from cvxonline.learners.ensembles.ledger import travel
 from cvxonline.learners.ensembles.mixers import WARMING, Hedge
 from cvxonline.learners.ensembles.pools.optimistic import OptimisticPool
-
-if TYPE_CHECKING:
-    from cvxonline.regret.run import Run
+from cvxonline.regret.run import Run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +51,10 @@ class SwordPP(BoundedMixture):
         most, variation = smooth.constant.value, gradient_variation(run)
 
         def regrets(measure: str) -> Array:
-            distance, surprisal = travel(run, measure, span), -np.log(self.grid.prior)
+            distance, surprisal = (
+                bounds.travel(span, bounds.path_length(run, measure)),
+                -np.log(self.grid.prior),
+            )
             lengths = self.grid.factors * run.state.pool.grid.span / math.sqrt(2)
             # Regret is at most `root` sqrt(sum |g_t - g_(t-1)|^2), plus constants, less L/2 times
             # the squared moves. That pays for the part of the sum that the moves cause.

@@ -1,12 +1,10 @@
 """Experts that each follow their own gradient, and are scored on the loss itself."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,32 +12,17 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, largest, norm, scale_rows, set_row
-from cvxonline.learners.bounds import STATIC
+from cvxonline.learners.bounds import compared_points
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
-from cvxonline.learners.ensembles.parts import (
-    Grid,
-    Reading,
-    Scores,
-    Turn,
-    cap_infinite,
-    nothing,
-)
+from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, capped, nothing
+from cvxonline.learners.ensembles.pools import safeguards
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
 from cvxonline.learners.ensembles.spanning import SpanningSteps
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
-
-# An expert has diverged when it is this many times farther out than the run has had reason to go.
-_LEASH = 32.0
-# An expert whose step made the last loss worse is expected to do this many times as badly on the
-# next. It keeps a lucky run of long steps from taking the weight while there is little evidence.
-_OVERSHOOT = 8.0
 # A step of 1/L is never wild, so those experts start with this many times the weight.
 _FAVOUR = 6.0
-# A squared gradient past this stands for infinity.
-_STEEP = 1e100
 
 
 class State(NamedTuple):
@@ -51,7 +34,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DescentPool(SteppedPool):
+class DescentPool(SteppedPool[State]):
     """Online gradient descent for each step of a grid, scored on the true losses.
 
     An expert that diverges or leaves the loss's domain restarts at the ensemble's decision.
@@ -98,37 +81,40 @@ class DescentPool(SteppedPool):
         grid, ledger, origin, farthest, leash = state
         domain, x, is_first_move = context.domain, turn.x, leash == 0.0
         losses, paid = loss.values(turn.points), loss.value(x)
-        gradient = _tamed(domain.tangent(loss.gradient(x)), 1.0 * is_first_move)
-        slope, away = norm(gradient), norm(x - origin)
+        gradient = safeguards.tamed(domain.tangent(loss.gradient(x)), 1.0 * is_first_move)
+        slope = norm(gradient)
         grid = self.grid.update(grid, Reading(x, gradient, slope * slope, turn.toll), loss, context)
         steps = self._steps(grid.steps, loss)
-        leash = max(leash, _LEASH * away, 4.0 * largest(steps) * slope)
 
         gradients = domain.tangent(loss.gradients(turn.points))
-        squares = dot(gradients, gradients)
-        ledger = entered(ledger, steps, squares)
-        if not (largest(squares) < _STEEP and largest(losses) < math.inf):
-            for k in range(len(steps)):
-                set_row(gradients, k, _tamed(gradients[k], slope))
-                if not (squares[k] < _STEEP and losses[k] < math.inf):
-                    ledger.spent[k] = math.inf
-            cap_infinite(losses, paid)
-        points = domain.project_many(turn.points - scale_rows(steps, gradients))
-        for k in range(len(self.counts)):
-            row = len(grid.steps) + k
-            set_row(points, row, _descend(points[row], steps[row], self.counts[k], loss, context))
+        gradients, squares = safeguards.tamed_rows(gradients, losses, slope)
+        points = self._descended(turn.points, steps, gradients, loss, context)
 
-        offsets, rises = points - origin, loss.values(points) - paid
-        strays = dot(offsets, offsets)
-        if not (largest(strays) <= leash * leash and largest(rises) < math.inf):
-            for k in range(len(steps)):
-                if not (strays[k] <= leash * leash and rises[k] < math.inf):
-                    set_row(points, k, x)
-                    strays[k], rises[k], ledger.inverses[k] = away * away, 0.0, 0.0
-        # Before any expert has a record, the loss just seen is the only guide.
-        hints = np.maximum(_OVERSHOOT * rises, -math.inf if is_first_move else 0.0)
-        state = State(grid, ledger, origin, np.maximum(farthest, strays), leash)
-        return state, points, Scores(losses, paid, hints, nothing(), 0.0)
+        leash = safeguards.lengthened(leash, norm(x - origin), largest(steps) * slope)
+        rises = loss.values(points) - paid
+        points, rises, strays, kept = safeguards.recalled(points, rises, x, origin, leash)
+        inverses, rise, spent = entered(ledger, steps, squares)
+        ledger, farthest = Ledger(inverses * kept, rise, spent), np.maximum(farthest, strays)
+
+        hints = safeguards.overshoot_hints(rises, is_first_move)
+        scores = Scores(capped(losses, paid), paid, hints, nothing(), 0.0)
+        return State(grid, ledger, origin, farthest, leash), points, scores
+
+    def _descended(
+        self, points: Array, steps: Array, gradients: Array, loss: Loss, context: Context
+    ) -> Array:
+        """Every expert's step, and the further ones of the last rows."""
+        points = context.domain.project_many(points - scale_rows(steps, gradients))
+        for k in range(len(self.counts)):
+            row = len(steps) - len(self.counts) + k
+            x = points[row]
+            for _ in range(self.counts[k] - 1):
+                gradient = loss.gradient(x)
+                if not dot(gradient, gradient) < safeguards.STEEP:
+                    break
+                x = context.domain.project(x - steps[row] * gradient)
+            set_row(points, row, x)
+        return points
 
     def _steps(self, own: Array, loss: Loss) -> Array:
         smoothness = loss.smoothness
@@ -153,30 +139,13 @@ class DescentPool(SteppedPool):
         table, apart = run.losses.table, self.spread(state, run)
         by_curvature = apart * (run.gradient_norms + table("smoothness") * apart / 2)
         by_slope, by_value = table("lipschitz") * apart, table("ceiling") - run.loss_values
-        return _OVERSHOOT * np.maximum(np.fmin(np.fmin(by_curvature, by_slope), by_value), 0.0)
+        return safeguards.OVERSHOOT * np.maximum(
+            np.fmin(np.fmin(by_curvature, by_slope), by_value), 0.0
+        )
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
-        points = run.comparator(measure).point if measure == STATIC else run.minimisers
-        away = np.max(norm(points - state.origin))
+        away = np.max(norm(compared_points(run, measure) - state.origin))
         span = np.minimum(run.domain.diameter, np.sqrt(state.farthest) + away)
         regrets = descent_regrets(state.ledger, run, measure, span)
         regrets[len(state.grid.steps) :] = np.inf
         return np.where(np.isnan(regrets), np.inf, regrets)
-
-
-def _descend(x: Array, step: float, count: int, loss: Loss, context: Context) -> Array:
-    """The inner steps after the first."""
-    for _ in range(count - 1):
-        gradient = loss.gradient(x)
-        if not dot(gradient, gradient) < _STEEP:
-            break
-        x = context.domain.project(x - step * gradient)
-    return x
-
-
-def _tamed(gradient: Array, length: float) -> Array:
-    """The gradient, or if it is infinite, as on a domain's edge, its direction at this length."""
-    if dot(gradient, gradient) < _STEEP:
-        return gradient
-    size = largest(np.abs(gradient))
-    return gradient * (length / size) if size < math.inf else np.zeros(len(gradient))

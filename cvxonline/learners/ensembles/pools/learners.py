@@ -10,15 +10,13 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context, Learner, describe
 from cvxonline.core.primitives import Array, set_row
-from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, cap_infinite, nothing
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
+from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, capped, nothing
+from cvxonline.losses.rounds import Loss
 
 
 class States(NamedTuple):
     first: Any
-    rest: Any
+    rest: Any  # `States`, or () after the last
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Chain:
 
 
 @dataclass(frozen=True)
-class LearnerPool(Pool):
+class LearnerPool(Pool[States]):
     """Any learners with full feedback, each run as it would be alone and scored on the true losses.
 
     Args:
@@ -97,7 +95,6 @@ class LearnerPool(Pool):
         self, state: States, turn: Turn, loss: Loss, context: Context
     ) -> tuple[States, Array, Scores]:
         losses, paid = loss.values(turn.points), loss.value(turn.x)
-        cap_infinite(losses, paid)
         points = np.empty(turn.points.shape)
         state = self.chain.advance(state, points, loss, context)
-        return state, points, Scores(losses, paid, nothing(), nothing(), 0.0)
+        return state, points, Scores(capped(losses, paid), paid, nothing(), nothing(), 0.0)

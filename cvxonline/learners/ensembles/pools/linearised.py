@@ -1,9 +1,7 @@
 """Experts that share the one gradient at the ensemble's decision."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +11,8 @@ from cvxonline.learners.ensembles.grids import DoublingSteps
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, nothing
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 
 class State(NamedTuple):
@@ -25,7 +21,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LinearisedPool(SteppedPool):
+class LinearisedPool(SteppedPool[State]):
     """Gradient descent on the loss's tangent at the ensemble's decision: one gradient a round.
 
     Args:

@@ -1,25 +1,21 @@
 """Experts that expect the last gradient to come again."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer
-from cvxonline.core.settings import given, require_positive
+from cvxonline.core.settings import require_positive
 from cvxonline.learners.ensembles.grids import DoublingSteps, first_span, widest
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading, Scores, Turn, nothing
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
+from cvxonline.losses.rounds import Loss
+from cvxonline.regret.run import Run
 
 _NOT_SMOOTH = (
     "SwordPP and OptimisticPool need losses that are smooth on the feasible set, and no smoothness "
@@ -41,7 +37,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OptimisticPool(SteppedPool):
+class OptimisticPool(SteppedPool[State]):
     """Optimistic gradient descent on one shared gradient, with steps of at most 1 / (4 L).
 
     The grid scales its steps to the changes of the gradient. An expert's loss includes L times its
@@ -64,7 +60,7 @@ class OptimisticPool(SteppedPool):
 
     def init(self, start: Array, context: Context) -> State:
         grid, zeros = self.grid.init(start, context), 0.0 * self.prior
-        span = first_span(self, context)
+        span = first_span(self, self.diameter, context)
         anchors, ledger = np.tile(start, (len(zeros), 1)), empty_ledger(len(zeros))
         return State(grid, ledger, anchors, 0.0 * start, zeros, zeros, zeros, 0.0, 0.0, span)
 
@@ -73,7 +69,7 @@ class OptimisticPool(SteppedPool):
     ) -> tuple[State, Array, Scores]:
         grid, ledger, anchors, earlier, taken, penalties, penalised, variation, most, span = state
         domain = context.domain
-        own = loss.smoothness if self.smoothness is None else float(given(self.smoothness, 1.0))
+        own = loss.smoothness if self.smoothness is None else float(self.smoothness)
         if own == math.inf:
             raise Error(_NOT_SMOOTH)
         most, span = max(most, own), widest(span, context) if self.diameter is None else span

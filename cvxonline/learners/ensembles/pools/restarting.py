@@ -1,12 +1,10 @@
 """Experts that forget everything at regular intervals."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +13,7 @@ from cvxonline.core.primitives import Array, dot, matvec, outer, set_row
 from cvxonline.core.settings import given, require_count, require_positive
 from cvxonline.learners.ensembles.grids import first_span, widest
 from cvxonline.learners.ensembles.parts import TINY, Pool, Scores, Turn, nothing
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
+from cvxonline.losses.rounds import Loss
 
 # The longest life is then eight million rounds.
 _LEVELS = 24
@@ -29,7 +25,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RestartingPool(Pool):
+class RestartingPool(Pool[State]):
     """Self-tuned OGD on one shared gradient. Expert k restarts at the decision every 2^k rounds.
 
     Any interval of n rounds is then covered by at most 1 + log2(n) lives.
@@ -59,7 +55,7 @@ class RestartingPool(Pool):
         return np.full(self.levels, 1.0 / self.levels)
 
     def init(self, start: Array, context: Context) -> State:
-        return State(np.full(self.levels, TINY**2), first_span(self, context))
+        return State(np.full(self.levels, TINY**2), first_span(self, self.diameter, context))
 
     def update(
         self, state: State, turn: Turn, loss: Loss, context: Context

@@ -1,11 +1,9 @@
 """Theorem 3, on regret in the local norms of self-concordant losses."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +13,21 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC
-
-if TYPE_CHECKING:
-    from cvxonline.regret.evidence import Evidence
-    from cvxonline.regret.local_norms import LocalNorms
-    from cvxonline.regret.run import Run
+from cvxonline.regret.evidence import Evidence
+from cvxonline.regret.local_norms import LocalNorms
+from cvxonline.regret.run import Run
 
 _BY_DECREMENT = "Theorem 3, decrement rule"
 _BY_COUNT = "Theorem 3, sharper form", "Theorem 3, published form"
 _DEFINITE = "the Hessian is positive definite at every minimiser"
 # A decrement this small needs no second look.
 _CONVERGED = 1e-6
+# The scale chosen for quadratics makes every gap this small, so that omega is close to its square.
+_SMALL_GAP = 1e-4
+# Gaps are taken to be at least this, which keeps that scale finite.
+_LEAST_GAP = 1e-200
+# Below this distance the two terms of omega cancel, and its series is used.
+_SERIES_BELOW = 1e-3
 
 
 class _Setting(NamedTuple):
@@ -93,7 +95,9 @@ def _best_scale(run: Run, concordant: Evidence) -> float:
     """The least valid scale. Any suits a quadratic, so take one that keeps all distances small."""
     if concordant.constant.value:
         return concordant.constant.value
-    return 1e-4 / max(float(np.abs(run.gaps(DYNAMIC)).max()), run.allowance(DYNAMIC), 1e-200)
+    return _SMALL_GAP / max(
+        float(np.abs(run.gaps(DYNAMIC)).max()), run.allowance(DYNAMIC), _LEAST_GAP
+    )
 
 
 def _decrements(run: Run, scales: Array | float) -> tuple[Array, bool]:
@@ -216,6 +220,6 @@ def _distance(decrements: Array) -> Array:
 
 
 def _gap(distances: Array) -> Array:
-    """-e - log(1 - e): how far above the minimum a point at this distance can be."""
+    """omega(e) = -e - log(1 - e): how far above the minimum a point at this distance can be."""
     series = distances**2 * (1 / 2 + distances / 3 + distances**2 / 3)
-    return np.where(distances < 1e-3, series, -distances - np.log1p(-distances))
+    return np.where(distances < _SERIES_BELOW, series, -distances - np.log1p(-distances))

@@ -13,10 +13,13 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, STATIC
+from cvxonline.regret.run import Run
 
 if TYPE_CHECKING:
     from cvxonline.learners.ogd import OGD
-    from cvxonline.regret.run import Run
+
+# Steps from one formula, times its inverse, agree to this share.
+_STEADY = 1e-13
 
 
 def gradient_guarantees(run: Run, learner: OGD) -> Iterator[Guarantee]:
@@ -65,7 +68,7 @@ def _inverse_root(run: Run, steps: Array, t: Array) -> Iterator[Guarantee]:
     largest = np.maximum.accumulate(run.gradient_norms)
 
     def bound(measure: str, length: Array | float) -> Interval:
-        spread = (span**2 + 2 * span * length) * root / (2 * factor)
+        spread = bounds.travel(span, length) * root / (2 * factor)
         exact = spread + factor * (root - 0.5) * largest**2 + run.slack(measure)
         return bounds.projection_cost(run, measure, steps) + exact
 
@@ -111,7 +114,7 @@ def _within_budget(run: Run, steps: Array, budget: float) -> Guarantee:
     falling = Assumption.each_round("the steps never grow", steps <= lowest, "measured")
 
     def bound() -> Interval:
-        exact = (span**2 + 2 * span * budget) / (2 * lowest[-1]) + steps @ squares / 2
+        exact = bounds.travel(span, budget) / (2 * lowest[-1]) + steps @ squares / 2
         return bounds.projection_cost(run, STATIC, steps)[-1] + exact
 
     return Guarantee(
@@ -172,4 +175,4 @@ def _small_loss(run: Run, steps: Array, is_self_tuned: bool) -> Guarantee:
 
 
 def _is_steady(values: Array) -> bool:
-    return bool(values[0] > 0 and np.ptp(values) <= 1e-13 * values[0])
+    return bool(values[0] > 0 and np.ptp(values) <= _STEADY * values[0])

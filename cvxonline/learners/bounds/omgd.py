@@ -5,25 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
-from cvxonline.core.primitives import norm
+from cvxonline.core.primitives import Array, norm
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC
-from cvxonline.learners.telescoping import distance_bound
+from cvxonline.learners.bounds import DYNAMIC, distance_bound
+from cvxonline.regret.evidence import Evidence
+from cvxonline.regret.run import Path, Run
 
 if TYPE_CHECKING:
     from cvxonline.learners.omgd import OMGD
-    from cvxonline.regret.evidence import Evidence
-    from cvxonline.regret.run import Path, Run
 
 # A distance this small beside the points themselves says nothing about a contraction.
 _NOISE = 1e-9
+_Amount = TypeVar("_Amount", float, Array)
 
 
 class _Contraction(NamedTuple):
@@ -36,7 +36,7 @@ class _Contraction(NamedTuple):
     is_measured: bool = False
 
 
-def halving_steps(step: Any, growth: Any) -> Any:
+def halving_steps(step: _Amount, growth: _Amount) -> _Amount:
     """How many steps halve the distance to the minimisers. Strong convexity needs half as many."""
     return (1.0 / step + growth) / growth * math.log(4.0)
 

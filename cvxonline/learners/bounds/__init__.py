@@ -1,11 +1,8 @@
-"""The two arguments that most regret bounds come from."""
-
-from __future__ import annotations
+"""The assumptions, and the two arguments, that most regret bounds come from."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,13 +11,10 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.learners.telescoping import compared_points
+from cvxonline.regret.compared import DYNAMIC, STATIC, compared_points
+from cvxonline.regret.evidence import Evidence
+from cvxonline.regret.run import Path, Run
 
-if TYPE_CHECKING:
-    from cvxonline.regret.evidence import Evidence
-    from cvxonline.regret.run import Path, Run
-
-STATIC, DYNAMIC = "static_regret", "dynamic_regret"
 # A step that was worked out from L in another way may exceed 1/L by this much.
 ROUNDING = 1e-9
 _FLAT = "the gradient vanishes at every minimiser"
@@ -44,12 +38,12 @@ def finite_diameter(run: Run) -> list[Constant]:
     return [diameter(run)] if run.domain.is_bounded else []
 
 
-def span(run: Run, measure: str) -> float:
-    """D, or on an unbounded set the farthest that the run strays from the comparator."""
+def span(run: Run, measure: str, margin: float = 0.0) -> float:
+    """D, or on an unbounded set `margin` more than the run strays from the comparator."""
     if run.domain.is_bounded:
         return run.domain.diameter
     points = compared_points(run, measure)
-    return max(norm(run.iterates[:-1] - points).max(), norm(run.iterates[1:] - points).max())
+    return max(norm(end - points).max() for end in (run.iterates[:-1], run.iterates[1:])) + margin
 
 
 def is_worth_checking(run: Run, assumptions: Sequence[Assumption]) -> bool:
@@ -79,6 +73,45 @@ def short_steps(steps: Array, smoothness: Array) -> Assumption:
     return Assumption.each_round("every step is at most 1/L", is_short, "measured")
 
 
+def inverses(steps: Array) -> Array:
+    """1 / step. A round without a step moves nothing, and counts as 0."""
+    return np.divide(1.0, steps, out=np.zeros(steps.shape), where=steps > 0)
+
+
+def path_length(run: Run, measure: str) -> float:
+    """P, of a regret's comparator."""
+    return 0.0 if measure == STATIC else run.moves.sum()
+
+
+def travel(span: Array | float, length: Array | float) -> Array:
+    """A = D^2 + 2 D P."""
+    return np.asarray(span**2 + 2 * span * length)
+
+
+def telescoped(weights: Array, start: float, span: float) -> Array:
+    """A bound on every prefix of the sum of weight_t (|a_t - u|^2 - |a_(t+1) - u|^2) / 2.
+
+    The first point a is within `start` of u, and every other within `span`.
+    """
+    rises = np.cumsum(np.maximum(np.diff(weights, prepend=weights[0]), 0.0))
+    first = Interval.of(start**2) * weights[0]
+    return (first + Interval.of(span**2) * rises).upper / 2
+
+
+def distance_bound(run: Run, measure: str, steps: Array, margin: float = 0.0) -> Array:
+    """`telescoped` for the iterates, or points within `margin` of them, and a moving u.
+
+    For a constant step it is (|x_1 - u_1|^2 + 2 D P) / (2 step).
+    """
+    weights, reach = inverses(steps), span(run, measure, margin)
+    chase = np.cumsum(np.roll(weights, 1) * run.moves) if measure == DYNAMIC else 0.0
+    return telescoped(weights, _start(run, measure), reach) + reach * chase
+
+
+def _start(run: Run, measure: str) -> float:
+    return norm(run.iterates[0] - compared_points(run, measure)[0])
+
+
 def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array:
     """The regret of projected steps along vectors with these squared lengths, on every prefix.
 
@@ -86,17 +119,13 @@ def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array
     unbounded set D is the farthest that the run strays from the comparator, and the first step
     is charged only for the distance at the start.
     """
-    reach = span(run, measure)
-    # A round with neither a step nor a gradient costs nothing, and may count as any other.
-    inverse = np.where((steps == 0) & (squares == 0), 0.0, 1.0 / steps)
-    rise = np.cumsum(np.maximum(np.diff(inverse, prepend=0.0), 0.0))
-    length = 0.0 if measure == STATIC else np.cumsum(run.moves)
-    spread = (Interval.of(reach**2 + 2 * reach * length) * rise).upper
-    if not run.domain.is_bounded:
-        start = norm(run.iterates[0] - compared_points(run, measure)[0])
-        spread = spread - (Interval.of(reach**2 - start**2) * rise[0]).lower
+    reach, weights = span(run, measure), inverses(steps)
+    spread = telescoped(weights, reach if run.domain.is_bounded else _start(run, measure), reach)
+    if measure == DYNAMIC:
+        chase = Interval.of(2 * reach * np.cumsum(run.moves)) * telescoped(weights, 1.0, 1.0)
+        spread = spread + chase.upper
     # Where a diverging run overflows, nothing is claimed.
-    return np.fmin(spread / 2 + np.cumsum(steps * squares) / 2 + run.slack(measure), np.inf)
+    return np.fmin(spread + np.cumsum(steps * squares) / 2 + run.slack(measure), np.inf)
 
 
 def projection_cost(run: Run, measure: str, steps: Array, route: Route | None = None) -> Interval:
