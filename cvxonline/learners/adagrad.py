@@ -11,7 +11,7 @@ from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot, norm, total
 from cvxonline.core.settings import Schedule, require_positive, scheduled
-from cvxonline.learners.bounds import STATIC, inverses, positive_steps
+from cvxonline.learners.bounds import STATIC, inverses, positive_steps, theorems
 from cvxonline.learners.steps import SelfTuned
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
@@ -46,6 +46,7 @@ class AdaGrad(Learner):
     By default step_i is D_i / sqrt(2). On a box, D_i is the width along entry i. On another set
     it is in proportion to that width, with the sum of the D_i^2 equal to the squared diameter.
     On an unbounded set the D_i are equal, and the distance travelled stands in for the diameter.
+    Source: Duchi, Hazan and Singer (2011).
 
     Args:
         step: One step_i for all entries: a number, an array over rounds, or a function of t.
@@ -109,7 +110,7 @@ class AdaGrad(Learner):
             spread = np.cumsum(np.minimum(growth @ widths**2, growth.max(axis=1) * length**2))
             return (spread + np.cumsum(np.vecdot(squares, inverses(weights)))) / 2 + slack
 
-        yield Guarantee("AdaGrad", STATIC, bound, [positive_steps(run, steps)])
+        yield theorems.ADAGRAD(STATIC, bound, [positive_steps(run, steps)])
 
 
 def _widths(domain: Domain) -> Array:

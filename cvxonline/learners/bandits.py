@@ -1,8 +1,9 @@
 """Gradient descent on estimates made from one or two values of each loss.
 
 Both learners keep a point z of the set. They explore at distance delta from z's image in a copy
-of the set, shrunk about its centre by the factor 1 - delta / r, so that every query is feasible.
-r is the radius of a ball about the centre that lies in the set, and k that ball's dimension.
+of the set, shrunk about its centre by the factor 1 - delta / r_in, so that every query is feasible.
+Balls about the centre with the radii r_in and r_out lie in the set and around it, and have
+dimension d.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from cvxonline.core.settings import (
     scheduled,
 )
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import STATIC, inverses
+from cvxonline.learners.bounds import STATIC, inverses, theorems
 from cvxonline.learners.steps import self_tuned_step
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
@@ -56,18 +57,19 @@ class TwoPointState(NamedTuple):
 
 @dataclass(frozen=True)
 class OnePointBandit(Learner):
-    """Plays one random point y + delta v, and steps along k f v / delta, where f is its loss.
+    """Plays one random point y + delta v, and steps along d f v / delta, where f is its loss.
 
-    By default delta is r / (2 t^(1/4)) and the step is self-tuned. The last value seen is then
-    subtracted from f, which leaves the estimate's mean alone and removes the loss's offset.
+    By default delta is r_in / (2 t^(1/4)) and the step is self-tuned. The last value seen is
+    then subtracted from f, which leaves the estimate's mean alone and removes the loss's offset.
+    r_in and r_out are the radii of balls about the set's centre that lie in it and around it.
+    Source: Flaxman, Kalai and McMahan (2005).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
-        exploration: delta, less than r.
-        loss_bound: C, a bound on |f|, if known: the step is R delta / (k C sqrt(t)), where R is
-            the distance from the centre to the farthest member.
-        lipschitz: G, if known beside C: delta is sqrt(R k C / ((3 + R / r) G)) / t^(1/4), and at
-            most r / 2.
+        exploration: delta, less than r_in.
+        loss_bound: M, a bound on |f|, if known: the step is r_out delta / (d M sqrt(t)).
+        lipschitz: G, if known beside M: delta is sqrt(r_out d M / ((3 + r_out / r_in) G t^(1/2))),
+            and at most r_in / 2.
         horizon: T, if known: it takes the place of t.
     """
 
@@ -135,13 +137,13 @@ class OnePointBandit(Learner):
             source == "derived" or np.abs(run.loss_values).max() <= size
         )
         yield _expected_regret(
-            "One-point estimates",
+            theorems.ONE_POINT,
             run,
             self.lipschitz,
             run.domain.degrees_of_freedom * size / run.trace["exploration"],
             is_self_tuned,
             [Assumption("the losses are bounded on the feasible set", bool(is_bounded), source)],
-            [Constant("C", size, source)],
+            [Constant("M", size, source)],
             idle_rounds=int(is_self_tuned),
         )
 
@@ -150,14 +152,14 @@ class OnePointBandit(Learner):
 class TwoPointBandit(Learner):
     """Pays the mean of f at y + delta v and y - delta v, and steps along their difference.
 
-    The estimate is k (f+ - f-) v / (2 delta). By default delta is r / (t + 1) and the step is
-    self-tuned. The decisions on record are the midpoints y.
+    The estimate is d (f+ - f-) v / (2 delta). By default delta is r_in / (t + 1) and the step is
+    self-tuned. The decisions on record are the midpoints y. The symbols are `OnePointBandit`'s.
+    Source: Agarwal, Dekel and Xiao (2010).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
-        exploration: delta, less than r.
-        lipschitz: G, if known: the step is R / (k G sqrt(t)), where R is the distance from the
-            centre to the farthest member.
+        exploration: delta, less than r_in.
+        lipschitz: G, if known: the step is r_out / (d G sqrt(t)).
         horizon: T, if known: it takes the place of t.
     """
 
@@ -211,7 +213,7 @@ class TwoPointBandit(Learner):
         lipschitz = run.constant("lipschitz", self.lipschitz).constant.value
         estimates = np.full(run.rounds, run.domain.degrees_of_freedom * lipschitz)
         is_self_tuned = self.step is None and self.lipschitz is None
-        yield _expected_regret("Two-point estimates", run, self.lipschitz, estimates, is_self_tuned)
+        yield _expected_regret(theorems.TWO_POINT, run, self.lipschitz, estimates, is_self_tuned)
 
 
 def _require_room(learner: OnePointBandit | TwoPointBandit, domain: Domain) -> None:
@@ -247,7 +249,7 @@ def _bias(domain: Domain) -> float:
 
 
 def _expected_regret(
-    theorem: str,
+    theorem: theorems.Theorem,
     run: Run,
     stated_lipschitz: float | None,
     estimates: Array,
@@ -280,4 +282,4 @@ def _expected_regret(
         return descent + lipschitz.constant.value * errors
 
     constants = [bounds.diameter(run), lipschitz.constant, *constants]
-    return Guarantee(theorem, STATIC, bound, assumptions, constants, in_expectation=True)
+    return theorem(STATIC, bound, assumptions, constants, in_expectation=True)

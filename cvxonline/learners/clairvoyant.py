@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC, STATIC, distance_bound
+from cvxonline.learners.bounds import distance_bound, theorems
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
@@ -36,6 +35,7 @@ class Clairvoyant(Learner):
 
     By default the step is 1 / L, for the largest smoothness so far. While every loss has been
     linear that step is infinite, and it plays a minimiser.
+    Source: derived here, from the step of Zinkevich (2003).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
@@ -83,14 +83,4 @@ class Clairvoyant(Learner):
                 exact = exact + Interval(0.0, np.cumsum(shortfalls))
             return bounds.projection_cost(run, measure, steps) + exact
 
-        for name, measure in (
-            ("Ideal update", STATIC),
-            ("Ideal update, moving comparator", DYNAMIC),
-        ):
-            yield Guarantee(
-                name,
-                measure,
-                partial(bound, measure),
-                [smooth.assumption, short],
-                [smooth.constant],
-            )
+        return theorems.IDEAL.both(bound, [smooth.assumption, short], [smooth.constant])

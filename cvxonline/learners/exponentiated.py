@@ -13,7 +13,7 @@ from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, largest, total
 from cvxonline.core.settings import Schedule, require_count, require_positive, scheduled
-from cvxonline.learners.bounds import STATIC, inverses
+from cvxonline.learners.bounds import STATIC, inverses, theorems
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
@@ -46,6 +46,7 @@ class ExponentiatedGradient(Learner):
     A step of its own choosing falls over time, and is then applied to all the gradients so far:
     x is x_1 * exp(-step * their sum), scaled. By default that step is 2 sqrt(ln d / sum w^2),
     where w is a gradient's largest entry less its smallest.
+    Source: Kivinen and Warmuth (1997).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
@@ -119,8 +120,7 @@ class ExponentiatedGradient(Learner):
         first = steps[(steps > 0).argmax()]
         used = np.append(first, np.where(steps > 0, steps, first)[:-1])
         mixing = np.cumsum(np.minimum(used * ranges**2 / 8, ranges))
-        yield Guarantee(
-            "Exponentiated gradient",
+        yield theorems.EXPONENTIATED(
             STATIC,
             simplex.mass * (simplex.surprise * inverses(used) + mixing),
             assumptions,

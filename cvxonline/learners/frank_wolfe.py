@@ -19,7 +19,7 @@ from cvxonline.core.settings import (
     scheduled,
 )
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import STATIC, inverses, positive_steps
+from cvxonline.learners.bounds import STATIC, inverses, positive_steps, theorems
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
@@ -38,6 +38,7 @@ class OnlineFrankWolfe(Learner):
 
     It asks the set for one extreme point, and moves towards it as far as is best. By default the
     step is D / (t^(1/4) sqrt(sum |g|^2)).
+    Source: Hazan and Kale (2012).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
@@ -92,8 +93,7 @@ class OnlineFrankWolfe(Learner):
             lags = _lags(earlier, later, lengths, span) if first else 0.0
             return later * span**2 / 2 + np.cumsum(lengths * (leader + lags))
 
-        yield Guarantee(
-            "Online Frank-Wolfe",
+        yield theorems.FRANK_WOLFE(
             STATIC,
             bound,
             [

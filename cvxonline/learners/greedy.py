@@ -11,7 +11,7 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC
+from cvxonline.learners.bounds import DYNAMIC, theorems
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
@@ -22,7 +22,10 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class Greedy(Learner):
-    """x <- a minimiser of the loss just paid. It is what OMGD tends to as its steps multiply."""
+    """x <- a minimiser of the loss just paid. It is what OMGD tends to as its steps multiply.
+
+    Source: derived here, as the limit of Zhang, Yang, Yi, Jin and Zhou (2017).
+    """
 
     def init(self, x: Array, context: Context) -> State:
         return State(x)
@@ -46,11 +49,8 @@ class Greedy(Learner):
             squares, most = np.cumsum(moves**2), np.maximum.accumulate(smooth.values)
             return bracket(most * squares / 2 + np.sqrt(np.cumsum(slopes**2) * squares))
 
-        yield Guarantee(
-            "Greedy, path length", DYNAMIC, by_length, (), [bounds.largest_gradient(run)]
-        )
-        yield Guarantee(
-            "Greedy, squared path length",
+        yield theorems.GREEDY_PATH(DYNAMIC, by_length, (), [bounds.largest_gradient(run)])
+        yield theorems.GREEDY_SQUARES(
             DYNAMIC,
             by_squares,
             [smooth.assumption],

@@ -27,7 +27,7 @@ from cvxonline.core.primitives import (
 )
 from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import STATIC, inverses
+from cvxonline.learners.bounds import STATIC, inverses, theorems
 from cvxonline.learners.faces import Squares
 from cvxonline.learners.metrics import exp_concave_weight, is_same, zero_matrix
 from cvxonline.learners.quadratics import FAINT, diagonal_of, minimiser, resolution
@@ -63,6 +63,7 @@ class FollowTheLeader(Learner):
 
     That takes linear or quadratic losses, since a state of fixed size cannot hold the sum of
     others. Any other loss is refused, unless `approximate`.
+    Source: Kalai and Vempala (2005); Hazan, Agarwal and Kale (2007).
 
     Args:
         regulariser: A number, an array, or a function of t = 1, 2, ... By default there is none.
@@ -136,7 +137,7 @@ class FollowTheLeader(Learner):
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Regret is the regulariser's cost, plus what playing each leader a round late costs."""
         weights, is_exact = run.trace["regulariser"], not run.state.modelled
-        name = "Follow the leader" if is_exact else "Follow the approximate leader"
+        stability, curved_sums = theorems.LEADER if is_exact else theorems.APPROXIMATE_LEADER
         earlier = np.append(weights[0], weights[:-1])
         growing = Assumption.each_round(
             "the regulariser never falls", weights >= earlier, "measured"
@@ -160,11 +161,10 @@ class FollowTheLeader(Learner):
                 return handicap() + np.cumsum(run.loss_values - run.next_values)
             return handicap() - np.cumsum(np.vecdot(run.gradients, np.diff(run.iterates, axis=0)))
 
-        yield Guarantee(f"{name}, stability", STATIC, by_stability, [growing])
+        yield stability(STATIC, by_stability, [growing])
         convexity = earlier + np.cumsum(run.losses.table("strong_convexity"))
         curved = Assumption.each_round("the sum so far is strongly convex", convexity > 0)
-        yield Guarantee(
-            f"{name}, strongly convex sums",
+        yield curved_sums(
             STATIC,
             lambda: handicap() + np.cumsum(run.gradient_norms**2 * inverses(convexity)) / 2,
             [growing, curved],

@@ -43,6 +43,7 @@ class OGD(Learner):
     With no settings the step is D / sqrt(2 sum |g|^2). On an unbounded set, the distance
     travelled so far takes the place of D. Of `step`, `smoothness`, `strong_convexity` and
     `lipschitz`, the first that is given sets the step; the others serve the certificate.
+    Source: Zinkevich (2003); for the self-tuned step, Orabona and Pal (2018).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...

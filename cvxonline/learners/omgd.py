@@ -1,4 +1,4 @@
-"""Online multiple gradient descent (Zhang, Yang, Yi, Jin and Zhou, arXiv 1608.03933)."""
+"""Online multiple gradient descent."""
 
 import math
 from collections.abc import Iterator
@@ -47,6 +47,7 @@ class OMGD(Learner):
     The step 1/L and K come from the round's own loss. Where that is not smooth the step is OGD's
     self-tuned one, and where it has no curvature to go by K is 1. A proved curvature that asks
     for more than 100,000 steps is refused; one that is only a guide is then cut to 200 steps.
+    Source: Zhang, Yang, Yi, Jin and Zhou (2017).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...

@@ -1,4 +1,4 @@
-"""Online multiple Newton update (Zhang, Yang, Yi, Jin and Zhou, arXiv 1608.03933)."""
+"""Online multiple Newton update."""
 
 import math
 from collections.abc import Iterator
@@ -74,6 +74,7 @@ class OMNU(Learner):
     By default each round steps until the Newton decrement is 1e-7. Equalities are kept by stepping
     along them, and inequalities by a barrier. After a decision outside the loss's domain it starts
     afresh from inside.
+    Source: Zhang, Yang, Yi, Jin and Zhou (2017).
 
     Args:
         inner_steps: K, a fixed number of damped steps a round.

@@ -13,7 +13,7 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, diagonal, norm, outer, solve_definite
 from cvxonline.core.settings import given, require_bounded, require_positive
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import STATIC
+from cvxonline.learners.bounds import STATIC, theorems
 from cvxonline.learners.metrics import exp_concave_weight, nearest_in_norm, zero_matrix
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
@@ -33,11 +33,12 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ONS(Learner):
-    """x <- the point of the set that is nearest x - B^-1 g, in the norm of B.
+    """x <- the point of the set that is nearest x - H^-1 g, in the norm of H.
 
-    B is I / (gamma D^2) plus the sum of gamma_t g g', where gamma_t = min(alpha, 1 / (G D)) / 2
+    H is I / (gamma D^2) plus the sum of gamma_t g g', where gamma_t = min(alpha, 1 / (G D)) / 2
     and gamma is the least of those so far. By default alpha and G are the round's own
     exp-concavity and gradient norm.
+    Source: Hazan, Agarwal and Kale (2007).
 
     Args:
         exp_concavity: alpha, if known for all rounds.
@@ -72,24 +73,23 @@ class ONS(Learner):
         return State(nearest_in_norm(domain, target, metric), curvature, gamma)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
-        """Static regret is at most (1 + ln det(B_T / B_0)) / (2 gamma), which is O(d log T)."""
+        """Static regret is at most (1 + ln det(H_T / H_0)) / (2 gamma), which is O(d log T)."""
         concave, span = run.constant("exp_concavity", self.exp_concavity), run.domain.diameter
         gammas = run.trace["gamma"][np.isfinite(run.trace["gamma"])]
         if not len(gammas):
-            yield Guarantee("Online Newton step", STATIC, 0.0)
+            yield theorems.NEWTON_STEP(STATIC, 0.0)
             return
         gamma, order = float(gammas[-1]), run.domain.degrees_of_freedom
         constants = [concave.constant, Constant("gamma", gamma, "measured"), bounds.diameter(run)]
         spectrum = np.maximum(np.linalg.eigvalsh(run.state.curvature), 0.0) * gamma * span**2
-        # B_0 has the first round's gamma.
+        # H_0 has the first round's gamma.
         widening = order * math.log(gammas[0] / gamma)
         bound = (1 + np.log1p(spectrum).sum() + widening) / (2 * gamma)
-        yield Guarantee("Online Newton step", STATIC, bound, [concave.assumption], constants)
+        yield theorems.NEWTON_STEP(STATIC, bound, [concave.assumption], constants)
         if self.lipschitz is not None and self.exp_concavity is not None:
             steepest = max(self.lipschitz, float(run.gradient_norms.max()))
             mean = run.rounds * (gamma * steepest * span) ** 2 / order
-            yield Guarantee(
-                "Online Newton step, d log T",
+            yield theorems.NEWTON_STEP_LOG(
                 STATIC,
                 (1 + order * math.log1p(mean) + widening) / (2 * gamma),
                 [concave.assumption],

@@ -14,7 +14,7 @@ from cvxonline.core.guarantee import Assumption, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import Schedule, require_positive
-from cvxonline.learners.bounds import DYNAMIC, STATIC, distance_bound
+from cvxonline.learners.bounds import DYNAMIC, distance_bound, theorems
 from cvxonline.learners.steps import (
     SelfTuned,
     StepRule,
@@ -43,6 +43,7 @@ class OptimisticOGD(Learner):
 
     The first round is played at the start, without a hint. The step chosen after round t serves
     for both moves of round t + 1. By default it is D / sqrt(2 sum |gradient - hint|^2).
+    Source: Chiang et al. (2012); Rakhlin and Sridharan (2013).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ...
@@ -131,8 +132,7 @@ class OptimisticOGD(Learner):
             margin = (steps * errors).max() + (run.moves.max() if measure == DYNAMIC else 0.0)
             return distance_bound(run, measure, steps, margin) + misled + run.slack(measure)
 
-        for name, measure in (("Optimism", STATIC), ("Optimism, moving comparator", DYNAMIC)):
-            yield Guarantee(name, measure, lambda m=measure: bound(m), [moving])
+        return theorems.OPTIMISM.both(bound, [moving])
 
 
 def _finite(values: object, name: str) -> Array:

@@ -14,7 +14,7 @@ from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot, norm
 from cvxonline.core.settings import SMALLEST
-from cvxonline.learners.bounds import STATIC
+from cvxonline.learners.bounds import STATIC, theorems
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 from cvxonline.sets.domain import Domain
@@ -54,6 +54,7 @@ class Perceptron(Learner):
 
     On a ball about the origin it plays that vector scaled into the ball, which changes no
     prediction. `result.trace["mistakes"]` counts the mistakes up to each round.
+    Source: Freund and Schapire (1999).
     """
 
     def init(self, x: Array, context: Context) -> State:
@@ -78,7 +79,7 @@ class Perceptron(Learner):
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Mistakes against the hinge losses h of any vector u, for examples no longer than r.
 
-        They are at most (r |u| + |h|_2)^2, and at most H + (r |u|)^2 + r |u| sqrt(H), H = sum h.
+        They are at most (r |u| + |h|_2)^2, and at most |h|_1 + (r |u|)^2 + r |u| sqrt(|h|_1).
         """
         examples = -run.losses.gradients(np.zeros(run.domain.dimension))
         longest = float(norm(examples).max())
@@ -93,8 +94,7 @@ class Perceptron(Learner):
             candidates = run.comparator(STATIC).point, run.state.weights
             return min(_mistake_bound(examples @ u, longest * norm(u)) for u in candidates)
 
-        yield Guarantee(
-            "Perceptron mistake bound",
+        yield theorems.PERCEPTRON(
             "mistakes",
             bound,
             [

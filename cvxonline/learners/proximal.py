@@ -15,7 +15,7 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.settings import Schedule, require_positive
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC, STATIC
+from cvxonline.learners.bounds import theorems
 from cvxonline.learners.steps import (
     SelfTuned,
     StepRule,
@@ -40,6 +40,7 @@ class ProximalOGD(Learner):
 
     Under a fee such as c |move|_1, an entry does not trade while its gradient is within the fee.
     The round's own switching cost stands in for the next. Without one, this is OGD.
+    Source: the forward-backward step of Duchi and Singer (2009), applied to the move.
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ... By default it is OGD's
@@ -102,16 +103,8 @@ class ProximalOGD(Learner):
             fees = Interval(0.0, 2 * run.projection_errors(steps, Route.CONIC).sum()) * _toll(run)
             return bracket + bounds.projection_cost(run, measure, steps, Route.CONIC)[-1] + fees
 
-        name = "Proximal steps, carried" if self.carry else "Proximal steps"
-        for measure, ending in ((STATIC, ""), (DYNAMIC, ", moving comparator")):
-            yield Guarantee(
-                name + ending,
-                measure,
-                lambda m=measure: bound(m),
-                assumptions,
-                constants,
-                allows_switching_cost=True,
-            )
+        theorem = theorems.CARRIED if self.carry else theorems.PROXIMAL
+        return theorem.both(bound, assumptions, constants, allows_switching_cost=True)
 
 
 def _toll(run: Run) -> float:

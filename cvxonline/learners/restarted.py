@@ -14,7 +14,7 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC, inverses
+from cvxonline.learners.bounds import DYNAMIC, inverses, theorems
 from cvxonline.learners.steps import self_tuned_step
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
@@ -38,6 +38,7 @@ class RestartedOGD(Learner):
 
     m is (D G T / V)^(2/3), and the step is D / sqrt(2 sum |g|^2) over the batch so far. The
     largest gradient so far stands in for G, and the rounds so far for T.
+    Source: Besbes, Gur and Zeevi (2015).
 
     Args:
         variation_budget: V, a bound on the sum over rounds of max |f_t - f_(t-1)| on the set.
@@ -126,15 +127,14 @@ class RestartedOGD(Learner):
             drift = np.maximum(lengths * variations / 2, 0.0 if is_complete else excesses)
             return static + drift.sum() + run.slack(DYNAMIC)
 
-        yield Guarantee("Restarts", DYNAMIC, by_variation, assumptions, constants)
+        yield theorems.RESTARTS(DYNAMIC, by_variation, assumptions, constants)
         if (budget := self.variation_budget) is not None:
             within = Assumption(
                 "the variation at the minimisers is within the budget",
                 bool(sampled()[0].sum() <= budget * (1 + bounds.ROUNDING)),
                 "measured" if is_complete else "stated",
             )
-            yield Guarantee(
-                "Restarts, within the budget",
+            yield theorems.RESTARTS_BUDGET(
                 DYNAMIC,
                 lambda: static + lengths.max() * budget / 2 + run.slack(DYNAMIC),
                 [*assumptions, within],

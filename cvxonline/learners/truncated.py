@@ -15,7 +15,7 @@ from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.settings import Schedule, given, require_positive
-from cvxonline.learners.bounds import STATIC, distance_bound, positive_steps
+from cvxonline.learners.bounds import STATIC, distance_bound, positive_steps, theorems
 from cvxonline.learners.steps import (
     SelfTuned,
     StepRule,
@@ -39,6 +39,7 @@ class TruncatedGradient(Learner):
 
     It is the proximal step of gravity * |x|_1 on those entries. That holds on the whole space, a
     box, and a ball of the 1-norm or 2-norm about the origin, which are the sets that it accepts.
+    Source: Langford, Li and Zhang (2009).
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ... By default it is OGD's.
@@ -102,8 +103,7 @@ class TruncatedGradient(Learner):
             descent = distance_bound(run, STATIC, steps)[-1] + steps @ run.gradient_norms**2 / 2
             return descent + run.allowance(STATIC)
 
-        yield Guarantee(
-            "Truncated gradient",
+        yield theorems.TRUNCATED(
             "static regret with the 1-norm penalty",
             bound,
             [positive_steps(run, steps)],

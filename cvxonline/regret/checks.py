@@ -48,6 +48,8 @@ class Check:
         constants: The numbers in the bound, each derived, measured or stated.
         curve: The bound on each prefix of the run, where the theorem gives one. Each is checked.
         ceiling: A bound that any decisions at all would meet, or None if none is known.
+        source: Where the theorem comes from, by author and year.
+        formula: The bound in symbols; see the manual's notation.
     """
 
     theorem: str
@@ -62,6 +64,8 @@ class Check:
     constants: tuple[Constant, ...] = ()
     curve: Array | None = field(default=None, repr=False, compare=False)
     ceiling: float | None = None
+    source: str = ""
+    formula: str = ""
 
     def __str__(self) -> str:
         return check_text(self)
@@ -147,6 +151,8 @@ def _judged(run: Run, guarantee: Guarantee) -> Check:
         NOT_APPLICABLE,
         assumptions,
         constants=tuple(guarantee.constants),
+        source=guarantee.source,
+        formula=guarantee.formula,
     )
     if broken := [each for each in assumptions if not each.established]:
         return replace(check, reason="not established: " + "; ".join(map(_failure, broken)))

@@ -29,8 +29,9 @@ def well_formed(guarantee: object, rounds: int) -> Guarantee:
         raise Error(
             f"A learner's guarantees must each be a co.Guarantee, not {type(guarantee).__name__}."
         )
-    if not (isinstance(guarantee.theorem, str) and isinstance(guarantee.measure, str)):
-        raise malformed(guarantee, "its theorem and its measure must be text")
+    texts = guarantee.theorem, guarantee.measure, guarantee.source, guarantee.formula
+    if not all(isinstance(each, str) for each in texts):
+        raise malformed(guarantee, "its theorem, measure, source and formula must be text")
     if guarantee.measure not in REGRETS and guarantee.measured is None:
         fault = f"its measure {guarantee.measure!r} is none of {REGRETS}, so it needs `measured`"
         raise malformed(guarantee, fault)

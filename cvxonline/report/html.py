@@ -65,7 +65,10 @@ def certificate_html(certificate: Any) -> str:
     rows, reasons = check_rows(checks), ["reason", *(check.reason for check in checks)]
     if any(reasons[1:]):
         rows = [[*row, reason] for row, reason in zip(rows, reasons, strict=True)]
-    return block(title, table(rows, numeric=(2, 3, 4)), *map(note, certificate_notes(certificate)))
+    parts = [table(rows, numeric=(2, 3, 4)), *map(note, certificate_notes(certificate))]
+    if cited := [[c.theorem, c.source, c.formula] for c in checks if c.source or c.formula]:
+        parts.append(table([["theorem", "source", "formula"], *cited]))
+    return block(title, *parts)
 
 
 def _text(text: str) -> str:

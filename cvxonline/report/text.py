@@ -141,8 +141,21 @@ def check_rows(checks: Sequence[Any]) -> list[list[str]]:
     return rows
 
 
+def _cited_bounds(checks: Sequence[Any]) -> dict[str, list[str]]:
+    """For each source, its checks with their formulas. Checks that share one share a line."""
+    found: dict[str, dict[str, list[str]]] = {}
+    for check in checks:
+        if check.source or check.formula:
+            formulas = found.setdefault(check.source or "no source given", {})
+            formulas.setdefault(check.formula, []).append(check.theorem)
+    return {
+        source: [f"{'; '.join(names)}: {text}".removesuffix(": ") for text, names in own.items()]
+        for source, own in found.items()
+    }
+
+
 def certificate_text(certificate: Any) -> str:
-    """The overall verdict, each check, and the constants that the checks used."""
+    """The overall verdict, each check, the constants that they used, and where they come from."""
     checks, lines = certificate.checks, [certificate_title(certificate)]
     if not checks:
         return lines[0] + " (the learner states no guarantee)"
@@ -156,12 +169,18 @@ def certificate_text(certificate: Any) -> str:
             )
     for note in certificate_notes(certificate):
         lines += textwrap.wrap(note, WIDTH, initial_indent="  ", subsequent_indent="  ")
+    lines += ["", "Sources and bounds"] * bool(cited := _cited_bounds(checks))
+    for source, bounds in cited.items():
+        lines += textwrap.wrap(source, WIDTH, initial_indent="  ", subsequent_indent="  ")
+        for bound in bounds:
+            lines += textwrap.wrap(bound, WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
     return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def check_text(check: Any) -> str:
     """One check in full."""
     rows = [("on", check.measure.replace("_", " "))]
+    rows += [row for row in (("source", check.source), ("formula", check.formula)) if row[1]]
     for each in check.assumptions:
         state = each.source if each.established else "NOT established"
         broken = f", first in round {each.first_round}" if each.first_round else ""

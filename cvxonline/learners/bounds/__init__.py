@@ -11,6 +11,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.learners.bounds import theorems
 from cvxonline.regret.compared import DYNAMIC, STATIC, compared_points
 from cvxonline.regret.evidence import Evidence
 from cvxonline.regret.run import Path, Run
@@ -150,9 +151,9 @@ def descent_bracket(run: Run, measure: str, steps: Array, squares: Array) -> Int
 def descent_guarantees(run: Run, steps: Array) -> Iterator[Guarantee]:
     """Both regrets of one projected gradient step a round."""
     rest = [positive_steps(run, steps)], [*finite_diameter(run), largest_gradient(run)]
-    for name, measure in (("any steps", STATIC), ("any comparator sequence", DYNAMIC)):
+    for theorem, measure in ((theorems.ANY_STEPS, STATIC), (theorems.ANY_SEQUENCE, DYNAMIC)):
         bound = partial(descent_bracket, run, measure, steps, run.gradient_norms**2)
-        yield Guarantee(f"Zinkevich, {name}", measure, bound, *rest)
+        yield theorem(measure, bound, *rest)
 
 
 def drift_bound(run: Run) -> Interval:
@@ -189,7 +190,7 @@ def contraction_guarantee(
 
     assumptions = [smooth.assumption, convex.assumption, short_steps(steps, smooth.values)]
     constants = [smooth.constant, convex.constant, largest_gradient(run)]
-    return Guarantee("Mokhtari", DYNAMIC, bound, assumptions, constants)
+    return theorems.CONTRACTION(DYNAMIC, bound, assumptions, constants)
 
 
 def path_bound(run: Run, path: Path, contraction: float) -> Interval:

@@ -12,7 +12,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC, STATIC
+from cvxonline.learners.bounds import DYNAMIC, STATIC, theorems
 from cvxonline.regret.run import Run
 
 if TYPE_CHECKING:
@@ -50,8 +50,7 @@ def _known_gradients(run: Run, steps: Array, lipschitz: float) -> Guarantee:
     """The bound that could be written down before the run, from the G that set the step."""
     is_within = run.gradient_norms <= lipschitz * (1 + bounds.ROUNDING)
     statement = f"no gradient is longer than G = {lipschitz:.6g}"
-    return Guarantee(
-        "Zinkevich, stated G",
+    return theorems.STATED_G(
         STATIC,
         lambda: bounds.descent_bracket(run, STATIC, steps, np.full(run.rounds, lipschitz**2)),
         [
@@ -67,17 +66,14 @@ def _inverse_root(run: Run, steps: Array, t: Array) -> Iterator[Guarantee]:
     span, factor, root = run.domain.diameter, steps[0], np.sqrt(t)
     largest = np.maximum.accumulate(run.gradient_norms)
 
-    def bound(measure: str, length: Array | float) -> Interval:
+    def bound(measure: str) -> Interval:
+        length = np.cumsum(run.moves) if measure == DYNAMIC else 0.0
         spread = bounds.travel(span, length) * root / (2 * factor)
         exact = spread + factor * (root - 0.5) * largest**2 + run.slack(measure)
         return bounds.projection_cost(run, measure, steps) + exact
 
-    name = "Zinkevich, step c/sqrt(t)"
-    rest = [bounds.bounded(run)], [bounds.diameter(run), bounds.largest_gradient(run)]
-    yield Guarantee(name, STATIC, lambda: bound(STATIC, 0.0), *rest)
-    yield Guarantee(
-        f"{name}, moving comparator", DYNAMIC, lambda: bound(DYNAMIC, np.cumsum(run.moves)), *rest
-    )
+    constants = [bounds.diameter(run), bounds.largest_gradient(run)]
+    return theorems.INVERSE_ROOT.both(bound, [bounds.bounded(run)], constants)
 
 
 def _strongly_convex(run: Run, steps: Array, t: Array, stated: float | None) -> Guarantee:
@@ -99,8 +95,7 @@ def _strongly_convex(run: Run, steps: Array, t: Array, stated: float | None) -> 
         exact = np.maximum.accumulate(run.gradient_norms) ** 2 * (1 + np.log(t)) / (2 * curvature)
         return bounds.projection_cost(run, STATIC, steps) + exact
 
-    return Guarantee(
-        "Strongly convex losses",
+    return theorems.STRONGLY_CONVEX(
         STATIC,
         bound,
         [convex, Assumption.each_round("the step is 1/(lambda t)", is_right, "measured")],
@@ -117,8 +112,7 @@ def _within_budget(run: Run, steps: Array, budget: float) -> Guarantee:
         exact = bounds.travel(span, budget) / (2 * lowest[-1]) + steps @ squares / 2
         return bounds.projection_cost(run, STATIC, steps)[-1] + exact
 
-    return Guarantee(
-        "Path budget",
+    return theorems.PATH_BUDGET(
         "regret within the path budget",
         bound,
         [bounds.bounded(run), bounds.positive_steps(run, steps), falling],
@@ -143,7 +137,7 @@ def _flat_minimisers(run: Run, steps: Array) -> Guarantee:
         return bounds.projection_cost(run, DYNAMIC, steps) + tilted + exact
 
     constants = [smooth.constant, *bounds.finite_diameter(run)]
-    return Guarantee("Yang", DYNAMIC, bound, assumptions, constants)
+    return theorems.FLAT_MINIMISERS(DYNAMIC, bound, assumptions, constants)
 
 
 def _small_loss(run: Run, steps: Array, is_self_tuned: bool) -> Guarantee:
@@ -171,7 +165,8 @@ def _small_loss(run: Run, steps: Array, is_self_tuned: bool) -> Guarantee:
         return total + run.slack(STATIC)
 
     constants = [smooth.constant, *bounds.finite_diameter(run)]
-    return Guarantee("Srebro", STATIC, bound, assumptions, constants)
+    theorem = theorems.SMALL_LOSS_SELF_TUNED if is_self_tuned else theorems.SMALL_LOSS
+    return theorem(STATIC, bound, assumptions, constants)
 
 
 def _is_steady(values: Array) -> bool:

@@ -14,7 +14,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC, distance_bound
+from cvxonline.learners.bounds import DYNAMIC, distance_bound, theorems
 from cvxonline.regret.evidence import Evidence
 from cvxonline.regret.run import Path, Run
 
@@ -48,14 +48,15 @@ def multiple_step_guarantees(run: Run, learner: OMGD) -> Iterator[Guarantee]:
     convex = run.constant("strong_convexity", learner.strong_convexity)
     halving = _by_curvature(run, smooth, convex, 0.5, run.path)
     is_convex, is_smooth = convex.assumption.established, smooth.assumption.established
-    yield from _by_path("Theorem 1", run, smooth, halving)
+    yield from _by_path((theorems.PATH, theorems.SQUARED_PATH), run, smooth, halving)
     if is_convex or not is_smooth or learner.strong_convexity:
         yield from _consequences(run, smooth, halving)
     if is_convex and not halving.assumptions[-1].established:
         yield bounds.contraction_guarantee(run, steps, counts, smooth, convex)
     if is_smooth and (learner.growth or not (is_convex or learner.strong_convexity)):
         found = _semi_strong(run, smooth, learner.growth)
-        yield from _by_path("Theorem 2", run, smooth, found)
+        forms = theorems.MEASURED_CONTRACTION if found.is_measured else theorems.SEMI_STRONG
+        yield from _by_path(forms, run, smooth, found)
         if found.is_measured:
             yield _inner_descent(run, smooth)
     if (counts == 1).all():
@@ -113,8 +114,7 @@ def _inner_descent(run: Run, smooth: Evidence) -> Guarantee:
         return bounds.drift_bound(run) + inexact + exact
 
     assumptions = [smooth.assumption, bounds.short_steps(steps, smooth.values)]
-    name = "Variation bound, without curvature"
-    return Guarantee(name, DYNAMIC, bound, assumptions, _constants(run, smooth))
+    return theorems.VARIATION_UNCURVED(DYNAMIC, bound, assumptions, _constants(run, smooth))
 
 
 def _constants(run: Run, smooth: Evidence) -> list[Constant]:
@@ -122,7 +122,9 @@ def _constants(run: Run, smooth: Evidence) -> list[Constant]:
     return [smooth.constant, bounds.largest_gradient(run), most]
 
 
-def _by_path(name: str, run: Run, smooth: Evidence, found: _Contraction) -> Iterator[Guarantee]:
+def _by_path(
+    forms: tuple[theorems.Theorem, ...], run: Run, smooth: Evidence, found: _Contraction
+) -> Iterator[Guarantee]:
     factor, path, assumptions, constants, is_measured = found
 
     def by_length() -> Interval:
@@ -131,10 +133,10 @@ def _by_path(name: str, run: Run, smooth: Evidence, found: _Contraction) -> Iter
     def by_squares() -> Interval:
         return bounds.squared_path_bound(path(), factor, smooth.values) + path().slack
 
-    for form, bound in (("path length", by_length), ("squared path length", by_squares)):
+    for theorem, bound in zip(forms, (by_length, by_squares), strict=True):
         # With a contraction that is read off the run, the bound is true of any decisions.
         ceiling = bounds.true_of_any(bound) if is_measured else None
-        yield Guarantee(f"{name}, {form}", DYNAMIC, bound, assumptions, constants, ceiling=ceiling)
+        yield theorem(DYNAMIC, bound, assumptions, constants, ceiling=ceiling)
 
 
 def _consequences(run: Run, smooth: Evidence, halving: _Contraction) -> Iterator[Guarantee]:
@@ -155,5 +157,5 @@ def _consequences(run: Run, smooth: Evidence, halving: _Contraction) -> Iterator
     inside = list(assumptions)
     if bounds.is_worth_checking(run, assumptions):
         inside.append(bounds.flat_minimisers(run))
-    yield Guarantee("Corollary 1", DYNAMIC, corollary, inside, constants)
-    yield Guarantee("Variation bound", DYNAMIC, variation, assumptions, constants[:2])
+    yield theorems.INTERIOR(DYNAMIC, corollary, inside, constants)
+    yield theorems.VARIATION(DYNAMIC, variation, assumptions, constants[:2])

@@ -12,13 +12,11 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC
+from cvxonline.learners.bounds import DYNAMIC, theorems
 from cvxonline.regret.evidence import Evidence
 from cvxonline.regret.local_norms import LocalNorms
 from cvxonline.regret.run import Run
 
-_BY_DECREMENT = "Theorem 3, decrement rule"
-_BY_COUNT = "Theorem 3, sharper form", "Theorem 3, published form"
 _DEFINITE = "the Hessian is positive definite at every minimiser"
 # A decrement this small needs no second look.
 _CONVERGED = 1e-6
@@ -52,8 +50,8 @@ def newton_guarantees(
     is_defined = bounds.is_worth_checking(run, assumptions) and np.isfinite(run.loss_values).all()
     setting = _setting(run, concordant, mu) if is_defined else assumptions
     if not isinstance(setting, _Setting):
-        for name in [_BY_DECREMENT] if mu is None else _BY_COUNT:
-            yield Guarantee(name, DYNAMIC, None, setting)
+        for theorem in [theorems.NEWTON_DECREMENT] if mu is None else theorems.NEWTON_COUNTED:
+            yield theorem(DYNAMIC, None, setting)
     elif mu is None:
         yield _decrement_rule(setting)
     else:
@@ -134,8 +132,8 @@ def _decrement_rule(setting: _Setting) -> Guarantee:
         return _on_the_loss(run, scale, gaps, distances.increasing(np.cumsum))
 
     ceiling = None if is_limited else bounds.true_of_any(bound)
-    return Guarantee(
-        _BY_DECREMENT, DYNAMIC, bound, [*assumptions, near], constants, ceiling=ceiling
+    return theorems.NEWTON_DECREMENT(
+        DYNAMIC, bound, [*assumptions, near], constants, ceiling=ceiling
     )
 
 
@@ -165,9 +163,9 @@ def _fixed_count(setting: _Setting, mu: float) -> Iterator[Guarantee]:
         (length / 6).minimum(squares * (4 / 3)) + 1 / 72,
         (length / 3).minimum(squares * 4) + 1 / 36,
     )
-    for name, gaps in zip(_BY_COUNT, forms, strict=True):
+    for theorem, gaps in zip(theorems.NEWTON_COUNTED, forms, strict=True):
         bound = partial(_on_the_loss, run, scale, gaps, length * (4 / 3) + 1 / 9)
-        yield Guarantee(name, DYNAMIC, bound, assumptions, constants)
+        yield theorem(DYNAMIC, bound, assumptions, constants)
 
 
 def _on_the_loss(run: Run, scale: float, gaps: Interval, distances: Interval) -> Interval:
@@ -192,8 +190,8 @@ def _variation(run: Run, concordant: Evidence) -> Guarantee:
         try:
             scales = np.full(run.rounds, _best_scale(run, concordant))
         except Error as error:
-            return Guarantee(
-                "Variation bound", DYNAMIC, None, [Assumption.undefined(_DEFINITE, error)]
+            return theorems.NEWTON_VARIATION(
+                DYNAMIC, None, [Assumption.undefined(_DEFINITE, error)]
             )
         decrements, is_limited = _decrements(run, scales)
     statement = "every round ends with a decrement below 1/2"
@@ -205,13 +203,12 @@ def _variation(run: Run, concordant: Evidence) -> Guarantee:
 
     ceiling = None if is_limited else bounds.true_of_any(bound)
     if not nu:
-        return Guarantee("Variation bound", DYNAMIC, bound, assumptions, ceiling=ceiling)
+        return theorems.NEWTON_VARIATION(DYNAMIC, bound, assumptions, ceiling=ceiling)
     constants = [
         Constant("tau", float(1 / scales.min()), "measured"),
         Constant("nu", nu, "derived"),
     ]
-    name = "Variation bound, with a barrier"
-    return Guarantee(name, DYNAMIC, bound, assumptions, constants, ceiling=ceiling)
+    return theorems.BARRIER_VARIATION(DYNAMIC, bound, assumptions, constants, ceiling=ceiling)
 
 
 def _distance(decrements: Array) -> Array:

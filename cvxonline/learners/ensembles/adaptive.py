@@ -12,6 +12,7 @@ from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import dot
 from cvxonline.learners import bounds
+from cvxonline.learners.bounds import theorems
 from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.mixers import SleepingProd
 from cvxonline.learners.ensembles.pools.restarting import RestartingPool
@@ -27,6 +28,7 @@ class StronglyAdaptive(BoundedMixture):
 
     On any interval of n rounds, its regret against the interval's own best point is of order
     D G sqrt(n), up to logarithms.
+    Source: Daniely, Gonen and Shalev-Shwartz (2015).
 
     Args:
         horizon: T, if known, to limit the number of experts.
@@ -50,12 +52,12 @@ class StronglyAdaptive(BoundedMixture):
         """The bound on the whole run, and on the interval where it looks tightest."""
         assumptions = self.on_own_diameter(run)
         rest = assumptions, [bounds.diameter(run), bounds.largest_gradient(run)]
-        name = "Strongly adaptive"
-        yield Guarantee(name, bounds.STATIC, lambda: self.interval_bound(run, 0, run.rounds), *rest)
+        yield theorems.ADAPTIVE(
+            bounds.STATIC, lambda: self.interval_bound(run, 0, run.rounds), *rest
+        )
         if bounds.is_worth_checking(run, assumptions) and run.gradient_norms.any():
             start, stop = self._tightest(run)
-            yield Guarantee(
-                f"{name}, on an interval",
+            yield theorems.ADAPTIVE_INTERVAL(
                 f"regret in rounds {start + 1} to {stop}",
                 self.interval_bound(run, start, stop),
                 *rest,

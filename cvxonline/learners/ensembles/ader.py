@@ -10,6 +10,7 @@ import numpy as np
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
+from cvxonline.learners.bounds import theorems
 from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.grids import DoublingSteps
 from cvxonline.learners.ensembles.mixers import AdaHedge, Hedge
@@ -23,6 +24,7 @@ class Ader(BoundedMixture):
 
     With no settings the steps and the mixer's rate tune themselves. With `horizon` and `lipschitz`
     they are the constants 2^i D / (G sqrt(T)) and sqrt(8 / T) / (G D).
+    Source: Zhang, Lu and Zhou (2018).
 
     Args:
         horizon: T, if known. Alone, it only limits the number of experts.
@@ -67,8 +69,8 @@ class Ader(BoundedMixture):
         def regrets(measure: str) -> Array:
             return AdaHedge.from_gap(prior, gap) + doubling_regrets(self.grid, run, measure, energy)
 
-        constants = [bounds.diameter(run), Constant("S", energy, "measured")]
-        yield from self.both_regrets("Ader", run, regrets, [bounds.bounded(run)], constants)
+        constants = [bounds.diameter(run), Constant("E", energy, "measured")]
+        yield from self.both_regrets(theorems.ADER, run, regrets, [bounds.bounded(run)], constants)
 
     def _constant(self, run: Run, lipschitz: float, horizon: int) -> Iterator[Guarantee]:
         span = run.domain.diameter
@@ -86,7 +88,7 @@ class Ader(BoundedMixture):
             Assumption.each_round("no gradient is longer than G", is_short, "measured"),
         ]
         constants = [bounds.diameter(run), Constant("limit on G", lipschitz, "measured")]
-        yield from self.both_regrets("Ader, constant steps", run, regret, assumptions, constants)
+        yield from self.both_regrets(theorems.ADER_CONSTANT, run, regret, assumptions, constants)
 
 
 def doubling_regrets(grid: DoublingSteps, run: Run, measure: str, energy: float) -> Array:

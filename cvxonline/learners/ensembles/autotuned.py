@@ -17,6 +17,7 @@ class AutoTuned(Mixture):
 
     It runs on any set and any loss, counts switching costs, and changes its mind when the stream
     changes.
+    Source: designed here, from OGD (Zinkevich, 2003) and AdaHedge (de Rooij et al., 2014).
 
     Args:
         experts: How many step sizes. Each costs a gradient, a value and a projection a round.

@@ -13,7 +13,7 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm, vecmat
 from cvxonline.core.settings import require_count, require_positive
 from cvxonline.learners import bounds
-from cvxonline.learners.bounds import DYNAMIC, STATIC
+from cvxonline.learners.bounds import DYNAMIC, theorems
 from cvxonline.learners.ensembles.grids import first_span
 from cvxonline.learners.ensembles.mixers import AdaHedge
 from cvxonline.learners.ensembles.moves import PaidMoves, UnpaidMoves
@@ -77,7 +77,7 @@ class Mixture(Learner):
 
         if self.mixer.regrets(state.mixer, run.rounds) is not None:
             assumptions = self.pool.assumptions(state.pool, run)
-            yield from self.both_regrets("Mixer and best expert", run, regrets, assumptions)
+            yield from self.both_regrets(theorems.MIXER, run, regrets, assumptions)
         yield from self.unmixed(run)
 
     def _limits(self, run: Run) -> Limits:
@@ -104,13 +104,11 @@ class Mixture(Learner):
         misses = np.abs(last - mean)
         if (misses > _ANOTHER_POINT * sizes + 4 * run.projection_errors(0.0).max()).any():
             measure = "distance from the experts' mean"
-            yield Guarantee(
-                "Mixture", measure, 0.0, measured=norm(misses), allows_switching_cost=True
-            )
+            yield theorems.MIXTURE(measure, 0.0, measured=norm(misses), allows_switching_cost=True)
 
     def both_regrets(
         self,
-        theorem: str,
+        theorem: theorems.Theorem,
         run: Run,
         regrets: Callable[[str], Array | float],
         assumptions: Sequence[Assumption],
@@ -132,15 +130,9 @@ class Mixture(Learner):
             exact = least - own.sum() + run.slack(measure)
             return Interval(exact, exact + inexact if inexact < np.inf else np.inf)
 
-        for measure, name in ((STATIC, theorem), (DYNAMIC, f"{theorem}, moving comparator")):
-            yield Guarantee(
-                name,
-                measure,
-                lambda m=measure: bound(m),
-                assumptions,
-                constants,
-                allows_switching_cost=self.counts_switching,
-            )
+        return theorem.both(
+            bound, assumptions, constants, allows_switching_cost=self.counts_switching
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,8 +57,9 @@ class HedgeState(NamedTuple):
 class Hedge(Mixer[HedgeState]):
     """Weights in proportion to prior * exp(-rate * (past losses + hints)).
 
-    With no settings, 1 / rate is the pool's caution plus sqrt(sum r^2 / 8), where r is the range
+    With no settings, 1 / rate is the pool's caution plus sqrt(sum w^2 / 8), where w is the range
     of a round's losses less their hints.
+    Source: Freund and Schapire (1997).
 
     Args:
         rate: A constant rate.
@@ -132,6 +133,7 @@ class AdaHedge(Mixer[AdaHedgeState]):
     The temperature, 1 / rate, sums what the ensemble has paid beyond the soft minimum of each
     round's losses, over ln(1 + N). Because it counts what was really paid, curved losses keep it
     low and switching costs raise it.
+    Source: de Rooij et al. (2014); for the share, Herbster and Warmuth (1998).
 
     Args:
         share: After round t, share / (t + 1) of the weight goes back to the prior, so that an
@@ -203,6 +205,7 @@ class SleepingProd(Mixer[ProdState]):
 
     An expert born in round b starts with a wealth of 1 and a prior of 1 / sqrt(b), and bets on its
     own advantage over the ensemble. Hints and the pool's prior are not used.
+    Source: after Gaillard, Stoltz and van Erven (2014).
     """
 
     def init(self, start: Array, context: Context) -> ProdState:

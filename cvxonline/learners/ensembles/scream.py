@@ -11,6 +11,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
+from cvxonline.learners.bounds import theorems
 from cvxonline.learners.ensembles.ader import Ader, doubling_regrets
 from cvxonline.learners.ensembles.ensemble import State
 from cvxonline.learners.ensembles.mixers import AdaHedge
@@ -21,9 +22,10 @@ from cvxonline.regret.run import Run
 class Scream(Ader):
     """OGD at doubling steps on one shared gradient, where each expert also pays for its moves.
 
-    For a switching cost with Lipschitz constant C, the steps are 2^i D / sqrt(2 S), where S sums
+    For a switching cost with Lipschitz constant C, the steps are 2^i D / sqrt(2 E), where E sums
     |g|^2 + 2 C |g|. The mixer slows down by as much as its own changes of mind have cost. Without
     a switching cost it is the self-tuned `Ader`.
+    Source: Zhao, Wang and Zhou (2022).
 
     Args:
         horizon: T, if known. Alone, it only limits the number of experts.
@@ -63,6 +65,6 @@ class Scream(Ader):
         constants = [
             bounds.diameter(run),
             Constant("C", toll, "derived"),
-            Constant("S", energy, "measured"),
+            Constant("E", energy, "measured"),
         ]
-        yield from self.both_regrets("Scream", run, regrets, assumptions, constants)
+        yield from self.both_regrets(theorems.SCREAM, run, regrets, assumptions, constants)

@@ -10,6 +10,7 @@ import numpy as np
 from cvxonline.core.guarantee import Constant, Guarantee
 from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
+from cvxonline.learners.bounds import theorems
 from cvxonline.learners.ensembles.ensemble import BoundedMixture
 from cvxonline.learners.ensembles.grids import DoublingSteps
 from cvxonline.learners.ensembles.mixers import WARMING, Hedge
@@ -21,8 +22,9 @@ from cvxonline.regret.run import Run
 class SwordPP(BoundedMixture):
     """Sword++: optimistic OGD at doubling steps on one shared gradient, mixed optimistically.
 
-    For smooth losses its dynamic regret is of order sqrt((1 + P + V) (1 + P)), where V sums the
-    squared changes of the gradient from one loss to the next.
+    For smooth losses its dynamic regret is of order sqrt((1 + P + V_g) (1 + P)), where V_g sums
+    the squared changes of the gradient from one loss to the next.
+    Source: Zhao, Zhang, Zhang and Zhou (2024).
 
     Args:
         smoothness: L, if known. By default it is the largest of the rounds seen.
@@ -67,8 +69,8 @@ class SwordPP(BoundedMixture):
             *self.on_own_diameter(run),
             smooth.assumption,
         ]
-        constants = [bounds.diameter(run), smooth.constant, Constant("V", variation, "measured")]
-        yield from self.both_regrets("Sword++", run, regrets, assumptions, constants)
+        constants = [bounds.diameter(run), smooth.constant, Constant("V_g", variation, "measured")]
+        yield from self.both_regrets(theorems.SWORD, run, regrets, assumptions, constants)
         yield from super().guarantees(run)
 
 
