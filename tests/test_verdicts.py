@@ -247,3 +247,16 @@ def test_a_large_entry_hides_no_gradient_at_a_minimiser():
     for pull, verdict in ((-0.1, "holds"), (1e-3, "not applicable")):
         problem = stream(distance, [[1.7e9, 1 + pull]] * 5, lambda x: [x[1] <= 1])
         assert check(problem.run(co.OGD(0.5), x0=[1.7e9, 0]), "Yang").verdict == verdict
+
+
+def test_a_check_prints_its_source_and_formula_as_text():
+    certificate = idle(guarantee(source="Roe & Doe (1999)", formula="G < D")).certificate
+    (check,) = certificate.checks
+    assert (check.source, check.formula) == ("Roe & Doe (1999)", "G < D")
+    for text in (str(certificate), str(check)):
+        assert "Roe & Doe (1999)" in text and "G < D" in text
+    html = certificate._repr_html_()
+    assert "Roe &amp; Doe (1999)" in html and "G &lt; D" in html
+    assert "Sources" not in str(idle(guarantee()).certificate)
+    with pytest.raises(co.Error, match="must be text"):
+        print(idle(guarantee(source=1999)).certificate)

@@ -13,8 +13,6 @@ from cvxonline.core.primitives import Array
 # A number, an array with an entry a round, or a function of t = 1, 2, ...
 Schedule = float | Sequence[float] | Array | Callable[[int], float]
 _Value = TypeVar("_Value")
-# Stands in for a zero that is divided by, or whose logarithm is taken.
-SMALLEST = 1e-300
 
 
 def given(setting: _Value | None, default: _Value) -> _Value:

@@ -11,8 +11,7 @@ from cvxonline.core.elimination import echelons
 from cvxonline.core.errors import Error
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.core.settings import SMALLEST
-from cvxonline.core.tolerances import NOISE
+from cvxonline.core.tolerances import LEAST_DIVISOR, NOISE
 from cvxonline.sets.balls import Ellipsoid, Quadric
 from cvxonline.solvers.linear import Rows
 
@@ -143,7 +142,9 @@ def on_polyhedron(squares: Squares, rows: Rows, x: Array) -> Array:
         doubt[:count], doubt[held] = noise + doubts @ np.abs(normals), doubts
         if not len(loose := np.flatnonzero((signs != 0) & ~is_needed & (signs * pulls > -doubt))):
             return x
-        released = loose[((signs * pulls)[loose] / np.maximum(doubt[loose], SMALLEST)).argmax()]
+        released = loose[
+            ((signs * pulls)[loose] / np.maximum(doubt[loose], LEAST_DIVISOR)).argmax()
+        ]
         signs[released] = 0
     raise Error(UNRESOLVED)
 
@@ -166,8 +167,11 @@ def on_round_set(squares: Squares, ball: Quadric) -> Array:
         return 1.0 - 1.0 / max(float(ball.gauge(away(logarithm))), EPSILON)
 
     pull = sum(norm(each) for each in squares.gradient(ball.middle)) * ball.radius
-    high = np.log(4 * pull + SMALLEST) / 2
+    high = np.log(4 * pull + LEAST_DIVISOR) / 2
     # A multiplier this small gains less than the rounding of the residuals.
-    low = min(high, np.log(norm(offset) + np.sqrt(norm(tilt) * ball.radius) + SMALLEST**0.5)) - 16.0
+    low = (
+        min(high, np.log(norm(offset) + np.sqrt(norm(tilt) * ball.radius) + LEAST_DIVISOR**0.5))
+        - 16.0
+    )
     found = low if excess(low) <= 0 else brentq(excess, low, high, xtol=_LOCATED)
     return ball.project(ball.middle + away(found))

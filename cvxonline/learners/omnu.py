@@ -20,7 +20,8 @@ from cvxonline.core.primitives import (
     transpose,
     vecmat,
 )
-from cvxonline.core.settings import SMALLEST, given, require_count, require_positive
+from cvxonline.core.settings import given, require_count, require_positive
+from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.learners.bounds.omnu import newton_guarantees
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
@@ -229,7 +230,7 @@ def _converge(x: Array, scale: float, loss: Loss, domain: Domain) -> tuple[Array
     if domain.barrier.nu > 0.0 and scale > 0.0:
         # Far from the minimiser Newton steps crawl along the boundary unless the barrier is strong.
         stage = domain.barrier.nu / (
-            norm(domain.tangent(loss.gradient(x))) * domain.size + SMALLEST
+            norm(domain.tangent(loss.gradient(x))) * domain.size + LEAST_DIVISOR
         )
         if _newton(x, scale, loss, domain)[1] > 3.0:
             while stage < scale:

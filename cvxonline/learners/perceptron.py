@@ -13,7 +13,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot, norm
-from cvxonline.core.settings import SMALLEST
+from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.learners.bounds import STATIC, theorems
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
@@ -83,7 +83,7 @@ class Perceptron(Learner):
         """
         examples = -run.losses.gradients(np.zeros(run.domain.dimension))
         longest = float(norm(examples).max())
-        squares = np.maximum(np.vecdot(examples, examples), SMALLEST)[:, None]
+        squares = np.maximum(np.vecdot(examples, examples), LEAST_DIVISOR)[:, None]
         is_hinge = np.ones(run.rounds, dtype=bool)
         for margin in _PROBED_MARGINS:
             points = margin * examples / squares
@@ -136,7 +136,7 @@ def _is_centred_ball(domain: Domain) -> bool:
 
 
 def _is_hinge(loss: Loss, example: Array) -> bool:
-    square = max(dot(example, example), SMALLEST)
+    square = max(dot(example, example), LEAST_DIVISOR)
     for margin in _PROBED_MARGINS:
         point = example * (margin / square)
         if not _agrees(loss.value(point), dot(example, point)):

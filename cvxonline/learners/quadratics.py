@@ -16,7 +16,15 @@ from cvxonline.core.primitives import (
     solve_definite,
     total,
 )
-from cvxonline.learners.faces import HEAVIEST, NO_LEADER, UNRESOLVED, Squares, on_polyhedron, on_round_set
+from cvxonline.core.tolerances import LAST_DIGITS
+from cvxonline.learners.faces import (
+    HEAVIEST,
+    NO_LEADER,
+    UNRESOLVED,
+    Squares,
+    on_polyhedron,
+    on_round_set,
+)
 from cvxonline.learners.metrics import is_same, nearest_in_norm
 from cvxonline.sets.balls import Quadric
 from cvxonline.sets.domain import Domain
@@ -119,7 +127,7 @@ def _proximal_steps(
         point = nearest_in_norm(domain, x - solve_definite(metric, gradient, 0.0), metric)
         move = point - x
         change = matvec(hessian, move)
-        rounding = dot(noise, np.abs(move)) + 4 * EPSILON * dot(np.abs(gradient), np.abs(x))
+        rounding = dot(noise, np.abs(move)) + LAST_DIGITS * dot(np.abs(gradient), np.abs(x))
         gain = -dot(gradient + change / 2.0, move)
         if gain > -rounding:
             x, gradient = point, gradient + change

@@ -12,9 +12,9 @@ from scipy.linalg import null_space
 
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
-from cvxonline.core.primitives import EPSILON, Array, matvec, norm, vecmat
+from cvxonline.core.primitives import Array, matvec, norm, vecmat
 from cvxonline.core.projections import onto_weighted_sphere
-from cvxonline.core.settings import SMALLEST
+from cvxonline.core.tolerances import LAST_DIGITS, LEAST_DIVISOR
 from cvxonline.sets.balls import Ellipsoid, L1Ball
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain
@@ -70,7 +70,7 @@ class Peaks:
 
     def __init__(self, domain: Domain) -> None:
         self.domain, self.center = domain.fresh(), domain.center
-        self._rounding = 4 * (domain.dimension + 2) * EPSILON
+        self._rounding = (domain.dimension + 2) * LAST_DIGITS
         lower, upper = domain.bounds
         self.reach = np.maximum(np.maximum(upper - self.center, self.center - lower), 0.0)
 
@@ -126,7 +126,7 @@ class Peaks:
     def _least_at(self, quadratics: Quadratics, moves: Array) -> Array:
         """A lower bound on each value at a member, which rounding has put within a hair of it."""
         slopes = np.abs(quadratics.slopes + matvec(quadratics.forms, moves))
-        hair = 4 * EPSILON * (slopes @ np.abs(self.center))
+        hair = LAST_DIGITS * (slopes @ np.abs(self.center))
         return quadratics.at(moves) - self._rounding * quadratics.sizes(moves) - hair
 
     def _projected(self, moves: Array) -> Array:
@@ -200,7 +200,9 @@ class Peaks:
         """Better points: by projected ascent, and for a concave quadratic by solving."""
         domain, (_, slopes, forms) = self.domain, quadratics
         top = np.abs(np.linalg.eigvalsh(domain.basis.T @ forms @ domain.basis)).max(axis=1)
-        steps = 1 / (top + _FLAT_BEND * norm(domain.tangent(slopes)) / domain.radius + SMALLEST)
+        steps = 1 / (
+            top + _FLAT_BEND * norm(domain.tangent(slopes)) / domain.radius + LEAST_DIVISOR
+        )
         for _ in range(1 if domain.route is Route.CONIC else _ASCENT_STEPS):
             moves = self._projected(moves + steps[:, None] * (slopes + matvec(forms, moves)))
         if domain.has_quadratic_route and (rows := np.flatnonzero(is_concave)).size:
@@ -218,9 +220,9 @@ class Peaks:
 
 def _multiplier(pull: Array, rooms: Array) -> float:
     """A positive m, just above the least for which pull / (rooms + m) is in the unit ball."""
-    least = _LEAST_MULTIPLIER * norm(pull) + SMALLEST
+    least = _LEAST_MULTIPLIER * norm(pull) + LEAST_DIVISOR
     if norm(free := pull / (rooms + least)) <= 1:
         return least
     point = onto_weighted_sphere(free, rooms + least)
     gain = pull @ point
-    return least + max(gain - rooms @ point**2, 0.0) + 4 * len(pull) * EPSILON * gain
+    return least + max(gain - rooms @ point**2, 0.0) + len(pull) * LAST_DIGITS * gain

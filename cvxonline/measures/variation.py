@@ -9,9 +9,9 @@ from hashlib import blake2b
 import numpy as np
 
 from cvxonline.core.interval import Interval
-from cvxonline.core.primitives import EPSILON, Array, matvec, norm
-from cvxonline.core.settings import SMALLEST
+from cvxonline.core.primitives import Array, matvec, norm
 from cvxonline.core.sparse import Sparse, sparse_round
+from cvxonline.core.tolerances import LEAST_DIVISOR, SAME
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.program import Program
@@ -24,8 +24,6 @@ from cvxonline.sets.domain import Domain
 # Above this dimension the quadratics' Hessians are not formed.
 _LARGEST_EXACT = 300
 _DIRECTIONS = 16
-# The rounding of a value, a gradient or a Hessian, relative to its terms.
-_ROUNDING = 16 * EPSILON
 
 
 def value_changes(losses: Losses, points: Array) -> Array:
@@ -118,7 +116,7 @@ class Variation:
     def _pair_errors(self, sizes: Callable[[Block, Array], Array], points: Array) -> Array:
         """The rounding of the difference of two neighbours, each pair at its own point."""
         later = self.losses.gather(sizes, np.r_[points[:1], points])[1:]
-        return _ROUNDING * (later + self.losses.gather(sizes, np.r_[points, points[-1:]])[:-1])
+        return SAME * (later + self.losses.gather(sizes, np.r_[points, points[-1:]])[:-1])
 
     @cached_property
     def _errors(self) -> tuple[Array, Array]:
@@ -141,7 +139,7 @@ class Variation:
             )
             # No entry of a sum of squares has terms above the root of its two diagonal entries.
             roots = np.sqrt(np.abs(diagonals[1:] + diagonals[:-1])) * ~is_same[:, None]
-            errors = _ROUNDING * roots * (roots @ self._reach)[:, None]
+            errors = SAME * roots * (roots @ self._reach)[:, None]
         return errors
 
     @cached_property
@@ -180,7 +178,7 @@ class Variation:
             for points in self._samples():
                 lower = np.where(is_open, np.fmax(lower, changes(points)), lower)
             upper = np.where(is_open, np.maximum(np.fmin(upper, by_constants()), lower), upper)
-        return Interval(lower, upper) * Interval(1 - 4 * _ROUNDING, 1 + 4 * _ROUNDING)
+        return Interval(lower, upper) * Interval(1 - 4 * SAME, 1 + 4 * SAME)
 
     @cached_property
     def _at_center(self) -> tuple[Array, Array]:
@@ -227,7 +225,7 @@ class Variation:
         domain, shape = self.domain.fresh(), self.decisions[1:].shape
         directions = np.random.default_rng(0).normal(size=(_DIRECTIONS, domain.dimension))
         tilts = np.nan_to_num(np.diff(self._at_center[1], axis=0))
-        tilts = tilts / np.maximum(norm(tilts), SMALLEST)[:, None]
+        tilts = tilts / np.maximum(norm(tilts), LEAST_DIVISOR)[:, None]
         ends = [
             domain.project_many(domain.center + 100 * domain.size * away)
             for away in (np.r_[directions, -directions], tilts, -tilts)

@@ -11,7 +11,8 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant
-from cvxonline.core.primitives import EPSILON, Array, matvec, norm
+from cvxonline.core.primitives import Array, matvec, norm
+from cvxonline.core.tolerances import CANCELLED, LAST_DIGITS, SAME
 
 if TYPE_CHECKING:
     from cvxonline.losses.block import Block
@@ -30,8 +31,6 @@ _MEANINGS = {
 AGREEMENT = 1e-9
 # A sample refutes a constant only if it misses by this share, and by more than rounding.
 _CLEAR = 1e-6
-# The rounding of a loss's value or of a Hessian's eigenvalue, which sum many terms.
-_NOISE = 1e3 * EPSILON
 # Up to this dimension, samples of the Hessian are tried as well as secants.
 _LARGEST_HESSIAN = 200
 # Above this one, the rules form no matrix and give only bounds.
@@ -97,7 +96,7 @@ def _is_exact(run: Run) -> bool:
 
 def _differs(run: Run, stated: float, exact: Array) -> Array:
     """Where a stated eigenvalue is off by more than the rounding of the largest."""
-    rounding = 16 * run.domain.dimension * EPSILON * run.losses.table("smoothness")
+    rounding = SAME * run.domain.dimension * run.losses.table("smoothness")
     return np.abs(stated - exact) > rounding
 
 
@@ -130,7 +129,7 @@ def _secant(run: Run, name: str, stated: float, block: Block, x: Array, y: Array
     gradient, by_points = run.domain.tangent(whole), np.vecdot(np.abs(whole), np.abs(x) + np.abs(y))
     along, move = np.vecdot(gradient, y - x), y - x
     bend, parabola = after - before - along, stated * np.vecdot(move, move) / 2
-    noise = _NOISE * (np.abs(before) + np.abs(after) + by_points)
+    noise = CANCELLED * (np.abs(before) + np.abs(after) + by_points)
     match name:
         case "strong_convexity":
             return bend < parabola * (1 - _CLEAR) - noise
@@ -142,8 +141,8 @@ def _secant(run: Run, name: str, stated: float, block: Block, x: Array, y: Array
         case "lipschitz":
             return (norm(gradient) > stated * (1 + AGREEMENT)) | np.isinf(after)
     length = np.sqrt(stated * np.vecdot(move, matvec(block.hessian(x), move)))
-    least = length - np.log1p(length) - 4 * EPSILON * length
-    most = np.where(length < 1, -length - np.log1p(-length) + 4 * EPSILON * length, np.inf)
+    least = length - np.log1p(length) - LAST_DIGITS * length
+    most = np.where(length < 1, -length - np.log1p(-length) + LAST_DIGITS * length, np.inf)
     is_flatter = stated * (bend + noise) < least * (1 - _CLEAR)
     return is_flatter | (stated * (bend - noise) > most * (1 + _CLEAR))
 
@@ -157,7 +156,7 @@ def _curvature(run: Run, name: str, stated: float, block: Block, x: Array) -> Ar
         slopes = block.gradient(x) @ basis
         hessians = hessians - stated * (1 - _CLEAR) * slopes[:, :, None] * slopes[:, None, :]
     spectra = np.linalg.eigvalsh(np.nan_to_num(hessians, posinf=0.0, neginf=0.0))
-    rounding = _NOISE * np.abs(spectra).max(axis=1)
+    rounding = CANCELLED * np.abs(spectra).max(axis=1)
     if name == "smoothness":
         return is_defined & (spectra[:, -1] > stated * (1 + _CLEAR))
     least = stated * (1 - _CLEAR) if name == "strong_convexity" else 0.0

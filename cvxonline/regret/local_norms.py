@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cvxonline.core.interval import Interval
-from cvxonline.core.primitives import EPSILON, Array, matvec, norm, vecmat
+from cvxonline.core.primitives import Array, matvec, norm, vecmat
+from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.regret.spans import overlapping_spans
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ def _newton(
     is_usable = np.isfinite(balanced).all(axis=(1, 2))
     is_usable &= np.isfinite(losses.values(points) + sweep.value())
     spectra, vectors = np.linalg.eigh(np.where(is_usable[:, None, None], balanced, 0.0))
-    rounding = 4 * len(basis) * EPSILON * spectra.max(axis=1, initial=0.0)
+    rounding = len(basis) * LAST_DIGITS * spectra.max(axis=1, initial=0.0)
     least = spectra.min(axis=1, initial=np.inf)
     is_definite = least > rounding
     lengths = np.sqrt(np.where(is_definite[:, None], spectra, 1.0))

@@ -141,19 +141,6 @@ def check_rows(checks: Sequence[Any]) -> list[list[str]]:
     return rows
 
 
-def _cited_bounds(checks: Sequence[Any]) -> dict[str, list[str]]:
-    """For each source, its checks with their formulas. Checks that share one share a line."""
-    found: dict[str, dict[str, list[str]]] = {}
-    for check in checks:
-        if check.source or check.formula:
-            formulas = found.setdefault(check.source or "no source given", {})
-            formulas.setdefault(check.formula, []).append(check.theorem)
-    return {
-        source: [f"{'; '.join(names)}: {text}".removesuffix(": ") for text, names in own.items()]
-        for source, own in found.items()
-    }
-
-
 def certificate_text(certificate: Any) -> str:
     """The overall verdict, each check, the constants that they used, and where they come from."""
     checks, lines = certificate.checks, [certificate_title(certificate)]
@@ -169,11 +156,13 @@ def certificate_text(certificate: Any) -> str:
             )
     for note in certificate_notes(certificate):
         lines += textwrap.wrap(note, WIDTH, initial_indent="  ", subsequent_indent="  ")
-    lines += ["", "Sources and bounds"] * bool(cited := _cited_bounds(checks))
-    for source, bounds in cited.items():
-        lines += textwrap.wrap(source, WIDTH, initial_indent="  ", subsequent_indent="  ")
-        for bound in bounds:
-            lines += textwrap.wrap(bound, WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    cited = [check for check in checks if check.source or check.formula]
+    lines += ["", "Sources and bounds"] * bool(cited)
+    for check in cited:
+        heading = f"{check.theorem}: {check.source}" if check.source else check.theorem
+        lines += textwrap.wrap(heading, WIDTH, initial_indent="  ", subsequent_indent="    ")
+        for part in check.formula.replace(", for ", ",\nfor ").splitlines():
+            lines += textwrap.wrap(part, WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 8)
     return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
 
 

@@ -5,6 +5,7 @@ paper's. "after" marks one whose form differs as well. The manual lists the pape
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,8 +23,8 @@ class Theorem(NamedTuple):
 
     def __call__(self, measure: str, *claim: Any, **options: Any) -> Guarantee:
         """The guarantee with this text, and these other arguments."""
-        text: dict[str, Any] = {"source": self.source, "formula": self.formula}
-        return Guarantee(self.name, measure, *claim, **text, **options)
+        claimed = Guarantee(self.name, measure, *claim, **options)
+        return replace(claimed, source=self.source, formula=self.formula)
 
     def both(
         self, bound: Callable[[str], object], *rest: object, **options: object
@@ -196,6 +197,8 @@ ADAPTIVE = Theorem(
 )
 ADAPTIVE_INTERVAL = ADAPTIVE._replace(name="Strongly adaptive, on an interval")
 MIXER = Theorem(
-    "Mixer and best expert", _HERE, f"the mixer's bound + an expert's switching costs + {_MOVING}"
+    "Mixer and best expert",
+    _HERE,
+    "the mixer's bound + the best expert's switching costs and its bound as OGD",
 )
 MIXTURE = Theorem("Mixture", _HERE, "0, since the decision is the weighted mean of the experts")
