@@ -11,6 +11,8 @@ import cvxonline as co
 from cvxonline.declaration.trees import nodes
 from cvxonline.losses.rules import REFUSALS, RULES
 
+pytestmark = pytest.mark.oldest
+
 BASES = ("Wrap", "LogicExpression", "_NaryLogicExpression")
 
 

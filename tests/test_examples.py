@@ -5,9 +5,7 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -29,9 +27,12 @@ def test_a_comparison_takes_at_most_twelve_lines():
 
 
 def test_notebook(tmp_path, monkeypatch):
+    nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbformat.read(EXAMPLES / "tutorial.ipynb", as_version=4)
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    nbclient.NotebookClient(
+        notebook, timeout=300, resources={"metadata": {"path": tmp_path}}
+    ).execute()
     shown = [each.get("data", {}) for cell in notebook.cells for each in cell.get("outputs", ())]
     assert sum("image/png" in each for each in shown) == 3
     assert sum("<table" in each.get("text/html", "") for each in shown) == 5

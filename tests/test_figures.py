@@ -16,6 +16,8 @@ from streams import stream
 
 import cvxonline as co
 
+pytestmark = pytest.mark.oldest
+
 NASTY = r"_<script>&$\frac{$"
 CENTRES = 2 * np.random.default_rng(0).normal(size=(60, 2))
 

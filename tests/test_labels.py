@@ -14,6 +14,8 @@ from numpy.testing import assert_array_equal
 
 import cvxonline as co
 
+pytestmark = pytest.mark.oldest
+
 T, NAMES, TURNED = 6, list("abc"), list("cab")
 DAYS = pd.date_range("2024-03-08", periods=T)
 rng = np.random.default_rng(0)

@@ -33,6 +33,7 @@ def assert_like_cvxpy(loss, constraints=(), data=None):
 
 
 def exponent(x):
+    pytest.importorskip("cvxpy", "1.10", reason="plain CVXPY 1.9 cannot solve it")
     base, p = cp.Parameter(3, nonneg=True), cp.Parameter()
     return cp.sum_squares(x - base**p) + cp.norm1(x), [], {base: [TARGET] * 2, p: [0.5, -1.2345]}
 

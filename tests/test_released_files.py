@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cvxonline as co
 
+pytestmark = pytest.mark.oldest
+
 LIVE = [name for name, (_, learner) in CASES.items() if not isinstance(learner, co.Clairvoyant)]
 # Their self-tuned step is now OGD's, so they play otherwise after the decision that was saved.
 RETUNED = {"OptimisticOGD", "TruncatedGradient"}

@@ -9,6 +9,8 @@ from scipy.optimize import nnls
 
 import cvxonline as co
 
+pytestmark = pytest.mark.oldest
+
 EVERY_SET = pytest.mark.parametrize("number", range(len(SETS)))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from cvxonline.solvers import calls
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.oldest, pytest.mark.filterwarnings("error")]
 x = cp.Variable(2)
 
 

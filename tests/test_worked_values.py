@@ -9,6 +9,8 @@ import pytest
 
 import cvxonline as co
 
+pytestmark = pytest.mark.oldest
+
 CASES = json.loads((Path(__file__).parent / "worked_values.json").read_text())
 
 

@@ -41,7 +41,7 @@ HuberPerspectiveAtom = _class("atoms.elementwise.huber", "HuberPerspectiveAtom")
 PerspectiveAtom = _class("atoms.perspective", "PerspectiveAtom", "perspective")
 ARC_TANGENTS = [_class("atoms.elementwise.trig", name) for name in ("atan", "atan2")]
 RSOC = _class("constraints.second_order", "RSOC")
-# In 1.9, `get_data` and `copy` lose their `keepdims`.
+# In 1.9, `get_data`, `copy` and the reduction for a solver lose their `keepdims`.
 _FORGETFUL = cp.norm1, cp.norm_inf
 
 
@@ -117,7 +117,16 @@ def settings_of(node: Any) -> list[Any]:
 def with_arguments(node: Any, arguments: list[Any]) -> Any:
     """A copy of a node, of other arguments."""
     kind = type(node)
+    if kind is cp.gmatmul:  # whose `copy` swaps its two matrices in 1.9
+        return kind(node.A, *arguments)
     return kind(*arguments, *settings_of(node)) if kind in _FORGETFUL else node.copy(arguments)
+
+
+def reducible(node: Any) -> Any:
+    """An expression equal to the node that CVXPY reduces rightly for a solver."""
+    if type(node) in _FORGETFUL and node.keepdims:
+        return type(node)(*node.args, node.axis).reshape(node.shape, order="C")
+    return node
 
 
 def saved_name(kind: type) -> str:

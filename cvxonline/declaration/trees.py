@@ -1,7 +1,6 @@
 """Walking and copying CVXPY expression trees."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
 from types import SimpleNamespace
 from typing import Any
 
@@ -54,7 +53,8 @@ def numeric(atom: Any, values: Sequence[Any]) -> Any:
     """CVXPY's value of an atom, given the values of its `children`."""
     values = list(values)
     if len(values) > len(atom.args):
-        held, atom = values.pop(0 if type(atom) is cp.gmatmul else -1), copy(atom)
+        held = values.pop(0 if type(atom) is cp.gmatmul else -1)
+        atom = with_arguments(atom, atom.args)
         setattr(atom, _HELD[type(atom)], SimpleNamespace(value=held))
     return atom.numeric(values)
 

@@ -12,7 +12,7 @@ from cvxpy.atoms.affine.wraps import nonneg_wrap, nonpos_wrap
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.constraints.power import PowCone3DApprox
 
-from cvxonline.declaration.compatibility import fracify
+from cvxonline.declaration.compatibility import fracify, reducible
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.trees import leaves, substituted
 from cvxonline.verification.model import Model
@@ -142,4 +142,4 @@ def _as_solved(node: Any, twin: Any) -> Any:
         if p > 1 and not (base.is_concave() or base.is_nonneg()):
             twin = twin.copy([cp.pos(base)])
         twin.p = cp.Constant(p)
-    return twin
+    return reducible(twin)
