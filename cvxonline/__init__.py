@@ -1,7 +1,6 @@
 """Online convex optimisation in changing environments, with certified regret."""
 
 from cvxonline import atoms, scenarios, testing
-from cvxonline.certificate import Certificate
 from cvxonline.comparison import Comparison
 from cvxonline.core.errors import (
     DataError,
@@ -15,22 +14,23 @@ from cvxonline.core.errors import (
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
+from cvxonline.core.protocols import Charge, Feedback
 from cvxonline.learners import *  # noqa: F403
 from cvxonline.learners import __all__ as _learners
 from cvxonline.learners.ensembles import *  # noqa: F403
 from cvxonline.learners.ensembles import __all__ as _ensembles
-from cvxonline.live.run import Live
+from cvxonline.live import Live
 from cvxonline.problem import Problem, compare
 from cvxonline.regret.checks import Check
-from cvxonline.result import Result
+from cvxonline.result import Certificate, Result, load
 from cvxonline.saving.files import FileError
-from cvxonline.stored import load
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Assumption",
     "Certificate",
+    "Charge",
     "Check",
     "Comparison",
     "Constant",
@@ -39,6 +39,7 @@ __all__ = [
     "DeclarationError",
     "EmptySetError",
     "Error",
+    "Feedback",
     "FileError",
     "Guarantee",
     "Interval",

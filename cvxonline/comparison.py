@@ -13,16 +13,19 @@ from cvxonline.core.errors import Error
 from cvxonline.core.learner import Learner, describe
 from cvxonline.core.notices import warn
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import Feedback
 from cvxonline.declaration.model import Declaration
-from cvxonline.engine.batch import run_instance, seat
+from cvxonline.engine.batch import Batch
 from cvxonline.engine.executors import Job, Parcel, as_executor, outcomes, solve_comparator
-from cvxonline.engine.player import Played, check_learner
+from cvxonline.engine.feedback import feedback_for
+from cvxonline.engine.player import Start
 from cvxonline.model.instance import Instance
 from cvxonline.regret.checks import Check, checks_of
-from cvxonline.regret.run import Run
+from cvxonline.regret.run import Played, Run
 from cvxonline.report import comparisons
 from cvxonline.report.progress import progress
 from cvxonline.result import Result
+from cvxonline.saving.facts import Facts
 
 
 class Failure(NamedTuple):
@@ -88,7 +91,7 @@ class Comparison:
         if name not in self.names:
             raise Error(f"There is no learner {name!r}. There are: {', '.join(self.names)}.")
         curves = [
-            np.cumsum(result.loss_values + result.switching_costs)
+            np.cumsum(sum(result.charges.values(), result.loss_values + result.switching_costs))
             if measure == "cost"
             else result.regret_curve(measure)
             for (own, _), result in self.results.items()
@@ -108,7 +111,7 @@ class Comparison:
         return comparisons.plot_comparison(self, measure, ax)
 
 
-class Arena(NamedTuple):
+class Prepared(NamedTuple):
     """One problem, the flat first decision if one was given, and the seeds to play it with."""
 
     instance: Instance
@@ -117,12 +120,14 @@ class Arena(NamedTuple):
     seeds: list[int]
 
 
-class Contest:
+class Runner:
     """The learners and the seeds of a comparison, and the outcomes of its runs so far."""
 
-    def __init__(self, learners: Any, seeds: Any, executor: Any, compile: bool) -> None:
-        self.learners, self.seeds = _named(learners), _listed(seeds)
-        self._executor, self._compile = as_executor(executor), compile
+    def __init__(
+        self, learners: Any, seeds: Any, executor: Any, compile: bool, feedback: Feedback | None
+    ) -> None:
+        self.learners, self.seeds = _named(learners, feedback), _listed(seeds)
+        self._executor, self._compile, self._feedback = as_executor(executor), compile, feedback
         self._outcomes: dict[tuple[str, int], Result | Exception] = {}
 
     @property
@@ -134,20 +139,24 @@ class Contest:
         """Note that a seed's problem cannot be played."""
         self._outcomes |= {(name, seed): error for name in self.learners}
 
-    def play(self, arenas: list[Arena]) -> Comparison:
+    def play(self, problems: list[Prepared]) -> Comparison:
         """Solve each problem's comparators once, then play every run."""
         runs = [
-            (arena, name, seed)
-            for arena in self._prepared(arenas)
+            (problem, name, seed)
+            for problem in self._prepared(problems)
             for name in self.learners
-            for seed in arena.seeds
+            for seed in problem.seeds
         ]
         for position, outcome in self._outcomes_of(
             self._jobs(runs), len(runs), "comparison", "runs"
         ):
-            arena, name, seed = runs[position]
+            problem, name, seed = runs[position]
             if not isinstance(outcome, Exception):
-                outcome = _result(arena, self.learners[name], *outcome)
+                played, checks = outcome
+                facts = Facts.of(
+                    Run(problem.instance, self.learners[name], played), problem.declaration
+                )
+                outcome = Result(Facts(facts.known | {"checks": checks}))
             self._outcomes[name, seed] = outcome
         comparison = self.comparison
         if failures := comparison.failures:
@@ -158,18 +167,18 @@ class Contest:
             )
         return comparison
 
-    def _prepared(self, arenas: list[Arena]) -> list[Arena]:
-        if len(arenas) == 1:
+    def _prepared(self, problems: list[Prepared]) -> list[Prepared]:
+        if len(problems) == 1:
             with suppress(Error):
-                solve_comparator(arenas[0].instance, self._executor)
-            _solved(arenas[0].instance)
-            return arenas
-        arenas, jobs = list(arenas), ((_solved, each.instance) for each in arenas)
-        for position, solved in self._outcomes_of(jobs, len(arenas), "comparators", "problems"):
+                solve_comparator(problems[0].instance, self._executor)
+            _solved(problems[0].instance)
+            return problems
+        problems, jobs = list(problems), ((_solved, each.instance) for each in problems)
+        for position, solved in self._outcomes_of(jobs, len(problems), "comparators", "problems"):
             # If a problem could not be prepared, each of its runs will say why.
             if isinstance(solved, Instance):
-                arenas[position] = arenas[position]._replace(instance=solved)
-        return arenas
+                problems[position] = problems[position]._replace(instance=solved)
+        return problems
 
     def _outcomes_of(
         self, jobs: Iterable[Job], count: int, title: str, unit: str
@@ -180,12 +189,15 @@ class Contest:
                 if tick:
                     tick(1)
 
-    def _jobs(self, runs: list[tuple[Arena, str, int]]) -> Iterator[Job]:
+    def _jobs(self, runs: list[tuple[Prepared, str, int]]) -> Iterator[Job]:
         packed: dict[int, Any] = {}
-        for arena, name, seed in runs:
-            if id(arena) not in packed:
-                packed = {id(arena): Parcel(arena.instance) if self._executor else arena.instance}
-            yield _run, packed[id(arena)], self.learners[name], arena.start, seed, self._compile
+        for problem, name, seed in runs:
+            if id(problem) not in packed:
+                packed = {
+                    id(problem): Parcel(problem.instance) if self._executor else problem.instance
+                }
+            start = Start.of(self.learners[name], seed, self._feedback, problem.start)
+            yield _run, packed[id(problem)], start, self._compile
 
 
 def _solved(instance: Instance) -> Instance:
@@ -197,28 +209,20 @@ def _solved(instance: Instance) -> Instance:
     return instance
 
 
-def _run(
-    instance: Instance, learner: Learner, start: Array | None, seed: Any, compile: bool
-) -> tuple[Played, tuple[Check, ...]]:
-    run = run_instance(instance, seat(instance, learner, start, seed), compile, is_watched=False)
+def _run(instance: Instance, start: Start, compile: bool) -> tuple[Played, tuple[Check, ...]]:
+    run = Batch(instance, start).run(compile, is_watched=False)
     _ = run.loss_values
     return run.played, checks_of(run)
 
 
-def _result(arena: Arena, learner: Learner, played: Played, checks: tuple[Check, ...]) -> Result:
-    result = Result(Run(arena.instance, learner, played), arena.declaration)
-    result.certificate.checks = checks
-    return result
-
-
-def _named(learners: Any) -> dict[str, Learner]:
+def _named(learners: Any, feedback: Feedback | None) -> dict[str, Learner]:
     if not isinstance(learners, Iterable) or isinstance(learners, str):
         learners = [learners]
     listed = list(learners.values() if isinstance(learners, Mapping) else learners)
     if not listed:
         raise Error("There are no learners to compare. Give a list, or {name: learner}.")
     for learner in listed:
-        check_learner(learner)
+        feedback_for(learner, feedback)
     names = list(map(str, learners) if isinstance(learners, Mapping) else map(describe, listed))
     return {
         name if names.count(name) == 1 else f"{name} #{names[: k + 1].count(name)}": learner

@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from os import PathLike
 from typing import Any
 
-from cvxonline.comparison import Arena, Comparison, Contest
+import numpy as np
+
+from cvxonline.comparison import Comparison, Prepared, Runner
+from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.learner import Learner
+from cvxonline.core.protocols import Charge, Feedback
+from cvxonline.declaration.alignment import Orders
 from cvxonline.declaration.model import declare
 from cvxonline.declaration.points import Points
 from cvxonline.declaration.trees import label
-from cvxonline.engine.batch import run_instance, seat
+from cvxonline.engine.batch import Batch
 from cvxonline.engine.executors import as_executor, solve_comparator
-from cvxonline.interruptions import result_so_far
-from cvxonline.live.run import Live, resume, start
+from cvxonline.engine.live.history import History
+from cvxonline.engine.live.intake import Intake
+from cvxonline.engine.player import Seed, Start
+from cvxonline.live import Live, playable
 from cvxonline.model.instance import Instance
 from cvxonline.model.template import Template
+from cvxonline.regret.run import Run
 from cvxonline.report.problem import problem_text
 from cvxonline.result import Result
+from cvxonline.saving.checkpoints import Checkpoint, read_checkpoint
+from cvxonline.saving.facts import Facts
+from cvxonline.sets.moving import MovingSets
 from cvxonline.solvers.calls import check_solver
-from cvxonline.views import BestPoint, BestSequence, FeasibleSet, RoundLosses, quietly
+from cvxonline.views import BestPoint, BestSequence, FeasibleSet, RoundLosses
 
 
 class Problem:
@@ -39,6 +50,7 @@ class Problem:
         solver: A CVXPY solver's name. It forces the general route, for projections and minimisers.
         switching_cost: A function from the move x_t - x_(t-1), shaped like a point, to a convex
             CVXPY expression. It is charged from the second round on.
+        charges: Further costs of each round, each a `co.Charge`.
 
     Attributes:
         interrupted: What the last `run` or `compare` that Ctrl-C stopped had finished, or None.
@@ -55,8 +67,9 @@ class Problem:
         data: Any = None,
         solver: str | None = None,
         switching_cost: Any = None,
+        charges: Sequence[Charge] = (),
     ) -> None:
-        declaration = declare(loss, constraints, data, switching_cost)
+        declaration = declare(loss, constraints, data, switching_cost, charges)
         self._template, self._layout = (
             Template(declaration, check_solver(solver)),
             declaration.layout,
@@ -110,9 +123,10 @@ class Problem:
         learner: Learner,
         *,
         x0: Any = None,
-        seed: Any = 0,
+        seed: Seed = 0,
         compile: bool = False,
         executor: Any = None,
+        feedback: Feedback | None = None,
     ) -> Result:
         """Play every round. After Ctrl-C, the rounds played are in `interrupted`.
 
@@ -125,23 +139,31 @@ class Problem:
                 to other decisions.
             executor: A `concurrent.futures.Executor` or a Dask client, on which the rounds of the
                 dynamic comparator are then solved at once.
+            feedback: A `co.Feedback`, which changes what the learner is told.
         """
         instance, declaration = self._instance, self._template.declaration
-        executor, player = as_executor(executor), seat(instance, learner, self._flat(x0), seed)
+        executor = as_executor(executor)
+        batch = Batch(instance, Start.of(learner, seed, feedback, self._flat(x0)))
         try:
-            run = run_instance(instance, player, compile, is_watched=True)
+            run = batch.run(compile, is_watched=True)
             if executor is not None:
                 # A comparator that does not exist says so when it is asked for.
                 with suppress(Error):
                     solve_comparator(instance, executor)
         except KeyboardInterrupt as interrupt:
-            self.interrupted = result_so_far(instance, declaration, player)
+            self.interrupted = self._so_far(batch)
             _hand_over(interrupt, self.interrupted, "problem.interrupted")
             raise
-        return Result(run, declaration)
+        return Result(Facts.of(run, declaration))
 
     def start(
-        self, learner: Learner, *, x0: Any = None, seed: Any = 0, history: bool = True
+        self,
+        learner: Learner,
+        *,
+        x0: Any = None,
+        seed: Seed = 0,
+        history: bool = True,
+        feedback: Feedback | None = None,
     ) -> Live:
         """Begin a run whose rounds are given one at a time. Any declared data plays no part.
 
@@ -150,16 +172,22 @@ class Problem:
             x0: See `run`.
             seed: See `run`.
             history: Keep every round, which regrets need. Without it, memory stays constant.
+            feedback: See `run`.
         """
         labels = {} if x0 is None else self._points.lined_up(x0, "The start x0")[1]
-        return start(self._template, learner, self._flat(x0), labels, seed, history)
+        start = playable(Start.of(learner, seed, feedback, self._flat(x0)))
+        intake = Intake(self._template)
+        return Live(Checkpoint(start, intake, History(bool(history)), orders=Orders(labels)))
 
-    def resume(self, path: str | PathLike[str], learner: Learner) -> Live:
+    def resume(
+        self, path: str | PathLike[str], learner: Learner, *, feedback: Feedback | None = None
+    ) -> Live:
         """Go on with the live run that `live.save` wrote, exactly as if it had never stopped.
 
-        The problem and the learner must be declared as they were.
+        The problem, the learner and any feedback must be declared as they were.
         """
-        return resume(self._template, path, learner)
+        start = playable(Start.of(learner, 0, feedback, None))
+        return Live(read_checkpoint(path, self._template, start))
 
     @quietly
     def compare(
@@ -170,6 +198,7 @@ class Problem:
         executor: Any = None,
         x0: Any = None,
         compile: bool = False,
+        feedback: Feedback | None = None,
     ) -> Comparison:
         """Run several learners against one comparator. A run that fails does not stop the others.
 
@@ -182,20 +211,33 @@ class Problem:
                 the comparator's rounds.
             x0: See `run`.
             compile: See `run`.
+            feedback: See `run`.
         """
-        contest = Contest(learners, seeds, executor, compile)
+        runner = Runner(learners, seeds, executor, compile, feedback)
         try:
-            return contest.play([self._arena(x0, contest.seeds)])
+            return runner.play([self._prepared(x0, runner.seeds)])
         except KeyboardInterrupt as interrupt:
-            self.interrupted = contest.comparison
+            self.interrupted = runner.comparison
             _hand_over(interrupt, self.interrupted, "problem.interrupted")
             raise
+
+    def _so_far(self, batch: Batch) -> Result | None:
+        """The result of the problem cut off after the last round that was finished, if any."""
+        played, whole = batch.finished(), self._instance
+        if not (count := len(played.decisions)):
+            return None
+        head, losses = self._template.declaration.head(count), whole.losses.between(0, count)
+        sets = whole.sets.take(np.arange(count)) if isinstance(whole.sets, MovingSets) else None
+        instance = self._template.instance(
+            losses.data_blocks, head.data.arrays, sets, losses.labels
+        )
+        return Result(Facts.of(Run(instance, batch.player.learner, played), head))
 
     def _flat(self, x0: Any) -> Any:
         return None if x0 is None else self._points.flat(x0, "The start x0")
 
-    def _arena(self, x0: Any, seeds: list[Any]) -> Arena:
-        return Arena(self._instance, self._template.declaration, self._flat(x0), seeds)
+    def _prepared(self, x0: Any, seeds: list[Any]) -> Prepared:
+        return Prepared(self._instance, self._template.declaration, self._flat(x0), seeds)
 
     @cached_property
     def _instance(self) -> Instance:
@@ -208,9 +250,9 @@ class Problem:
                 f"There is no data for {names}. Give it as data={{parameter: values}}, set a "
                 "constant's .value before declaring the problem, or play live with problem.start."
             )
-        return self._template.instance(
-            self._template.data_blocks, declaration.data.arrays, declaration.data.labels
-        )
+        template, data = self._template, declaration.data
+        sets = template.moving_sets(data.arrays, self.rounds, data.labels)
+        return template.instance(template.data_blocks, data.arrays, sets, data.labels)
 
 
 @quietly
@@ -222,6 +264,7 @@ def compare(
     executor: Any = None,
     x0: Any = None,
     compile: bool = False,
+    feedback: Feedback | None = None,
 ) -> Comparison:
     """`Problem.compare`, with a problem of its own for each seed.
 
@@ -234,26 +277,27 @@ def compare(
         executor: A `concurrent.futures.Executor` or a Dask client.
         x0: See `Problem.run`.
         compile: See `Problem.run`.
+        feedback: See `Problem.run`.
     """
     if not callable(problems):
         raise Error(
             "co.compare takes a function from a seed to a problem. For one problem, use "
             "problem.compare(learners)."
         )
-    contest, arenas = Contest(learners, seeds, executor, compile), []
+    runner, prepared = Runner(learners, seeds, executor, compile, feedback), []
     try:
-        for seed in contest.seeds:
+        for seed in runner.seeds:
             try:
                 if not isinstance(problem := problems(seed), Problem):
                     raise Error(f"The function gave {type(problem).__name__}, not a co.Problem.")
-                arenas.append(problem._arena(x0, [seed]))
+                prepared.append(problem._prepared(x0, [seed]))
             except Exception as error:
-                if seed == contest.seeds[-1] and not arenas:
+                if seed == runner.seeds[-1] and not prepared:
                     raise
-                contest.fail(seed, error)
-        return contest.play(arenas)
+                runner.fail(seed, error)
+        return runner.play(prepared)
     except KeyboardInterrupt as interrupt:
-        _hand_over(interrupt, contest.comparison, "sys.last_value.partial")
+        _hand_over(interrupt, runner.comparison, "sys.last_value.partial")
         raise
 
 

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from cvxonline.certificate import Certificate
+from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import Error
-from cvxonline.core.learner import describe
+from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import State
 from cvxonline.declaration.layout import Layout
-from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.points import Points
-from cvxonline.engine.executors import solve_comparator
 from cvxonline.measures import Measures
+from cvxonline.regret.checks import NOT_APPLICABLE, Check, deciding, standing
 from cvxonline.regret.run import REGRETS, Run
 from cvxonline.report import figures
-from cvxonline.report.html import result_html
+from cvxonline.report.html import certificate_html, result_html
 from cvxonline.report.tables import result_frame
-from cvxonline.report.text import result_text
-from cvxonline.saving.results import write_result
-from cvxonline.views import quietly, read_only
+from cvxonline.report.text import attempt, certificate_text, result_text
+from cvxonline.saving.facts import Facts, read_result, write_result
+from cvxonline.verification.claims import claims_of
+from cvxonline.verification.opinion import other_solvers, second_opinion
+from cvxonline.verification.report import Verification
 
 
 class Result(Measures):
@@ -31,7 +34,7 @@ class Result(Measures):
 
     Attributes:
         name: The learner with its settings.
-        feedback: "full", "bandit" or "clairvoyant".
+        feedback: "full", "bandit" or "clairvoyant", or the name of the run's `feedback`.
         rounds: How many rounds were played.
         index: The data's pandas index, or None.
         oracle_calls: How often the learner asked for a value, a gradient and a Hessian.
@@ -40,20 +43,14 @@ class Result(Measures):
         has_switching_cost: Whether moving was charged.
     """
 
-    def __init__(self, run: Run, declaration: Declaration) -> None:
-        self._run, self._declaration, self._layout = run, declaration, declaration.layout
-        self.name, self.feedback, self.rounds = (
-            describe(run.learner),
-            run.learner.feedback,
-            run.rounds,
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self.name, self.feedback, self.rounds = facts["name"], facts["feedback"], facts["rounds"]
+        self.index, self.seconds, self.trace = facts["index"], facts["seconds"], facts["trace"]
+        self.oracle_calls, self.has_switching_cost = (
+            facts["oracle_calls"],
+            facts["has_switching_cost"],
         )
-        self.index, self.oracle_calls, self.seconds = (
-            run.losses.labels,
-            run.played.calls,
-            run.played.seconds,
-        )
-        self.trace = {name: read_only(values) for name, values in run.trace.items()}
-        self.has_switching_cost = run.instance.costs is not None
 
     def __str__(self) -> str:
         return result_text(self)
@@ -66,52 +63,59 @@ class Result(Measures):
 
     def __getitem__(self, variable: Any) -> Array:
         """The decisions of one variable, or of the one with this name, with rounds along axis 0."""
-        if isinstance(variable, str):
-            if variable not in self._named:
-                raise Error(
-                    f"There is no variable {variable!r}. There are: {', '.join(self._named)}."
-                )
-            return self._named[variable]
+        named = self._facts["named"]
+        if isinstance(variable, str) or "run" not in self._facts.known:
+            if (name := variable if isinstance(variable, str) else variable.name()) not in named:
+                raise Error(f"There is no variable {name!r}. There are: {', '.join(named)}.")
+            return named[name]
         if (position := self._layout.position(variable)) is None:
             raise Error(f"{variable} is not a variable of the loss, so it has no decisions.")
-        return self._layout.extract(read_only(self._run.decisions), position)
+        return named[self._layout.names[position]]
 
     @property
     def decisions(self) -> Any:
         """The points played, with rounds along axis 0: an array, or `{variable: array}`."""
-        return self._layout.shaped(read_only(self._run.decisions))
+        return self._facts["decisions"]
 
     @property
     def next_decision(self) -> Any:
         """The point that the learner holds after the last round."""
-        return self._layout.shaped(self._run.iterates[-1].copy())
+        return self._facts["next_decision"]
 
     @property
-    def state(self) -> Any:
+    def state(self) -> State:
         """The learner's last state, on flat vectors."""
-        return self._run.state
+        return self._facts["state"]
 
     @property
-    @quietly
     def loss_values(self) -> Array:
-        """The loss paid in each round, without any switching cost."""
-        return read_only(self._run.loss_values)
+        """The loss paid in each round, without any switching cost or other charge."""
+        return self._facts["loss_values"]
 
     @property
-    @quietly
     def switching_costs(self) -> Array:
         """The cost of the move into each round."""
-        return read_only(self._run.switching_costs)
+        return self._facts["switching_costs"]
+
+    @property
+    def charges(self) -> dict[str, Array]:
+        """What each of the problem's `charges` came to in each round, by name."""
+        return self._facts["charges"]
+
+    @property
+    def total_charges(self) -> dict[str, float]:
+        """The sum of each of `charges`."""
+        return self._facts["total_charges"]
 
     @property
     def total_loss(self) -> float:
         """The sum of `loss_values`."""
-        return float(self.loss_values.sum())
+        return self._facts["total_loss"]
 
     @property
     def total_switching_cost(self) -> float:
         """The sum of `switching_costs`."""
-        return float(self.switching_costs.sum())
+        return self._facts["total_switching_cost"]
 
     @property
     def static_regret(self) -> float:
@@ -124,39 +128,30 @@ class Result(Measures):
         return float(self.gaps(REGRETS[1]).sum())
 
     @property
-    @quietly
     def competitive_ratio(self) -> float:
         """The total cost over that of the best sequence, which must be positive."""
-        comparator = self._compared.comparator(REGRETS[1])
-        if not comparator.lower.sum() > 0:
-            raise Error(
-                "The best sequence's total cost is not positive, so no ratio to it has meaning."
-            )
-        return float(self._run.costs.sum() / comparator.values.sum())
+        return self._facts["competitive_ratio"]
 
     @property
-    @quietly
     def path_length(self) -> float:
         """P, the sum of the distances between consecutive x*_t."""
-        return float(self._compared.moves.sum())
+        return self._facts["path_length"]
 
     @property
-    @quietly
     def squared_path_length(self) -> float:
         """S, the sum of their squares."""
-        return float(self._compared.moves @ self._run.moves)
+        return self._facts["squared_path_length"]
 
     @cached_property
     def certificate(self) -> Certificate:
         """Each theorem's bound with its verdict."""
-        return Certificate(self._run, self._declaration)
+        return Certificate(self._facts)
 
-    @quietly
     def gaps(self, measure: str = "dynamic_regret") -> Array:
         """Each round's share of "dynamic_regret" or "static_regret"."""
         if measure not in REGRETS:
             raise Error(f"The measure must be one of {REGRETS}, not {measure!r}.")
-        return self._static_gaps if measure == REGRETS[0] else self._dynamic_gaps
+        return self._facts["static_gaps" if measure == REGRETS[0] else "dynamic_gaps"]
 
     def regret_curve(self, measure: str = "dynamic_regret") -> Array:
         """The regret up to each round. Static regret is against the best point of the whole run."""
@@ -168,12 +163,14 @@ class Result(Measures):
 
         Labelled rows and columns are lined up with those of the data.
         """
-        points = Points(self._layout, self._declaration.data).sequence(against, self.rounds)
+        points = Points(self._layout, self._facts["declaration"].data).sequence(
+            against, self.rounds
+        )
         return self._run.regret_against(points)
 
     def named_decisions(self) -> dict[str, Array]:
         """The decisions by the variables' names."""
-        return dict(self._named)
+        return self._facts["named"]
 
     def to_frame(self) -> Any:
         """A pandas table with a row a round: the loss, the regrets so far and the decision."""
@@ -181,7 +178,7 @@ class Result(Measures):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Work out the regrets and the certificate, and write it all to a file for `co.load`."""
-        write_result(path, self)
+        write_result(path, self._facts)
 
     def plot(self, ax: Any = None, *, vacuous: bool = False) -> Any:
         """Draw each regret under its tightest bound, and return the matplotlib axes.
@@ -213,56 +210,88 @@ class Result(Measures):
         """
         return figures.plot_weights(self, names, ax)
 
-    # What follows is private here, but is saved, and read by the figures.
+    @property
+    def _run(self) -> Run:  # type: ignore[override]
+        return self._facts["run"]
 
     @property
-    def _names(self) -> list[str]:
-        return self._layout.names
+    def _layout(self) -> Layout:  # type: ignore[override]
+        return self._facts["declaration"].layout
+
+
+class Certificate:
+    """Proved brackets on a run's regrets, and each of the learner's theorems held against them."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+
+    def __str__(self) -> str:
+        return certificate_text(self)
+
+    def __repr__(self) -> str:
+        return f"<Certificate: {attempt(lambda: self.verdict)}>"
+
+    def _repr_html_(self) -> str:
+        return certificate_html(self)
 
     @property
-    def _named(self) -> dict[str, Array]:
-        return by_name(self._layout, read_only(self._run.decisions))
+    def checks(self) -> tuple[Check, ...]:
+        """One for each theorem."""
+        return self._facts["checks"]
 
     @property
+    def verdict(self) -> str:
+        """The first of these that some check gives.
+
+        - "violated": a bound is broken, or a decision is infeasible.
+        - "holds": a check holds that is not vacuous and rests on nothing merely stated.
+        - "conditional": one holds that is not vacuous, if what was stated is true.
+        - "vacuous": one holds, but any decisions at all would meet its bound.
+        - "inconclusive", and else "not applicable".
+        """
+        check = self.deciding_check
+        return NOT_APPLICABLE if check is None else standing(check)
+
+    @property
+    def deciding_check(self) -> Check | None:
+        """The check that gave the verdict, or None if no theorem applies."""
+        return deciding(self.checks)
+
+    @property
+    def static_regret(self) -> Interval:
+        """A proved bracket on the static regret."""
+        return self._facts["static_regret"]
+
+    @property
+    def dynamic_regret(self) -> Interval:
+        """A proved bracket on the dynamic regret."""
+        return self._facts["dynamic_regret"]
+
     @quietly
-    def _named_minimisers(self) -> dict[str, Array]:
-        return by_name(self._layout, self._compared.minimisers)
+    def verify(
+        self,
+        solver: str | None = None,
+        *,
+        rounds: int | Sequence[int] | None = None,
+        tolerance: float = 1e-6,
+    ) -> Verification:
+        """Re-check the losses, the decisions and both comparators with plain CVXPY.
 
-    @property
-    def _static_gaps(self) -> Array:
-        return self._run.gaps(REGRETS[0])
-
-    @property
-    def _dynamic_gaps(self) -> Array:
-        return self._compared.gaps(REGRETS[1])
-
-    @property
-    def _dynamic_exponent(self) -> float:
-        return self.growth_exponent()
-
-    @property
-    @quietly
-    def _outlines(self) -> list[Array]:
-        """In the plane, points around the set, or around the first and the last set."""
-        if [sum(v.size for v in self._layout.variables), self._layout.dimension] != [2, 2]:
-            return []
-        instance, decisions = self._run.instance, self._run.decisions
-        angles = np.linspace(0.0, 2 * np.pi, 180, endpoint=False) + 0.01
-        circle, outlines = np.column_stack([np.cos(angles), np.sin(angles)]), []
-        for position in (0, self.rounds - 1) if instance.sets_move else (0,):
-            domain = instance.sets.at(position).fresh()
-            # From afar, the nearest points of a set go round its boundary and find its corners.
-            reach = max(domain.size, np.abs(decisions - domain.center).max())
-            outlines.append(domain.project_many(domain.center + 30 * reach * circle))
-        return outlines
-
-    @property
-    def _compared(self) -> Run:
-        """The run, after solving its dynamic comparator under a progress bar."""
-        solve_comparator(self._run.instance)
-        return self._run
+        Args:
+            solver: "ECOS", "SCS" or "CLARABEL". By default the first two of them that are
+                installed are tried in turn, leaving out the one that the problem names.
+            rounds: How many evenly spaced rounds to check, or their positions from 0. By default
+                all. The comparators of the whole run are checked in any case.
+            tolerance: How far two optima may differ, relative to the size of the loss.
+        """
+        run, declaration = self._facts["run"], self._facts["declaration"]
+        solvers = other_solvers(solver, run.instance.solver)
+        return second_opinion(declaration, claims_of(run), solvers, rounds, tolerance)
 
 
-def by_name(layout: Layout, flat: Array) -> dict[str, Array]:
-    """Flat points by the names of the variables."""
-    return {name: layout.extract(flat, k) for k, name in enumerate(layout.names)}
+def load(path: str | PathLike[str]) -> Result:
+    """The result that `result.save` wrote. It prints, plots and tabulates without its problem.
+
+    Variables go by their names, as in `result["x"]`.
+    """
+    return Result(read_result(path))

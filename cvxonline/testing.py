@@ -14,7 +14,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context, Learner, describe
 from cvxonline.core.notices import collected
 from cvxonline.core.primitives import Array
-from cvxonline.engine.loop import leaves
+from cvxonline.engine.record import leaves
 from cvxonline.problem import Problem
 from cvxonline.result import Result
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from cvxonline.core.arrays import quietly, read_only
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.layout import Layout
@@ -16,25 +16,8 @@ from cvxonline.losses.rounds import Loss
 from cvxonline.losses.stream import Losses
 from cvxonline.sets.domain import Domain
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def quietly(function: Function) -> Function:
-    """Run without NumPy's warnings: infinities are ordinary here, and results are checked."""
-
-    @wraps(function)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return function(*arguments, **keywords)
-
-    return wrapper  # type: ignore[return-value]
-
-
-def read_only(array: Any) -> Any:
-    """A view that cannot change what the library has worked out."""
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
+# A metric may be indefinite by this share of its largest eigenvalue, which is rounding.
+_INDEFINITE = 1e-12
 
 
 class RoundLoss:
@@ -123,7 +106,9 @@ class FeasibleSet:
         matrix = (matrix + matrix.T) / 2
         spectrum = np.linalg.eigvalsh(np.nan_to_num(matrix))
         if not (
-            np.isfinite(matrix).all() and spectrum[0] >= -1e-12 * spectrum[-1] and spectrum[-1] > 0
+            np.isfinite(matrix).all()
+            and spectrum[0] >= -_INDEFINITE * spectrum[-1]
+            and spectrum[-1] > 0
         ):
             raise DataError(
                 "The metric must be a finite, positive semidefinite matrix, and not zero."

@@ -17,7 +17,7 @@ from streams import ROUNDS, stream
 
 import cvxonline as co
 from cvxonline.core.learner import describe
-from cvxonline.live import history
+from cvxonline.engine.live import history
 
 EXPORTED = [getattr(co, name) for name in co.__all__]
 LEARNERS = [
@@ -42,7 +42,7 @@ def twins(kind):
 
 @pytest.fixture(autouse=True)
 def short_pages(monkeypatch):
-    monkeypatch.setattr(history, "PAGE_ROUNDS", 7)
+    monkeypatch.setattr(history, "PACKED_ROUNDS", 7)
 
 
 def tracking(**attributes):
@@ -145,7 +145,7 @@ def test_every_atom_can_be_observed_and_saved(name, rng, tmp_path):
     live.save(tmp_path / "run.npz")
     result = problem.resume(tmp_path / "run.npz", learner).result()
     assert result.total_loss == pytest.approx(loss.value, rel=1e-9)
-    assert result._declaration.loss[0].value == pytest.approx(loss.value, rel=1e-12)
+    assert result._facts["declaration"].loss[0].value == pytest.approx(loss.value, rel=1e-12)
     gradient = co.Problem(loss).losses[0].gradient(point)
     assert_allclose(result.next_decision, point - 1e-3 * gradient, rtol=1e-12, atol=1e-14)
 
@@ -396,7 +396,7 @@ def test_without_history_the_totals_remain(learner, tmp_path):
 
 
 def test_without_history_memory_does_not_grow(monkeypatch):
-    monkeypatch.setattr(history, "PAGE_ROUNDS", 100)
+    monkeypatch.setattr(history, "PACKED_ROUNDS", 100)
     _, c, problem = tracking()
     live, point, sizes = problem.start(co.OGD(), history=False), np.ones(2), []
     tracemalloc.start()

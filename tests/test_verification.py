@@ -94,7 +94,7 @@ class Prober(co.Learner):
 )
 def test_a_sound_run_is_confirmed_and_the_users_objects_are_untouched(make, learner, rng):
     result = make(rng).run(learner)
-    declaration = result._declaration
+    declaration = result._facts["declaration"]
     leaves = [*declaration.lifted_layout.variables, *declaration.parameters]
     before = [leaf._value for leaf in leaves]
     found = result.certificate.verify()
@@ -114,7 +114,7 @@ def test_a_live_run_is_confirmed():
 
 def planted(result, change):
     claims = claims_of(result._run)
-    found = second_opinion(result._declaration, change(claims), [OTHER_SOLVER], None, 1e-6)
+    found = second_opinion(result._facts["declaration"], change(claims), [OTHER_SOLVER], None, 1e-6)
     assert found.verdict == "disagrees" and not found
     assert all(str(each)[:30] in str(found) for each in found.disagreements)
     return [(each.subject, each.round) for each in found.disagreements]

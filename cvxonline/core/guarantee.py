@@ -1,10 +1,17 @@
 """What a learner claims about a run. The certificate, not the learner, gives the verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+MOVING_SETS, SWITCHING_COST = "moving_sets", "switching_cost"
+_WITHOUT = {
+    MOVING_SETS: "the feasible set is the same in every round",
+    SWITCHING_COST: "there is no switching cost",
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Assumption:
     first_round: int | None = None
 
     @staticmethod
-    def each_round(statement: str, holds: Any, source: str = "derived") -> "Assumption":
+    def each_round(statement: str, holds: ArrayLike, source: str = "derived") -> "Assumption":
         """A condition with a truth value for every round."""
         broken = np.flatnonzero(~np.asarray(holds, dtype=bool))
         return Assumption(
@@ -65,12 +72,14 @@ class Guarantee:
         measured: The bounded quantity, or a function that gives it, if it is not a regret. For a
             bound on every prefix it too has an entry a round.
         in_expectation: The bound is on a mean over runs, so that one run gets no verdict.
-        allows_moving_sets: The theorem is proved for feasible sets that change.
-        allows_switching_cost: The theorem is proved with a switching cost in the regret.
+        allows_moving_sets: Short for "moving_sets" in `covers`.
+        allows_switching_cost: Short for "switching_cost" in `covers`.
         ceiling: A bound that any decisions at all would meet, or a function that gives it. The
             certificate knows one for each regret.
         source: Where the theorem comes from, by author and year.
         formula: The bound in symbols, as one line of plain text.
+        covers: The settings that the proof allows: "moving_sets", "switching_cost", or the name of
+            a `Feedback` or a `Charge`. In any other setting the theorem does not apply.
     """
 
     theorem: str
@@ -85,3 +94,13 @@ class Guarantee:
     ceiling: Any = None
     source: str = ""
     formula: str = ""
+    covers: Collection[str] = ()
+
+    def uncovered(self, settings: Iterable[str]) -> list[Assumption]:
+        """A failed assumption for each of a run's settings that it does not cover."""
+        short = {MOVING_SETS: self.allows_moving_sets, SWITCHING_COST: self.allows_switching_cost}
+        return [
+            Assumption(_WITHOUT.get(name, f"the run is without the setting {name!r}"), False)
+            for name in settings
+            if not (name in self.covers or short.get(name))
+        ]

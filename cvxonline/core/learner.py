@@ -5,40 +5,14 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.primitives import Array
-
-if TYPE_CHECKING:
-    from cvxonline.losses.rounds import Loss
-    from cvxonline.regret.run import Run
-    from cvxonline.sets.domain import Domain
-
-
-class Context(NamedTuple):
-    """What a learner may know besides the loss.
-
-    Attributes:
-        domain: The round's feasible set.
-        t: The round, counted from 1.
-        rng: The run's random generator.
-        switching: The cost of moving, with `value(move)`, `values(moves)`, `gradient(move)`
-            and the proximal `step(x, gradient, length)`. With no cost, `charged` is False.
-    """
-
-    domain: Domain
-    t: int
-    rng: np.random.Generator
-    switching: Any
-
-    @property
-    def sets_move(self) -> bool:
-        """Whether the next round may have another feasible set."""
-        return self.domain.is_moving
+from cvxonline.core.protocols import Context, LossOracle, State
 
 
 class Learner(ABC):
@@ -63,19 +37,19 @@ class Learner(ABC):
     schedules: ClassVar[tuple[str, ...]] = ("step",)
 
     @abstractmethod
-    def init(self, x: Array, context: Context) -> Any:
+    def init(self, x: Array, context: Context) -> State:
         """Check the settings against the problem, and give the state that plays `x` first."""
 
     @abstractmethod
-    def update(self, state: Any, loss: Loss, context: Context) -> Any:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         """The next state, after paying `loss` at `state.x`. It must not change `state`."""
 
-    def guarantees(self, run: Run) -> Iterable[Guarantee]:
-        """The bounds that theory gives for a finished run."""
+    def guarantees(self, run: Any) -> Iterable[Guarantee]:
+        """The bounds that theory gives for a finished `regret.run.Run`."""
         return ()
 
 
-def describe(learner: Any) -> str:
+def describe(learner: object) -> str:
     """A learner as one would write it, without the settings left at their defaults."""
     settings = []
     for field in dataclasses.fields(learner) if dataclasses.is_dataclass(learner) else ():

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from abc import abstractmethod
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
 
 from cvxonline.core.primitives import Array
+
+# A learner's NamedTuple with a field `x`. Each learner has its own, so no one type describes it.
+State: TypeAlias = Any
 
 
 class LossOracle(Protocol):
@@ -81,3 +87,92 @@ class Moves(Protocol):
     def step(self, x: Array, gradient: Array, length: float) -> Array: ...
     @property
     def lipschitz(self) -> float: ...
+
+
+class Context(NamedTuple):
+    """What a learner may know besides the loss.
+
+    Attributes:
+        domain: The round's feasible set.
+        t: The round, counted from 1.
+        rng: The run's random generator.
+        switching: The cost of moving, with `value(move)`, `values(moves)`, `gradient(move)`
+            and the proximal `step(x, gradient, length)`. With no cost, `charged` is False.
+    """
+
+    domain: ConvexSet
+    t: int
+    rng: np.random.Generator
+    switching: Moves
+
+    @property
+    def sets_move(self) -> bool:
+        """Whether the next round may have another feasible set."""
+        return self.domain.is_moving
+
+
+class Listener(Protocol):
+    """A learner, as a feedback sees it."""
+
+    def update(self, state: State, loss: LossOracle, context: Context) -> State: ...
+
+
+class Past(Protocol):
+    """The record of a run, as a feedback sees it.
+
+    Attributes:
+        losses: By t, the loss of this round and of the `memory` rounds before it.
+        queried: Room for the `queries` of each round, from round `first` on.
+    """
+
+    losses: dict[int, LossOracle]
+    queried: Array
+    first: int
+
+
+@runtime_checkable
+class Feedback(Protocol):
+    """What a learner is told of a round. Subclass it as a frozen dataclass, with no state.
+
+    Attributes:
+        name: The setting that a `Guarantee` must cover.
+        memory: How many earlier rounds' losses it reads.
+        foresees: A round's decision is the one after `tell`, and not the one before.
+        queries: At how many points a round is paid in place of its decision, at most.
+    """
+
+    name: str
+    memory: int = 0
+    foresees: bool = False
+    queries: int = 0
+
+    @abstractmethod
+    def tell(
+        self, learner: Listener, state: State, loss: LossOracle, context: Context, past: Past
+    ) -> State:
+        """The state after a round, from any number of calls of `learner.update`."""
+
+
+class Plays(NamedTuple):
+    """Consecutive rounds' flat decisions, how many rounds came before, and any bandit's queries."""
+
+    decisions: Array
+    first: int = 0
+    queried: Array | None = None
+
+
+@runtime_checkable
+class Charge(Protocol):
+    """What a round costs besides its loss. Subclass it as a frozen dataclass, with no state.
+
+    Attributes:
+        name: The setting that a `Guarantee` must cover, and its key in `result.charges`.
+        lags: How many earlier decisions a round's charge depends on.
+    """
+
+    name: str
+    lags: int = 0
+
+    @abstractmethod
+    def paid(self, plays: Plays) -> Array:
+        """The charge in each round. Where `plays.first` > 0, the first `lags` are not used."""

@@ -1,21 +1,24 @@
 """The checked form of everything that the user declared."""
 
 import copy
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from cvxonline.core.errors import DataError, DeclarationError
+from cvxonline.core.graph import postorder
+from cvxonline.core.guarantee import MOVING_SETS, SWITCHING_COST
+from cvxonline.core.protocols import Charge
 from cvxonline.declaration.checks import check_constraints, check_distinct, check_loss
 from cvxonline.declaration.data import Data, read_data
 from cvxonline.declaration.layout import Layout, hidden_constraints
 from cvxonline.declaration.sequences import ExpressionBlock, expression_blocks
 from cvxonline.declaration.switching import declare_switching
 from cvxonline.declaration.ties import Ties
-from cvxonline.declaration.trees import leaves
+from cvxonline.declaration.trees import leaves, operands
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Declaration:
         fixed: The value that each other parameter had at declaration, by `id()`.
         switching: The cost of a move, and the layout of the move's own variables, if any.
         rounds: How many rounds there are.
+        charges: The user's own charges.
         symmetry: The symmetry that atoms imply, once the expressions have been read.
     """
 
@@ -61,10 +65,30 @@ class Declaration:
     fixed: dict[int, Any]
     switching: tuple[Any, Layout] | None
     rounds: int
+    charges: tuple[Charge, ...] = ()
     symmetry: Symmetry | None = None
 
+    def head(self, count: int) -> "Declaration":
+        """The problem cut off after `count` rounds."""
+        blocks, data = [], self.data
+        for each in self.blocks:
+            if kept := int(np.searchsorted(each.rounds, count)):
+                own = {key: values[:kept] for key, values in each.data.items()}
+                blocks.append(replace(each, data=own, rounds=each.rounds[:kept]))
+        arrays = {key: values[:count] for key, values in data.arrays.items()}
+        labels = None if data.labels is None else data.labels[:count]
+        data = Data(arrays, min(data.rounds, count), labels, data.entries)
+        loss = self.loss[:count] if isinstance(self.loss, list) else self.loss
+        return replace(self, loss=loss, blocks=blocks, data=data, rounds=count)
 
-def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) -> Declaration:
+
+def declare(
+    loss: Any,
+    constraints: Any,
+    data: Any,
+    switching_cost: Any = None,
+    charges: Sequence[Charge] = (),
+) -> Declaration:
     """Check a loss, or a sequence of them, with its constraints and data."""
     constraints = check_constraints(constraints)
     single = isinstance(loss, cp.Expression | str | Mapping) or not isinstance(loss, Iterable)
@@ -88,7 +112,10 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
     constraints += check_constraints(hidden_constraints(decided + auxiliary))
 
     switching = None if switching_cost is None else declare_switching(switching_cost, decided)
-    parameters = leaves(templates + constraints + list(switching or ())[:1], cp.Parameter)
+    roots = templates + constraints + list(switching or ())[:1]
+    # Files know a parameter by its place, and in them exponents come last.
+    plain = [node for node in postorder(roots, operands) if isinstance(node, cp.Parameter)]
+    parameters = list({id(p): p for p in plain + leaves(roots, cp.Parameter)}.values())
     checked = _read(data, parameters, Ties(templates + constraints, decided, switching))
     if single:
         rounds = checked.rounds if checked.arrays else 1
@@ -99,8 +126,27 @@ def declare(loss: Any, constraints: Any, data: Any, switching_cost: Any = None) 
     fixed = {id(p): copy.copy(p.value) for p in parameters if _has_value(p, checked)}
     layouts = Layout(tuple(decided)), Layout(tuple(decided + auxiliary))
     return Declaration(
-        loss, blocks, constraints, *layouts, checked, parameters, fixed, switching, rounds
+        loss,
+        blocks,
+        constraints,
+        *layouts,
+        checked,
+        parameters,
+        fixed,
+        switching,
+        rounds,
+        _checked(charges),
     )
+
+
+def _checked(charges: Sequence[Charge]) -> tuple[Charge, ...]:
+    if not isinstance(charges, list | tuple) or any(
+        isinstance(each, type) or not isinstance(each, Charge) for each in charges
+    ):
+        raise DeclarationError("charges must be a list of co.Charge instances, each with a name.")
+    if len({MOVING_SETS, SWITCHING_COST, *(each.name for each in charges)}) < len(charges) + 2:
+        raise DeclarationError("Each charge needs a name that no other setting has.")
+    return tuple(charges)
 
 
 def _has_value(parameter: Any, data: Data) -> bool:

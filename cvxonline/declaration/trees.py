@@ -49,6 +49,11 @@ def children(node: Any) -> list[Any]:
     return [held, *node.args] if kind is cp.gmatmul else [*node.args, held]
 
 
+def operands(node: Any) -> list[Any]:
+    """`children`, without an exponent."""
+    return children(node) if _HELD.get(type(node), "M") == "M" else node.args
+
+
 def numeric(atom: Any, values: Sequence[Any]) -> Any:
     """CVXPY's value of an atom, given the values of its `children`."""
     values = list(values)

@@ -1,49 +1,79 @@
-"""A run over rounds that are all known."""
+"""The driver for rounds that are all known."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from itertools import pairwise
+from time import perf_counter
 
+import numpy as np
+
+from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import Error
-from cvxonline.core.learner import Learner
 from cvxonline.core.notices import warn
-from cvxonline.core.primitives import Array
-from cvxonline.engine.loop import play
-from cvxonline.engine.player import Player, first_decision, generator
-from cvxonline.regret.run import Run
+from cvxonline.engine.player import Player, Start
+from cvxonline.model.instance import Instance
+from cvxonline.regret.run import Played, Run
 from cvxonline.report.progress import progress
 
-if TYPE_CHECKING:
-    from cvxonline.model.instance import Instance
+# How often a progress bar hears of an uncompiled run.
+_TICKS = 500
 
 
-def seat(instance: Instance, learner: Learner, start: Array | None, seed: Any) -> Player:
-    """A player before the first round, at a flat `start` or the default one."""
-    domain = instance.sets.at(0)
-    start = first_decision(domain, instance.losses.has_domain, start)
-    return Player(learner, start, domain, lambda own: instance.switching(0, own), generator(seed))
+class Batch:
+    """One run of an instance."""
 
+    @quietly
+    def __init__(self, instance: Instance, start: Start) -> None:
+        self.instance, first, has_domain = instance, instance.sets.at(0), instance.losses.has_domain
+        self.player = Player(start, first, has_domain, lambda own: instance.switching(0, own))
+        self.player.record.reserve(len(instance.losses) + 1)
+        self._began = perf_counter()
 
-def run_instance(instance: Instance, player: Player, compile: bool, is_watched: bool) -> Run:
-    """Play every round, under a progress bar if `is_watched`."""
-    bar = progress(type(player.learner).__name__, len(instance.losses), "rounds")
-    with bar if is_watched else nullcontext() as tick:
-        played = player.play(instance, _loop(instance) if compile else play, tick)
-    run = Run(instance, player.learner, played)
-    if instance.losses.has_domain:
-        # An infinite loss is an error now, and not whenever the values are first asked for.
-        _ = run.loss_values
-    return run
+    @quietly
+    def run(self, compile: bool, is_watched: bool) -> Run:
+        """Play every round, under a progress bar if `is_watched`."""
+        instance, player, losses = self.instance, self.player, self.instance.losses
+        compiled, (owners, places) = self._compiled() if compile else None, losses.locations
+        count, is_steady, moves = len(losses), instance.is_steady, None
+        bar = progress(type(player.learner).__name__, count, "rounds")
+        with bar if is_watched else nullcontext() as tick:
+            # The rounds between two cuts share their oracles and their context.
+            step = count // _TICKS + 1 if tick and not compiled else count
+            cuts = {1, count, *range(0, count, step if is_steady else 1)}
+            cuts.update((np.flatnonzero(np.diff(owners)) + 1).tolist())
+            for start, stop in pairwise(sorted(cuts)):
+                if instance.sets_move:
+                    player.enter(instance.sets.at(start))
+                    player.move_in()
+                if not (moves and is_steady):
+                    moves = instance.switching(start, player.domain)
+                oracles, place = losses.oracles(owners[start]), int(places[start])
+                (compiled or player.play)(oracles, (place, place + stop - start), moves)
+                if tick:
+                    tick(stop - start)
+        run = Run(instance, player.learner, self.finished())
+        if losses.has_domain:
+            # An infinite loss is an error now, and not whenever the values are first asked for.
+            _ = run.loss_values
+        return run
 
+    def finished(self) -> Played:
+        """The rounds that were played to their end, also after Ctrl-C."""
+        player = self.player
+        player.rounds, player.state, player.record.calls[:] = player.record.latest
+        return player.played(player.rounds, perf_counter() - self._began)
 
-def _loop(instance: Instance) -> Any:
-    if find_spec("numba") is None:
-        raise Error('compile=True needs Numba. Install the extra: pip install ".[compile]".')
-    if not instance.is_steady:
-        warn("The run is not compiled: its feasible set or switching cost changes by the round.")
-        return play
-    from cvxonline.engine.numba.loop import CompiledLoop
+    def _compiled(self) -> Callable[..., None] | None:
+        if find_spec("numba") is None:
+            raise Error('compile=True needs Numba. Install the extra: pip install ".[compile]".')
+        if not self.instance.is_steady:
+            warn(
+                "The run is not compiled: its feasible set or switching cost changes by the round."
+            )
+            return None
+        from cvxonline.engine.numba.loop import Compiled
 
-    return CompiledLoop(len(instance.losses))
+        return Compiled(self.player, len(self.instance.losses)).play

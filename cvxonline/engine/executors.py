@@ -6,16 +6,14 @@ import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, as_completed
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from cvxonline.core.errors import Error
+from cvxonline.model.instance import Instance
 from cvxonline.report.progress import progress
-
-if TYPE_CHECKING:
-    from cvxonline.model.instance import Instance
 
 # A function and its arguments. On an executor, any of them may be in a `Parcel` already.
 Job = tuple[Any, ...]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import Error
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
@@ -19,7 +20,6 @@ from cvxonline.measures.growth import growth_exponent
 from cvxonline.measures.intervals import Window, window, worst_window
 from cvxonline.measures.variation import Variation, gradient_changes, value_changes
 from cvxonline.regret.run import REGRETS, Run
-from cvxonline.views import quietly
 
 
 @dataclass(frozen=True)

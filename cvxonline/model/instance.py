@@ -14,10 +14,13 @@ import numpy as np
 from cvxonline.comparators.coupled import CoupledComparator
 from cvxonline.comparators.dynamic import DynamicComparator, round_minimiser
 from cvxonline.comparators.static import StaticComparator
+from cvxonline.core.arrays import read_only
 from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import MOVING_SETS
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import Charge, Plays
 from cvxonline.losses.stream import CachedBlock, DataBlock, Losses
-from cvxonline.model.switching import ChargedMoves, FreeMoves
+from cvxonline.model.switching import ChargedMoves, FreeMoves, SwitchingCost
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
@@ -31,6 +34,7 @@ class Instance:
         domain: The feasible set; if sets move, the set of the constraints that do not.
         sets: Each round's set: `domain` itself, or `MovingSets`.
         costs: Each round's switching cost as a function of the move, or None.
+        charges: What a round costs besides its loss: any switching cost, then the user's own.
         solver: The solver that the user named, if any.
     """
 
@@ -42,14 +46,22 @@ class Instance:
         *,
         moving: MovingSets | None = None,
         cost: DataBlock | None = None,
+        charges: Sequence[Charge] = (),
         labels: Any = None,
         first: int = 0,
     ) -> None:
         self.domain, self.solver, self.sets = domain, solver, moving or domain
         self.losses = Losses(data_blocks, domain, self._minimiser, labels, first)
         self.costs: Losses | None = None
+        self.charges, self._own_charges = list(charges), charges
         if cost is not None:
             self.costs = Losses([cost], _moves_within(domain), self._minimiser, labels, first)
+            self.charges.insert(0, SwitchingCost(self.costs))
+
+    @property
+    def settings(self) -> list[str]:
+        """The names of all that sets it apart from losses on a fixed set."""
+        return [each.name for each in self.charges] + [MOVING_SETS] * self.sets_move
 
     @property
     def sets_move(self) -> bool:
@@ -59,7 +71,7 @@ class Instance:
     @property
     def is_plain(self) -> bool:
         """Whether the set is fixed and moving is free, as most theorems assume."""
-        return self.costs is None and not self.sets_move
+        return not self.settings
 
     @property
     def is_steady(self) -> bool:
@@ -77,11 +89,18 @@ class Instance:
         block = self.costs.long_blocks[number].block().take(np.array([place]))
         return ChargedMoves(domain, self.costs[position], block, self.solver)
 
+    def paid(self, decisions: Array, queried: Array | None = None) -> dict[str, Array]:
+        """What a sequence pays for each charge, by round."""
+        plays, paid = Plays(read_only(decisions), self.losses.first, queried), {}
+        for each in self.charges:
+            paid[each.name] = own = np.asarray(each.paid(plays), dtype=float)
+            if own.shape != (len(decisions),) or np.isnan(own[each.lags :]).any():
+                raise Error(f"The charge {each.name!r} must give one number a round, and no NaN.")
+        return paid
+
     def switching_costs(self, points: Array) -> Array:
         """What a sequence pays for its move into each round; the first is free."""
-        if self.costs is None:
-            return np.zeros(len(points))
-        return np.append(0.0, self.costs.values(np.diff(points, axis=0, prepend=points[:1]))[1:])
+        return self.charges[0].paid(Plays(points)) if self.costs else np.zeros(len(points))
 
     @cached_property
     def round_minima(self) -> DynamicComparator:
@@ -91,6 +110,7 @@ class Instance:
     @cached_property
     def dynamic_comparator(self) -> DynamicComparator | CoupledComparator:
         """The best sequence."""
+        self._require_comparable()
         if self.costs is None or len(self.losses) == 1:
             return self.round_minima
         return CoupledComparator(self.losses, self.sets, self.solver, self.costs)
@@ -103,23 +123,33 @@ class Instance:
     @cached_property
     def static_comparator(self) -> StaticComparator:
         """The best fixed decision."""
+        self._require_comparable()
         standing = 0.0 if self.costs is None else self.standing_costs.sum()
         return StaticComparator(self.losses, self.sets, self.solver, standing)
 
     def interval_comparator(self, start: int, stop: int) -> StaticComparator:
         """The best fixed decision for the losses from position `start` up to `stop`."""
+        self._require_comparable()
         return StaticComparator(
             self.losses.between(start, stop), self.sets.take(np.arange(start, stop)), self.solver
         )
 
     def budgeted_comparator(self, budget: float) -> CoupledComparator:
         """The best sequence whose path is no longer than `budget`."""
+        self._require_comparable()
         if self.sets_move or self.costs is not None:
             raise Error("A path budget needs a fixed feasible set and no switching cost.")
         return CoupledComparator(self.losses, self.sets, self.solver, None, budget)
 
-    def _minimiser(self, chunk: CachedBlock, place: int) -> Array:
-        return round_minimiser(chunk, place, self.sets, self.solver)
+    def _require_comparable(self) -> None:
+        if self._own_charges:
+            raise Error(
+                f"No comparator can minimise the charge {self._own_charges[0].name!r}, which is "
+                "Python code. Give one of your own to result.regret(against)."
+            )
+
+    def _minimiser(self, block: CachedBlock, place: int) -> Array:
+        return round_minimiser(block, place, self.sets, self.solver)
 
 
 def _moves_within(domain: Domain) -> Domain:

@@ -1,4 +1,4 @@
-"""The cost of moving as a learner sees it, with the step that takes that cost into account."""
+"""The cost of moving: as a charge, and as a learner sees it, with its proximal step."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from cvxonline.core.calls import interpreted
+from cvxonline.core.guarantee import SWITCHING_COST
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.protocols import Charge, Plays
 from cvxonline.losses.affine import Term
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2
@@ -17,6 +19,7 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounds import Loss
 from cvxonline.losses.simple import quadratic_block
+from cvxonline.losses.stream import Losses
 from cvxonline.minimise.search import Search
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain
@@ -27,11 +30,35 @@ from cvxonline.solvers.quadratic import minimise_quadratics
 # An entry of a step is known to this share of its unhindered move, and this share of its size.
 _STEP_ERROR, _ROUNDING = 2e-13, 4 * EPSILON
 _MOST_ALTERNATIONS = 200
+# A move so short that only the slope at 0, on its side, is left of the gradient.
+_TINY_MOVE = 1e-200
+
+
+class SwitchingCost(Charge):
+    """The charge for each move after the first decision. `costs` are functions of the move."""
+
+    name, lags = SWITCHING_COST, 1
+
+    def __init__(self, costs: Losses) -> None:
+        self.costs = costs
+
+    def paid(self, plays: Plays) -> Array:
+        """A bandit also pays to go between its queries."""
+        entry, within = plays.decisions, np.zeros(len(plays.decisions))
+        first, *later = [entry] if plays.queried is None else plays.queried.swapaxes(0, 1)
+        here = entry = np.where(np.isnan(first), entry, first)
+        for points in later:
+            is_used = ~np.isnan(points[:, :1])
+            moves = np.where(is_used, points - here, 0.0)
+            within += np.where(is_used[:, 0], self.costs.values(moves), 0.0)
+            here = np.where(is_used, points, here)
+        return within + np.append(0.0, self.costs.values(entry - np.roll(here, 1, axis=0))[1:])
 
 
 class FreeMoves:
     """What `context.switching` is where moving costs nothing."""
 
+    exported = frozenset(("charged", "lipschitz", "value", "values", "gradient", "step"))
     charged = False
     lipschitz = 0.0
 
@@ -140,7 +167,7 @@ class ChargedMoves(FreeMoves):
             up, down, curvature = self._fees
             excess = np.minimum(gradient + up, 0.0) + np.maximum(gradient + down, 0.0)
             return x - excess / (curvature + 1 / length)
-        return x - length * gradient * max(1 - self._toll / max(norm(gradient), 1e-300), 0.0)
+        return x - length * gradient * (1 - self._toll / max(norm(gradient), self._toll))
 
     @cached_property
     def _toll(self) -> float:
@@ -169,7 +196,7 @@ class ChargedMoves(FreeMoves):
             )
             if not is_plain or np.diff(block.explicit(node.argument)[None].indptr).max() > 1:
                 return None
-        tiny = np.full(block.program.dimension, 1e-200)
+        tiny = np.full(block.program.dimension, _TINY_MOVE)
         return block.gradient(tiny)[0], block.gradient(-tiny)[0], block.hessian(tiny)[0].diagonal()
 
     def _split_step(self, x: Array, gradient: Array, length: float) -> Array:

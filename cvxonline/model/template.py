@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxonline.core.primitives import Array
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.sequences import ExpressionBlock, structure
 from cvxonline.declaration.trees import leaves
@@ -57,7 +58,7 @@ class Template:
             self.cost = Reader(moves, data, fixed, none_implied(moves)).program(expression)
 
     def read(self, block: ExpressionBlock) -> tuple[DataBlock, list[Implied]]:
-        """A block of losses as a family, and the domains of its atoms."""
+        """A block of losses with its program, and the domains of its atoms."""
         declaration = self.declaration
         reader = Reader(declaration.layout, block.data, declaration.fixed, declaration.symmetry)
         return DataBlock(reader.program(block.expression), block.data, block.rounds), reader.implied
@@ -65,29 +66,33 @@ class Template:
     def instance(
         self,
         data_blocks: Sequence[DataBlock],
-        data: Mapping[int, Any],
+        data: Mapping[int, Array],
+        moving: MovingSets | None,
         labels: Any = None,
         first: int = 0,
     ) -> Instance:
-        """The rounds of `data_blocks`, with `data` for their constraints and switching cost."""
-        count = sum(len(family.rounds) for family in data_blocks)
-        moving = self.moving_sets(data, count, labels, first) if self.moving else None
-        cost = DataBlock(self.cost, data, np.arange(count)) if self.cost else None
+        """The rounds of `data_blocks`, on the sets `moving`, with `data` for the switching cost.
+
+        With no blocks, it is the switching cost of one round.
+        """
+        count = sum(len(each.rounds) for each in data_blocks) or 1
         return Instance(
             data_blocks,
             self.domain,
             self.solver,
             moving=moving,
-            cost=cost,
+            cost=self.cost and DataBlock(self.cost, data, np.arange(count)),
+            charges=self.declaration.charges,
             labels=labels,
             first=first,
         )
 
     def moving_sets(
-        self, data: Mapping[int, Any], count: int, labels: Any = None, first: int = 0
-    ) -> MovingSets:
-        """The feasible set of each of `count` rounds of data."""
-        assert self.moving is not None
+        self, data: Mapping[int, Array], count: int, labels: Any = None, first: int = 0
+    ) -> MovingSets | None:
+        """The feasible set of each of `count` rounds of data, if sets move."""
+        if self.moving is None:
+            return None
         block = Block.of(self.moving, data, count)
 
         def build(position: int, constraints: Sequence[Any]) -> Domain:

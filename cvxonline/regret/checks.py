@@ -178,11 +178,7 @@ def _judged(run: Run, guarantee: Guarantee) -> Check:
 
 def _assumptions(run: Run, guarantee: Guarantee) -> tuple[Assumption, ...]:
     """Its own, with those that every theorem makes unless it says otherwise."""
-    assumptions = list(guarantee.assumptions)
-    if run.instance.sets_move and not guarantee.allows_moving_sets:
-        assumptions.insert(0, Assumption("the feasible set is the same in every round", False))
-    if run.instance.costs is not None and not guarantee.allows_switching_cost:
-        assumptions.insert(0, Assumption("there is no switching cost", False))
+    assumptions = [*guarantee.uncovered(run.settings), *guarantee.assumptions]
     if run.is_stated:
         statement = "the matrices in psd_wrap, nsd_wrap or assume_PSD are semidefinite"
         assumptions.append(Assumption(statement, True, "stated"))

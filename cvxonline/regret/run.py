@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvxonline.core.errors import Error
+from cvxonline.core.guarantee import SWITCHING_COST
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Learner, outside_domain
 from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.protocols import State
+from cvxonline.losses.block import Block
+from cvxonline.model.instance import Instance
 from cvxonline.regret.ceilings import regret_ceiling
 from cvxonline.regret.evidence import Evidence, evidence
 from cvxonline.regret.local_norms import LocalNorms, newton_decrements
-
-if TYPE_CHECKING:
-    from cvxonline.engine.player import Played
-    from cvxonline.losses.block import Block
-    from cvxonline.model.instance import Instance
 
 REGRETS = ("static_regret", "dynamic_regret")
 # How far a projection may miss, relative to the set and the point, by the set's route.
@@ -44,6 +43,30 @@ def _term_sizes(block: Block, x: Array) -> Array:
         # At the edge of a domain the slope is all but infinite, and says nothing about rounding.
         by_point = np.fmin(by_point, 1e6 * terms)
     return np.where(np.isfinite(block.value(x)), terms + by_point, 0.0)
+
+
+class Played(NamedTuple):
+    """What a learner did in T rounds.
+
+    Attributes:
+        iterates: `state.x` at the start and after each round: T + 1 rows.
+        decisions: The point played in each round.
+        queried: For a bandit, the points asked about in each round; those unused are NaN.
+        trace: Each scalar field of the state after each round.
+        state: The last state.
+        calls: How often the learner called each oracle.
+        seconds: How long playing took.
+        feedback: The name of the run's own feedback, if it was given one.
+    """
+
+    iterates: Array
+    decisions: Array
+    queried: Array | None
+    trace: dict[str, Array]
+    state: State
+    calls: dict[str, int]
+    seconds: float
+    feedback: str | None
 
 
 class Path(NamedTuple):
@@ -91,6 +114,12 @@ class Run:
         self._budgeted: dict[float, Any] = {}
 
     @property
+    def settings(self) -> list[str]:
+        """The names of the settings that a guarantee must cover."""
+        given = self.played.feedback
+        return self.instance.settings + ([] if given is None else [given])
+
+    @property
     def is_stated(self) -> bool:
         """Whether convexity and the curvatures rest on the user's word, as with `psd_wrap`."""
         costs = self.instance.costs
@@ -113,29 +142,19 @@ class Run:
         return values
 
     @cached_property
+    def charges(self) -> dict[str, Array]:
+        """What each charge came to, by round."""
+        return self.instance.paid(self.decisions, self.played.queried)
+
+    @property
     def switching_costs(self) -> Array:
-        """The cost of the move into each round. A bandit also pays to go between its queries."""
-        queried = self.played.queried
-        costs: Any = self.instance.costs
-        if queried is None or costs is None:
-            return self.instance.switching_costs(self.decisions)
-        within, entry = (
-            np.zeros(self.rounds),
-            np.where(np.isnan(queried[:, 0]), self.decisions, queried[:, 0]),
-        )
-        here = entry
-        for points in queried.swapaxes(0, 1)[1:]:
-            is_used = ~np.isnan(points[:, :1])
-            within += np.where(
-                is_used[:, 0], costs.values(np.where(is_used, points - here, 0.0)), 0.0
-            )
-            here = np.where(is_used, points, here)
-        return within + np.append(0.0, costs.values(entry - np.roll(here, 1, axis=0))[1:])
+        """The cost of the move into each round."""
+        return self.charges.get(SWITCHING_COST, np.zeros(self.rounds))
 
     @cached_property
     def costs(self) -> Array:
-        """The loss and the switching cost together."""
-        return self.loss_values + self.switching_costs
+        """The loss and the charges together."""
+        return sum(self.charges.values(), self.loss_values)
 
     def comparator(self, measure: str) -> Any:
         """The comparator of "static_regret" or "dynamic_regret"."""
@@ -229,7 +248,7 @@ class Run:
     def gradients(self) -> Array:
         """The gradient at each decision, along the set's affine hull."""
         tangent = self.domain.tangent
-        if any(family.program.kinks for family in self.losses.data_blocks):
+        if any(each.program.kinks for each in self.losses.data_blocks):
             # At a kink rounding chooses the subgradient, so only the learner's own code will do.
             each = (self.losses[t].gradient(x) for t, x in enumerate(self.decisions))
             return np.array([tangent(gradient) for gradient in each])
@@ -348,7 +367,7 @@ class Run:
         if np.isinf(values).any():
             name = self.losses.name(int(np.isinf(values).argmax()))
             raise Error(f"The loss of {name} is infinite at the point given.")
-        return float((self.costs - values - self.instance.switching_costs(points)).sum())
+        return float((self.costs - values - sum(self.instance.paid(points).values())).sum())
 
     @cached_property
     def cost_roundings(self) -> Array:

@@ -38,6 +38,8 @@ def well_formed(guarantee: object, rounds: int) -> Guarantee:
     if guarantee.measure in REGRETS and guarantee.measured is not None:
         fault = "the certificate measures a regret itself, so give `measured` another name"
         raise malformed(guarantee, fault)
+    if not isinstance(guarantee.covers, list | tuple | set | frozenset):
+        raise malformed(guarantee, "its covers must be a list of settings' names")
     for name in _FLAGS:
         if not _is_flag(getattr(guarantee, name)):
             raise malformed(guarantee, f"its {name} must be True or False")

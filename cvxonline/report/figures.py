@@ -79,7 +79,7 @@ def plot_growth(result: Any, measure: str, ax: Any) -> Any:
     ax, style = axes(ax), {"color": "0.6", "linewidth": 2.5, "marker": "o" * is_static}
     ax.loglog(rounds, np.where(is_shown, regrets, np.nan), label=name, **style)
     try:
-        slope = result.growth_exponent(measure) if is_static else result._dynamic_exponent
+        slope = result.growth_exponent(measure) if is_static else result._facts["dynamic_exponent"]
     except Error:
         ax.plot([], [], " ", label="no slope: too few rounds, or not positive throughout")
     else:
@@ -98,10 +98,10 @@ def plot_decisions(result: Any, names: Any, ax: Any) -> Any:
     names, decisions = _entries(result, names)
     best, rival = None, "best sequence" if result.has_switching_cost else "minimisers"
     with suppress(Error):
-        best = entries(result._named_minimisers)[1]
+        best = entries(result._facts["named_minimisers"])[1]
     ax = axes(ax)
     if len(names) == 2:
-        _plot_plane(ax, decisions, best, rival, result._outlines)
+        _plot_plane(ax, decisions, best, rival, result._facts["outlines"])
         ax.set_xlabel(literal(names[0]))
         return finish(ax, result_title(result), names[1], legend="beside")
     times = timeline(ax, result.index, result.rounds)

@@ -19,6 +19,7 @@ def result_frame(result: Any) -> Any:
     columns = {"loss": result.loss_values}
     if result.has_switching_cost:
         columns["switching_cost"] = result.switching_costs
+    columns |= {f"{name} (charge)": values for name, values in result.charges.items()}
     for measure in ("static_regret", "dynamic_regret"):
         with suppress(Error):
             columns[measure] = result.regret_curve(measure)

@@ -65,6 +65,7 @@ def result_facts(result: Any) -> list[tuple[str, str]]:
     rows = [("total loss", number(result.total_loss))]
     if result.has_switching_cost:
         rows.append(("switching cost", number(result.total_switching_cost)))
+    rows += [(name, number(total)) for name, total in result.total_charges.items()]
     for name in ("static_regret", "dynamic_regret"):
         rows.append((name.replace("_", " "), attempt(partial(_regret, result, name))))
     if result.has_switching_cost:
@@ -81,12 +82,10 @@ def _regret(result: Any, name: str) -> str:
 
 def result_title(result: Any) -> str:
     """Who played, and for how long."""
-    notes = {
-        "clairvoyant": " (clairvoyant: it sees each loss before it plays)",
-        "bandit": " (bandit feedback)",
-    }
+    notes = {"full": "", "clairvoyant": " (clairvoyant: it sees each loss before it plays)"}
+    note = notes.get(result.feedback, f" ({result.feedback} feedback)")
     rounds = f"{result.rounds:,} round" + "s" * (result.rounds != 1)
-    return f"{result.name}{notes.get(result.feedback, '')}, {rounds}"
+    return f"{result.name}{note}, {rounds}"
 
 
 def result_text(result: Any) -> str:

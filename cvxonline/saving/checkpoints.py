@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,29 +12,29 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.core.learner import Learner, describe
+from cvxonline.core.learner import describe
 from cvxonline.declaration.alignment import Orders
 from cvxonline.declaration.labels import date_of
+from cvxonline.declaration.recipes import builder
 from cvxonline.declaration.sequences import structure
 from cvxonline.declaration.tables import long_axes
 from cvxonline.declaration.trees import label
-from cvxonline.engine.loop import leaves
-from cvxonline.engine.player import Mark, Player
-from cvxonline.live.forms import Data, Form, make_leaf
-from cvxonline.live.history import History, Part, Stretch
-from cvxonline.live.intake import Intake
-from cvxonline.live.opening import Start, open_round
+from cvxonline.engine.live.forms import Data, Form, make_leaf
+from cvxonline.engine.live.history import History, ObservedBlock
+from cvxonline.engine.live.intake import Intake
+from cvxonline.engine.live.opening import open_round
+from cvxonline.engine.player import Player, Start
+from cvxonline.engine.record import leaves
 from cvxonline.model.template import Template
 from cvxonline.saving.files import FileError, read_file, write_file
 from cvxonline.saving.fingerprints import learner_fingerprint, problem_fingerprint
 from cvxonline.saving.indexes import index_of, index_record, restore_index
-from cvxonline.saving.recipes import builder
 
 _GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 _BY_PARAMETER = ("announced", "first", "limits")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Checkpoint:
     """A live run between two rounds.
 
@@ -85,17 +86,19 @@ def write_checkpoint(path: str | PathLike[str], point: Checkpoint) -> None:
         "totals": history.totals,
         "counted": history.counted,
     }
-    if point.player:
-        mark = Mark(*point.player.mark())
-        content["player"] = mark._asdict() | {"state": dict(leaves(mark.state))}
-        content["rng"] = point.player.rng.bit_generator.state
-        content["history"] = _stretch_record(history.whole(intake), intake)
+    if start.feedback:
+        content["feedback"] = learner_fingerprint(start.feedback, rounds)
+    if player := point.player:
+        state, _, calls, starts, content["rng"] = player.mark()
+        own = {"state": dict(leaves(state)), "rounds": rounds, "calls": calls}
+        content["player"] = own | {"warm_starts": starts}
+        content["history"] = _rounds_record(history.whole(intake), player, intake)
     write_file(path, "live run", content)
 
 
-def read_checkpoint(path: str | PathLike[str], original: Template, learner: Learner) -> Checkpoint:
-    """Load a live run, if it is one of this problem and this learner."""
-    content = read_file(path, "live run")
+def read_checkpoint(path: str | PathLike[str], original: Template, start: Start) -> Checkpoint:
+    """Load a live run, if it is one of this problem, this learner and this feedback."""
+    content, learner = read_file(path, "live run"), start.learner
     intake = _intake(path, content, original)
     if content["learner"] != learner_fingerprint(learner, content["rounds"]):
         own, saved = describe(learner), content["name"]
@@ -104,6 +107,9 @@ def read_checkpoint(path: str | PathLike[str], original: Template, learner: Lear
             f"{path} is a run of another learner: {difference}. Resume it with the same learner, "
             "or begin anew with problem.start."
         )
+    told = start.feedback and learner_fingerprint(start.feedback, content["rounds"])
+    if content.get("feedback") != told:
+        raise FileError(f"{path} is a run with other feedback. Give resume the same feedback=.")
     if "columns" in content:
         content |= _from_version_1(content, intake)
     keys = list(intake.parameters)
@@ -113,13 +119,12 @@ def read_checkpoint(path: str | PathLike[str], original: Template, learner: Lear
         "orders": _orders(content["orders"], intake),
         "date": None if dates is None else dates[0],
     }
-    start = Start(learner, content["x0"], _generator(content["seeded"]))
-    player, stretches = None, list[Stretch]()
+    start = start._replace(x0=content["x0"], rng=_generator(content["seeded"]))
+    player, joined = None, list[ObservedBlock]()
     if content["rounds"]:
-        player = _player(path, content["player"], start, intake, given["first"], given["limits"])
-        player.rng.bit_generator.state = content["rng"]
-        stretches.append(_stretch(content["history"], intake))
-    history = History(content["keeps"], tuple(stretches), content["totals"], content["counted"])
+        player = _player(path, content, start, intake, given["first"], given["limits"])
+        joined.append(_restore_rounds(content["history"], player, intake))
+    history = History(content["keeps"], tuple(joined), [], content["totals"], content["counted"])
     return Checkpoint(
         start, intake, history, player, content["seconds"], is_shown=content["shown"], **given
     )
@@ -163,7 +168,7 @@ def _orders(saved: list[dict[str, Any]], intake: Intake) -> Orders:
 def _from_version_1(content: dict[str, Any], intake: Intake) -> dict[str, Any]:
     """`orders` and `date` for a file that has only the labels of each last axis, as text."""
     orders = []
-    pairs = zip(intake.parameters.values(), content["columns"], strict=True)
+    pairs = zip(intake.parameters.values(), content["columns"], strict=False)
     for place, (parameter, texts) in enumerate(pairs):
         for axis in long_axes(parameter.shape)[-1:]:
             if texts and len(texts) == parameter.shape[axis]:
@@ -178,8 +183,8 @@ def _from_version_1(content: dict[str, Any], intake: Intake) -> dict[str, Any]:
 def _intake(path: Any, content: dict[str, Any], original: Template) -> Intake:
     declaration = original.declaration
     kinds = _by_key(content["sparse"], list(map(id, declaration.parameters)))
-    own = problem_fingerprint(declaration, original.solver, set(kinds))
-    if differing := [part for part, digest in own.items() if content["problem"][part] != digest]:
+    own, saved = problem_fingerprint(declaration, original.solver, set(kinds)), content["problem"]
+    if differing := [part for part in own | saved if own.get(part) != saved.get(part)]:
         unset = [p for p in declaration.parameters if id(p) in declaration.data.arrays]
         constants = [label(p) for p in unset if id(p) not in kinds]
         hint = f" In the file, {constants[0]} is a constant." if constants else ""
@@ -199,9 +204,10 @@ def _generator(state: dict[str, Any]) -> np.random.Generator:
 
 
 def _player(
-    path: Any, saved: dict[str, Any], start: Start, intake: Intake, first: Data, limits: Data
+    path: Any, content: dict[str, Any], start: Start, intake: Intake, first: Data, limits: Data
 ) -> Player:
     """Begin as the run did, which gives the state its classes, and then put the numbers back."""
+    saved = content["player"]
     with np.errstate(all="ignore"):
         player = open_round(start, None, intake, first).player
         player = open_round(start, player, intake, limits).player
@@ -212,7 +218,7 @@ def _player(
             f"{', '.join(saved['state'])}. Resume it with the code that saved it."
         )
     state = _refilled(player.state, iter(saved["state"].values()))
-    player.restore(Mark(**saved | {"state": state}))
+    player.restore((state, saved["rounds"], saved["calls"], saved["warm_starts"], content["rng"]))
     return player
 
 
@@ -234,33 +240,50 @@ def _refilled(state: Any, values: Any) -> Any:
     return state._make(own) if hasattr(state, "_fields") else tuple(own)
 
 
-def _stretch_record(stretch: Stretch, intake: Intake) -> dict[str, Any]:
-    parts = []
-    for form, rounds, data in stretch.parts:
+def _rounds_record(observed: ObservedBlock, player: Player, intake: Intake) -> dict[str, Any]:
+    parts, count = [], len(observed.forms)
+    for form, rounds, data in observed.by_form():
         values = _by_place(data, form.keys if form else list(intake.parameters))
         if form:
             _require_rebuilt(form, values, intake)
         parts.append({"recipe": form and form.recipe, "rounds": rounds, "data": values})
-    return vars(stretch) | {
+    played = player.played(count, 0.0)
+    return {
         "parts": parts,
-        "shared": _by_place(stretch.shared, list(intake.parameters)),
-        "labels": index_record(index_of(stretch.labels)),
+        "shared": _by_place(observed.shared, list(intake.parameters)),
+        "decisions": played.decisions,
+        "queried": played.queried,
+        "scalars": np.reshape([*played.trace.values()], (-1, count)).T.copy(),
+        "labels": index_record(index_of(observed.labels)),
     }
 
 
-def _stretch(saved: dict[str, Any], intake: Intake) -> Stretch:
-    keys, parts = list(intake.parameters), []
+def _restore_rounds(saved: dict[str, Any], player: Player, intake: Intake) -> ObservedBlock:
+    """Put what the learner did back in its record, and give the rounds' data."""
+    keys, count, record = list(intake.parameters), len(saved["decisions"]), player.record
+    forms, data = np.full(count, None), {}
     for part in saved["parts"]:
         form = None
         if part["recipe"]:
             first = [values[[0]] for values in part["data"]]
-            template = _template(part["recipe"], first, intake)
-            form = intake.form_of(template, *structure(template), first)
-        parts.append(Part(form, part["rounds"], _by_key(part["data"], form.keys if form else keys)))
+            expression = _template(part["recipe"], first, intake)
+            form = intake.form_of(expression, *structure(expression), first)
+        # Two parts may have one structure, but each keeps its own data.
+        form = copy.copy(form) if form in data else form
+        forms[part["rounds"]], data[form] = form, _by_key(part["data"], form.keys if form else keys)
     index = restore_index(saved["labels"])
-    labels = [None] * len(saved["decisions"]) if index is None else list(index)
-    shared = _by_key(saved["shared"], keys)
-    return Stretch(parts, shared, saved["decisions"], saved["queried"], saved["scalars"], labels)
+    labels = [None] * count if index is None else list(index)
+    observed = ObservedBlock(forms.tolist(), data, _by_key(saved["shared"], keys), labels)
+    record.first = player.rounds - count + 1
+    record.reserve(count + 1)
+    record.iterates[:count], record.scalars[1:] = saved["decisions"], saved["scalars"]
+    if saved["queried"] is not None:
+        record.queried[:count] = saved["queried"]
+    if memory := player.feedback.memory:
+        losses = History.instance(observed.tail(memory), player, intake).losses
+        for k in range(len(losses)):
+            record.losses[losses.first + k + 1] = losses[k]._replace(calls=record.calls)
+    return observed
 
 
 def _template(recipe: Any, values: list[Any], intake: Intake) -> Any:

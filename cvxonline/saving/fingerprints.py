@@ -19,8 +19,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.learner import Learner
+from cvxonline.core.protocols import Feedback
 from cvxonline.declaration.model import Declaration
-from cvxonline.saving.recipes import recipe_of
+from cvxonline.declaration.recipes import recipe_of
 
 
 def problem_fingerprint(
@@ -32,28 +33,28 @@ def problem_fingerprint(
     places = {
         id(leaf): k for own in (variables, declaration.parameters) for k, leaf in enumerate(own)
     }
+    fixed = {key: value for key, value in declaration.fixed.items() if key not in observed}
 
     def describe(leaf: Any) -> Any:
         if isinstance(leaf, cp.Variable):
             return "variable", places[id(leaf)], leaf.shape
         if isinstance(leaf, cp.Parameter):
-            value = None if id(leaf) in observed else declaration.fixed.get(id(leaf))
-            return "parameter", places[id(leaf)], leaf.shape, value
+            return "parameter", places[id(leaf)], leaf.shape, fixed.get(id(leaf))
         return "constant", leaf.value
 
     layout, is_single = declaration.layout, not isinstance(declaration.loss, list)
     parts = {
         "variables": [(v.shape, layout.embedding(k)) for k, v in enumerate(layout.variables)],
         # A sequence of losses is data.
-        "loss": recipe_of([declaration.loss] * is_single, describe),
-        "constraints": recipe_of(declaration.constraints, describe),
-        "switching cost": recipe_of([cost] if moves else [], describe),
+        "loss": recipe_of([declaration.loss] * is_single, describe, fixed),
+        "constraints": recipe_of(declaration.constraints, describe, fixed),
+        "switching cost": recipe_of([cost] if moves else [], describe, fixed),
         "solver": solver,
-    }
+    } | ({"charges": declaration.charges} if declaration.charges else {})
     return {name: _digest(_plain(part)) for name, part in parts.items()}
 
 
-def learner_fingerprint(learner: Learner, rounds: int) -> str:
+def learner_fingerprint(learner: Learner | Feedback, rounds: int) -> str:
     """A digest of a learner's class name and settings, and of its schedules up to `rounds`."""
     return _digest(_plain(learner, rounds))
 

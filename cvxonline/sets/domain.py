@@ -52,12 +52,15 @@ class Domain(ABC):
     route, method, kind = Route.CLOSED_FORM, "closed form", Kind.OTHER
     is_round: ClassVar[bool] = False
     is_moving = False
-    # A learner's own names, such as a field `reach`, must not draw these into compiled code.
-    not_compiled = frozenset(
-        ("at", "constraints", "contains", "enclosure", "general", "holds", "lifted",
-         "minimise_quadratics", "outline", "programs", "reach", "repair", "rows", "support", "take",
-         "whole_space", "widths")
+    # What compiled code may use; see engine/numba/export.py.
+    exported = frozenset(
+        ("project", "project_many", "project_in_norm", "project_in_diagonal_norm", "extreme",
+         "tangent", "center", "diameter", "radius", "size", "dimension", "degrees_of_freedom",
+         "normals", "is_affine", "is_bounded", "is_moving", "is_round", "is_solid")
     )  # fmt: skip
+    exported_once_known = frozenset(
+        ("barrier", "basis", "bounds", "real_bounds", "inradius", "has_quadratic_route")
+    )
     general: General
 
     @abstractmethod

@@ -1,8 +1,12 @@
 """Handing plain Python objects to Numba, methods and all.
 
-An object becomes a NamedTuple of just the attributes that the reachable code names. Its methods,
-and the functions that they call, are registered with Numba as they are written. Where a
+An object becomes a NamedTuple of the attributes that it exports and the reachable code names. Its
+methods, and the functions that they call, are registered with Numba as they are written. Where a
 method broadcasts in a way that Numba cannot, `<name>_compiled` is the loop that stands in for it.
+
+A class lists its names in `exported`, to which come those that its exported methods use. Names in
+`exported_once_known` may be costly or raise, so they are never worked out here. A class with no
+list, such as a learner, exports everything.
 """
 
 from __future__ import annotations
@@ -13,7 +17,8 @@ import itertools
 import types
 import weakref
 from collections import namedtuple
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -31,10 +36,10 @@ _numbers = itertools.count()
 _hosts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-class Freezer:
+class Exporter:
     """Finds the code that `function` can reach from some objects, and freezes those for it."""
 
-    def __init__(self, function: Any, tuples: list[type], roots: list[Any]) -> None:
+    def __init__(self, function: Any, tuples: list[type], roots: Sequence[object]) -> None:
         self.names: set[str] = set()
         self._read: set[Any] = set()
         self._used: set[str] = set()
@@ -69,7 +74,7 @@ class Freezer:
             return None
         return self._frozen(value)
 
-    def fresh(self) -> Freezer:
+    def fresh(self) -> Exporter:
         """One for another run on objects of the same kinds."""
         twin = copy.copy(self)
         twin._used, twin._open = set(), set()
@@ -87,8 +92,7 @@ class Freezer:
         if id(host) in self._open:
             return None
         self._open.add(id(host))
-        present = {*getattr(host, "__dict__", ()), *_attributes(kind)}
-        for name in sorted(self.names & present.difference(getattr(kind, "not_compiled", ()))):
+        for name in sorted(self.names & _offered(host)):
             if isinstance(getattr(kind, name, None), table) and name not in self._used:
                 fields[name] = np.zeros(0)
             elif _method(kind, name) is None and not name.startswith("__"):
@@ -102,7 +106,7 @@ class Freezer:
 
     def _expose(self, kind: Any, frozen: type) -> None:
         """Give a tuple class the named methods of `kind`, and a real tuple its properties."""
-        for name in self.names & _attributes(kind).difference(getattr(kind, "not_compiled", ())):
+        for name in self.names & _attributes(kind) & (_exported(kind) or self.names):
             member = inspect.getattr_static(kind, name)
             if (method := _method(kind, name)) is not None:
                 is_interpreted = getattr(method, "interpreted", False)
@@ -135,6 +139,26 @@ class Freezer:
                 self._reach(each)
             elif isinstance(each, type) and hasattr(each, "_fields"):
                 self._expose(each, each)
+
+
+def _offered(host: object) -> set[str]:
+    kind, known = type(host), set(getattr(host, "__dict__", ()))
+    present, lazy = known | _attributes(kind), set(getattr(kind, "exported_once_known", ()))
+    ready = known | {n for n in lazy if not isinstance(getattr(kind, n, None), cached_property)}
+    return present & ((_exported(kind) or present) | (lazy & ready))
+
+
+@cache
+def _exported(kind: type) -> frozenset[str]:
+    def used(name: str) -> frozenset[str]:
+        method = _method(kind, name)
+        is_compiled = method is not None and not getattr(method, "interpreted", False)
+        return _names(method.__code__) if is_compiled else frozenset()
+
+    names = frozenset(getattr(kind, "exported", ()))
+    while (more := names.union(*map(used, names))) != names:
+        names = more
+    return names
 
 
 def _is_ours(module: str | None) -> bool:

@@ -6,101 +6,85 @@ import copy
 import dataclasses
 import gc
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core.errors import NumbaError
 
-from cvxonline.core.learner import Context, describe
+from cvxonline.core.learner import Context, Learner, describe
 from cvxonline.core.notices import warn
+from cvxonline.core.protocols import Moves, State
 from cvxonline.core.settings import scheduled
-from cvxonline.engine.loop import play
-from cvxonline.engine.numba.export import Freezer
+from cvxonline.engine.game import play
+from cvxonline.engine.numba.export import Exporter
 from cvxonline.engine.numba.pipeline import OPTIONS
-from cvxonline.losses.rounds import BanditLoss, Loss
+from cvxonline.engine.player import Player
+from cvxonline.losses.rounds import BanditLoss, Loss, Oracles
 
 _compiled_play = numba.njit(**OPTIONS)(play)
-_freezers: dict[Any, Freezer] = {}
+_exporters: dict[Any, Exporter] = {}
 # None where compiling failed, so that it is tried, and said, only once.
 _entries: dict[Any, Any] = {}
 
 
-class CompiledLoop:
-    """Stands in for `play` in one run of `rounds` rounds, or falls back on it."""
+class Compiled:
+    """Plays a player's `rounds` rounds in compiled code, or falls back on Python."""
 
-    def __init__(self, rounds: int) -> None:
-        self._rounds = rounds
-        self._prepared: dict[Any, Any] = {}
-        self._learner: Any = None
-        self._first: Any = None
+    def __init__(self, player: Player, rounds: int) -> None:
+        self._player, self._rounds = player, rounds
+        self._loops: dict[type, tuple[Callable[..., State], Exporter] | None] = {}
 
-    def __call__(
-        self,
-        learner: Any,
-        state: Any,
-        source: Any,
-        places: tuple[int, int],
-        opening: Context,
-        tape: Any,
-        queried: Any,
-    ) -> Any:
-        """See `play`. The first round runs uncompiled, which settles the types of the state."""
-        rest = source, places, opening, tape, queried
-        if opening.t == tape.first:
-            self._first = source
-            return play(learner, state, *rest)
-        if type(source) not in self._prepared:
-            self._prepared[type(source)] = self._prepare(learner, state, *rest)
-        if self._prepared[type(source)] is None:
-            return play(learner, state, *rest)
-        entry, freeze, frozen_learner, frozen_opening, frozen_tape = self._prepared[type(source)]
-        rng = opening.rng.bit_generator.state
-        starts = [projector.warm_start for projector in opening.domain.projectors]
-        frozen_tape.calls[:] = tape.calls
+    def play(self, oracles: Oracles, places: tuple[int, int], moves: Moves) -> None:
+        """See `Player.play`. The first round is uncompiled, which settles the state's types."""
+        player, kind = self._player, type(oracles)
+        if not player.rounds:
+            self._first = oracles
+        elif kind not in self._loops:
+            self._loops[kind] = self._prepare(oracles, moves)
+        if (ready := self._loops.get(kind)) is None:
+            player.play(oracles, places, moves)
+            return
         try:
-            context = frozen_opening._replace(t=opening.t)
-            state = entry(
-                frozen_learner, freeze(state), freeze(source), places, context, frozen_tape, queried
-            )
+            player.play(oracles, places, moves, ready[0])
         except Exception as error:
             # Compiled code cannot word an error, so play the same rounds again in Python.
-            opening.rng.bit_generator.state = rng
-            for projector, start in zip(opening.domain.projectors, starts, strict=True):
-                projector.warm_start = start
-            if queried is not None:
-                queried[opening.t - tape.first :] = np.nan
-            state = play(learner, state, *rest)
-            if not freeze.notice(source):
-                self._prepared[type(source)] = None
-                warn(f"{describe(learner)} goes on uncompiled: its compiled code raised {error!r}")
-            return state
-        tape.calls[:] = frozen_tape.calls.tolist()
-        return state
+            player.play(oracles, places, moves)
+            if not ready[1].notice(oracles):
+                self._loops[kind], name = None, describe(player.learner)
+                warn(f"{name} goes on uncompiled: its compiled code raised {error!r}")
+
+    @cached_property
+    def _learner(self) -> Learner:
+        return _tabulated(self._player.learner, self._rounds)
 
     def _prepare(
-        self,
-        learner: Any,
-        state: Any,
-        source: Any,
-        places: tuple[int, int],
-        opening: Context,
-        tape: Any,
-        queried: Any,
-    ) -> Any:
-        self._learner = self._learner or _tabulated(learner, self._rounds)
-        roots = [self._learner, state, source, opening, tape]
-        kinds = _kinds((self._learner, source, opening.domain, opening.switching, tape))
-        if kinds not in _freezers:
-            _freezers[kinds] = Freezer(play, [Loss, BanditLoss], roots)
-        freeze = _freezers[kinds].fresh()
-        freeze.notice(self._first)
-        arguments = tuple(map(freeze, (*roots[:3], places, *roots[3:], queried)))
+        self, oracles: Oracles, moves: Moves
+    ) -> tuple[Callable[..., State], Exporter] | None:
+        player, record = self._player, self._player.record
+        opening = Context(player.domain, 1, player.rng, moves)
+        roots = self._learner, player.feedback, player.state, oracles, (0, 0), opening, record
+        kinds = _kinds((*roots[:2], oracles, player.domain, moves, record))
+        if kinds not in _exporters:
+            _exporters[kinds] = Exporter(play, [Loss, BanditLoss], roots)
+        export = _exporters[kinds].fresh()
+        export.notice(self._first)
+        arguments = learner, feedback, _, _, _, context, twin = tuple(map(export, roots))
         if (key := _kinds(arguments)) not in _entries:
-            _entries[key] = _compile(learner, arguments)
-        return _entries[key] and (_entries[key], freeze, arguments[0], *arguments[4:6])
+            _entries[key] = _compile(player.learner, arguments)
+
+        def loop(*given: object) -> State:
+            state, oracles, places = map(export, given[2:5])
+            twin.calls[:], opening = record.calls, context._replace(t=player.rounds + 1)
+            state = _entries[key](learner, feedback, state, oracles, places, opening, twin)
+            record.calls[:] = twin.calls.tolist()
+            record.write(player.rounds + places[1] - places[0], state)
+            return state
+
+        return _entries[key] and (loop, export)
 
 
 def _compile(learner: Any, arguments: tuple[Any, ...]) -> Any:

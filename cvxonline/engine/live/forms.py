@@ -12,10 +12,10 @@ import scipy.sparse as sp
 from cvxonline.core.primitives import Array
 from cvxonline.core.sparse import Sparse
 from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.recipes import Recipe, builder, recipe_of
 from cvxonline.losses.block import Block
 from cvxonline.losses.program import Program
 from cvxonline.losses.rounds import Oracles, Origin, oracle_class
-from cvxonline.saving.recipes import Recipe, builder, recipe_of
 
 # Some rounds' values of each leaf that changes, by `id()`, with rounds along axis 0.
 Data = dict[int, Any]
@@ -27,9 +27,9 @@ class Form:
     """A program whose data comes a round at a time.
 
     Args:
-        program: The program of `template`.
-        template: One of the expressions.
-        slots: The template's leaves that the data stands in for.
+        program: The program of `expression`.
+        expression: One of the expressions.
+        slots: The expression's leaves that the data stands in for.
         layout: The variables.
 
     Attributes:
@@ -37,11 +37,11 @@ class Form:
     """
 
     def __init__(
-        self, program: Program, template: Any, slots: Sequence[Any], layout: Layout
+        self, program: Program, expression: Any, slots: Sequence[Any], layout: Layout
     ) -> None:
-        self.program, self.template, self.slots, self._layout = program, template, slots, layout
+        self.program, self.expression, self.slots, self._layout = program, expression, slots, layout
         self.keys = [id(slot) for slot in slots]
-        self.recipe: Recipe = recipe_of([template], self._describe)
+        self.recipe: Recipe = recipe_of([expression], self._describe)
         self._varying = [each for each in program.schedule if each.varies]
         self._constants = {each: each.value for each in program.schedule if not each.varies}
         self._derived = [c for c in program.coefficients if c.varies and not c.is_plain_data]

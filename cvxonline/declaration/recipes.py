@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -14,25 +14,37 @@ from cvxpy.expressions.leaf import Leaf
 
 from cvxonline.core.errors import Error
 from cvxonline.core.graph import postorder
+from cvxonline.core.primitives import Array
 from cvxonline.declaration.compatibility import saved_name, settings_of
-from cvxonline.declaration.trees import children, nodes
+from cvxonline.declaration.trees import children, leaves, operands, substituted
 
 Recipe = list[dict[str, Any]]
 
 
-def recipe_of(roots: Sequence[Any], describe: Callable[[Any], Any]) -> Recipe:
-    """Each node of some expressions or constraints, children first; `describe` names a leaf."""
+def recipe_of(
+    roots: Sequence[Any], describe: Callable[[Any], Any], fixed: Mapping[int, Any] | None = None
+) -> Recipe:
+    """Each node of some expressions or constraints, children first; `describe` names a leaf.
+
+    An exponent whose parameters all have a `fixed` value, by `id()`, is a setting of its node.
+    """
+    known = fixed or {}
+
+    def inputs_of(node: Any) -> list[Any]:
+        own, every = operands(node), children(node)
+        held = [each for each in every if id(each) not in map(id, own)] if own is not every else []
+        return own if all(id(p) in known for p in leaves(held, cp.Parameter)) else every
+
     places: dict[int, int] = {}
     steps: Recipe = []
-    for node in nodes(roots):
+    for node in postorder(roots, inputs_of):
         places[id(node)] = len(places)
         if isinstance(node, Leaf):
             steps.append({"leaf": describe(node)})
         else:
-            inputs = [places[id(child)] for child in children(node)]
-            steps.append(
-                {"atom": saved_name(type(node)), "inputs": inputs, "settings": _settings(node)}
-            )
+            inputs = [places[id(child)] for child in inputs_of(node)]
+            settings = [] if len(inputs) > len(node.args) else _settings(node, known)
+            steps.append({"atom": saved_name(type(node)), "inputs": inputs, "settings": settings})
     return steps
 
 
@@ -58,10 +70,12 @@ def builder(recipe: Recipe) -> Callable[[Callable[[Any], Any]], Any]:
     return build
 
 
-def _settings(node: Any) -> list[Any]:
-    if len(children(node)) > len(node.args):
-        return []
+def _settings(node: Any, fixed: Mapping[int, Any]) -> list[Any]:
+    def value(setting: cp.Expression) -> Array:
+        given = {id(p): cp.Constant(fixed[id(p)]) for p in setting.parameters() if id(p) in fixed}
+        return np.array(substituted([setting], given)[0].value)
+
     settings = settings_of(node)
     if isinstance(node, Constraint):
         settings.pop()  # its id
-    return [np.array(each.value) if isinstance(each, cp.Expression) else each for each in settings]
+    return [value(each) if isinstance(each, cp.Expression) else each for each in settings]

@@ -18,11 +18,8 @@ from cvxonline.declaration.checks import check_loss
 from cvxonline.declaration.sequences import ExpressionBlock, lift, structure
 from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.trees import label, leaves
-from cvxonline.live.forms import Data, Form, is_moderate
-from cvxonline.losses.stream import DataBlock
-from cvxonline.model.instance import Instance
+from cvxonline.engine.live.forms import Data, Form, is_moderate
 from cvxonline.model.template import Template
-from cvxonline.sets.moving import MovingSets
 
 _FLOAT = np.dtype(float)
 # A stream of ever new shapes of expression must not fill the memory.
@@ -68,10 +65,11 @@ class Intake:
             if key in self.kinds
         }
         self._plain_shapes = {
-            key: (each.shape, (1, *each.shape))
+            key: each.shape
             for key, each in self.parameters.items()
             if self.kinds.get(key) is False and not _has_attributes(each)
         }
+        self.floats_per_round = max(b.program.floats_per_round for b in self.template.data_blocks)
         self._forms: dict[Hashable, Form] = {}
         is_flat = [each.shape for each in self.layout.variables] == [(self.layout.dimension,)]
         self.shaped = np.asarray if is_flat else self.layout.shaped
@@ -114,12 +112,12 @@ class Intake:
                 if not isinstance(value, float):
                     return None
                 value = np.array(value)
-            shape, stacked = shapes.get(key := id(parameter), (None, ()))
-            if value.dtype is not _FLOAT or value.shape != shape:
+            key = id(parameter)
+            if value.dtype is not _FLOAT or value.shape != shapes.get(key):
                 return None
-            if not is_moderate(value):
+            data[key] = own = value[None].copy()
+            if not is_moderate(own):
                 return None
-            data[key] = value.copy().reshape(stacked)
         return data if len(data) == len(self.kinds) else None
 
     def read(
@@ -151,10 +149,10 @@ class Intake:
         key = key, *map(sp.issparse, values)
         if key not in self._forms:
             data = {id(slot): value for slot, value in zip(slots, values, strict=True)}
-            family, _ = self.template.read(ExpressionBlock(template, data, np.arange(1)))
+            block, _ = self.template.read(ExpressionBlock(template, data, np.arange(1)))
             if len(self._forms) == _KEPT_FORMS:
                 self._forms.clear()
-            self._forms[key] = Form(family.program, template, slots, self.layout)
+            self._forms[key] = Form(block.program, template, slots, self.layout)
         return self._forms[key]
 
     def complete(self, known: Data, keys: Iterable[int], position: int) -> Data:
@@ -170,23 +168,6 @@ class Intake:
             )
             raise MissingData(f"Round {position + 1} has no value for {names}. {way_out}")
         return {key: known[key] for key in keys}
-
-    def instance(
-        self,
-        data_blocks: list[DataBlock],
-        shared: Data,
-        count: int,
-        sets: MovingSets | None = None,
-        labels: Any = None,
-        first: int = 0,
-    ) -> Instance:
-        """`Template.instance`, with sets that are built already or not needed."""
-        template = self.template
-        cost = DataBlock(template.cost, shared, np.arange(count)) if template.cost else None
-        domain, solver = template.domain, template.solver
-        return Instance(
-            data_blocks, domain, solver, moving=sets, cost=cost, labels=labels, first=first
-        )
 
     def _changing(self, roots: list[Any]) -> list[int]:
         return [id(each) for each in leaves(roots, cp.Parameter) if id(each) in self.kinds]

@@ -1,0 +1,173 @@
+"""The rounds that a live run has played, kept in full or as totals."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxonline.core.primitives import Array
+from cvxonline.declaration import data as declared
+from cvxonline.declaration.model import Declaration
+from cvxonline.declaration.sequences import ExpressionBlock
+from cvxonline.engine.live.forms import Data, Form
+from cvxonline.engine.live.intake import Intake
+from cvxonline.engine.player import Player
+from cvxonline.losses.stream import DataBlock
+from cvxonline.model.instance import Instance
+from cvxonline.regret.run import Run
+
+# Rounds are packed this many at a time, or as many as fit in this many floats.
+PACKED_ROUNDS, _PACKED_FLOATS = 1024, 2**20
+
+
+class ObservedBlock(NamedTuple):
+    """The data of consecutive rounds, as it was observed.
+
+    Attributes:
+        forms: Each round's form; None stands for the declared loss.
+        data: For each form, the data of its rounds.
+        shared: The data of the constraints and the switching cost.
+        labels: Each round's label, or None where it has none.
+    """
+
+    forms: list[Form | None]
+    data: dict[Form | None, Data]
+    shared: Data
+    labels: list[Hashable]
+
+    def by_form(self) -> list[tuple[Form | None, Array, Data]]:
+        """Each form with the positions of its rounds, and their data."""
+        rounds: dict[Form | None, list[int]] = {form: [] for form in self.data}
+        for position, form in enumerate(self.forms):
+            rounds[form].append(position)
+        return [(form, np.array(own), self.data[form]) for form, own in rounds.items()]
+
+    def tail(self, count: int) -> ObservedBlock:
+        """Its last rounds."""
+
+        def ends(data: Data, length: int) -> Data:
+            return {key: values[-length:].copy() for key, values in data.items()}
+
+        forms = self.forms[-count:]
+        data = {form: ends(self.data[form], own) for form, own in Counter(forms).items()}
+        return ObservedBlock(forms, data, ends(self.shared, count), self.labels[-count:])
+
+    def data_blocks(self, intake: Intake) -> list[DataBlock]:
+        """The losses, for an `Instance`."""
+        return [DataBlock((form or intake.form).program, d, own) for form, own, d in self.by_form()]
+
+    def declaration(self, intake: Intake, labels: Any, entries: declared.Entries) -> Declaration:
+        """The problem as if these rounds had been declared with it."""
+        declaration = intake.template.declaration
+        blocks = [
+            ExpressionBlock((f or intake.form).expression, d, k) for f, k, d in self.by_form()
+        ]
+        if list(self.data) == [None]:
+            loss, arrays = declaration.loss, self.data[None] | self.shared
+        else:
+            loss, arrays = _Expressions(self, intake), self.shared
+        count = len(self.forms)
+        data = declared.Data(arrays, count if arrays else 0, labels, entries)
+        return replace(declaration, loss=loss, blocks=blocks, data=data, rounds=count)
+
+
+class _Expressions(Sequence[Any]):
+    """Each round's loss as a plain expression. CVXPY is slow to build them, so it is on demand."""
+
+    def __init__(self, observed: ObservedBlock, intake: Intake) -> None:
+        self._makers: list[Callable[[int], Any]] = []
+        self._places = np.empty((len(observed.forms), 2), dtype=int)
+        for number, (form, rounds, data) in enumerate(observed.by_form()):
+            fixed = intake.template.declaration.fixed
+            self._makers.append((form or intake.form).expressions(data, fixed))
+            self._places[rounds, 0], self._places[rounds, 1] = number, np.arange(len(rounds))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return [self[each] for each in range(len(self))[position]]
+        number, row = self._places[position]
+        return self._makers[number](row)
+
+
+@dataclass(frozen=True)
+class History:
+    """The data of the rounds played. What the learner did in them is in its player's record.
+
+    Attributes:
+        keeps: Whether all rounds are kept. If not, only those are that later rounds look back on.
+        joined: The rounds that are kept, but for the latest.
+        latest: Those, a block each, so that a round costs no more than an append.
+        totals: The loss, the switching cost and each other charge of the rounds folded away.
+        counted: How many of the kept rounds are in `totals` too.
+    """
+
+    keeps: bool
+    joined: tuple[ObservedBlock, ...] = ()
+    latest: list[ObservedBlock] = field(default_factory=list)
+    totals: tuple[float, ...] = (0.0, 0.0)
+    counted: int = 0
+
+    def whole(self, intake: Intake) -> ObservedBlock:
+        """The rounds that are kept, as one block."""
+        return _join([*self.joined, *self.latest], intake)
+
+    def packed(self, player: Player, intake: Intake) -> History:
+        """With the latest rounds joined, or added to the totals if rounds are not to be kept."""
+        if self.keeps:
+            last = [_join(self.latest, intake)] if self.latest else []
+            return replace(self, joined=(*self.joined, *last), latest=[])
+        whole, charges = self.whole(intake), intake.template.declaration.charges
+        count = len(whole.forms)
+        run = Run(self.instance(whole, player, intake), player.learner, player.played(count, 0.0))
+        paid = run.loss_values, run.switching_costs, *(run.charges[each.name] for each in charges)
+        sums = (float(values[self.counted :].sum()) for values in paid)
+        totals = tuple(map(sum, zip_longest(self.totals, sums, fillvalue=0.0)))
+        kept = min(count, max(1, player.feedback.memory, *(each.lags for each in charges)))
+        return History(False, (whole.tail(kept),), [], totals, kept)
+
+    @staticmethod
+    def instance(block: ObservedBlock, player: Player, intake: Intake) -> Instance:
+        """The losses and charges of a block that ends with the player's last round."""
+        first = player.rounds - len(block.forms)
+        return intake.template.instance(block.data_blocks(intake), block.shared, None, None, first)
+
+
+def is_due(rounds: int, intake: Intake) -> bool:
+    """Whether to pack after this round. A resumed run packs at the same ones, so sums agree."""
+    return rounds % (min(_PACKED_FLOATS // intake.floats_per_round, PACKED_ROUNDS) or 1) == 0
+
+
+def _join(blocks: Sequence[ObservedBlock], intake: Intake) -> ObservedBlock:
+    def stacked(own: Sequence[ObservedBlock], key: int, form: Form | None, shared: bool) -> Array:
+        arrays = []
+        for each in own:
+            values = (each.shared if shared else each.data[form]).get(key)
+            if values is None:
+                # Until a parameter is observed, it has its declared value.
+                values = intake.defaults[key][[0 for f in each.forms if shared or f is form]]
+            arrays.append(values)
+        return sp.vstack(arrays, format="csr") if sp.issparse(arrays[0]) else np.concatenate(arrays)
+
+    members: dict[Form | None, list[ObservedBlock]] = defaultdict(list)
+    for each in blocks:
+        for form in each.data:
+            members[form].append(each)
+    data = {}
+    for form, own in members.items():
+        keys = form.keys if form else [key for key in intake.form.keys if key in intake.kinds]
+        data[form] = {key: stacked(own, key, form, False) for key in keys}
+    return ObservedBlock(
+        [form for each in blocks for form in each.forms],
+        data,
+        {key: stacked(blocks, key, None, True) for key in intake.shared},
+        [label for each in blocks for label in each.labels],
+    )

@@ -1,0 +1,81 @@
+"""The one store of what a learner did, round by round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.primitives import set_row
+from cvxonline.core.protocols import LossOracle, State
+
+
+class Record:
+    """The states' decisions and scalar fields: row k is the state before round `first` + k.
+
+    Rows past the player's last round mean nothing, so a round that fails needs no erasing.
+
+    Attributes:
+        calls: How often each oracle has been called.
+        queried: The points that a bandit asked about in each round; those unused are NaN.
+        losses: The latest rounds' losses by t, for a feedback that has a memory.
+        latest: The row, the state and the calls that were written last.
+    """
+
+    names: tuple[str, ...]
+    write: Callable[[int, State], None]
+    latest: tuple[int, State, list[int]]
+    exported = frozenset(("write", "first", "calls", "queried"))
+
+    def __init__(self, state: State, calls: list[int], queries: int) -> None:
+        self.first, self.calls = 1, calls
+        self.losses: dict[int, LossOracle] = {}
+        self.iterates, self.scalars = np.zeros((1, len(state.x))), np.zeros((1, len(self.names)))
+        self.queried = np.zeros((1, queries, len(state.x)))
+        self.write(0, state)
+
+    def reserve(self, rows: int) -> None:
+        """Make room for this many rows."""
+        arrays = self.queried, self.scalars, self.iterates
+        grown = [np.zeros((rows, *each.shape[1:])) for each in arrays]
+        for new, old in zip(grown, arrays, strict=True):
+            new[: len(old)] = old
+        self.queried, self.scalars, self.iterates = grown
+
+    def forget_before(self, t: int) -> None:
+        """Drop the rounds before round t."""
+        kept = [each[t - self.first :] for each in (self.queried, self.scalars, self.iterates)]
+        self.queried, self.scalars, self.iterates, self.first = kept[0], kept[1], kept[2], t
+
+
+def record_class(state: State) -> type[Record]:
+    """The `Record` for states of this layout."""
+    return _record_class(tuple(name for name, leaf in leaves(state) if np.ndim(leaf) == 0))
+
+
+def leaves(state: State, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The arrays and scalars of nested NamedTuples, each with its path, such as `mixer.rate`."""
+    is_named = hasattr(state, "_fields")
+    for k, value in enumerate(state):
+        path = f"{prefix}.{state._fields[k]}".lstrip(".") if is_named else f"{prefix}[{k}]"
+        if isinstance(value, tuple):
+            yield from leaves(value, path)
+        else:
+            yield path, value
+
+
+@lru_cache
+def _record_class(names: tuple[str, ...]) -> type[Record]:
+    # Straight-line code, since Numba cannot loop over a tuple's fields. The names are identifiers.
+    scalars = "".join(f"; self.scalars[row, {k}] = state.{name}" for k, name in enumerate(names))
+    code = f"""
+def write(self, row, state):
+    self.iterates[row] = state.x{scalars}
+    self.latest = row, state, self.calls[:]
+def write_compiled(self, row, state):
+    set_row(self.iterates, row, state.x){scalars}"""
+    members: dict[str, Any] = {"names": names}
+    exec(code, {"__name__": __name__, "set_row": set_row}, members)
+    return type("Record", (Record,), members)

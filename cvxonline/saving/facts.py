@@ -1,0 +1,185 @@
+"""Everything that a result has to say, by name: worked out from a run, or held in a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from cvxonline.core.arrays import quietly, read_only
+from cvxonline.core.errors import Error, SolverError
+from cvxonline.core.guarantee import SWITCHING_COST
+from cvxonline.core.learner import Learner, describe
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.model import Declaration
+from cvxonline.engine.executors import solve_comparator
+from cvxonline.measures.growth import growth_exponent
+from cvxonline.regret.checks import checks_of
+from cvxonline.regret.run import REGRETS, Run
+from cvxonline.saving.files import read_file, write_file
+from cvxonline.saving.indexes import index_record, restore_index
+
+# A file has these under "certificate", and the next only if the problem has charges of its own.
+_OF_CERTIFICATE, _OF_CHARGES = ("checks", *REGRETS), ("charges", "total_charges")
+
+
+class Facts:
+    """A plain record. A fact that is undefined is the error that says why.
+
+    Args:
+        known: The facts at hand. With a "run" and a "declaration", the others follow from those.
+        lacking: The message for any other.
+    """
+
+    def __init__(self, known: dict[str, Any], lacking: str = "") -> None:
+        self.known, self._lacking = known, lacking
+
+    @staticmethod
+    def of(run: Run, declaration: Declaration) -> Facts:
+        """The facts of a run, each worked out on first use."""
+        return Facts({"run": run, "declaration": declaration})
+
+    @quietly
+    def __getitem__(self, name: str) -> Any:
+        if name in self.known or "run" not in self.known:
+            value = self.known.get(name, Error(self._lacking))
+            if isinstance(value, Error):
+                raise type(value)(*value.args)
+            return _protected(value)
+        run, layout = self.known["run"], self.known["declaration"].layout
+        if name == "decisions":
+            return layout.shaped(read_only(run.decisions))
+        value = _SAVED[name](run, layout)
+        if name == "checks":
+            self.known[name] = value
+        return value
+
+
+def _protected(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _protected(each) for key, each in value.items()}
+    return read_only(value) if isinstance(value, np.ndarray) else value
+
+
+def by_name(layout: Layout, flat: Array) -> dict[str, Array]:
+    """Flat points by the names of the variables."""
+    return {name: layout.extract(flat, k) for k, name in enumerate(layout.names)}
+
+
+def feedback_name(learner: Learner, given: str | None) -> str:
+    """The name of the run's feedback, then that of the learner's own kind unless it is full."""
+    return f"{given}, {learner.feedback}".removesuffix(", full") if given else learner.feedback
+
+
+def _compared(run: Run) -> Run:
+    """The run, after solving its dynamic comparator under a progress bar."""
+    solve_comparator(run.instance)
+    return run
+
+
+def _charges(run: Run) -> dict[str, Array]:
+    return {name: read_only(each) for name, each in run.charges.items() if name != SWITCHING_COST}
+
+
+def _competitive_ratio(run: Run, _: Layout) -> float:
+    comparator = _compared(run).comparator(REGRETS[1])
+    if not comparator.lower.sum() > 0:
+        raise Error(
+            "The best sequence's total cost is not positive, so no ratio to it has meaning."
+        )
+    return float(run.costs.sum() / comparator.values.sum())
+
+
+def _dynamic_exponent(run: Run, _: Layout) -> float:
+    if run.rounds == 1:
+        raise Error("A growth exponent needs at least two rounds.")
+    return growth_exponent(run, REGRETS[1], -(-run.rounds // 10))
+
+
+def _outlines(run: Run, layout: Layout) -> list[Array]:
+    """In the plane, points around the set, or around the first and the last set."""
+    if [sum(v.size for v in layout.variables), layout.dimension] != [2, 2]:
+        return []
+    instance, decisions = run.instance, run.decisions
+    angles = np.linspace(0.0, 2 * np.pi, 180, endpoint=False) + 0.01
+    circle, outlines = np.column_stack([np.cos(angles), np.sin(angles)]), []
+    for position in (0, run.rounds - 1) if instance.sets_move else (0,):
+        domain = instance.sets.at(position).fresh()
+        # From afar, the nearest points of a set go round its boundary and find its corners.
+        reach = max(domain.size, np.abs(decisions - domain.center).max())
+        outlines.append(domain.project_many(domain.center + 30 * reach * circle))
+    return outlines
+
+
+# The keys are the file format.
+_SAVED: dict[str, Callable[[Run, Layout], object]] = {
+    "name": lambda run, _: describe(run.learner),
+    "feedback": lambda run, _: feedback_name(run.learner, run.played.feedback),
+    "rounds": lambda run, _: run.rounds,
+    "index": lambda run, _: run.losses.labels,
+    "oracle_calls": lambda run, _: run.played.calls,
+    "seconds": lambda run, _: run.played.seconds,
+    "trace": lambda run, _: _protected(run.trace),
+    "state": lambda run, _: run.state,
+    "has_switching_cost": lambda run, _: run.instance.costs is not None,
+    "loss_values": lambda run, _: read_only(run.loss_values),
+    "switching_costs": lambda run, _: read_only(run.switching_costs),
+    "charges": lambda run, _: _charges(run),
+    "total_loss": lambda run, _: float(run.loss_values.sum()),
+    "total_switching_cost": lambda run, _: float(run.switching_costs.sum()),
+    "total_charges": lambda run, _: {k: float(v.sum()) for k, v in _charges(run).items()},
+    "next_decision": lambda run, layout: layout.shaped(run.iterates[-1].copy()),
+    "competitive_ratio": _competitive_ratio,
+    "path_length": lambda run, _: float(_compared(run).moves.sum()),
+    "squared_path_length": lambda run, _: float(_compared(run).moves @ run.moves),
+    "dynamic_exponent": _dynamic_exponent,
+    "names": lambda _, layout: layout.names,
+    "named": lambda run, layout: by_name(layout, read_only(run.decisions)),
+    "named_minimisers": lambda run, layout: by_name(layout, _compared(run).minimisers),
+    "static_gaps": lambda run, _: run.gaps(REGRETS[0]),
+    "dynamic_gaps": lambda run, _: _compared(run).gaps(REGRETS[1]),
+    "outlines": _outlines,
+    "checks": lambda run, _: checks_of(run),
+    "static_regret": lambda run, _: run.regret(REGRETS[0]),
+    "dynamic_regret": lambda run, _: run.regret(REGRETS[1]),
+}
+
+
+def write_result(path: str | PathLike[str], facts: Facts) -> None:
+    """Save a result. What is undefined is saved as the error that says why."""
+    content = {name: _value(facts, name) for name in _SAVED}
+    content["index"] = index_record(facts["index"])
+    if isinstance(following := content["next_decision"], dict):
+        content["next_decision"] = dict(zip(facts["names"], following.values(), strict=True))
+    content["certificate"] = {name: content.pop(name) for name in _OF_CERTIFICATE}
+    if not content["total_charges"]:
+        content = {name: each for name, each in content.items() if name not in _OF_CHARGES}
+    write_file(path, "result", content)
+
+
+def read_result(path: str | PathLike[str]) -> Facts:
+    """The facts in a file."""
+    content = {name: {} for name in _OF_CHARGES} | read_file(path, "result")
+    content |= content.pop("certificate")
+    named = content["named"]
+    is_single = isinstance(named, dict) and len(named) == 1
+    decisions = next(iter(named.values())) if is_single else named
+    return Facts(
+        content | {"index": restore_index(content["index"]), "decisions": decisions},
+        "A loaded result holds its numbers, but not the problem that this needs. Declare the "
+        "problem and run it again.",
+    )
+
+
+def _value(facts: Facts, name: str) -> object:
+    try:
+        return facts[name]
+    except Error as error:
+        return error
+    except Exception as error:
+        # The rounds played matter more than whatever a solver or a learner's bound tripped over.
+        what = name.replace("_", " ")
+        return SolverError(f"The {what} could not be worked out: {type(error).__name__}: {error}")
