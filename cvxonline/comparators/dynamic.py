@@ -146,9 +146,8 @@ class DynamicComparator:
 
     def _jobs(self, chunk: CachedBlock) -> list[Array]:
         places = np.arange(len(chunk.rounds))
-        is_fast = set(fast_methods([chunk.whole.program], self.sets, self.solver)) - {
-            Method.INTERIOR
-        }
+        methods = fast_methods([chunk.whole.program], self.sets, self.solver)
+        is_fast = set(methods) - {Method.INTERIOR}
         return [places] if is_fast else np.split(places, range(_SLOW_JOB, len(places), _SLOW_JOB))
 
     def _choices(self) -> Iterator[tuple[int, Minimisers]]:

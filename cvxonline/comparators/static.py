@@ -28,12 +28,8 @@ class StaticComparator:
     def __init__(
         self, losses: Losses, sets: Sets, solver: str | None, standing_cost: float = 0.0
     ) -> None:
-        self.losses, self.sets, self.solver, self.standing_cost = (
-            losses,
-            sets,
-            solver,
-            standing_cost,
-        )
+        self.losses, self.sets, self.solver = losses, sets, solver
+        self.standing_cost = standing_cost
 
     @cached_property
     def _found(self) -> Minima:

@@ -82,6 +82,11 @@ def diagonal(entries: Array) -> Array:
     return matrix
 
 
+def diagonal_of(matrices: Array) -> Array:
+    """The diagonal of each matrix. It does not compile."""
+    return np.einsum("...ii->...i", matrices)
+
+
 def scale_rows(factors: Array, matrix: Array) -> Array:
     """diagonal(factors) @ matrix."""
     return factors[..., None] * matrix

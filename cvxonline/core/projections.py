@@ -3,10 +3,11 @@
 Each takes one vector or a stack of rows.
 """
 
+from typing import TypeVar
+
 import numpy as np
 
 from cvxonline.core.primitives import (
-    EPSILON,
     Array,
     descending,
     dot,
@@ -17,6 +18,7 @@ from cvxonline.core.primitives import (
     running_total,
     total,
 )
+from cvxonline.core.tolerances import LAST_DIGITS, LEAST_DIVISOR
 
 # A point this many times farther out than its projection costs that projection three digits.
 _FAR = 1e3
@@ -24,6 +26,9 @@ _FAR = 1e3
 MILD = 32.0
 # Each pass gains fifteen digits, so this many span the range of floats.
 PASSES = 40
+# Far more than the secular equation takes, since its steps converge quadratically.
+SECULAR_STEPS = 100
+Lengths = TypeVar("Lengths", float, Array)
 
 
 def onto_simplex(y: Array, mass: float) -> Array:
@@ -46,6 +51,15 @@ def onto_unit_ball(y: Array) -> Array:
     return y / np.maximum(np.sqrt(total(y * y)), 1.0)
 
 
+def secular_step(length: Lengths, radius: float, decay: Lengths) -> Lengths:
+    """How far to raise the multiplier m so that x = (H + m)^-1 g nears the length `radius`.
+
+    `decay` is x'(H + m)^-1 x. This is Newton's method on 1 / length, which rises to the root
+    without overshooting.
+    """
+    return (length / radius - 1.0) * length**2 / decay
+
+
 def onto_weighted_sphere(y: Array, weights: Array) -> Array:
     """The unit vector x with the least sum of weights (x - y)^2, for one y outside the sphere."""
     multiplier, x, length = 0.0, y, norm(y)
@@ -54,11 +68,10 @@ def onto_weighted_sphere(y: Array, weights: Array) -> Array:
         multiplier = max(largest((np.abs(y) - 1.0) * weights), 0.0)
         x = y * weights / (weights + multiplier)
         length = norm(x)
-    # Newton's method on 1 / length rises to the root without overshooting.
-    for _ in range(100):
-        if not length > 1.0 + 4 * EPSILON:
+    for _ in range(SECULAR_STEPS):
+        if not length > 1.0 + LAST_DIGITS:
             break
-        multiplier += (length - 1.0) * length**2 / dot(x, x / (weights + multiplier))
+        multiplier += secular_step(length, 1.0, dot(x, x / (weights + multiplier)))
         x = y * weights / (weights + multiplier)
         length = norm(x)
     return x / length
@@ -85,11 +98,11 @@ def onto_box_slice(
         )
         held = np.where((np.minimum(to_lower, to_upper) >= last) == (normal > 0), upper, lower)
         excess = dot(normal, np.where(is_free, y, held)) - level
-        multiplier = excess / max(dot(normal, normal * is_free), 1e-300)
+        multiplier = excess / max(dot(normal, normal * is_free), LEAST_DIVISOR)
         # Moving y along the normal changes no answer, and leaves less to cancel in the next pass.
         y = y - min(max(multiplier, first), last) * normal
         x = np.minimum(np.maximum(y, lower), upper)
-        if abs(dot(normal, x) - level) <= 8 * EPSILON * dot(np.abs(normal), np.abs(x)):
+        if abs(dot(normal, x) - level) <= 2 * LAST_DIGITS * dot(np.abs(normal), np.abs(x)):
             break
     return x
 

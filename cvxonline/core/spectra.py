@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, join, largest, outer, scale_rows, split
+from cvxonline.core.primitives import (
+    EPSILON,
+    Array,
+    diagonal_of,
+    join,
+    largest,
+    outer,
+    scale_rows,
+    split,
+)
 
 # Eigenvalues this close, relative to the largest, count as equal in a divided difference.
 _TIE = 1e-8
@@ -33,7 +42,7 @@ def factored(forms: Array) -> tuple[Array, Array]:
 
     The diagonal is scaled to 1 first, so that a small entry keeps its digits beside a large one.
     """
-    entries = np.abs(np.einsum("...ii->...i", forms))
+    entries = np.abs(diagonal_of(forms))
     units = np.sqrt(np.where(entries > 0, entries, largest(entries)))
     spectra, vectors = _scaled_eigen(forms, units)
     if (is_noisy := spectra[..., :1] < -_INDEFINITE).any():
@@ -68,7 +77,7 @@ def spectral_derivative(spectrum: Array, vectors: Array, image: Array, change: A
     gaps = spectrum[..., :, None] - spectrum[..., None, :]
     tied = np.abs(gaps) <= _TIE * largest(np.abs(spectrum))[..., None]
     rises = image[..., :, None] - image[..., None, :]
-    own = np.einsum("...ii->...i", change)[..., None]
+    own = diagonal_of(change)[..., None]
     rotation = np.where(tied, own - change, rises / np.where(tied, 1.0, gaps))
     basis = kronecker(vectors, vectors)
     stretches = basis[..., :: order + 1]

@@ -43,9 +43,10 @@ class Affine:
         for part in parts:
             offset = part.offset.plus(offset) if part.offset else offset
             for term in part.terms:
-                if not _is_constant(term) or (
-                    place := constant_terms.setdefault(id(term.source), len(terms))
-                ) == len(terms):
+                place = len(terms)
+                if _is_constant(term):
+                    place = constant_terms.setdefault(id(term.source), place)
+                if place == len(terms):
                     terms.append(term)
                 else:
                     first, second = (_matrix(each, part.size) for each in (terms[place], term))

@@ -148,7 +148,7 @@ def require_room_for_hessian(dimension: int) -> None:
     """Refuse a dense Hessian that would exhaust the memory."""
     if dimension > LARGEST_HESSIAN:
         raise Error(
-            f"A dense {dimension} x {dimension} matrix would take {8e-9 * dimension**2:.1f} GB; "
+            f"A dense {dimension} x {dimension} matrix would take {8 * dimension**2 / 1e9:.1f} GB; "
             f"the limit is dimension {LARGEST_HESSIAN}. Use a first-order learner such as OGD."
         )
 

@@ -13,10 +13,9 @@ from cvxonline.core.spectra import factored
 from cvxonline.losses.atoms.entropies import Entropy
 from cvxonline.losses.atoms.exponentials import Exp, Log, Logistic
 from cvxonline.losses.curvatures import Curvatures, SumOfSquares
-from cvxonline.losses.operators import Diagonal, Scale, dense
+from cvxonline.losses.operators import Diagonal, Scale, applied, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import Ranges
-from cvxonline.losses.rules import Elementwise
 from cvxonline.losses.sweep import settle
 
 NAMES = (
@@ -104,10 +103,8 @@ class Constants(Ranges):
     @cached_property
     def self_concordance(self) -> Array:
         """The least s found for which s f is self-concordant: M^2 / 4. Quadratics give 0."""
-        scales = [np.zeros(self.block.count)]
-        for node in self.program.nodes:
-            scales.append(self.block.by_round(self._concordance(node)))
-        return np.max(scales, axis=0)
+        scales = (self.block.by_round(self._concordance(node)) for node in self.program.nodes)
+        return np.max([np.zeros(self.block.count), *scales], axis=0)
 
     @cached_property
     def floor(self) -> Array:
@@ -145,22 +142,23 @@ class Constants(Ranges):
 
     @cached_property
     def _from_above(self) -> tuple[Curvatures, Array]:
-        return self._curvatures("upper")
+        return self._curvatures(from_above=True)
 
     @cached_property
     def _from_below(self) -> Curvatures:
-        return (self._from_above if self._is_exact else self._curvatures("lower"))[0]
+        return (self._from_above if self._is_exact else self._curvatures(from_above=False))[0]
 
-    def _curvatures(self, end: str) -> tuple[Curvatures, Array]:
+    def _curvatures(self, from_above: bool) -> tuple[Curvatures, Array]:
         """Those of a bound on the Hessian, and the rounds in which it left out an infinite term."""
         count, dimension = self.block.count, self.program.dimension
         ridge, parts, unbounded = np.zeros(dimension), [], np.zeros(count, dtype=bool)
         for node in (node for node in self.program.nodes if not node.is_nested):
             jacobian = self._diagonal(node) if self.is_wide else self.jacobians[node]
-            if jacobian is None or (self.is_wide and end == "upper"):
+            if jacobian is None or (self.is_wide and from_above):
                 continue
             is_form = _is_form(node)
-            bend = getattr(self.weight(node) * (1.0 if is_form else self.curvature(node)), end)
+            ends = self.weight(node) * (1.0 if is_form else self.curvature(node))
+            bend = ends.upper if from_above else ends.lower
             unbounded = unbounded | np.isinf(bend).any(axis=-1)
             bend = np.repeat(np.where(np.isinf(bend), 0.0, bend), node.width, axis=-1)
             if isinstance(jacobian, Diagonal) and not is_form:
@@ -192,13 +190,11 @@ class Constants(Ranges):
         (_, chain), *others = node.argument.terms
         if others or not all(isinstance(link, Scale) for link in chain):
             return None
-        entries = self.block.values[self.program.ones]
-        for link in chain:
-            entries = entries * self.block.values[link.coefficient]
-        return Diagonal(entries)
+        values = self.block.values
+        return Diagonal(applied(chain, values.__getitem__, values[self.program.ones]))
 
     def _form(self, node: Node) -> Array:
-        return node.rule.curvature(np.zeros((1, node.width)), *self.settings(node))
+        return node.rule.curvature(np.zeros((1, node.width)), *self.block.settings(node))
 
     def _most_bend(self, node: Node) -> Array:
         most = (
@@ -212,7 +208,9 @@ class Constants(Ranges):
         """A bound on the length of the slope of each output."""
         slope = self.slope(node)
         sizes = split(np.maximum(-slope.lower, slope.upper), node.width)
-        return np.minimum(norm(sizes), node.rule.slope_length(node.width, *self.settings(node)))
+        return np.minimum(
+            norm(sizes), node.rule.slope_length(node.width, *self.block.settings(node))
+        )
 
     @cached_property
     def _stretches(self) -> dict[Node, Array]:
@@ -270,12 +268,8 @@ class Constants(Ranges):
 
     def _shields(self, barrier: Node, node: Node) -> Any:
         """Whether `barrier` is a logarithm of the same argument, with a positive weight."""
-        if (
-            barrier.rule is not Log
-            or barrier.is_nested
-            or node.is_nested
-            or barrier.size != node.size
-        ):
+        is_alike = barrier.size == node.size and not (barrier.is_nested or node.is_nested)
+        if barrier.rule is not Log or not is_alike:
             return False
         first, second = (self.block.explicit(each.argument)[None] for each in (barrier, node))
         shift = self.block.offset(barrier.argument) - self.block.offset(node.argument)
@@ -290,11 +284,11 @@ def _each_row(matrix: Array, node: Node, jacobian: Array) -> Array:
 
 
 def _is_plain(node: Node) -> bool:
-    return not node.is_nested and getattr(node.rule, "turning", None) is not None
+    return not node.is_nested and node.rule.turning is not None
 
 
 def _is_form(node: Node) -> bool:
-    return node.rule.quadratic and not issubclass(node.rule, Elementwise)
+    return node.rule.quadratic and not node.is_entrywise
 
 
 def _times(a: Any, b: Any) -> Array:

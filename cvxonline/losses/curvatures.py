@@ -69,7 +69,8 @@ class Curvatures:
         if spectrum.shape[-1] < self.region.degrees_of_freedom:
             return shift
         least = np.maximum(spectrum[..., 0] - rounding + shift, self._bottom)
-        return self._refined(least, rounding > _DECIDED * least, self._least_from_rows)
+        is_open = rounding > _DECIDED * least
+        return self._refined(least, is_open, lambda rounds: least_eigenvalues(self._own(rounds)))
 
     @cached_property
     def growth(self) -> Array:
@@ -138,9 +139,6 @@ class Curvatures:
         rows = _stacked([*(take(part.rows, 2) for part in self.parts), *extra, 0 * root[:, :1]])
         squares = SumOfSquares(root, rows, *(take(each, 1) for each in self._errors))
         return squares if self.region.is_solid else _held_to_hull(squares, self.region)
-
-    def _least_from_rows(self, rounds: Array) -> Array:
-        return least_eigenvalues(self._own(rounds))
 
     def _growth_from_rows(self, rounds: Array) -> Array:
         squares, growth = self._own(rounds), np.zeros(len(rounds))

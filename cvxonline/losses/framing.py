@@ -11,8 +11,8 @@ from cvxonline.core.primitives import Array, vecmat
 from cvxonline.losses.affine import Affine, Term
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import Operator, Product, Scale
-from cvxonline.losses.program import Node
+from cvxonline.losses.operators import Chain, Product, Scale, applied
+from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rounding import UNIT, Sizes
 
 
@@ -56,17 +56,9 @@ class _Framing:
             times = np.multiply if self.is_diagonal else vecmat
             linear = times(self.values[weights[None]], self.basis)
             weights[None] = self._new(linear, times(self.before.linear, np.abs(self.basis)), 1)
-        nodes, constant = (
-            tuple(self.nodes[node] for node in old.nodes),
-            self._new(constant, size, 0),
-        )
-        program = replace(
-            old,
-            dimension=self.dimension,
-            nodes=nodes,
-            weights=weights,
-            constant=constant,
-            linear=(),
+        nodes = tuple(self.nodes[node] for node in old.nodes)
+        program = Program(
+            self.dimension, nodes, weights, self._new(constant, size, 0), old.is_stated
         )
         values = {each: self.values.get(each, each.value) for each in program.coefficients}
         sizes = {each: size for each, size in self.sizes.items() if each in values}
@@ -78,15 +70,12 @@ class _Framing:
         terms = []
         for source, chain in affine.terms:
             if source is None:
-                vector = self.center
-                for link in chain:
-                    vector = link.apply(self.values[link.coefficient], vector)
-                offset = offset + vector
+                offset = offset + applied(chain, self.values.__getitem__, self.center)
             terms.append(Term(self.nodes[source], chain if source else self._chain(chain)))
         sizes = self.before.of(affine, {None: np.abs(self.center)})
         return Affine(affine.size, tuple(terms), self._new(offset, sizes, 1))
 
-    def _chain(self, chain: tuple[Operator, ...]) -> tuple[Operator, ...]:
+    def _chain(self, chain: Chain) -> Chain:
         """The chain after the basis, which joins the first link where that is no more work."""
         first, basis = chain[0] if chain else None, self.basis
         is_matrix = type(first) is Product and first.columns == 1

@@ -1,5 +1,6 @@
 """The linear maps between atoms. Each method takes the coefficient's value first."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.primitives import (
+    Array,
     diagonal,
     dot,
     join,
@@ -27,6 +29,9 @@ class Diagonal(NamedTuple):
 
     entries: Any
     is_identity: bool = False
+
+
+Jacobian = Array | Diagonal
 
 
 def dense(jacobian: Any) -> Any:
@@ -120,9 +125,25 @@ class SparseProduct(Product):
 
 
 Operator = Scale | Product
+Chain = tuple[Operator, ...]
+Lookup = Callable[[Coefficient], Array]
 
 # Up to this many entries a dense product is faster than a sparse one, whatever the pattern.
 SMALL_MATRIX = 4096
+
+
+def applied(chain: Chain, value_of: Lookup, vector: Array) -> Array:
+    """The image of a vector under each link in turn."""
+    for link in chain:
+        vector = link.apply(value_of(link.coefficient), vector)
+    return vector
+
+
+def pulled_back(chain: Chain, value_of: Lookup, vector: Array) -> Array:
+    """The same for the adjoint."""
+    for link in reversed(chain):
+        vector = link.adjoint(value_of(link.coefficient), vector)
+    return vector
 
 
 def constant_operator(matrix: Any) -> Operator | None:

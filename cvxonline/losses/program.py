@@ -11,7 +11,7 @@ import numpy as np
 from cvxonline.core.graph import postorder
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient, schedule
-from cvxonline.losses.operators import Operator
+from cvxonline.losses.operators import Chain
 from cvxonline.losses.rules import Elementwise
 
 
@@ -65,7 +65,7 @@ class Program:
     weights: dict[Node | None, Coefficient]
     constant: Coefficient
     is_stated: bool = False
-    linear: tuple[tuple[Operator, ...], ...] = ()
+    linear: tuple[Chain, ...] = ()
 
     @staticmethod
     def of(root: Affine, dimension: int, is_stated: bool = False) -> Program:

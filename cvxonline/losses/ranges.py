@@ -13,16 +13,17 @@ from cvxonline.core.primitives import EPSILON, Array, join, split
 from cvxonline.core.sparse import entrywise
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.block import Block
-from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import Diagonal, Product, dense
+from cvxonline.losses.operators import Chain, Diagonal, Product, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.region import Region
-from cvxonline.losses.rules import EDGE_SLACK, TINY, Elementwise
+from cvxonline.losses.rules import EDGE_SLACK, TINY, Monotone
 
 # Above this dimension no Jacobian is formed: the set is taken as its bounding box.
 LARGEST_JACOBIAN = 3000
 # Infinite ends pass through products as +-_CAP, so that zero times one is zero.
 _CAP, _UNCAP = 1e200, 1e100
+# A function that changes by this share between two tiny arguments has no finite limit but 0.
+_TREND = 1e-3
 
 
 class Ranges:
@@ -37,10 +38,6 @@ class Ranges:
         self.is_wide = self.program.dimension > LARGEST_JACOBIAN
         longest = max([self.program.dimension, *(n.argument.size for n in self.program.nodes)])
         self.rounding = (longest + len(self.program.nodes) + 4) * EPSILON
-
-    def settings(self, node: Node) -> list[Any]:
-        """The values of a node's settings."""
-        return [self.block.values[s] if isinstance(s, Coefficient) else s for s in node.settings]
 
     @cached_property
     def jacobians(self) -> dict[Node, Any]:
@@ -109,29 +106,26 @@ class Ranges:
         """The node's slope."""
         rule = node.rule
         lower, upper = (np.full(node.argument.size, end) for end in rule.slope_range)
-        if getattr(rule, "turning", None) is None:
+        if rule.turning is None:
             return Interval(lower, upper)
         found = self.extremes(node, rule.slope)
         if rule.kinked:
             # At the kink itself, every slope is a subgradient.
             u = self.argument(node)
-            found = Interval(
-                np.where(u.lower <= 0, lower, found.lower),
-                np.where(u.upper >= 0, upper, found.upper),
-            )
+            least = np.where(u.lower <= 0, lower, found.lower)
+            found = Interval(least, np.where(u.upper >= 0, upper, found.upper))
         return Interval(np.fmax(found.lower, lower), np.fmin(found.upper, upper))
 
     def curvature(self, node: Node) -> Interval:
         """The size of the curvature of each of the node's outputs."""
-        rule, settings = node.rule, self.settings(node)
+        rule = node.rule
         least, most = (np.full(node.size, end) for end in rule.curvature_range)
-        if rule.quadratic and issubclass(rule, Elementwise):
+        if rule.quadratic and node.is_entrywise:
             return Interval(least, most)
         u = self.argument(node)
-        if not issubclass(rule, Elementwise):
-            ends = rule.curvature_between(
-                *(split(e, node.width) for e in (u.lower, u.upper)), *settings
-            )
+        if not node.is_entrywise:
+            rows = (split(end, node.width) for end in (u.lower, u.upper))
+            ends = rule.curvature_between(*rows, *self.block.settings(node))
             return Interval(np.nan_to_num(ends[0] + 0 * least), np.fmin(ends[1], most))
         if rule.kinked:
             return Interval(least, np.where((u.lower > 0) | (u.upper < 0), 0.0, np.inf))
@@ -148,7 +142,7 @@ class Ranges:
             repeated = weights[node].increasing(lambda w, n=node: np.repeat(w, n.width, axis=-1))
             pulled = repeated * self.slope(node)
             for source, chain in node.argument.terms:
-                part = self._through(pulled, chain[::-1], "adjoint")
+                part = self._through(pulled, chain, backwards=True)
                 weights[source] = part + weights.get(source, 0.0)
         return weights
 
@@ -161,7 +155,7 @@ class Ranges:
 
     def extremes(self, node: Node, function: Callable[..., Array], u: Any = None) -> Interval:
         """The range of a function that is monotone on each side of the rule's turning point."""
-        u, settings = u or self.argument(node), self.settings(node)
+        u, settings = u or self.argument(node), self.block.settings(node)
         turning = np.clip(node.rule.turning, u.lower, u.upper)
         samples = np.stack([function(at, *settings) for at in (u.lower, turning, u.upper)])
         lower, upper = samples.min(axis=0), samples.max(axis=0)
@@ -169,8 +163,8 @@ class Ranges:
         # that is still shrinking is a root.
         nearer, near = (function(np.full(1, at), *settings) for at in (TINY, TINY**0.5))
         has_zero = (u.lower <= TINY) & (u.upper >= 0)
-        pole = has_zero & (np.abs(nearer) > 1.001 * np.abs(near))
-        root = has_zero & (np.abs(nearer) < 0.999 * np.abs(near))
+        pole = has_zero & (np.abs(nearer) > (1 + _TREND) * np.abs(near))
+        root = has_zero & (np.abs(nearer) < (1 - _TREND) * np.abs(near))
         lower = np.where(root, np.minimum(lower, 0.0), lower)
         lower = np.where(np.isnan(lower) | (pole & (nearer < 0)), -np.inf, lower)
         return Interval(lower, np.where(np.isnan(upper) | (pole & (nearer > 0)), np.inf, upper))
@@ -178,9 +172,7 @@ class Ranges:
     def _direct(self, node: Node) -> Interval:
         if self.is_wide:
             box = self._outward(Interval(*self.region.bounds))
-            parts = (
-                self._through(box, chain) for source, chain in node.argument.terms if not source
-            )
+            parts = (self._through(box, t.chain) for t in node.argument.terms if not t.source)
             return sum(parts, Interval.of(0.0))
         jacobian = self.jacobians.get(node)
         if isinstance(jacobian, Diagonal):
@@ -203,23 +195,23 @@ class Ranges:
 
     def _output(self, node: Node, u: Interval) -> Interval:
         rule = node.rule
-        if getattr(rule, "turning", None) is not None:
+        if rule.turning is not None:
             return self.extremes(node, rule.value, u)
-        monotone = getattr(rule, "monotone", None)
+        monotone = rule.monotone
         if monotone is None:
             floor = 0.0 if rule.quadratic else -np.inf
             return Interval(np.full(node.size, floor), np.full(node.size, np.inf))
-        if monotone == "magnitude":
+        if monotone == Monotone.MAGNITUDE:
             u = Interval(np.abs(np.clip(0.0, u.lower, u.upper)), np.maximum(-u.lower, u.upper))
-        ends = u.increasing(
-            lambda end: join(rule.value(split(end, node.width), *self.settings(node)))
-        )
-        floor = 0.0 if monotone == "magnitude" else -np.inf
+        settings = self.block.settings(node)
+        ends = u.increasing(lambda end: join(rule.value(split(end, node.width), *settings)))
+        floor = 0.0 if monotone == Monotone.MAGNITUDE else -np.inf
         return Interval(np.fmax(ends.lower, floor), np.fmin(ends.upper, np.inf))
 
-    def _through(self, ends: Interval, chain: tuple[Any, ...], way: str = "apply") -> Interval:
-        for link in chain:
-            apply, value = getattr(link, way), self.block.values[link.coefficient]
+    def _through(self, ends: Interval, chain: Chain, backwards: bool = False) -> Interval:
+        for link in chain[::-1] if backwards else chain:
+            apply = link.adjoint if backwards else link.apply
+            value = self.block.values[link.coefficient]
             plus, minus = (entrywise(part, value) for part in (_positive_part, _negative_part))
             ends = self._outward(ends)
             lower, upper = (np.clip(end, -_CAP, _CAP) for end in (ends.lower, ends.upper))

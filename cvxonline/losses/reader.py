@@ -187,10 +187,8 @@ class Reader:
         if id(node) in self._kinds:
             return
         if not node.size:
-            self._kinds[id(node)], self._constants[id(node)] = (
-                (_CONSTANT, node),
-                np.zeros(node.shape),
-            )
+            self._kinds[id(node)] = _CONSTANT, node
+            self._constants[id(node)] = np.zeros(node.shape)
             return
         if isinstance(node, Leaf):
             kind = _VARIABLE if isinstance(node, cp.Variable) else int(id(node) in self._data)
@@ -238,9 +236,8 @@ class Reader:
             return Affine(node.size, (), Coefficient(node.size, key=id(node)).map(flat_rounds))
         entry = RULES.get(type(node))
         # The rules of affine atoms serve for data too; the others' domains do not apply to it.
-        if kind == _PER_ROUND and not getattr(
-            entry, "on_data", entry and isinstance(node, AffAtom)
-        ):
+        takes_data = getattr(entry, "on_data", entry and isinstance(node, AffAtom))
+        if kind == _PER_ROUND and not takes_data:
             first, *rest = (self.coefficient(argument) for argument in children(node))
             values = first.map(_Numeric(node), *rest, size=node.size)
             is_signed = id(node) in self._nonnegative

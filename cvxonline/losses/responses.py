@@ -12,7 +12,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.losses.atoms.exponentials import LogSumExp
 from cvxonline.losses.atoms.extremes import Max
 from cvxonline.losses.block import Block
-from cvxonline.losses.operators import Operator, block_diagonal
+from cvxonline.losses.operators import Chain, block_diagonal
 from cvxonline.losses.program import Node
 from cvxonline.losses.rounding import Sizes
 
@@ -29,7 +29,7 @@ def response(
     """
     program, values = block.program, block.values | block.links
 
-    def along(chain: tuple[Operator, ...], change: Rational) -> Rational:
+    def along(chain: Chain, change: Rational) -> Rational:
         for link in chain:
             change = change.mapped(link.explicit(values[link.coefficient], block.count))
         return change

@@ -19,12 +19,8 @@ from cvxonline.losses.program import Node, Program
 def unrolled(block: Block, shared: int) -> Block:
     """All the rounds at once. They share the first `shared` entries; each has its own others."""
     count, own = block.count, block.program.dimension - shared
-    columns = np.column_stack(
-        [
-            np.tile(np.arange(shared), (count, 1)),
-            shared + np.arange(count * own).reshape(count, own),
-        ]
-    )
+    others = shared + np.arange(count * own).reshape(count, own)
+    columns = np.column_stack([np.tile(np.arange(shared), (count, 1)), others])
     dimension = shared + count * own
     return _substituted(block, Affine(dimension, (Term(None),)).gathered(columns), dimension)
 
@@ -38,9 +34,8 @@ def mixed(block: Block, mixing: Any, width: int) -> Block:
 
 def shifted(block: Block, shift: Array) -> Block:
     """A block of one round at x + shift."""
-    return _substituted(
-        block, Affine(len(shift), (Term(None),), Coefficient.constant(shift)), len(shift)
-    )
+    points = Affine(len(shift), (Term(None),), Coefficient.constant(shift))
+    return _substituted(block, points, len(shift))
 
 
 def _substituted(block: Block, points: Affine, dimension: int) -> Block:
@@ -48,10 +43,7 @@ def _substituted(block: Block, points: Affine, dimension: int) -> Block:
     outputs: dict[Node | None, Affine] = {None: points}
     for node in block.program.nodes:
         offset = Coefficient.constant(block.offset(node.argument).ravel())
-        parts = [
-            outputs[source].mapped(matrix)
-            for source, matrix in block.explicit(node.argument).items()
-        ]
+        parts = [outputs[s].mapped(matrix) for s, matrix in block.explicit(node.argument).items()]
         argument = Affine.sum([*parts, Affine(offset.size, (), offset)])
         settings = block.settings_by_output(node)
         if node.rule is QuadraticForm:
@@ -62,9 +54,8 @@ def _substituted(block: Block, points: Affine, dimension: int) -> Block:
     constant = block.by_round(block.values[block.program.constant]).sum(keepdims=True)
     terms = [Affine(1, (), Coefficient.constant(constant))]
     for source, weights in block.program.weights.items():
-        terms.append(
-            outputs[source].mapped(block.by_round(block.values[weights], 1).reshape(1, -1))
-        )
+        row = block.by_round(block.values[weights], 1).reshape(1, -1)
+        terms.append(outputs[source].mapped(row))
     total = Affine.sum(terms)
     return Block.of(Program.of(total, dimension, block.program.is_stated), {}, 1)
 

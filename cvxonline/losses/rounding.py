@@ -18,7 +18,7 @@ from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.spectral import Spectral
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import Operator, Scale
+from cvxonline.losses.operators import Chain, Scale, applied, pulled_back
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
 
@@ -45,10 +45,7 @@ class Sizes:
         total = np.zeros(affine.size) if affine.offset is None else self[affine.offset]
         for source, chain in affine.terms:
             if source in sources:
-                vector = sources[source]
-                for link in chain:
-                    vector = link.apply(self[link.coefficient], vector)
-                total = total + vector
+                total = total + applied(chain, self.__getitem__, sources[source])
         return total
 
     @cached_property
@@ -56,7 +53,7 @@ class Sizes:
         """The sizes of the terms of the weights on the decision itself."""
         if (weights := self.program.weights.get(None)) in self._known:
             return self._known[weights]
-        pulled = (self._pulled(chain, np.ones(1)) for chain in self.program.linear)
+        pulled = (pulled_back(chain, self.__getitem__, np.ones(1)) for chain in self.program.linear)
         return sum(pulled, np.zeros(self.program.dimension))
 
     def backward(self, slope_of: Callable[[Node], Array]) -> dict[Node | None, Array]:
@@ -66,7 +63,8 @@ class Sizes:
         for node in reversed(self.program.nodes):
             pulled = node.rule.flatten(node.rule.weigh(weights[node], slope_of(node)))
             for source, chain in node.argument.terms:
-                weights[source] = weights.get(source, 0.0) + self._pulled(chain, pulled)
+                own = pulled_back(chain, self.__getitem__, pulled)
+                weights[source] = weights.get(source, 0.0) + own
         return weights
 
     def argument_error(self, node: Node) -> float:
@@ -88,19 +86,12 @@ class Sizes:
         depths: dict[Node | None, int] = {}
         for node in self.program.nodes:
             terms = node.argument.terms
-            longest = max(
-                depths.get(source, 0) + self._length(chain, -2) for source, chain in terms
-            )
+            longest = max(depths.get(s, 0) + self._length(chain, -2) for s, chain in terms)
             depths[node] = longest + ATOM_ROUNDINGS + _own_roundings(node)
         sums = sum(len(node.argument.terms) for node in self.program.nodes)
         return self.linear_error + UNIT * (max(depths.values(), default=0) + sums)
 
-    def _pulled(self, chain: tuple[Operator, ...], vector: Array) -> Array:
-        for link in reversed(chain):
-            vector = link.adjoint(self[link.coefficient], vector)
-        return vector
-
-    def _length(self, chain: tuple[Operator, ...], axis: int) -> int:
+    def _length(self, chain: Chain, axis: int) -> int:
         """How many terms the sums along a chain have: forwards for axis -1, backwards for -2."""
         return sum(
             1 if isinstance(link, Scale) else _most_terms(self[link.coefficient], axis)

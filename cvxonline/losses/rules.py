@@ -7,6 +7,7 @@ settings (an exponent, a threshold), and broadcasts over leading axes.
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -80,6 +81,13 @@ def beside_offset(u: Array, offset: Array, moves: bool) -> Array:
     return np.where(u < 0.0, u * (EDGE_SLACK / np.maximum(most, _LEAST_SLACK * size)), u)
 
 
+class Monotone(StrEnum):
+    """What a rowwise rule increases with: every entry, or every entry's size."""
+
+    INCREASING = auto()
+    MAGNITUDE = auto()
+
+
 class Rule:
     """What elementwise and rowwise rules share.
 
@@ -108,6 +116,8 @@ class Rule:
     barrier: ClassVar[bool] = False
     plain_slope: ClassVar[bool] = False
     on_data: ClassVar[bool] = False
+    monotone: ClassVar[Monotone | None] = None
+    turning: ClassVar[float | None] = None
     slope_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     curvature_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
 
@@ -163,7 +173,6 @@ class Elementwise(Rule):
         steady: slope^2 / curvature is largest at an end of any range, for exp-concavity.
     """
 
-    turning: ClassVar[float | None] = None
     steady: ClassVar[bool] = False
 
     @classmethod
@@ -207,11 +216,10 @@ class Rowwise(Rule):
     Give `value` (..., rows, 1), `slope` (like u) and `curvature` (..., rows, width, width).
 
     Attributes:
-        monotone: "increasing" in every entry, or in every entry's "magnitude", or None.
+        monotone: What the value increases with, if anything.
         unit_slope: No slope is longer than 1.
     """
 
-    monotone: ClassVar[str | None] = None
     unit_slope: ClassVar[bool] = False
 
     @classmethod

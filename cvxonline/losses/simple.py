@@ -39,17 +39,14 @@ def linear_constraints(matrix: Array, lower: Array, upper: Array) -> Block:
     """lower <= [x, matrix @ x] <= upper, as one round."""
     dimension = matrix.shape[1]
     x, constraints = cp.Variable(dimension), []
-    groups = [(x, slice(dimension))] + (
-        [(matrix @ x, slice(dimension, None))] if len(matrix) else []
-    )
+    groups = [(x, slice(dimension))]
+    groups += [(matrix @ x, slice(dimension, None))] if len(matrix) else []
     for rows, own in groups:
         low, high = lower[own], upper[own]
         is_equal = low == high
         constraints += [rows[is_equal] == high[is_equal]] if is_equal.any() else []
-        constraints += [
-            rows >= np.where(is_equal, -np.inf, low),
-            rows <= np.where(is_equal, np.inf, high),
-        ]
+        constraints.append(rows >= np.where(is_equal, -np.inf, low))
+        constraints.append(rows <= np.where(is_equal, np.inf, high))
     return Block.of(read_constraints(Reader(Layout((x,)), {}, {}), constraints), {}, 1)
 
 

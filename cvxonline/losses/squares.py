@@ -13,6 +13,7 @@ from cvxonline.core.primitives import (
     set_row,
     vecmat,
 )
+from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.losses.operators import Diagonal, dense
 from cvxonline.losses.sweep import Sweep
 from cvxonline.losses.tracing import Symbol, call
@@ -42,9 +43,8 @@ def squares(sweep: Sweep) -> Symbol:
             own = call(apply_blocks, call(_factors, curvature), own)
         rows = own if rows is None else call(_stacked, rows, own)
     rows = call(_no_rows, zeros) if rows is None else rows
-    return Symbol(
-        "({}, {}, {})", rows, call(_no_curvature, zeros) if hessian is None else hessian, slope
-    )
+    hessian = call(_no_curvature, zeros) if hessian is None else hessian
+    return Symbol("({}, {}, {})", rows, hessian, slope)
 
 
 def _no_rows(x: Array) -> Array:
@@ -71,7 +71,7 @@ def _factors(forms: Array) -> Array:
     """For each positive semidefinite P an R with R'R == P, by Cholesky's method with pivots."""
     factors, width = np.zeros(forms.shape), forms.shape[-1]
     for k in range(len(forms)):
-        rest, sizes = forms[k].copy(), np.maximum(np.diag(forms[k]), 1e-300)
+        rest, sizes = forms[k].copy(), np.maximum(np.diag(forms[k]), LEAST_DIVISOR)
         for row in range(width):
             shares = np.diag(rest) / sizes
             pivot = shares.argmax()

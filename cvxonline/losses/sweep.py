@@ -9,13 +9,15 @@ import numpy as np
 from cvxonline.core.primitives import Array, diagonal, dot, matmul, transpose
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import Diagonal, dense
+from cvxonline.losses.operators import Diagonal, applied, dense, pulled_back
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import HUGE, beside_offset
 from cvxonline.losses.tracing import call
 
-# A value past this can only come from an atom's HUGE, which stands for infinity.
-_INFINITE = HUGE * 1e-50
+# No real weight is smaller than this.
+_LEAST_WEIGHT = 1e-50
+# So a value past this can only come from an atom's HUGE, which stands for infinity.
+_INFINITE = HUGE * _LEAST_WEIGHT
 
 
 def settle(value: Any) -> Any:
@@ -89,9 +91,7 @@ class Sweep:
             slope = slope_of(node, weights[node])
             pulled = slope if self._has_unit_weight(node) else node.rule.weigh(weights[node], slope)
             for source, chain in node.argument.terms:
-                vector = node.rule.flatten(pulled)
-                for link in reversed(chain):
-                    vector = link.adjoint(self.values[link.coefficient], vector)
+                vector = pulled_back(chain, self.values.__getitem__, node.rule.flatten(pulled))
                 weights[source] = weights[source] + vector if source in weights else vector
         return weights
 
@@ -140,9 +140,8 @@ class Sweep:
             else:
                 matrices.append(call(gram, dense(jacobian), bent))
         if diagonals or not matrices:
-            matrices.append(
-                call(diagonal, _add(diagonals or [0.0 * self.values[self.program.ones]]))
-            )
+            entries = _add(diagonals or [0.0 * self.values[self.program.ones]])
+            matrices.append(call(diagonal, entries))
         return _add(matrices)
 
     def _top_weight(self, node: Node) -> Any:
@@ -152,12 +151,8 @@ class Sweep:
         return node not in self.program.feeders and self.program.weights[node].is_uniformly(1.0)
 
     def _apply(self, affine: Affine) -> Any:
-        parts = []
-        for source, chain in affine.terms:
-            vector = self.outputs[source]
-            for link in chain:
-                vector = link.apply(self.values[link.coefficient], vector)
-            parts.append(vector)
+        value_of = self.values.__getitem__
+        parts = [applied(chain, value_of, self.outputs[source]) for source, chain in affine.terms]
         return _add(parts if affine.offset is None else [*parts, self.values[affine.offset]])
 
 

@@ -66,9 +66,10 @@ class AllowedMoves:
             move = self.nearest(middle + pull * (wanted - middle))
             if abs(excess := norm(move - middle) ** 2 - squared) <= CANCELLED / 4 * squared:
                 break
-            (inner, low), (outer, high) = (
-                ((inner, low), (move, pull)) if excess > 0 else ((move, pull), (outer, high))
-            )
+            if excess > 0:
+                outer, high = move, pull
+            else:
+                inner, low = move, pull
         return move
 
     def walk(self, wanted: Array) -> Array:

@@ -70,9 +70,8 @@ class Minimisers:
         if (excess := self.loss.value(member) - self.ceiling) <= 0 or not excess < np.inf:
             return bool(excess <= 0)
         blur = self._rounding * np.abs(member) + CANCELLED * np.abs(member - self.anchor)
-        return bool(
-            excess <= np.maximum(np.abs(self.loss.gradient(member)), self.outline.slopes) @ blur
-        )
+        slopes = np.maximum(np.abs(self.loss.gradient(member)), self.outline.slopes)
+        return bool(excess <= slopes @ blur)
 
     def is_pressed(self, target: Array) -> bool:
         """Whether a push downhill takes the target to the anchor, which is then the nearest."""
@@ -141,9 +140,8 @@ class Minimisers:
         best, low, high = self.anchor, 0.0, 1.0
         for _ in range(_HALVINGS):
             share = (low + high) / 2
-            if self.includes(
-                member := self.domain.project(self.anchor + share * (point - self.anchor))
-            ):
+            member = self.domain.project(self.anchor + share * (point - self.anchor))
+            if self.includes(member):
                 best, low = member, share
             else:
                 high = share

@@ -15,6 +15,7 @@ from cvxonline.losses.operators import Diagonal, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.losses.rounding import Terms
+from cvxonline.losses.rules import Monotone
 from cvxonline.minimise.findings import Minima
 
 # A wide Jacobian with more entries than this, over all rounds, is not formed.
@@ -49,7 +50,7 @@ def outlines(block: Block, found: Minima) -> list[Outline]:
             continue
         jacobian = _wide_jacobian(block, node) if is_wide else terms.sweep.jacobians[node]
         is_plain = not node.is_nested and node not in block.program.feeders
-        is_norm = rule.kinked and getattr(rule, "monotone", None) == "magnitude"
+        is_norm = rule.kinked and rule.monotone == Monotone.MAGNITUDE
         has_sides = rule is PosPower or (rule.kinked and node.is_entrywise)
         if is_plain and (has_sides or is_norm):
             rows = dense(jacobian) * np.repeat(is_used, node.width, axis=1)[..., None]

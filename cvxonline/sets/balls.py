@@ -13,6 +13,7 @@ from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import (
     EPSILON,
     Array,
+    diagonal_of,
     dot,
     mark_largest,
     matvec,
@@ -22,17 +23,25 @@ from cvxonline.core.primitives import (
     solve,
     vecmat,
 )
-from cvxonline.core.projections import onto_l1_ball, onto_weighted_sphere
-from cvxonline.core.rounding import sum_error, upper_dot, upper_sum
-from cvxonline.core.tolerances import EVEN, MEMBERSHIP, NOISE
+from cvxonline.core.projections import (
+    SECULAR_STEPS,
+    onto_l1_ball,
+    onto_weighted_sphere,
+    secular_step,
+)
+from cvxonline.core.rounding import outer_box, sum_error, upper_dot
+from cvxonline.core.tolerances import EVEN, LAST_DIGITS, LEAST_DIVISOR, MEMBERSHIP, NOISE, SAME
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.linear import Cut
 
 # The share of its diagonal that a Hessian gains, so that rounding leaves it definite.
 _RIDGE = 1e-14
-_MOST_STEPS = 100
 # Each gains about fourteen digits.
 _REFINEMENTS = 3
+# This brings any float down to where its square is finite.
+_SHRINK = 1e-160
+# Above zero, so that a flat direction with no pull divides to zero.
+_LEAST_MULTIPLIER = 1e-280
 
 
 class Centred(Domain):
@@ -67,7 +76,7 @@ class Centred(Domain):
         points = lifted[:, : self.dimension]
         offsets = points - self.middle
         gauges = np.maximum(self.gauge(offsets), 1.0)[:, None]
-        return np.where(gauges > 1 + 4 * EPSILON, self.middle + offsets / gauges, points)
+        return np.where(gauges > 1 + LAST_DIGITS, self.middle + offsets / gauges, points)
 
     def support(self, directions: Array) -> Array:
         reach = self.dual(directions) * (1 + self.blur + sum_error(self.dimension))
@@ -84,10 +93,7 @@ class Centred(Domain):
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        return self._box(self.radius * (1 + self.blur))
-
-    def _box(self, reach: Array | float) -> tuple[Array, Array]:
-        return -upper_sum(-self.middle, reach), upper_sum(self.middle, reach)
+        return outer_box(self.middle, self.radius * (1 + self.blur))
 
 
 class Quadric(Centred):
@@ -109,7 +115,7 @@ class Quadric(Centred):
         offsets = points - self.middle
         steps, multipliers = self._steps(hessians, gradients, offsets)
         # Eigenvalues are blurred by the largest, and a step from far away cancels.
-        entries, form = np.einsum("...ii->...i", hessians), self._form()
+        entries, form = diagonal_of(hessians), self._form()
         sizes = entries / form.diagonal() + multipliers
         is_hard = (sizes.max(axis=1) > EVEN**2 * sizes.min(axis=1)) | (self.gauge(offsets) > EVEN)
         found = points + steps
@@ -123,9 +129,8 @@ class Quadric(Centred):
         if self.gauge(y - self.middle) <= 1.0:
             return y
         found, _ = self.minimise_quadratics(metric[None], 0 * y[None], y[None], np.zeros(1))
-        return (
-            found[0] if self.gauge(found[0] - self.middle) <= 1 + NOISE else self.repair(found)[0]
-        )
+        is_member = self.gauge(found[0] - self.middle) <= 1 + NOISE
+        return found[0] if is_member else self.repair(found)[0]
 
 
 class Ball(Quadric):
@@ -148,7 +153,7 @@ class Ball(Quadric):
         if length <= self.radius:
             return y
         if length == np.inf:
-            offset = offset * 1e-160
+            offset = offset * _SHRINK
             length = norm(offset)
         offset = offset * (self.radius / length)
         return self.middle + offset if self.is_shifted else offset
@@ -164,13 +169,12 @@ class Ball(Quadric):
         shares = self.radius / np.maximum(norm(offsets), self.radius)
         if self.is_shifted:
             # Adding the middle back would round a member that is small beside it.
-            return scale_rows(1.0 * (shares == 1.0), rows) + scale_rows(
-                1.0 * (shares != 1.0), self.middle + scale_rows(shares, offsets)
-            )
+            kept, moved = 1.0 * (shares == 1.0), self.middle + scale_rows(shares, offsets)
+            return scale_rows(kept, rows) + scale_rows(1.0 - kept, moved)
         return scale_rows(shares, offsets)
 
     def extreme(self, direction: Array) -> Array:
-        return self.middle + direction * (self.radius / max(norm(direction), 1e-300))
+        return self.middle + direction * (self.radius / max(norm(direction), LEAST_DIVISOR))
 
     def _form(self) -> Array:
         return np.eye(self.dimension) / self.radius**2
@@ -208,7 +212,7 @@ class Ellipsoid(Quadric):
 
     def extreme(self, direction: Array) -> Array:
         unit = self.along_axes(direction) * self.lengths
-        return self.middle + self.from_axes(unit * self.lengths / max(norm(unit), 1e-300))
+        return self.middle + self.from_axes(unit * self.lengths / max(norm(unit), LEAST_DIVISOR))
 
     def along_axes(self, vectors: Array) -> Array:
         """The coordinates along the axes."""
@@ -221,7 +225,7 @@ class Ellipsoid(Quadric):
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         reach = norm(self.axes.T * self.lengths) if self.is_rotated else self.lengths
-        return self._box(reach * (1 + self.blur + sum_error(self.dimension)))
+        return outer_box(self.middle, reach * (1 + self.blur + sum_error(self.dimension)))
 
     def _form(self) -> Array:
         root = self.from_axes(np.diag(1 / self.lengths))
@@ -249,16 +253,18 @@ def trust_region(
     spectra = np.where(is_flat, 0.0, spectra)
     # With the multiplier m, the point reached is pull / (spectrum + m).
     pull = spectra * starts - slopes
-    multipliers = np.maximum(np.abs(pull) / radius - spectra, 1e-280).max(axis=1, keepdims=True)
+    multipliers = np.maximum(np.abs(pull) / radius - spectra, _LEAST_MULTIPLIER).max(
+        axis=1, keepdims=True
+    )
     active = np.arange(len(pull))
-    for _ in range(_MOST_STEPS):
+    for _ in range(SECULAR_STEPS):
         shifted = spectra[active] + multipliers[active]
         reached = pull[active] / shifted
         length = norm(reached)
-        going = length > radius * (1 + 4 * EPSILON)
+        going = length > radius * (1 + LAST_DIGITS)
         if not going.any():
             break
-        rise = (length / radius - 1.0) * length**2 / np.vecdot(reached, reached / shifted)
+        rise = secular_step(length, radius, np.vecdot(reached, reached / shifted))
         active = active[going]
         multipliers[active, 0] += rise[going]
     steps = np.where(
@@ -274,18 +280,18 @@ def _by_refinement(hessians: Array, gradients: Array, offsets: Array, form: Arra
     """
     multipliers, points = np.zeros((len(offsets), 1)), offsets.copy()
     active = np.arange(len(offsets))
-    for _ in range(_MOST_STEPS):
+    for _ in range(SECULAR_STEPS):
         own, weights, x = hessians[active], multipliers[active], points[active]
         matrices = own + weights[..., None] * form
-        units = np.einsum("...ii->...i", matrices) ** -0.5
+        units = diagonal_of(matrices) ** -0.5
         matrices = matrices * outer(units, units) + _RIDGE * np.eye(len(form))
         for _ in range(_REFINEMENTS):
             slopes = gradients[active] + matvec(own, x - offsets[active]) + weights * (x @ form)
             x = x - units * solve(matrices, units * slopes)
         points[active], outward = x, units * (x @ form)
         length = np.sqrt(np.vecdot(x, x @ form))
-        rise = (length - 1.0) * length**2 / np.vecdot(outward, solve(matrices, outward))
-        going = (length > 1 + 16 * EPSILON) & (rise > EPSILON * weights[:, 0])
+        rise = secular_step(length, 1.0, np.vecdot(outward, solve(matrices, outward)))
+        going = (length > 1 + SAME) & (rise > EPSILON * weights[:, 0])
         if not going.any():
             break
         active = active[going]
@@ -336,7 +342,7 @@ class SecondOrderCone(Domain):
         if width <= self.slope * height:
             return y
         along = max(height + self.slope * width, 0.0) / (1.0 + self.slope**2)
-        return self.apex + along * (self.axis + across * (self.slope / max(width, 1e-300)))
+        return self.apex + along * (self.axis + across * (self.slope / max(width, LEAST_DIVISOR)))
 
     def support(self, directions: Array) -> Array:
         flat = directions.reshape(-1, self.dimension)

@@ -16,7 +16,7 @@ from cvxonline.declaration.layout import Layout
 from cvxonline.losses.block import Block
 from cvxonline.losses.reader import Reader
 from cvxonline.losses.rounds import Oracles, oracle_class
-from cvxonline.sets.description import Description, Shape
+from cvxonline.sets.description import Description, Shape, ShapeKind
 from cvxonline.sets.domain import Domain
 
 # The ball of a 1-norm has a facet for each pattern of signs.
@@ -26,6 +26,8 @@ _NO_BARRIER = (
     "quadratic, second-order cone and semidefinite constraints on the decision itself, and for "
     f"the 1-norm of up to {_LONGEST_L1} entries. Use OMGD."
 )
+# A row with less than this share of its length along the affine hull is constant on it.
+_ALONG_HULL = 1e-10
 
 
 class Barrier:
@@ -47,8 +49,8 @@ class Barrier:
 
         rows = description.inequalities
         normals = rows[:, : domain.dimension].toarray()
-        # A row that is constant on the affine hull limits nothing, and may leave no room.
-        rows = rows[norm(domain.tangent(normals)) > 1e-10 * norm(normals)]
+        # A constant row limits nothing, and may leave no room.
+        rows = rows[norm(domain.tangent(normals)) > _ALONG_HULL * norm(normals)]
         terms = [(-cp.sum(cp.log(-affine(rows))), rows.shape[0])] if rows.shape[0] else []
         terms += [
             _term(shape, affine(shape.inner), -affine(shape.level)[0], x)
@@ -82,20 +84,20 @@ class Barrier:
 
 
 def _term(shape: Shape, inner: Any, room: Any, x: Any) -> tuple[Any, int]:
-    if shape.kind == "squares":
+    if shape.kind is ShapeKind.SQUARES:
         return -cp.log(room - cp.sum_squares(inner)), 1
-    if shape.kind == "norm" and not shape.level[:, : x.size].nnz:
+    if shape.kind is ShapeKind.NORM and not shape.level[:, : x.size].nnz:
         x.value = np.zeros(x.size)
         return -cp.log(room.value**2 - cp.sum_squares(inner)), 1
-    if shape.kind == "norm":
+    if shape.kind is ShapeKind.NORM:
         return -cp.log(room) - cp.log(room - cp.quad_over_lin(inner, room)), 2
-    if shape.kind == "l1" and inner.size <= _LONGEST_L1:
+    if shape.kind is ShapeKind.L1 and inner.size <= _LONGEST_L1:
         signs = np.array(list(product((-1.0, 1.0), repeat=inner.size)))
         return -cp.sum(cp.log(room - signs @ inner)), len(signs)
-    if shape.kind not in ("eigenvalue", "spectral"):
+    if shape.kind not in (ShapeKind.EIGENVALUE, ShapeKind.SPECTRAL):
         raise Error(_NO_BARRIER)
     matrix = inner.reshape((shape.height, inner.size // shape.height), order="C")
-    if shape.kind == "spectral":
+    if shape.kind is ShapeKind.SPECTRAL:
         height, width = matrix.shape
         matrix = cp.bmat(
             [[np.zeros((height, height)), matrix], [matrix.T, np.zeros((width, width))]]

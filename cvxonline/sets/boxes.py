@@ -36,9 +36,8 @@ class Box(Domain):
     @staticmethod
     def between(lower: Array, upper: Array) -> Box:
         """A box, or the whole space if no end is finite."""
-        return (Box if np.isfinite(lower).any() or np.isfinite(upper).any() else Space)(
-            lower, upper
-        )
+        has_end = np.isfinite(lower).any() or np.isfinite(upper).any()
+        return Box(lower, upper) if has_end else Space(lower, upper)
 
     def project(self, y: Array) -> Array:
         return np.minimum(np.maximum(y, self.lower), self.upper)
@@ -83,9 +82,8 @@ class Box(Domain):
 
     @cached_property
     def normals(self) -> Array:
-        return 1.0 * (
-            np.flatnonzero(self.lower == self.upper)[:, None] == np.arange(self.dimension)
-        )
+        fixed = np.flatnonzero(self.lower == self.upper)
+        return 1.0 * (fixed[:, None] == np.arange(self.dimension))
 
     @cached_property
     def inradius(self) -> float:
@@ -94,12 +92,10 @@ class Box(Domain):
 
     @cached_property
     def is_affine(self) -> bool:
-        return bool(
-            np.all((self.lower == self.upper) | (np.isinf(self.lower) & np.isinf(self.upper)))
-        )
+        return self.rows.is_affine
 
     @cached_property
-    def rows(self) -> Rows | None:
+    def rows(self) -> Rows:
         return Rows(np.zeros((0, self.dimension)), self.lower, self.upper)
 
 
@@ -204,10 +200,8 @@ def span_support(rows: Rows, directions: Array, across: Array) -> Array:
 
     `across` is about the part of each direction that lies outside it.
     """
-    flat, is_limit = (
-        directions.reshape(-1, directions.shape[-1]),
-        np.isfinite(rows.lower) | np.isfinite(rows.upper),
-    )
+    flat = directions.reshape(-1, directions.shape[-1])
+    is_limit = np.isfinite(rows.lower) | np.isfinite(rows.upper)
     bounds = np.where(flat.any(axis=1), np.inf, 0.0)
     for k in np.flatnonzero(np.ravel(norm(across) < _NEARLY * norm(directions))):
         bounds[k] = exact_support(rows, flat[k], is_limit)

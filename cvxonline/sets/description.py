@@ -6,6 +6,7 @@ are those of all the nodes' arguments. So one description serves while only they
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,15 +24,26 @@ from cvxonline.losses.cones import NegativeSemidefinite, NonPositive, Zero
 from cvxonline.losses.program import Node
 
 
+class ShapeKind(Enum):
+    """The functions that a non-linear constraint may limit."""
+
+    SQUARES = auto()
+    NORM = auto()
+    L1 = auto()
+    NUCLEAR = auto()
+    SPECTRAL = auto()
+    EIGENVALUE = auto()
+    OTHER = auto()
+
+
 class Shape(NamedTuple):
     """kind(inner) + level <= 0, for affine `inner` and `level`.
 
-    The kinds are "squares" (their sum), "norm", "l1", "nuclear", "spectral" and "eigenvalue" (the
-    largest). For the last three `inner` is a flattened matrix of `height` rows. For "other",
-    `inner` only tells which entries take part. If `is_factored`, it is the root of a matrix.
+    Squares are summed, and the eigenvalue is the largest. A matrix is flat, of `height` rows. For
+    `OTHER`, `inner` only tells which entries take part. If `is_factored`, it is a matrix's root.
     """
 
-    kind: str
+    kind: ShapeKind
     inner: Any
     level: Any
     height: int = 0
@@ -48,22 +60,14 @@ class Description:
     """
 
     def __init__(self, block: Block) -> None:
-        self._block, self.dimension = (
-            block.take(np.zeros(1, dtype=np.intp)),
-            block.program.dimension,
-        )
+        self._block = block.take(np.zeros(1, dtype=np.intp))
+        self.dimension = block.program.dimension
         nodes = self._nodes = block.program.nodes
-        starts = np.cumsum(
-            [self.dimension, *(n.argument.size for n in nodes), *(n.size for n in nodes)]
-        )
+        sizes = [self.dimension, *(n.argument.size for n in nodes), *(n.size for n in nodes)]
+        starts = np.cumsum(sizes)
         self._width, self._total = int(starts[len(nodes)]), int(starts[-1])
-        self._outputs: dict[Node | None, int] = {
-            None: 0,
-            **dict(zip(nodes, starts[len(nodes) :], strict=False)),
-        }
-        self._arguments = {
-            node: self._matrix(node, start) for node, start in zip(nodes, starts, strict=False)
-        }
+        self._outputs = dict(zip([None, *nodes], [0, *starts[len(nodes) : -1]], strict=True))
+        self._arguments = {node: self._matrix(node, starts[k]) for k, node in enumerate(nodes)}
         rows = self._without_polyhedral_atoms(self._stack(NonPositive))
         is_linear = np.diff(rows[:, self._width :].indptr) == 0
         self.inequalities = rows[is_linear][:, : self._width]
@@ -72,7 +76,8 @@ class Description:
         for node in (node for node in nodes if node.rule is NegativeSemidefinite):
             zero, order = sp.csr_array((1, self._width)), round(node.width**0.5)
             self.shapes += [
-                Shape("eigenvalue", self._rows(node, k), zero, order) for k in range(node.size)
+                Shape(ShapeKind.EIGENVALUE, self._rows(node, k), zero, order)
+                for k in range(node.size)
             ]
 
     def offsets(self, block: Block) -> Array:
@@ -83,11 +88,17 @@ class Description:
     def _matrix(self, node: Node, start: int) -> Any:
         matrix = sp.eye_array(node.argument.size, self._total, k=start, format="csr")
         for source, part in self._block.explicit(node.argument).items():
-            matrix = matrix + part @ sp.eye_array(
-                part.shape[1], self._total, k=self._outputs[source]
-            )
+            matrix = matrix + self._placed(part, source)
         matrix.eliminate_zeros()
         return matrix
+
+    def _placed(self, part: sp.csr_array, source: Node | None) -> sp.csr_array:
+        """Weights on a source's outputs, as rows over all the columns."""
+        return part @ sp.eye_array(part.shape[1], self._total, k=self._outputs[source])
+
+    def _on(self, node: Node, rows: sp.csr_array) -> sp.csr_array:
+        """The weights that rows put on a node's outputs."""
+        return rows[:, self._outputs[node] : self._outputs[node] + node.size]
 
     def _stack(self, rule: type) -> Any:
         own = [self._arguments[node] for node in self._nodes if node.rule is rule]
@@ -95,16 +106,13 @@ class Description:
 
     def _without_polyhedral_atoms(self, rows: Any) -> Any:
         """A row with one maximum in it becomes a row for each of the maximum's arguments."""
-        for node in (
-            node for node in reversed(self._nodes) if node.rule in (Abs, Pos, Max, NormInf)
-        ):
-            first = self._outputs[node]
-            own = rows[:, first : first + node.size]
+        for node in (n for n in self._nodes[::-1] if n.rule in (Abs, Pos, Max, NormInf)):
+            own = self._on(node, rows)
             chosen = (np.diff(rows[:, self._width :].indptr) == 1) & (np.diff(own.indptr) == 1)
             if not chosen.any():
                 continue
             own = own[chosen]
-            rest = rows[chosen] - own @ sp.eye_array(node.size, self._total, k=first)
+            rest = rows[chosen] - self._placed(own, node)
             picks = (own.indices[:, None] * node.width + np.arange(node.width)).ravel()
             pieces = sp.diags_array(np.repeat(own.data, node.width)) @ self._arguments[node][picks]
             spread = rest[np.repeat(np.arange(rest.shape[0]), node.width)]
@@ -115,37 +123,30 @@ class Description:
 
     def _shape(self, row: Any) -> Shape:
         level = row[:, : self._width]
-        used = [
-            (node, row[:, self._outputs[node] : self._outputs[node] + node.size])
-            for node in self._nodes
-        ]
-        used = [(node, weights) for node, weights in used if weights.nnz]
+        used = [(node, own) for node in self._nodes if (own := self._on(node, row)).nnz]
         rules = {node.rule for node, _ in used}
         if not any(node.is_nested for node, _ in used):
             if rules <= {Square, QuadraticForm} or rules == {Abs}:
                 inner = sp.vstack([self._weighted(*pair) for pair in used], format="csr")
-                kind = "l1" if rules == {Abs} else "squares"
+                kind = ShapeKind.L1 if rules == {Abs} else ShapeKind.SQUARES
                 return Shape(kind, inner, level, is_factored=QuadraticForm in rules)
             (node, weights), *others = used
             if not others and weights.nnz == 1:
                 inner = weights.data[0] * self._rows(node, weights.indices[0])
                 order = round(node.width**0.5)
                 if node.rule in (Norm2, LambdaMax):
-                    return Shape(
-                        "norm" if node.rule is Norm2 else "eigenvalue", inner, level, order
-                    )
+                    kind = ShapeKind.NORM if node.rule is Norm2 else ShapeKind.EIGENVALUE
+                    return Shape(kind, inner, level, order)
                 if node.rule in (NuclearNorm, SigmaMax):
                     (height,) = node.settings
                     corner = np.arange(node.width).reshape(order, order)[:height, height:].ravel()
-                    kind = "nuclear" if node.rule is NuclearNorm else "spectral"
+                    kind = ShapeKind.NUCLEAR if node.rule is NuclearNorm else ShapeKind.SPECTRAL
                     return Shape(kind, inner[corner] / node.rule.share, level, height)
         reached = abs(row)
         for node in reversed(self._nodes):
-            own = reached[:, self._outputs[node] : self._outputs[node] + node.size]
-            reached = reached + sp.kron(own, np.ones((1, node.width)), "csr") @ abs(
-                self._arguments[node]
-            )
-        return Shape("other", reached[:, : self._width], level)
+            own = sp.kron(self._on(node, reached), np.ones((1, node.width)), "csr")
+            reached = reached + own @ abs(self._arguments[node])
+        return Shape(ShapeKind.OTHER, reached[:, : self._width], level)
 
     def _rows(self, node: Node, output: int) -> Any:
         return self._arguments[node][output * node.width : (output + 1) * node.width, : self._width]

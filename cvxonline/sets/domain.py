@@ -32,6 +32,10 @@ if TYPE_CHECKING:
     from cvxonline.sets.barrier import Barrier
     from cvxonline.sets.general import General
 
+# The search for room about a centre stays between these multiples of the set's size: below, the
+# room is rounding, and above, the set is unbounded.
+_LEAST_ROOM, _MOST_ROOM = 1e-12, 1e3
+
 
 class Domain(ABC):
     """A closed convex set.
@@ -147,11 +151,9 @@ class Domain(ABC):
     @cached_property
     def basis(self) -> Array:
         """Orthonormal columns that span the directions of the affine hull."""
-        return (
-            np.eye(self.dimension)
-            if self.is_solid
-            else np.ascontiguousarray(null_space(self.normals))
-        )
+        if self.is_solid:
+            return np.eye(self.dimension)
+        return np.ascontiguousarray(null_space(self.normals))
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
@@ -201,11 +203,9 @@ class Domain(ABC):
     def inradius(self) -> float:
         """The radius of a ball about the centre, in the affine hull, that lies in the set."""
         directions = np.concatenate([self.basis.T, -self.basis.T])
-        length = min(self.radius, 1e3 * self.size)
-        while (
-            length > 1e-12 * self.size
-            and not self.contains(self.center + length * directions).all()
-        ):
+        length = min(self.radius, _MOST_ROOM * self.size)
+        least = _LEAST_ROOM * self.size
+        while length > least and not self.contains(self.center + length * directions).all():
             length *= 0.7
         return length / np.sqrt(max(self.degrees_of_freedom, 1))
 
@@ -224,9 +224,8 @@ class Domain(ABC):
     def reach(self, rows: Array) -> Interval:
         """The range over the set of the inner product with each row."""
         flat, outer = rows.reshape(-1, self.dimension), self.enclosure
-        return Interval(-outer.support(-flat), outer.support(flat)).increasing(
-            lambda ends: ends.reshape(rows.shape[:-1])
-        )
+        shape = rows.shape[:-1]
+        return Interval(-outer.support(-flat).reshape(shape), outer.support(flat).reshape(shape))
 
     @property
     def enclosure(self) -> Domain:

@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.errors import EmptySetError
-from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.core.primitives import Array
 from cvxonline.core.rounding import is_even, power_of_two, upper_ratio, weighted_ends, without_idle
-from cvxonline.core.tolerances import EVEN, NOISE, SAME
+from cvxonline.core.tolerances import EVEN, LAST_DIGIT, LAST_DIGITS, NOISE, SAME
 from cvxonline.sets.boxes import AffineSet, Box
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.polyhedra import Polyhedron
@@ -86,9 +86,8 @@ def ordered(lower: Any, upper: Any, size: Any = 0.0) -> tuple[Any, Any]:
     sizes = np.minimum(np.abs(lower), np.abs(upper)) + size
     if np.any(lower - upper > SAME * sizes):
         raise EmptySetError(EMPTY)
-    return np.where(
-        np.isfinite(sizes) & (upper - lower <= 2 * EPSILON * sizes), upper, lower
-    ), upper
+    is_one = np.isfinite(sizes) & (upper - lower <= LAST_DIGIT * sizes)
+    return np.where(is_one, upper, lower), upper
 
 
 def linear_set(linear: Linear) -> Domain:
@@ -107,17 +106,15 @@ def linear_set(linear: Linear) -> Domain:
         # DAQP needs independent equalities, the fixed entries among them.
         equalities, fixed = matrix[is_equality], np.where(is_fixed, lower, 0.0)
         sizes = np.abs(low[is_equality]) + np.abs(equalities) @ np.abs(fixed)
-        chosen = independent_rows(
-            equalities * ~is_fixed, low[is_equality] - equalities @ fixed, sizes
-        )
+        levels = low[is_equality] - equalities @ fixed
+        chosen = independent_rows(equalities * ~is_fixed, levels, sizes)
         kept = np.append(np.flatnonzero(is_equality)[chosen], np.flatnonzero(~is_equality))
         if not len(kept):
             return Box(lower, upper)
         rows = Rows(matrix[kept], np.append(lower, low[kept]), np.append(upper, high[kept]))
     is_affine = is_equality.all() and (is_fixed | ~is_limited).all()
-    return (
-        AffineSet(rows) if is_affine and _is_tame(rows.matrix[:, ~is_fixed]) else Polyhedron(rows)
-    )
+    is_closed_form = is_affine and _is_tame(rows.matrix[:, ~is_fixed])
+    return AffineSet(rows) if is_closed_form else Polyhedron(rows)
 
 
 def _is_tame(matrix: Array) -> bool:
@@ -142,15 +139,15 @@ def _slice(rows: Rows) -> Domain | None:
     for sign, room, size in sides:
         if room < -SAME * size:
             raise EmptySetError(EMPTY)
-        if room <= 2 * EPSILON * size < np.inf:
+        if room <= LAST_DIGIT * size < np.inf:
             corner = np.where(sign * normal > 0, lower, upper)
             return Box(corner, corner)
     # The row may bound the side of an entry that the box leaves open.
-    low, high = max(low, least - 2 * EPSILON * below), min(high, most + 2 * EPSILON * above)
+    low, high = max(low, least - LAST_DIGIT * below), min(high, most + LAST_DIGIT * above)
     sign, room, size = (1.0, high - least, below) if least > -np.inf else (-1.0, most - low, above)
     if not np.isfinite(room):
         return None
-    error = 2 * EPSILON * (size + room) * (size > 0 or np.frexp(normal[0])[0] != 0.5)
+    error = LAST_DIGIT * (size + room) * (size > 0 or np.frexp(normal[0])[0] != 0.5)
     if low == high and np.ptp(normal) == 0 and sign > 0:
         mass = room / normal[0]
         is_small = mass <= _LARGEST_MASS * max(abs(high) / normal[0], 1.0)
@@ -159,11 +156,9 @@ def _slice(rows: Rows) -> Domain | None:
             rows = rows._replace(upper=np.append(np.full(len(normal), np.inf), high))
             return Simplex(rows, mass, error / normal[0])
     start = np.where(sign * normal > 0, lower, upper)
-    end = start + sign * (room + 4 * EPSILON * (size + room)) / normal
-    lower, upper = (
-        np.maximum(lower, np.minimum(start, end)),
-        np.minimum(upper, np.maximum(start, end)),
-    )
+    end = start + sign * (room + LAST_DIGITS * (size + room)) / normal
+    lower = np.maximum(lower, np.minimum(start, end))
+    upper = np.minimum(upper, np.maximum(start, end))
     if not np.isfinite(without_idle(lower, upper)).all():
         return None
     return BoxSlice(rows, lower, upper, float(low), float(high))

@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.calls import interpreted
-from cvxonline.core.primitives import Array, diagonal, join, norm
-from cvxonline.core.rounding import finite_part, sum_error, upper_dot, upper_sum, without_idle
+from cvxonline.core.primitives import Array, diagonal, diagonal_of, join, norm
+from cvxonline.core.rounding import finite_part, outer_box, sum_error, upper_dot, without_idle
 from cvxonline.core.tolerances import EVEN, MEMBERSHIP, NOISE
 from cvxonline.sets.domain import Domain
+
+# Stands in for a zero on a diagonal, so that scaling by its inverse root stays finite.
+_LEAST_ROOM = 1e-150
+# Up to this dimension, a dense embedding is the faster.
+_LARGEST_DENSE = 100
 
 
 class SpectralSet(Domain):
@@ -25,7 +30,7 @@ class SpectralSet(Domain):
         self, name: str, inner: Domain, embedding: Any, shift: Array, shape: tuple[int, int]
     ) -> None:
         self.name, self.inner, self.shift, self.shape = name, inner, shift, shape
-        self.embedding = embedding.toarray() if len(shift) <= 100 else embedding
+        self.embedding = embedding.toarray() if len(shift) <= _LARGEST_DENSE else embedding
         self._back, self.dimension = self.embedding.T, len(shift)
 
     @abstractmethod
@@ -102,8 +107,7 @@ class SpectralSet(Domain):
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        reach = self.radius * (1 + sum_error(0))
-        return -upper_sum(-self.center, reach), upper_sum(self.center, reach)
+        return outer_box(self.center, self.radius * (1 + sum_error(0)))
 
     @cached_property
     def _identity(self) -> Array:
@@ -130,7 +134,7 @@ class EigenvalueSet(SpectralSet):
         inner, order, rows = self.inner, self.shape[0], self.inner.rows
         assert rows is not None
         matrices, shifts = self._matrices(points - self.shift), self._matrices(self.shift[None])
-        entries = np.einsum("...ii->...i", matrices)
+        entries = diagonal_of(matrices)
         noise = order * NOISE * (np.abs(entries) + np.abs(shifts).sum(axis=-1))
         lower, upper = without_idle(*inner.bounds)
         slack = noise + MEMBERSHIP * finite_part(upper - lower)
@@ -141,7 +145,7 @@ class EigenvalueSet(SpectralSet):
             if np.isfinite(end):
                 # With a unit diagonal, no entry's size hides another's.
                 room = sign * matrices + diagonal(slack - sign * end)
-                units = np.maximum(np.abs(np.einsum("...ii->...i", room)), 1e-150) ** -0.5
+                units = np.maximum(np.abs(diagonal_of(room)), _LEAST_ROOM) ** -0.5
                 even = room * units[:, :, None] * units[:, None, :]
                 inside &= np.linalg.eigvalsh(even)[:, 0] >= -order * NOISE
         return inside

@@ -28,9 +28,7 @@ class Polyhedron(Domain):
     def __init__(self, rows: Rows) -> None:
         self.rows, self.dimension, self._survey = rows, rows.matrix.shape[1], Survey(rows)
         self._lower, self._upper = rows.lower[: self.dimension], rows.upper[: self.dimension]
-        is_free = np.isinf(rows.lower) & np.isinf(rows.upper)
-        self.is_affine = bool((is_free | (rows.lower == rows.upper)).all())
-        count = len(rows.matrix)
+        self.is_affine, count = rows.is_affine, len(rows.matrix)
         self.name = "affine set" if self.is_affine else f"polyhedron of {count} linear constraints"
 
     @interpreted
@@ -105,11 +103,11 @@ class Polyhedron(Domain):
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        return self._survey.bounds
+        return self._survey.boxes[0]
 
     @cached_property
     def real_bounds(self) -> tuple[Array, Array]:
-        return self._survey.real_bounds
+        return self._survey.boxes[1]
 
     @cached_property
     def normals(self) -> Array:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -24,9 +23,8 @@ class ProductSet(Domain):
     def __init__(self, parts: Sequence[Domain], entries: Sequence[Array]) -> None:
         self.parts, self.entries, self.dimension = list(parts), entries, sum(map(len, entries))
         counts = Counter(part.name for part in parts)
-        self.name = "product of " + ", ".join(
-            f"{n} x {name}" if n > 1 else name for name, n in counts.items()
-        )
+        names = (f"{n} x {name}" if n > 1 else name for name, n in counts.items())
+        self.name = "product of " + ", ".join(names)
         self.route = max(part.route for part in parts)
         self.method = " and ".join(dict.fromkeys(part.method for part in parts))
 
@@ -38,11 +36,11 @@ class ProductSet(Domain):
         return self._assembled(lambda part, own: part.project_many(rows[:, own]))
 
     def support(self, directions: Array) -> Array:
-        each = np.array([part.support(directions[..., own]) for part, own in self._pairs()])
+        each = np.array([part.support(directions[..., own]) for part, own in self._pairs])
         return each.sum(axis=0) + sum_error(len(each)) * np.abs(each).sum(axis=0)
 
     def holds(self, points: Array) -> Array:
-        return np.all([part.holds(points[:, own]) for part, own in self._pairs()], axis=0)
+        return np.all([part.holds(points[:, own]) for part, own in self._pairs], axis=0)
 
     def repair(self, lifted: Array) -> Array:
         return self._assembled(lambda part, own: part.repair(lifted[:, own]))
@@ -91,15 +89,13 @@ class ProductSet(Domain):
 
     @cached_property
     def rows(self) -> Rows | None:
-        each: list[Any] = [part.rows for part in self.parts]
-        if any(rows is None for rows in each):
+        each = [part.rows for part in self.parts if part.rows is not None]
+        if len(each) < len(self.parts):
             return None
-        ends = []
-        for side in (1, 2):
-            own = self._assembled(lambda part, _, k=side: part.rows[k][: part.dimension])
-            others = (rows[side][rows.matrix.shape[1] :] for rows in each)
-            ends.append(np.concatenate([own, *others]))
-        return Rows(self._stacked([rows.matrix for rows in each]), *ends)
+        ends = [np.array(rows[1:]) for rows in each]
+        own = self._assembled(lambda part, _: np.array(part.rows[1:])[:, : part.dimension])
+        others = (end[:, part.dimension :] for end, part in zip(ends, self.parts, strict=True))
+        return Rows(self._stacked([rows.matrix for rows in each]), *np.hstack([own, *others]))
 
     def require_member(self) -> None:
         for part in self.parts:
@@ -114,16 +110,15 @@ class ProductSet(Domain):
     def projectors(self) -> list[Projector]:
         return [projector for part in self.parts for projector in part.projectors]
 
-    def _pairs(self) -> Any:
+    @property
+    def _pairs(self) -> Iterator[tuple[Domain, Array]]:
         return zip(self.parts, self.entries, strict=True)
 
     def _assembled(self, function: Callable[..., Array]) -> Array:
-        whole = None
-        for part, own in self._pairs():
-            piece = function(part, own)
-            whole = np.empty((*piece.shape[:-1], self.dimension)) if whole is None else whole
+        pieces = [function(part, own) for part, own in self._pairs]
+        whole = np.empty((*pieces[0].shape[:-1], self.dimension))
+        for piece, own in zip(pieces, self.entries, strict=True):
             whole[..., own] = piece
-        assert whole is not None
         return whole
 
     def _stacked(self, matrices: Sequence[Array]) -> Array:

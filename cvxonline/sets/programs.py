@@ -11,7 +11,7 @@ import numpy as np
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import EPSILON, Array, matvec, norm
 from cvxonline.core.rounding import finite_part, is_even, power_of_two
-from cvxonline.core.tolerances import MEMBERSHIP, NOISE
+from cvxonline.core.tolerances import LAST_DIGITS, MEMBERSHIP, NOISE
 from cvxonline.solvers.active_set import LARGEST_EXACT, ExactProgram, graded_projection
 from cvxonline.solvers.descent import damped
 from cvxonline.solvers.linear import Cut, Rows, column_units
@@ -73,7 +73,7 @@ class Programs:
 
     def meets(self, points: Array) -> Any:
         """Whether each point is a member but for its last digits."""
-        return (self.rows.excess(points) <= 4 * EPSILON * self.rows.terms(points)).all(axis=-1)
+        return (self.rows.excess(points) <= LAST_DIGITS * self.rows.terms(points)).all(axis=-1)
 
     def meets_rows(self, x: Array) -> bool:
         """Whether one point within the bounds is a member, by a quick and strict test."""
@@ -130,7 +130,7 @@ class Programs:
         if np.isfinite(x).all():
             ends = self.rows.ends(multipliers)
             x = np.where(multipliers[:count], ends[:count], x)
-            if self._is_optimal(x, multipliers, ends, *problem, noise=4 * EPSILON):
+            if self._is_optimal(x, multipliers, ends, *problem, noise=LAST_DIGITS):
                 return x, multipliers
             x = self._polished(x, multipliers, ends, point)
             if self._is_optimal(x, multipliers, ends, *problem):
@@ -183,7 +183,7 @@ class Programs:
         if not (np.abs(activity - np.where(weights, ends[count:], inside)) <= allowed).all():
             return False
         move = x - point
-        blur = _SOLVED * (np.abs(move) + self.spans) + 4 * EPSILON * sizes
+        blur = _SOLVED * (np.abs(move) + self.spans) + LAST_DIGITS * sizes
         if self.is_even:
             blur = np.maximum(blur, NOISE * np.abs(move).max())
         if hessian is not None:

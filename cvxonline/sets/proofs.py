@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.core.primitives import Array
 from cvxonline.core.rounding import box_support, finite_part, sum_error
+from cvxonline.core.tolerances import LAST_DIGIT
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.linear import Cut
 
@@ -13,6 +14,8 @@ from cvxonline.solvers.linear import Cut
 _PASSES = 4
 # Stands in for an infinite extent where it must be safe to multiply by zero.
 _HUGE = 1e150
+# A pass that changes no end by this share leaves the next nothing to gain.
+_SETTLED = 1e-3
 
 
 def support_from_cut(directions: Array, cut: Cut, enclosure: Domain) -> Array:
@@ -35,7 +38,7 @@ def box_from_cuts(cuts: Cut, lower: Array, upper: Array) -> tuple[Array, Array]:
     for _ in range(_PASSES):
         left = box_support(rest, -ends[:dimension], ends[dimension:], errors)
         ends, before = np.fmin(ends, _raised(cuts.level, left)), ends
-        if np.allclose(ends, before, rtol=1e-3, atol=0):
+        if np.allclose(ends, before, rtol=_SETTLED, atol=0):
             break
     return -ends[:dimension], ends[dimension:]
 
@@ -43,11 +46,11 @@ def box_from_cuts(cuts: Cut, lower: Array, upper: Array) -> tuple[Array, Array]:
 def _remainder(directions: Array, cut: Cut) -> tuple[Array, Array]:
     """What the cut's normal leaves of each direction, and a bound on the error of that."""
     rest = directions - cut.normal
-    return rest, sum_error(directions.shape[-1]) * cut.sizes + 2 * EPSILON * np.abs(rest)
+    return rest, sum_error(directions.shape[-1]) * cut.sizes + LAST_DIGIT * np.abs(rest)
 
 
 def _raised(level: Array, rest: Array) -> Array:
-    return level + rest + 2 * EPSILON * (np.abs(level) + np.abs(rest))
+    return level + rest + LAST_DIGIT * (np.abs(level) + np.abs(rest))
 
 
 def _extents(ends: Array, levels: Array, leaks: Array) -> Array:

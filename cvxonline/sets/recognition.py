@@ -13,7 +13,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.core.rounding import box_support, power_of_two
 from cvxonline.sets.balls import Centred, L1Ball
 from cvxonline.sets.boxes import Box
-from cvxonline.sets.description import Description
+from cvxonline.sets.description import Description, ShapeKind
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.linear import Directions, Linear, linear_set, ordered
 from cvxonline.sets.products import ProductSet
@@ -38,21 +38,16 @@ class Recogniser:
 
     def __init__(self, description: Description, dimension: int) -> None:
         self.description, self.dimension, lifted = description, dimension, description.dimension
-        rows = sp.vstack(
-            [description.inequalities, description.equalities, -description.equalities]
-        )
-        self.directions = Directions(sp.csr_array(rows), lifted)
+        rows = [description.inequalities, description.equalities, -description.equalities]
+        self.directions = Directions(sp.csr_array(sp.vstack(rows)), lifted)
         supports = [
             sp.csr_array(abs(sp.vstack([shape.inner, shape.level])[:, :lifted]).sum(axis=0)[None])
             for shape in description.shapes
         ]
         ties = sp.csr_array(sp.vstack([abs(self.directions.matrix), *supports]))
-        _, labels = connected_components(
-            sp.block_array([[None, ties.T], [ties, None]]), directed=False
-        )
-        by_entry, by_row, by_shape = np.split(
-            labels, [lifted, lifted + self.directions.matrix.shape[0]]
-        )
+        graph = sp.block_array([[None, ties.T], [ties, None]])
+        _, labels = connected_components(graph, directed=False)
+        by_entry, by_row, by_shape = np.split(labels, [lifted, len(labels) - len(supports)])
         self.components = []
         for label in np.unique(labels[lifted:]):
             entries, own = np.flatnonzero(by_entry == label), np.flatnonzero(by_row == label)
@@ -94,7 +89,7 @@ class Recogniser:
 def _exactly(linear: Linear, shapes: list[Placed], offsets: Array) -> Domain | None:
     if not shapes:
         return _linear(linear)
-    if all(each.shape.kind == "eigenvalue" for each in shapes):
+    if all(each.shape.kind is ShapeKind.EIGENVALUE for each in shapes):
         return eigenvalue_set(shapes, linear, offsets)
     alone = [shape.alone(offsets) for shape in shapes]
     # A ball that holds the bounds, or the box of a smaller shape, says nothing.
@@ -126,11 +121,8 @@ def _exactly(linear: Linear, shapes: list[Placed], offsets: Array) -> Domain | N
 def _linear(linear: Linear) -> Domain | None:
     is_simple = len(linear.matrix) < 2 and np.isfinite(linear.lower).all()
     found = linear_set(linear) if is_simple or len(linear.lower) <= 2 * LARGEST_POLYHEDRON else None
-    return (
-        None
-        if found and found.route is Route.DAQP and found.dimension > LARGEST_POLYHEDRON
-        else found
-    )
+    is_too_large = found and found.route is Route.DAQP and found.dimension > LARGEST_POLYHEDRON
+    return None if is_too_large else found
 
 
 def _with_budget(linear: Linear, budget: float) -> Linear:

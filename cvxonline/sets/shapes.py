@@ -12,12 +12,12 @@ from scipy.linalg.lapack import dgejsv
 
 from cvxonline.core.errors import EmptySetError
 from cvxonline.core.kinds import Kind
-from cvxonline.core.primitives import EPSILON, Array, norm
-from cvxonline.core.rounding import is_even, sum_error, upper_sum
-from cvxonline.core.tolerances import EVEN, NOISE, SAME
+from cvxonline.core.primitives import Array, norm
+from cvxonline.core.rounding import is_even, outer_box, sum_error
+from cvxonline.core.tolerances import EVEN, LAST_DIGIT, LAST_DIGITS, NOISE, SAME
 from cvxonline.sets.balls import Ball, Ellipsoid, L1Ball, SecondOrderCone
 from cvxonline.sets.boxes import Box
-from cvxonline.sets.description import Shape
+from cvxonline.sets.description import Shape, ShapeKind
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.linear import Linear, linear_set, ordered
 from cvxonline.sets.matrices import EigenvalueSet, SingularValueSet
@@ -115,15 +115,15 @@ class Placed:
     def alone(self, offsets: Array) -> Domain | None:
         """The set of this constraint, if it has a closed form."""
         kind, (inner, level) = self.shape.kind, self.numbers(offsets)
-        if kind == "squares":
+        if kind is ShapeKind.SQUARES:
             return self._quadric(inner, level)
-        if kind == "eigenvalue":
+        if kind is ShapeKind.EIGENVALUE:
             return eigenvalue_set([self], None, offsets)
-        if self.tilt.any() or kind == "other":
-            return self._cone(inner, level) if kind == "norm" else None
+        if self.tilt.any() or kind is ShapeKind.OTHER:
+            return self._cone(inner, level) if kind is ShapeKind.NORM else None
         if level > 0:
             raise EmptySetError(EMPTY)
-        if kind == "norm":
+        if kind is ShapeKind.NORM:
             return self._quadric(inner, -(level**2))
         if not self.stretch:
             return None
@@ -133,17 +133,17 @@ class Placed:
             return None
         if radius == 0:
             return Box(middle, middle)
-        if kind == "l1":
-            blur = self._blur and self._blur + 2 * EPSILON * np.abs(middle).sum() / radius
+        if kind is ShapeKind.L1:
+            blur = self._blur and self._blur + LAST_DIGIT * np.abs(middle).sum() / radius
             return L1Ball(middle, radius, blur) if height == width == self.inner.nnz else None
         if height != width and not self.is_symmetric:
             return None
         shape = self.shape.height, height // self.shape.height
         ones = np.ones(min(shape))
-        values = (
-            L1Ball(0 * ones, radius) if kind == "nuclear" else Box(-radius * ones, radius * ones)
-        )
-        return SingularValueSet(f"{kind} ball", values, self.inner / self.stretch, middle, shape)
+        placing = self.inner / self.stretch, middle, shape
+        if kind is ShapeKind.NUCLEAR:
+            return SingularValueSet("nuclear ball", L1Ball(0 * ones, radius), *placing)
+        return SingularValueSet("spectral ball", Box(-radius * ones, radius * ones), *placing)
 
     def _vanishes(self, point: Array, inner: Array) -> bool:
         """Whether the inner function is 0 at a point, each entry up to its own rounding."""
@@ -168,8 +168,8 @@ class Placed:
             noise = norm(sum_error(count) * (abs(self.inner) @ np.abs(middle) + np.abs(inner)))
             sizes = terms[0] + np.abs(self.tilt) @ np.abs(middle) + abs(level)
             error = sum_error(len(inner)) * sizes + noise * (2 * norm(missed) + noise)
-        elif self.shape.kind == "squares" and squared > 0:
-            error = 4 * EPSILON * squared * (Fraction(np.sqrt(squared)) ** 2 < Fraction(squared))
+        elif self.shape.kind is ShapeKind.SQUARES and squared > 0:
+            error = LAST_DIGITS * squared * (Fraction(np.sqrt(squared)) ** 2 < Fraction(squared))
         if squared < -error - blur * np.abs(terms).sum():
             raise EmptySetError(EMPTY)
         if squared <= 0:
@@ -177,8 +177,7 @@ class Placed:
         blur += np.sqrt(1 + error / squared) - 1 + noise / np.sqrt(squared)
         lengths = np.sqrt(squared / squares)
         if len(middle) == 1:
-            reach = lengths * (1 + blur)
-            return Box(-upper_sum(-middle, reach), upper_sum(middle, reach))
+            return Box(*outer_box(middle, lengths * (1 + blur)))
         if np.ptp(lengths) <= SAME * lengths.max():
             return Ball(middle, float(lengths[0]), float(blur + np.ptp(lengths) / lengths[0]))
         return Ellipsoid(middle, lengths, axes, float(blur))
@@ -240,12 +239,7 @@ def eigenvalue_set(shapes: list[Placed], linear: Linear | None, offsets: Array) 
     if not values.degrees_of_freedom:
         point = shift + values.center[0] * identity
         return Box(point, point)
-    is_cone = not len(matrix) and np.isinf(upper - lower)
-    name = (
-        "PSD cone"
-        if is_cone
-        else "spectraplex"
-        if values.kind is Kind.SIMPLEX
-        else "eigenvalue limits"
-    )
+    name = "spectraplex" if values.kind is Kind.SIMPLEX else "eigenvalue limits"
+    if not len(matrix) and np.isinf(upper - lower):
+        name = "PSD cone"
     return EigenvalueSet(name, values, embedding, shift, (order, order))

@@ -10,6 +10,7 @@ from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import EPSILON, Array, dot, largest, mark_largest, norm
 from cvxonline.core.projections import MILD, PASSES, onto_box_slice, onto_simplex
 from cvxonline.core.rounding import box_support, sum_error, upper_dot, upper_norm, upper_sum
+from cvxonline.core.tolerances import LAST_DIGIT
 from cvxonline.sets.boxes import Box, span_support
 from cvxonline.sets.domain import Domain, project_outsiders
 from cvxonline.solvers.linear import Rows
@@ -57,18 +58,16 @@ class BoxSlice(Domain):
         # Any multiplier gives a bound; the ratio at which the budget runs out gives the best.
         ratios, (start, spans) = directions / self.normal, self._knapsack
         order = np.argsort(-ratios, axis=-1)
-        spent, ranked = (
-            start + np.cumsum(spans[order], axis=-1),
-            np.take_along_axis(ratios, order, -1),
-        )
+        spent = start + np.cumsum(spans[order], axis=-1)
+        ranked = np.take_along_axis(ratios, order, -1)
         bounds = []
         for level, pick in ((self.high, np.maximum), (self.low, np.minimum)):
             last = np.minimum((spent < level).sum(axis=-1, keepdims=True), self.dimension - 1)
             multiplier = pick(np.take_along_axis(ranked, last, -1), 0.0)
             pull, paid = multiplier * self.normal, multiplier[..., 0] * level
-            errors = 2 * EPSILON * (np.abs(pull) + np.abs(directions))
+            errors = LAST_DIGIT * (np.abs(pull) + np.abs(directions))
             rest = box_support(directions - pull, self.lower, self.upper, errors)
-            bounds.append(rest + paid + 2 * EPSILON * np.abs(paid))
+            bounds.append(rest + paid + LAST_DIGIT * np.abs(paid))
         return np.minimum(*bounds)
 
     def extreme(self, direction: Array) -> Array:

@@ -12,12 +12,12 @@ from scipy.linalg import qr
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.rounding import finite_part, without_idle
-from cvxonline.core.tolerances import EVEN, IDLE, MEMBERSHIP, NOISE
+from cvxonline.core.tolerances import EVEN, IDLE, LAST_DIGITS, MEMBERSHIP, NOISE
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.programs import Programs
 from cvxonline.sets.proofs import box_from_cuts, support_from_cut
 from cvxonline.solvers.active_set import ExactProgram, exact_support
-from cvxonline.solvers.linear import Rows, column_units, deepest_point, refuse_if_empty
+from cvxonline.solvers.linear import FEASIBILITY, Rows, column_units, deepest_point, refuse_if_empty
 from cvxonline.solvers.quadratic import Projector
 
 # Above this dimension, declared bounds are not tightened by a linear program each.
@@ -26,10 +26,18 @@ _LARGEST_TIGHTENED = 100
 _LARGEST_EXACT_CLIMB = 30
 # A point this many lengths away projects on the face that is highest in its direction.
 _BEYOND = 2.0**300
-# HiGHS's tolerance: a set thinner than this share of its length has no room inside.
-_THIN = 1e-10
+# A set thinner than this share of its length has no room inside that HiGHS could find.
+_THIN = FEASIBILITY
 # A limit this many times as far as the nearest one is of another scale.
 _GAP = 1e6
+# A point at this share of the greatest depth may be the centre, which leaves room to choose.
+_DEEP_ENOUGH = 0.999
+# Stands in for the length of a direction of zero, with a step that stays finite.
+_LEAST_SLOPE = 1e-100
+# A proximal step that moves by less than this share of its length is within DAQP's tolerance.
+_AT_REST = 1e-13
+# Equalities in even units are dependent if a singular value is this small beside the largest.
+_DEPENDENT = 1e-11
 
 
 class Chart(NamedTuple):
@@ -127,18 +135,9 @@ class Survey:
         """Some point of the set."""
         return self._first.origin + self._first.start * self._first.units
 
-    @property
-    def bounds(self) -> tuple[Array, Array]:
-        """A proved box around the set."""
-        return self._box[0]
-
-    @property
-    def real_bounds(self) -> tuple[Array, Array]:
-        """The same without the ends that follow from idle limits."""
-        return self._box[1]
-
     @cached_property
-    def _box(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def boxes(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """A proved box around the set, and the same without the ends that idle limits set."""
         (lower, upper), chart, count = self._declared.bounds, self._first, self.dimension
         if count > _LARGEST_TIGHTENED and np.isfinite(upper - lower).all():
             return (lower, upper), without_idle(lower, upper)
@@ -146,16 +145,14 @@ class Survey:
         found = self.climb(chart, axes)
         lower, upper = box_from_cuts(self.rows.cut(found.multipliers), lower, upper)
         ends = self._sharpened(chart, axes, np.append(-lower, upper), found)
-        is_idle = (
-            np.where(found.multipliers > 0, *chart.is_idle[::-1]) & (found.multipliers != 0)
-        ).any(axis=1)
-        real = np.where(is_idle | found.is_open, np.inf, ends)
+        is_idle = np.where(found.multipliers > 0, *chart.is_idle[::-1]) & (found.multipliers != 0)
+        real = np.where(is_idle.any(axis=1) | found.is_open, np.inf, ends)
         return (-ends[:count], ends[count:]), without_idle(-real[:count], real[count:])
 
     @cached_property
     def programs(self) -> Programs:
         """Membership and quadratic programs."""
-        lower, upper = self.real_bounds
+        lower, upper = self.boxes[1]
         terms, first = np.abs(self.member), self._first
         is_fixed = upper - lower <= NOISE * terms + EPSILON**2 * first.size * first.units
         # The room around one member may be an offset, and then says nothing of the set's scale.
@@ -171,9 +168,8 @@ class Survey:
     def support(self, directions: Array) -> Array:
         """A proved bound on each direction's inner product with a member."""
         found = self.climb(self.chart, directions)
-        bounds = support_from_cut(
-            directions, self.rows.cut(found.multipliers), Box.between(*self.bounds)
-        )
+        cut, box = self.rows.cut(found.multipliers), Box.between(*self.boxes[0])
+        bounds = support_from_cut(directions, cut, box)
         return self._sharpened(self.chart, directions, bounds, found)
 
     def climb(self, chart: Chart, directions: Array) -> Ascent:
@@ -197,10 +193,8 @@ class Survey:
         Rounding in a multiplier is charged at the set's extent, which may be idle or infinite.
         """
         sizes, points = np.abs(directions), found.points
-        allowed = MEMBERSHIP * np.vecdot(
-            sizes, np.abs(points - chart.origin) + chart.size * chart.units
-        )
-        allowed += NOISE * np.vecdot(sizes, np.abs(points))
+        spans = np.abs(points - chart.origin) + chart.size * chart.units
+        allowed = MEMBERSHIP * np.vecdot(sizes, spans) + NOISE * np.vecdot(sizes, np.abs(points))
         wanted = np.vecdot(directions, points) + allowed
         is_settled = found.is_endless | (found.is_open & (bounds < np.inf))
         for k in np.flatnonzero((bounds > wanted) & ~is_settled & np.isfinite(wanted)):
@@ -221,7 +215,7 @@ class Survey:
         matrix = np.concatenate([normals, -normals])
         upper = np.append(chart.rows.upper, -chart.rows.lower)
         rooms = np.maximum(upper - matrix @ chart.start, 0.0)
-        blur = np.tile(4 * EPSILON * self.rows.terms(self.member) / chart.lengths, 2)
+        blur = np.tile(LAST_DIGITS * self.rows.terms(self.member) / chart.lengths, 2)
         is_tight = np.tile(self.rows.lower == self.rows.upper, 2)
         while True:
             basis = orthonormal_equalities(matrix[is_tight], upper[is_tight])[2]
@@ -234,7 +228,7 @@ class Survey:
                 break
             depth = deepest_point(walls, room, chart.size)
             if depth.radius > _THIN * chart.size + depth.weights @ (blur[kept] / lengths[kept]):
-                move = self._middle(basis, walls, room - 0.999 * depth.radius, depth.point)
+                move = self._middle(basis, walls, room - _DEEP_ENOUGH * depth.radius, depth.point)
                 break
             # With no room inside, the limiting inequalities hold as equalities on the whole set.
             is_tight[kept[depth.weights > 10 * _THIN]] = True
@@ -245,16 +239,13 @@ class Survey:
         order = qr(matrix[is_tight].T, mode="r", pivoting=True)[1]
         across = _orthonormal(declared[is_tight][order[: self.dimension - basis.shape[1]]])
         along = norm(declared[kept] - declared[kept] @ across.T @ across)
-        left = (
-            (room - walls @ move)
-            * lengths[kept]
-            / np.maximum(along, EPSILON * norm(declared[kept]))
-        )
+        along = np.maximum(along, EPSILON * norm(declared[kept]))
+        left = (room - walls @ move) * lengths[kept] / along
         return Interior(across, center, float(left.min(initial=np.inf)))
 
     def _middle(self, basis: Array, walls: Array, room: Array, deepest: Array) -> Array:
         """Deepest points are seldom unique: take the one nearest the middle of the set's box."""
-        chart, (lower, upper) = self.chart, self.real_bounds
+        chart, (lower, upper) = self.chart, self.boxes[1]
         is_closed = np.isfinite(upper - lower) & (upper - lower < _GAP * chart.size * chart.units)
         middle = np.where(is_closed, finite_part(lower) / 2 + finite_part(upper) / 2, chart.origin)
         free = np.full(basis.shape[1] + len(walls), np.inf)
@@ -266,13 +257,13 @@ class Survey:
 def _ascend(projector: Projector, start: Array, direction: Array) -> tuple[Array, Array, Array]:
     """The last point, its multipliers, and the last move, which is zero at a maximiser."""
     x, multipliers, move = start, np.zeros(len(projector.rows.lower)), direction
-    step = 100 * (projector.size + norm(start)) / max(norm(direction), 1e-100)
+    step = 100 * (projector.size + norm(start)) / max(norm(direction), _LEAST_SLOPE)
     for _ in range(8):
         reached, found = projector(x + step * direction)
         if np.isnan(reached[0]):
             break
         x, multipliers, move = reached, found / step, reached - x
-        if norm(move) <= 1e-13 * step * norm(direction):
+        if norm(move) <= _AT_REST * step * norm(direction):
             return x, multipliers, 0 * move
         step *= 10
     return x, multipliers, move
@@ -292,5 +283,5 @@ def orthonormal_equalities(matrix: Array, levels: Array) -> tuple[Array, Array, 
     The rank is judged by the largest entry, so the matrix must be in even units.
     """
     left, values, right = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
-    rank = int(np.count_nonzero(values > 1e-11 * values.max(initial=0.0)))
+    rank = int(np.count_nonzero(values > _DEPENDENT * values.max(initial=0.0)))
     return right[:rank], (levels @ left[:, :rank]) / values[:rank], right[rank:].T

@@ -13,13 +13,13 @@ from scipy.linalg import qr, solve_triangular
 
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.exact import as_array, as_floats, as_matrix, fractions, reduced_rows
-from cvxonline.core.primitives import EPSILON, Array, Numbers
-from cvxonline.core.tolerances import NOISE
+from cvxonline.core.primitives import Array, Numbers
+from cvxonline.core.tolerances import LAST_DIGIT, NOISE
 from cvxonline.solvers.linear import EMPTY, Rows
 
 # A violation this small beside its terms is the rounding of the data, and is left alone. Otherwise
 # two roundings of one plane would meet in a wedge that nobody meant.
-_IGNORED = 2 * EPSILON
+_IGNORED = LAST_DIGIT
 _SECONDS = 60.0
 # Steps for each constraint, after which the method is taken to be going round in circles.
 _PATIENCE = 10
@@ -91,8 +91,7 @@ class ActiveSet(ABC):
                 signs[is_wrong] = 0
                 continue
             x = as_floats(solution[:, 0])
-            activity, terms = self.rows.activity(x), self.rows.terms(x)
-            excess = np.maximum(activity - self.rows.upper, self.rows.lower - activity)
+            excess, terms = self.rows.excess(x), self.rows.terms(x)
             is_broken = (excess > _IGNORED * terms) & (signs == 0) & ~excused
             if not is_broken.any():
                 multipliers = as_floats(weights[:, 0])
@@ -104,7 +103,7 @@ class ActiveSet(ABC):
                 # The guess held constraints that only rounding keeps from being dependent.
                 return self.minimise(point, 0 * guess, hessian, gradient)
             new = int(np.where(is_broken, excess, 0.0).argmax())
-            side = 1 if activity[new] > self.rows.upper[new] else -1
+            side = 1 if self.rows.activity(x)[new] > self.rows.upper[new] else -1
             with suppress(ZeroDivisionError):
                 excused[new] = not self._enter(form, pull, signs, new, side)
         raise SolverError("No solver found the nearest point of the feasible set.")
@@ -196,9 +195,8 @@ class ExactProgram(ActiveSet):
             system = np.block([[form[is_free][:, is_free], across.T], [across, corner]])
             stacked = as_matrix(np.concatenate([form[is_free], normals]))
             sides = as_matrix(np.concatenate([pulls[is_free], ends[used]])) - stacked * as_matrix(x)
-            x[is_free], multipliers = np.split(
-                as_array(as_matrix(system).solve(sides)), [np.count_nonzero(is_free)]
-            )
+            solution = as_array(as_matrix(system).solve(sides))
+            x[is_free], multipliers = np.split(solution, [np.count_nonzero(is_free)])
             pushes = as_matrix(form) * as_matrix(x) + whole.transpose() * as_matrix(multipliers)
             rest = pulls - as_array(pushes)
         ends[:count], ends[used] = rest, multipliers

@@ -83,9 +83,7 @@ class Conic:
         for node in program.nodes:
             rule, settings = node.rule, block.settings_by_output(node)
             degree = rule.degree(*node.settings)
-            sizes = (
-                scales.arguments[node].ravel() if degree is not None else np.ones(count * node.size)
-            )
+            sizes = np.ones(count * node.size) if degree is None else scales.arguments[node].ravel()
             shrink = sp.diags_array(np.repeat(1.0 / sizes, node.width), format="csr")
             shift, u = block.offset(node.argument).ravel(), []
             for source, matrix in scales.matrices[node].items():
@@ -110,11 +108,8 @@ class Conic:
                 self.constraints.append(declared <= bound if rule.convex else declared >= bound)
                 declared = bound
             logarithm = np.sqrt(node.width) * np.log(sizes) * (degree == 0)
-            sources[node] = (
-                sp.diags_array(sizes ** (degree or 0), format="csr"),
-                declared,
-                logarithm,
-            )
+            stretch = sp.diags_array(sizes ** (degree or 0), format="csr")
+            sources[node] = stretch, declared, logarithm
         self._duals.append(duals)
         if weights is None:
             return 0.0

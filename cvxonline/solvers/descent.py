@@ -6,15 +6,29 @@ from typing import Protocol
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, diagonal, norm, outer, solve
+from cvxonline.core.primitives import Array, diagonal, diagonal_of, norm, outer, solve
 from cvxonline.core.rounding import power_of_two
+from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.objective import Objective
 
+# Armijo's rule: a step must gain this share of what its slope promises.
 _SUFFICIENT = 1e-4
+# A change of a value or a point by this share is its rounding.
 _NOISE = 1e-14
 # The share of its diagonal that makes a semidefinite matrix definite in spite of rounding.
 _RIDGE = 1e-13
+# A zero on a diagonal becomes this share of the largest entry, or the second if all are zero.
+_FLAT, _LEAST_DIAGONAL = 1e-30, 1e-200
+# Damping lets a step in a flat direction go the inverse of this many radii: at first, and at last.
+_FIRST_DAMPING, _LAST_DAMPING = 1e-4, 1e-10
+# A Hessian whose trace is within this factor of its least eigenvalue gives accurate steps.
+_WELL_CONDITIONED = 1e4
+# Newton's method ends on a step of this share of the point. After a pure step the error is its
+# square; after any other it is about the step itself.
+_LAST_PURE_STEP, _LAST_STEP = 1e-8, 1e-13
+# A point this far out is on its way to infinity, and soon its square would overflow.
+_ESCAPED = 1e60
 
 
 class Quadratic(Protocol):
@@ -77,8 +91,8 @@ def newton(
         sizes = np.maximum(norm(here), norm(here - start[active]))
         reach = np.maximum(radii[active], sizes)
         # Damping keeps a model that is flat in some direction solvable, and fades as we go on.
-        slack = max(1e-4 * 0.3 ** max(iteration - 3, 0), 1e-10) * norm(gradients) / reach
-        damping = np.maximum(slack - curvature[active], 0.0)
+        fading = max(_FIRST_DAMPING * 0.3 ** max(iteration - 3, 0), _LAST_DAMPING)
+        damping = np.maximum(fading * norm(gradients) / reach - curvature[active], 0.0)
         targets, found = domain.minimise_quadratics(hessians, gradients, here, damping)
         steps = targets - here
         usable = np.isfinite(steps).all(axis=1)
@@ -94,12 +108,13 @@ def newton(
         else:
             search = here, steps * (0.99 if has_edge else 1.0), values[active] + floor, slopes
             points[active], values[active], shares = _line_search(objective, *search)
-        trace = np.einsum("...ii->...", hessians)
-        is_pure = (damping == 0) & (shares == 1) & (trace <= 1e4 * curvature[active]) & ~has_edge
-        enough = np.where(is_pure, np.inf if is_quadratic else 1e-8, 1e-13) * (sizes + lengths)
+        is_accurate = np.einsum("...ii->...", hessians) <= _WELL_CONDITIONED * curvature[active]
+        is_pure = (damping == 0) & (shares == 1) & is_accurate & ~has_edge
+        last = np.where(is_pure, np.inf if is_quadratic else _LAST_PURE_STEP, _LAST_STEP)
+        enough = last * (sizes + lengths)
         stalled = (-slopes <= floor) & (lengths > 0.9 * previous[active])
         previous[active] = lengths
-        going = np.flatnonzero((lengths > enough) & ~stalled & (shares > 0) & (sizes < 1e60))
+        going = np.flatnonzero((lengths > enough) & ~stalled & (shares > 0) & (sizes < _ESCAPED))
         if not len(going):
             break
         active, objective, domain = active[going], objective.take(going), domain.take(going)
@@ -116,7 +131,7 @@ def spectral_gradient(
         return points
     objective, domain = objective.take(active), domain.take(active)
     gradients = objective.gradient(points[active])
-    lengths = radii[active] / np.maximum(norm(gradients), 1e-300)
+    lengths = radii[active] / np.maximum(norm(gradients), LEAST_DIVISOR)
     recent = np.repeat(values[active, None], 10, axis=1)
     for iteration in range(1000):
         here = points[active]
@@ -130,8 +145,8 @@ def spectral_gradient(
         bend = np.vecdot(moves, gradients - before)
         lengths = np.where(bend > 0, np.vecdot(moves, moves) / bend, 10 * lengths)
         lengths = np.minimum(lengths, 1e3 * (radii[active] + norm(here)) / norm(gradients))
-        is_moving = (norm(steps) > 1e-14 * norm(points[active])) & (shares > 0)
-        going = np.flatnonzero(is_moving & np.isfinite(lengths) & (norm(here) < 1e60))
+        is_moving = (norm(steps) > _NOISE * norm(points[active])) & (shares > 0)
+        going = np.flatnonzero(is_moving & np.isfinite(lengths) & (norm(here) < _ESCAPED))
         if not len(going):
             break
         if len(going) < len(active):
@@ -146,15 +161,15 @@ def newton_steps(hessians: Array, gradients: Array, damping: Array) -> Array:
     if not is_finite.all():
         hessians = np.where(is_finite[:, None, None], hessians, np.eye(gradients.shape[-1]))
     hessians = damped(hessians, damping)
-    units = 1 / power_of_two(np.sqrt(np.einsum("...ii->...i", hessians)))
+    units = 1 / power_of_two(np.sqrt(diagonal_of(hessians)))
     gradients = np.where(is_finite[:, None], gradients, np.nan)
     return units * solve(hessians * outer(units, units), units * gradients)
 
 
 def damped(hessians: Array, damping: Array) -> Array:
     """The matrices plus `damping`, and just enough more to outweigh each entry's rounding."""
-    entries = np.abs(np.einsum("...ii->...i", hessians))
-    floor = (entries == 0) * (1e-30 * entries.max(axis=-1, keepdims=True)) + 1e-200
+    entries = np.abs(diagonal_of(hessians))
+    floor = (entries == 0) * (_FLAT * entries.max(axis=-1, keepdims=True)) + _LEAST_DIAGONAL
     return hessians + diagonal(damping[:, None] + _RIDGE * entries + floor)
 
 

@@ -7,14 +7,14 @@ those leaves one linear system in the decision, in which a kink is a curvature.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvxonline.core.primitives import Array, matvec, norm, solve, vecmat
 from cvxonline.losses.atoms.norms import Norm2
-from cvxonline.losses.operators import Diagonal
+from cvxonline.losses.operators import Diagonal, Jacobian
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.sweep import Sweep
 from cvxonline.solvers.descent import damped
@@ -24,7 +24,14 @@ from cvxonline.solvers.scaling import Scales
 
 # No kink gets a curvature above the inverse of this, which keeps the systems solvable.
 _SOFTNESS = 1e-9
+# The gap that the method aims for, which is the rounding of a loss of unit size.
 _FINAL = 1e-16
+# A problem with that gap is done once its point moves by less than this.
+_LAST_MOVE = 1e-9
+# An answer needs no polish if in every pair one of the two has fallen below this.
+_COMPLEMENTARY = 1e-11
+# Stands in for the rate at which a step nears a boundary, where it nears none.
+_LEAST_RATE = 1e-9
 
 
 def suits(program: Program) -> bool:
@@ -43,33 +50,29 @@ def interior_point(objective: Objective) -> tuple[Objective, Array, Array]:
     """
     entries, points = _Entries(objective), np.zeros((objective.count, objective.dimension))
     state = entries.start(objective, points)
-    final, active = state.take(np.arange(objective.count)), np.arange(objective.count)
+    slopes, units, active = state.slopes.copy(), state.slope_units, np.arange(objective.count)
     is_clean, own = np.zeros(objective.count, dtype=bool), objective
     for _ in range(50):
         move, state = _step(own, entries, points[active], state)
         is_lost = ~np.isfinite(move.sum(axis=1))
         points[active] += np.where(is_lost[:, None], 0.0, move)
-        final.put(active[~is_lost], state.take(np.flatnonzero(~is_lost)))
-        is_done = (state.gap() < 10 * _FINAL) & (norm(move) < 1e-9)
-        is_clean[active] = is_done & (
-            np.minimum(state.parts, state.rooms).max(axis=1, initial=0) < 1e-11
-        )
+        slopes[active[~is_lost]] = state.slopes[~is_lost]
+        is_done = (state.gap() < 10 * _FINAL) & (norm(move) < _LAST_MOVE)
+        undecided = np.minimum(state.parts, state.rooms).max(axis=1, initial=0)
+        is_clean[active] = is_done & (undecided < _COMPLEMENTARY)
         going = np.flatnonzero(~(is_done | is_lost))
         if not len(going):
             break
         if len(going) < len(active):
             active, own, state = active[going], own.take(going), state.take(going)
     parts = [
-        replace(part, slopes={n: n.rule.nearest_slope(s) for n, s in slopes.items()})
-        for part, slopes in zip(
-            objective.parts, entries.split(final.slopes * final.slope_units), strict=True
-        )
+        replace(part, slopes={n: n.rule.nearest_slope(s) for n, s in chosen.items()})
+        for part, chosen in zip(objective.parts, entries.split(slopes * units), strict=True)
     ]
     return replace(objective, parts=parts), points, is_clean
 
 
-@dataclass
-class _State:
+class _State(NamedTuple):
     """In each entry's own units. `parts` is every q, then every p; `rooms` pairs with it."""
 
     slopes: Array
@@ -83,10 +86,7 @@ class _State:
         return np.vecdot(self.parts, self.rooms) / max(self.parts.shape[1], 1)
 
     def take(self, rows: Array) -> _State:
-        return _State(*(getattr(self, each.name)[rows] for each in fields(self)))
-
-    def put(self, rows: Array, other: _State) -> None:
-        self.slopes[rows] = other.slopes
+        return _State(*(each[rows] for each in self))
 
 
 class _Entries:
@@ -96,18 +96,13 @@ class _Entries:
         parts, self.pooled = list(objective.parts), objective.pooled
         self._scales = [Scales(part.block) for part in parts]
         self._units = slope_units(objective, self._scales)
-        kinks = [
-            (k, n)
-            for k, part in enumerate(parts)
-            for n in part.block.program.kinks
-            if n.is_entrywise
-        ]
+        nodes = ((k, node) for k, part in enumerate(parts) for node in part.block.program.kinks)
+        kinks = [(k, node) for k, node in nodes if node.is_entrywise]
         self.kinks = sorted(kinks, key=lambda pair: np.isinf(pair[1].rule.slope_range).sum())
         sizes = [node.size * (parts[k].block.count if self.pooled else 1) for k, node in self.kinks]
         self._cuts, self._count = np.cumsum([0, *sizes]), len(parts)
-        ends = np.repeat(
-            [node.rule.slope_range for _, node in self.kinks] or np.zeros((0, 2)), sizes, axis=0
-        )
+        ranges = np.reshape([node.rule.slope_range for _, node in self.kinks], (-1, 2))
+        ends = np.repeat(ranges, sizes, axis=0)
         self.low, self.high = (end[np.isfinite(end)] for end in ends.T)
 
     def join(self, arrays: list[dict[Node, Array]], count: int) -> Array:
@@ -139,9 +134,8 @@ class _Entries:
         reaches, units = self._balanced(objective)
         u = self.join([part.sweep(points).arguments for part in objective.parts], count) / reaches
         slopes = np.zeros_like(u)
-        slopes[:, : len(self.low)] = np.append(
-            (self.low[:both] + self.high) / 2, self.low[both:] + 0.5
-        )
+        slopes[:, :both] = (self.low[:both] + self.high) / 2
+        slopes[:, both : len(self.low)] = self.low[both:] + 0.5
         rooms = self.signed(slopes) + np.append(-self.low, self.high)
         parts = np.maximum(-self.signed(np.nan_to_num(u)), 0.0) + 0.3
         pull = loss_scale(objective, self._scales)[:, 0] / max(self._cuts[-1], 1)
@@ -155,9 +149,8 @@ class _Entries:
         weights = self.join([_top_weights(part) for part in objective.parts], count)
         is_constraint = np.arange(self._cuts[-1]) >= len(self.high)
         balanced = np.minimum(share / weights, 1e6 * reaches)
-        return np.where(is_constraint | np.isnan(weights), reaches, balanced), np.where(
-            is_constraint, units / total, units
-        )
+        reaches = np.where(is_constraint | np.isnan(weights), reaches, balanced)
+        return reaches, np.where(is_constraint, units / total, units)
 
 
 class _Linearised(Sweep):
@@ -179,12 +172,9 @@ def _step(
     objective: Objective, entries: _Entries, points: Array, state: _State
 ) -> tuple[Array, _State]:
     """One predictor-corrector step: the move of the points, and the next state."""
-    slopes, parts, rooms, reaches, units, *_ = (getattr(state, each.name) for each in fields(state))
-    stiffness, gap, count = (
-        1.0 / (entries.added(parts / rooms, 1.0) + _SOFTNESS),
-        state.gap(),
-        len(points),
-    )
+    slopes, parts, rooms, reaches, units, _ = state
+    stiffness = 1.0 / (entries.added(parts / rooms, 1.0) + _SOFTNESS)
+    gap, count = state.gap(), len(points)
     # A kink's value exceeds s u by its two products.
     given = slopes * units, stiffness * units / reaches, entries.added(parts * rooms, 1.0) * reaches
     pairs = zip(objective.parts, *map(entries.split, given), strict=True)
@@ -200,26 +190,19 @@ def _step(
         total = gradient
         for (part, sweep), own in zip(sweeps.items(), entries.split(pulled * units), strict=True):
             for node, change in own.items():
-                jacobian, change = sweep.jacobians[node], sweep.weights[node] * change
-                back = (
-                    jacobian.entries * change
-                    if isinstance(jacobian, Diagonal)
-                    else vecmat(change, jacobian)
-                )
+                back = _pulled(sweep.jacobians[node], sweep.weights[node] * change)
                 total = total + objective.gather(part, back, 1)
         move = -solve(hessian, total)
         changes = [_pushed(sweep, part.own_points(move)) for part, sweep in sweeps.items()]
         turn = pulled + stiffness * entries.join(changes, count) / reaches
         widening = entries.signed(turn)
         growth = (targets - parts * widening) / rooms - parts
-        longest = 1.0 / np.maximum(
-            np.maximum(-growth / parts, -widening / rooms).max(axis=1, initial=0.0), 1e-9
-        )
-        return move, turn, growth, widening, longest[:, None]
+        rate = np.maximum(-growth / parts, -widening / rooms).max(axis=1, initial=_LEAST_RATE)
+        return move, turn, growth, widening, 1.0 / rate[:, None]
 
     move, _, growth, widening, longest = direction(0.0 * parts)
     share = np.minimum(longest, 1.0)
-    predicted = replace(state, parts=parts + share * growth, rooms=rooms + share * widening).gap()
+    predicted = state._replace(parts=parts + share * growth, rooms=rooms + share * widening).gap()
     target = np.maximum(np.nan_to_num(predicted / gap) ** 3 * gap, _FINAL)
     move, turn, growth, widening, longest = direction(target[:, None] - share * growth * widening)
     share = np.minimum(np.clip(1.0 - gap[:, None], 0.99, 0.9999) * longest, 1.0)
@@ -235,15 +218,13 @@ def _step(
 def _top_weights(part: Part) -> dict[Node, Array]:
     """The size of each kink's weight in the loss; NaN if it is inside another atom."""
     block, program = part.block, part.block.program
-    return {
-        node: block.by_round(
-            np.full(node.size, np.nan)
-            if node in program.feeders
-            else np.abs(block.values[program.weights[node]]),
-            1,
-        )
-        for node in program.kinks
-    }
+    sizes = {node: np.abs(block.values[weights]) for node, weights in program.weights.items()}
+    sizes |= {node: np.full(node.size, np.nan) for node in program.feeders}
+    return {node: block.by_round(sizes[node], 1) for node in program.kinks}
+
+
+def _pulled(jacobian: Jacobian, change: Array) -> Array:
+    return jacobian.entries * change if isinstance(jacobian, Diagonal) else vecmat(change, jacobian)
 
 
 def _pushed(sweep: Sweep, move: Array) -> dict[Node, Array]:

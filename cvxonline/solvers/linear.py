@@ -11,16 +11,18 @@ from scipy.optimize import linprog
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.rounding import is_even, power_of_two
-from cvxonline.core.tolerances import NOISE
+from cvxonline.core.tolerances import LAST_DIGITS, NOISE
 
 EMPTY = "The feasible set is empty: its constraints contradict each other."
 _BALANCING_PASSES = 30
 # HiGHS may put its point on a limit, where this many lengths away leaves it digits enough.
 _FARTHEST = 1e6
+# The tightest that HiGHS accepts.
+FEASIBILITY = 1e-10
 _OPTIONS = {
     "time_limit": 60.0,
-    "primal_feasibility_tolerance": 1e-10,
-    "dual_feasibility_tolerance": 1e-10,
+    "primal_feasibility_tolerance": FEASIBILITY,
+    "dual_feasibility_tolerance": FEASIBILITY,
 }
 
 
@@ -46,6 +48,12 @@ class Rows(NamedTuple):
     matrix: Array
     lower: Array
     upper: Array
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether every constraint is an equality, or limits nothing."""
+        is_free = np.isinf(self.lower) & np.isinf(self.upper)
+        return bool((is_free | (self.lower == self.upper)).all())
 
     def activity(self, points: Array) -> Array:
         """[x, matrix @ x]."""
@@ -95,7 +103,7 @@ class Rows(NamedTuple):
         matrix = self.matrix * units
         lengths = np.append(units, power_of_two(norm(matrix)))
         ends = np.array(self[1:]) - self.activity(origin)
-        ends[np.abs(ends) <= 4 * EPSILON * self.terms(origin)] = 0.0
+        ends[np.abs(ends) <= LAST_DIGITS * self.terms(origin)] = 0.0
         return Rows(matrix / lengths[len(units) :, None], *(ends / lengths)), lengths
 
 

@@ -16,7 +16,8 @@ from cvxonline.solvers.calls import SECONDS, scs_answer
 from cvxonline.solvers.conic import Conic, Piece
 
 # SCS reaches this on a projection within a few hundred iterations, or else hardly at all.
-_SCS = {"eps_abs": 1e-12, "eps_rel": 1e-12, "max_iters": 3000, "time_limit_secs": SECONDS}
+_ACCURACY = 1e-12
+_SCS = {"eps_abs": _ACCURACY, "eps_rel": _ACCURACY, "max_iters": 3000, "time_limit_secs": SECONDS}
 
 
 class Nearest:
@@ -31,10 +32,8 @@ class Nearest:
         data = compiled(conic.problem(), cp.SCS).data
         first = first_column(data, conic.variable)
         self._entries, self._width = first + np.arange(conic.variable.size), len(data["c"])
-        self._data, self._cones = (
-            {"A": data["A"], "b": data["b"]},
-            dims_to_solver_dict(data["dims"]),
-        )
+        self._data = {"A": data["A"], "b": data["b"]}
+        self._cones = dims_to_solver_dict(data["dims"])
         self._identity = self._placed(sp.eye_array(dimension))
 
     def __call__(self, target: Array, metric: Array | None = None) -> Array:

@@ -7,10 +7,12 @@ from typing import Any
 import daqp
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.primitives import Array, diagonal_of, norm
 from cvxonline.core.rounding import power_of_two
+from cvxonline.core.tolerances import LAST_DIGIT
 from cvxonline.solvers.linear import Rows
 
+# What DAQP takes for infinity.
 _FAR = 1e30
 _ACTIVE, _AT_LOWER, _EQUALITY = 1, 2, 5
 # DAQP's tolerances are absolute, so every problem is scaled to unit size first.
@@ -18,6 +20,8 @@ _TOLERANCES = (1e-13, 1e-11, 1e-9)
 _SECONDS = 60.0
 # Unless it is rescaled, DAQP takes a matrix with a more uneven diagonal for singular.
 _EVEN = 1e7
+# A constraint with less room than this, at unit size, is guessed to be active.
+_TOUCHING = 1e-11
 
 
 def minimise_quadratics(
@@ -28,12 +32,12 @@ def minimise_quadratics(
     `widths` are typical extents of the set, for all entries or for each, and may be infinite.
     Where DAQP fails, both results are NaN.
     """
-    entries, kinds = np.einsum("...ii->...i", hessians), _kinds(rows)
+    entries, kinds = diagonal_of(hessians), _kinds(rows)
     is_even = entries.max(axis=1) <= _EVEN * entries.min(axis=1)
     steps, multipliers = np.empty(points.shape), np.empty((len(points), len(rows.lower)))
     ends = np.array(rows[1:])[:, None] - rows.activity(points)
     # Constraints that meet in a point must not be parted by its rounding.
-    ends[np.abs(ends) <= 2 * EPSILON * rows.terms(points)] = 0.0
+    ends[np.abs(ends) <= LAST_DIGIT * rows.terms(points)] = 0.0
     if is_even.any():
         own = slice(None) if is_even.all() else is_even
         problems = hessians[own], gradients[own], ends[0, own], ends[1, own], widths.max()
@@ -76,12 +80,11 @@ def _steps(
     if (is_equality := kinds == _EQUALITY).any():
         # Curvature across the equalities changes no answer, and improves the conditioning.
         normals = np.concatenate([np.eye(dimension), matrix])[is_equality]
-        hessians, gradients = (
-            hessians + normals.T @ normals,
-            gradients - upper[:, is_equality] @ normals,
-        )
+        hessians = hessians + normals.T @ normals
+        gradients = gradients - upper[:, is_equality] @ normals
     # The constraints that a point already touches are the likeliest to be active.
-    touching = np.where(upper < 1e-11, _ACTIVE, np.where(lower > -1e-11, _ACTIVE | _AT_LOWER, 0))
+    at_lower = np.where(lower > -_TOUCHING, _ACTIVE | _AT_LOWER, 0)
+    touching = np.where(upper < _TOUCHING, _ACTIVE, at_lower)
     guesses = np.maximum(touching, kinds).astype(np.intc)
     steps, multipliers = np.full(gradients.shape, np.nan), np.full(upper.shape, np.nan)
     model = _model(matrix, upper[0], lower[0], kinds) if len(sizes) > 1 else None
@@ -134,8 +137,7 @@ class Projector:
             self._model.update(f=y / -self.size, sense=self.warm_start)
             x, _, flag, info = self._model.solve()
             if flag > 0:
-                signs = np.sign(info["lam"]).astype(np.intp)
-                self.warm_start = np.maximum(self._flags[signs], self._kinds)
+                self.signs = np.sign(info["lam"])
                 return x * self.size, info["lam"] * self.size
         self.warm_start, identity = self._kinds, np.eye(len(y))[None]
         found = minimise_quadratics(self.rows, identity, 0 * y[None], y[None], np.full(1, np.inf))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, diagonal_of
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
@@ -81,7 +81,7 @@ def entry_weights(node: Node, settings: list[Any]) -> Any:
     if node.is_entrywise or not node.rule.quadratic:
         return 1.0
     curvature = node.rule.curvature(np.zeros((1, node.width)), *settings)
-    return np.sqrt(np.abs(np.einsum("...ii->...i", curvature)) / 2)
+    return np.sqrt(np.abs(diagonal_of(curvature)) / 2)
 
 
 def _positive(sizes: Array) -> Array:

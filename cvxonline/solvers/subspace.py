@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from cvxonline.core.primitives import Array
-from cvxonline.losses.operators import Operator, Product, Scale
+from cvxonline.losses.operators import Chain, Product, Scale
 from cvxonline.losses.program import Node, Program
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.objective import Objective
@@ -37,7 +37,7 @@ def span_of_rows(objective: Objective, centers: Array) -> Frame:
 def _of_rows(program: Program) -> list[Node]:
     """The nodes whose argument is a dense matrix times the decision."""
 
-    def is_product(source: Node | None, chain: tuple[Operator, ...]) -> bool:
+    def is_product(source: Node | None, chain: Chain) -> bool:
         return (
             source is None and bool(chain) and type(chain[0]) is Product and chain[0].columns == 1
         )

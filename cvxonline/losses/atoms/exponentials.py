@@ -9,7 +9,15 @@ import numpy as np
 
 from cvxonline.core.primitives import Array, diagonal, largest, outer, total
 from cvxonline.losses.affine import Affine
-from cvxonline.losses.rules import HUGE, Elementwise, Rowwise, interior, on_half_line, rule
+from cvxonline.losses.rules import (
+    HUGE,
+    Elementwise,
+    Monotone,
+    Rowwise,
+    interior,
+    on_half_line,
+    rule,
+)
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -115,7 +123,7 @@ def exp_shares(u: Array) -> Array:
 class LogSumExp(Rowwise):
     """log(sum(exp(u)))."""
 
-    monotone, unit_slope = "increasing", True
+    monotone, unit_slope = Monotone.INCREASING, True
     slope_range = (0.0, 1.0)
     curvature_range = (0.0, 0.5)
 

@@ -22,7 +22,7 @@ from cvxonline.core.primitives import (
 from cvxonline.core.projections import onto_simplex
 from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.rules import Elementwise, Rowwise, rule
+from cvxonline.losses.rules import Elementwise, Monotone, Rowwise, rule
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -91,7 +91,7 @@ class Polyhedral(Rowwise):
 class Max(Polyhedral):
     """The largest entry."""
 
-    monotone, unit_slope = "increasing", True
+    monotone, unit_slope = Monotone.INCREASING, True
     slope_range = (0.0, 1.0)
     value, slope = staticmethod(largest), staticmethod(mark_largest)
 
@@ -181,7 +181,7 @@ class DotSort(Polyhedral):
 class SumLargest(DotSort):
     """The sum of the k largest entries; k may be fractional."""
 
-    monotone = "increasing"
+    monotone = Monotone.INCREASING
     slope_range = (0.0, 1.0)
 
     @classmethod

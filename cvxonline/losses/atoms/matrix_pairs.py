@@ -10,6 +10,7 @@ from cvxpy.atoms.matrix_frac import MatrixFrac
 
 from cvxonline.core.primitives import EPSILON, Array, join, largest, split, total
 from cvxonline.core.spectra import as_square, eigen, from_spectrum, kronecker
+from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.quadratics import QuadraticForm
 from cvxonline.losses.atoms.spectral import VonNeumannEntropy, declared_matrices, definite
@@ -17,6 +18,9 @@ from cvxonline.losses.rules import HUGE, Rowwise, interior, on_half_line, rule
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
+
+# Eigenvalues closer than this share lose more digits in a quotient than its limit is off by.
+_APART = 1e-5
 
 
 @rule(MatrixFrac)
@@ -112,7 +116,7 @@ class QuantumRelativeEntropy(Rowwise):
         first, second = np.split(u, 2, axis=-1)
         spectrum, vectors = eigen(second)
         mass = np.einsum("...ji,...jk,...ki->...i", vectors, as_square(first), vectors)
-        blows_up = _is_null(spectrum) & (mass > 8 * EPSILON * total(np.abs(mass)))
+        blows_up = _is_null(spectrum) & (mass > 2 * LAST_DIGITS * total(np.abs(mass)))
         cross = mass * np.log(interior(on_half_line(spectrum))) - HUGE * blows_up
         return -VonNeumannEntropy.value(first) - total(cross)
 
@@ -165,4 +169,4 @@ def _log_second_quotients(spectrum: Array) -> Array:
     axes = spectrum[..., :, None, None], spectrum[..., None, :, None], spectrum[..., None, None, :]
     low, middle, high = np.sort(np.broadcast_arrays(*axes), axis=0)
     spread = (_log_quotient(high, middle) - _log_quotient(middle, low)) / interior(high - low)
-    return np.where(high - low > 1e-5 * high, spread, -4.5 / (low + middle + high) ** 2)
+    return np.where(high - low > _APART * high, spread, -4.5 / (low + middle + high) ** 2)

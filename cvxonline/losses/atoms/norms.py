@@ -17,7 +17,7 @@ from cvxonline.declaration.compatibility import weighted_entries
 from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.atoms.extremes import Abs, Max, Polyhedral
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.rules import TINY, Rowwise, interior, on_half_line, rule
+from cvxonline.losses.rules import TINY, Monotone, Rowwise, interior, on_half_line, rule
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -49,7 +49,7 @@ def norm1(atom: Any, read: Reader) -> Affine:
 class NormInf(Polyhedral):
     """The largest absolute value."""
 
-    monotone, unit_slope = "magnitude", True
+    monotone, unit_slope = Monotone.MAGNITUDE, True
     slope_range = (-1.0, 1.0)
 
     @staticmethod
@@ -78,7 +78,7 @@ class Norm2(Rowwise):
     """The Euclidean length."""
 
     kinked = True
-    monotone, unit_slope = "magnitude", True
+    monotone, unit_slope = Monotone.MAGNITUDE, True
     slope_range = (-1.0, 1.0)
     nearest_slope = staticmethod(onto_unit_ball)
 
@@ -128,7 +128,7 @@ class NormP(Rowwise):
     """(sum of |u|^p)^(1/p): convex for p > 1, and concave on u >= 0 for p < 1."""
 
     kinked = True
-    monotone = "magnitude"
+    monotone = Monotone.MAGNITUDE
     slope_range = (-1.0, 1.0)
 
     @classmethod
@@ -169,7 +169,7 @@ class ConcaveNorm(Rowwise):
     atom = staticmethod(partial(unrounded, cp.pnorm))
     convex = False
     half_line = homogeneous = True
-    monotone = "increasing"
+    monotone = Monotone.INCREASING
     slope_range = (0.0, np.inf)
 
     @staticmethod
@@ -196,7 +196,7 @@ class GeometricMean(Rowwise):
 
     convex = False
     half_line = homogeneous = True
-    monotone = "increasing"
+    monotone = Monotone.INCREASING
     slope_range = (0.0, np.inf)
 
     @classmethod
