@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from operator import call
-from typing import Any
 
 import numpy as np
 
@@ -163,7 +162,7 @@ class DynamicComparator:
             depth = np.vecdot(found.gradients, found.points) - lowest
             is_open &= ~(depth < _ON_BOUNDARY * (highest - lowest))
         owners, places = losses.located(losses.short_blocks)
-        recent: dict[Any, tuple[CachedBlock, list[Outline]]] = {}
+        recent: dict[object, tuple[CachedBlock, list[Outline]]] = {}
         sets = sets.fresh()
         for t in np.flatnonzero(is_open).tolist():
             chunk = losses.short_blocks[owners[t]]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from cvxonline.core.primitives import Array, Numbers
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Interval:
     __array_ufunc__ = None
 
     @staticmethod
-    def of(value: Any) -> Interval:
+    def of(value: object) -> Interval:
         """An interval as it is, or an exact number or array as an interval."""
         return value if isinstance(value, Interval) else Interval(value, value)
 
@@ -31,28 +34,28 @@ class Interval:
         """`upper - lower`."""
         return self.upper - self.lower
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: Numbers) -> bool:
         return bool(np.all((self.lower <= value) & (value <= self.upper)))
 
-    def __getitem__(self, key: Any) -> Interval:
+    def __getitem__(self, key: int | slice | Array) -> Interval:
         return Interval(self.lower[key], self.upper[key])
 
     def __neg__(self) -> Interval:
         return Interval(-self.upper, -self.lower)
 
-    def __add__(self, other: Any) -> Interval:
+    def __add__(self, other: Interval | Numbers) -> Interval:
         other = Interval.of(other)
         return Interval(self.lower + other.lower, self.upper + other.upper)
 
     __radd__ = __add__
 
-    def __sub__(self, other: Any) -> Interval:
+    def __sub__(self, other: Interval | Numbers) -> Interval:
         return self + -Interval.of(other)
 
-    def __rsub__(self, other: Any) -> Interval:
+    def __rsub__(self, other: Interval | Numbers) -> Interval:
         return -self + other
 
-    def __mul__(self, other: Any) -> Interval:
+    def __mul__(self, other: Interval | Numbers) -> Interval:
         other = Interval.of(other)
         ends = [_times(a, b) for a in (self.lower, self.upper) for b in (other.lower, other.upper)]
         stacked = np.stack(np.broadcast_arrays(*ends))
@@ -60,14 +63,14 @@ class Interval:
 
     __rmul__ = __mul__
 
-    def __truediv__(self, number: Any) -> Interval:
+    def __truediv__(self, number: Numbers) -> Interval:
         return self * (1.0 / number)
 
-    def increasing(self, function: Any) -> Interval:
+    def increasing(self, function: Callable[..., Numbers]) -> Interval:
         """The image under a non-decreasing function, such as `np.sqrt` or `np.cumsum`."""
         return Interval(function(self.lower), function(self.upper))
 
-    def minimum(self, other: Any) -> Interval:
+    def minimum(self, other: Interval | Numbers) -> Interval:
         """The smaller of two quantities."""
         other = Interval.of(other)
         return Interval(np.minimum(self.lower, other.lower), np.minimum(self.upper, other.upper))
@@ -76,7 +79,7 @@ class Interval:
         return f"[{self.lower:{spec}}, {self.upper:{spec}}]"
 
 
-def _times(a: Any, b: Any) -> Any:
+def _times(a: Numbers, b: Numbers) -> Array:
     # An infinite end stands for a finite unknown, so zero times it is zero.
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where((a == 0) | (b == 0), 0.0, np.multiply(a, b))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, norm
+from cvxonline.core.primitives import EPSILON, Array, Numbers, norm
 from cvxonline.core.tolerances import EVEN, IDLE
 
 # A huge limit is real if the set is itself about that far out: within this factor.
@@ -22,12 +21,12 @@ def sum_error(count: int) -> float:
     return (count + 4) * EPSILON
 
 
-def upper_dot(directions: Array, point: Array) -> Any:
+def upper_dot(directions: Array, point: Array) -> Array:
     """An upper bound on the inner product of each row with a point."""
     return directions @ point + sum_error(len(point)) * (np.abs(directions) @ np.abs(point))
 
 
-def upper_sum(first: Any, second: Any) -> Array:
+def upper_sum(first: Numbers, second: Numbers) -> Array:
     """The sum, rounded up where it is not exact."""
     total = first + second
     with np.errstate(invalid="ignore"):
@@ -74,17 +73,19 @@ def without_idle(lower: Array, upper: Array) -> tuple[Array, Array]:
     return np.where(lower <= -far, -np.inf, lower), np.where(upper >= far, np.inf, upper)
 
 
-def finite_part(values: Any) -> Array:
+def finite_part(values: Numbers) -> Array:
     """Zero in place of whatever is not finite."""
     return np.where(np.isfinite(values), values, 0.0)
 
 
-def weighted_ends(directions: Array, lower: Any, upper: Any) -> Array:
+def weighted_ends(directions: Array, lower: Array, upper: Array) -> Array:
     """Each entry times the end that makes it largest, where zero times infinity is zero."""
     return directions * np.where(directions > 0, upper, np.where(directions < 0, lower, 0.0))
 
 
-def box_support(directions: Array, lower: Array, upper: Array, errors: Any = None) -> Array:
+def box_support(
+    directions: Array, lower: Array, upper: Array, errors: Array | None = None
+) -> Array:
     """An upper bound on the inner product with a point of a box, for rows known up to `errors`."""
     if errors is None:
         terms = weighted_ends(directions, lower, upper)
@@ -94,7 +95,7 @@ def box_support(directions: Array, lower: Array, upper: Array, errors: Any = Non
     return terms.sum(axis=-1) + sum_error(len(lower)) * np.abs(terms).sum(axis=-1)
 
 
-def power_of_two(sizes: Any) -> Array:
+def power_of_two(sizes: Numbers) -> Array:
     """A power of two near each size, or 1 for 0. Scaling by it changes no digit."""
     return np.where(sizes > 0, np.ldexp(1.0, np.frexp(sizes * 0.75)[1]), 1.0)
 

@@ -1,7 +1,7 @@
 """Sparse matrices that are cheap to take one round at a time, also under Numba."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,7 +23,7 @@ class Sparse(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, matrix: Any) -> "Sparse":
+    def of(cls, matrix: sp.sparray) -> "Sparse":
         """One matrix, from SciPy's form."""
         entries = sp.coo_array(matrix)
         rows, columns = (axis.astype(np.intp) for axis in entries.coords)
@@ -31,7 +31,7 @@ class Sparse(NamedTuple):
         return cls(entries.data.astype(float), rows, columns, starts, *map(int, entries.shape))
 
     @classmethod
-    def of_rounds(cls, flat: Any, height: int, width: int, transposed: bool) -> "Sparse":
+    def of_rounds(cls, flat: sp.csr_array, height: int, width: int, transposed: bool) -> "Sparse":
         """From a CSR array that holds each round's flattened matrix as a row."""
         rows, columns = np.divmod(flat.indices.astype(np.intp), width)
         stack = cls(flat.data, rows, columns, flat.indptr.astype(np.intp), height, width)
@@ -49,7 +49,7 @@ class Sparse(NamedTuple):
         kept = np.repeat(self.starts[:-1][rounds] - starts[:-1], counts) + np.arange(starts[-1])
         return Sparse(self.values[kept], self.rows[kept], self.columns[kept], starts, *self[4:])
 
-    def block_diagonal(self) -> Any:
+    def block_diagonal(self) -> sp.csr_array:
         """Every round's matrix along the diagonal of one SciPy matrix."""
         count, owners = (len(self.starts) - 1, self.owners) if len(self.starts) else (1, 0)
         where = (owners * self.height + self.rows, owners * self.width + self.columns)

@@ -5,14 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, Numbers
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import SMALL_MATRIX, Operator, Product, Scale, constant_operator
+from cvxonline.losses.operators import (
+    SMALL_MATRIX,
+    ConstantMatrix,
+    Operator,
+    Product,
+    Scale,
+    constant_operator,
+)
+
+if TYPE_CHECKING:
+    from cvxonline.losses.program import Node
 
 
 class Term(NamedTuple):
@@ -22,7 +32,7 @@ class Term(NamedTuple):
     the last may be a number, so that scaling a sum of thousands of terms again and again is cheap.
     """
 
-    source: Any
+    source: Node | None
     chain: tuple[Any, ...] = ()
 
 
@@ -85,12 +95,12 @@ class Affine:
         return [_plain(term, self.size) for term in self.terms]
 
     @property
-    def sources(self) -> list[Any]:
+    def sources(self) -> list[Node]:
         """The nodes whose outputs it uses."""
         return [term.source for term in self.terms if term.source is not None]
 
     @property
-    def bare_node(self) -> Any:
+    def bare_node(self) -> Node | None:
         """The node whose output this is, unchanged, or None."""
         if len(self.sources) != 1:
             return None
@@ -111,7 +121,7 @@ class Affine:
         """With a number added to every entry."""
         return self + Affine(self.size, (), Coefficient.constant(np.full(self.size, number)))
 
-    def times(self, factors: Any) -> Affine:
+    def times(self, factors: Coefficient | Numbers) -> Affine:
         """The entrywise product with a coefficient, an array or a number."""
         if not isinstance(factors, Coefficient):
             factors = Coefficient.constant(np.ravel(factors))
@@ -134,7 +144,7 @@ class Affine:
         terms = tuple(Term(source, (*chain, operator)) for source, chain in self.plain_terms)
         return Affine(operator.size, terms, offset)
 
-    def mapped(self, matrix: Any) -> Affine:
+    def mapped(self, matrix: ConstantMatrix) -> Affine:
         """The image under a constant matrix, dense or sparse."""
         matrix = sp.csr_array(matrix) if sp.issparse(matrix) else matrix
         size = matrix.shape[0]
@@ -172,7 +182,7 @@ class Affine:
         offset = None if self.offset is None or self.offset.is_uniformly(0.0) else self.offset
         return Affine(self.size, tuple(terms), offset)
 
-    def _extended(self, matrix: Any) -> tuple[Term, ...]:
+    def _extended(self, matrix: ConstantMatrix) -> tuple[Term, ...]:
         terms = []
         for source, chain in self.plain_terms:
             if chain and not _is_operator(chain[-1]) and _merges(matrix, chain[-1]):
@@ -187,7 +197,7 @@ def places(shape: tuple[int, ...]) -> Array:
     return np.arange(int(np.prod(shape))).reshape(shape)
 
 
-def rows_along(shape: tuple[int, ...], axis: Any) -> Array:
+def rows_along(shape: tuple[int, ...], axis: int | tuple[int, ...] | None) -> Array:
     """The places that each output of a reduction along `axis` draws on, a row an output."""
     if axis is None or not shape:
         return places(shape).reshape(1, -1)
@@ -196,7 +206,7 @@ def rows_along(shape: tuple[int, ...], axis: Any) -> Array:
     return moved.reshape(-1, int(np.prod([shape[each] for each in axes])))
 
 
-def _is_operator(link: Any) -> bool:
+def _is_operator(link: object) -> bool:
     return isinstance(link, Scale | Product)
 
 
@@ -226,7 +236,7 @@ def _is_constant(term: Term) -> bool:
     return length == 0 or (length == 1 and not _is_operator(term.chain[0]))
 
 
-def _matrix(term: Term, size: int) -> Any:
+def _matrix(term: Term, size: int) -> ConstantMatrix:
     return _plain(term, size).chain[0] if term.chain else sp.eye_array(size, format="csr")
 
 
@@ -238,7 +248,7 @@ def _merges(left: Any, right: Any) -> bool:
     return bool(entries <= max(SMALL_MATRIX, 2 * (left.size + right.size)))
 
 
-def _left_multiply(matrix: Any, vectors: Array) -> Array:
+def _left_multiply(matrix: ConstantMatrix, vectors: Array) -> Array:
     return (matrix @ vectors.T).T
 
 

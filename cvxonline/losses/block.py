@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.errors import Error
-from cvxonline.core.primitives import Array, diagonal
-from cvxonline.core.sparse import Sparse
+from cvxonline.core.primitives import Array, Numbers, diagonal
+from cvxonline.core.sparse import Matrix, Sparse
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient, evaluate
 from cvxonline.losses.operators import Diagonal, dense
@@ -84,24 +84,26 @@ class Block:
         dimension = self.program.dimension
         total = np.zeros((dimension, dimension))
         for jacobian, bent in sweep.hessian_factors():
-            if isinstance(bent, Diagonal):
+            if isinstance(jacobian, Diagonal) and isinstance(bent, Diagonal):
                 total += diagonal(self.by_round(jacobian.entries * bent.entries, 1).sum(axis=0))
             elif dense(jacobian).ndim == 2:
-                total += gram(dense(jacobian), self.by_round(bent, 2).sum(axis=0))
+                total += gram(dense(jacobian), self.by_round(dense(bent), 2).sum(axis=0))
             else:
-                total += gram(dense(jacobian).reshape(-1, dimension), bent.reshape(-1, dimension))
+                total += gram(
+                    dense(jacobian).reshape(-1, dimension), dense(bent).reshape(-1, dimension)
+                )
         return total
 
-    def by_round(self, array: Any, ndim: int = 0) -> Array:
+    def by_round(self, array: Numbers, ndim: int = 0) -> Array:
         """A quantity of `ndim` axes with a leading axis of rounds, even if no round changes it."""
         shape = np.shape(array)
         if len(shape) > ndim and shape[0] == self.count:
-            return array
+            return np.asarray(array)
         return np.broadcast_to(array, (self.count, *shape[len(shape) - ndim :]))
 
-    def explicit(self, affine: Affine) -> dict[Node | None, Any]:
+    def explicit(self, affine: Affine) -> dict[Node | None, sp.csr_array]:
         """The block-diagonal SciPy matrix by which `affine` takes each source, over all rounds."""
-        matrices: dict[Node | None, Any] = {}
+        matrices: dict[Node | None, sp.csr_array] = {}
         for source, chain in affine.terms:
             matrix = None
             for link in chain:
@@ -153,5 +155,5 @@ def require_room_for_hessian(dimension: int) -> None:
         )
 
 
-def _take(value: Any, rounds: Array) -> Any:
+def _take(value: Matrix, rounds: Array) -> Matrix:
     return value.select(rounds) if isinstance(value, Sparse) else value[rounds]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from cvxonline.core.graph import postorder
 from cvxonline.core.primitives import Array
@@ -30,7 +31,7 @@ class Coefficient:
     inputs: tuple[Coefficient, ...] = ()
 
     @staticmethod
-    def constant(value: Any) -> Coefficient:
+    def constant(value: ArrayLike) -> Coefficient:
         """The same array in every round."""
         array = np.asarray(value, dtype=float)
         return Coefficient(array.size, array)

@@ -6,7 +6,6 @@ the constraint's multipliers.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -28,6 +27,7 @@ from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import Scale
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.reader import Reader
+from cvxonline.losses.rules import Declared, Setting
 
 
 class Indicator(Kink):
@@ -46,7 +46,7 @@ class NonPositive(Indicator):
     slope_range = (0.0, np.inf)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return [u <= 0]
 
 
@@ -56,7 +56,7 @@ class Zero(Indicator):
     slope_range = (-np.inf, np.inf)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return [u == 0]
 
 
@@ -66,14 +66,14 @@ class NegativeSemidefinite(Spectral):
     inner, kinked = NonPositive, True
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return [matrix << 0 for matrix in declared_matrices(u)]
 
 
 CONES = (NonPositive, Zero, NegativeSemidefinite)
 
 
-def read_constraints(read: Reader, constraints: Sequence[Any]) -> Program:
+def read_constraints(read: Reader, constraints: Sequence[cp.Constraint]) -> Program:
     """The sum of the constraints' indicators, after those of their atoms' domains."""
     parts = [_lower(read, constraint) for constraint in constraints]
     # A minimiser on the edge of a domain needs a multiplier there, like one on any other edge.
@@ -103,7 +103,7 @@ def moving_domains(block: Block) -> Block | None:
     return Block(program, values, block.count) if nodes else None
 
 
-def _lower(read: Reader, constraint: Any) -> Affine | None:
+def _lower(read: Reader, constraint: cp.Constraint) -> Affine | None:
     if not constraint.size:
         return None
     if isinstance(constraint, cones.Inequality):
@@ -120,7 +120,7 @@ def _lower(read: Reader, constraint: Any) -> Affine | None:
     return _finite_rows(read, NonPositive, _excess(read, constraint), constraint)
 
 
-def _excess(read: Reader, constraint: Any) -> Affine:
+def _excess(read: Reader, constraint: cp.Constraint) -> Affine:
     """A convex function that is at most 0 exactly where the constraint holds."""
     kind, args = type(constraint), constraint.args
     if kind in (cones.Inequality, cones.NonPos):
@@ -165,7 +165,7 @@ def _excess(read: Reader, constraint: Any) -> Affine:
     )
 
 
-def _means(read: Reader, cone: Any, bases: Affine, weights: Affine, width: int) -> Affine:
+def _means(read: Reader, cone: cp.Constraint, bases: Affine, weights: Affine, width: int) -> Affine:
     """The geometric means that a power cone compares with."""
     checked = partial(_exponents, excerpt(cone), type(cone) is PowCone3DApprox)
     setting = weights.constant_part.shaped(weights.size // width, width).map(checked)
@@ -187,7 +187,9 @@ def _exponents(text: str, is_rounded: bool, weights: Array) -> Array:
     return weights / sums
 
 
-def _finite_rows(read: Reader, cone: Any, rows: Affine, constraint: Any) -> Affine | None:
+def _finite_rows(
+    read: Reader, cone: type[Indicator], rows: Affine, constraint: cp.Constraint
+) -> Affine | None:
     """The cone on the rows that say something: x <= inf does not."""
     offset = rows.constant_part
     if offset.varies:

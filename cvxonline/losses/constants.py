@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from cvxonline.core.interval import Interval
-from cvxonline.core.primitives import EPSILON, Array, apply_blocks, diagonal, norm, split
+from cvxonline.core.primitives import EPSILON, Array, Numbers, apply_blocks, diagonal, norm, split
 from cvxonline.core.spectra import factored
 from cvxonline.losses.atoms.entropies import Entropy
 from cvxonline.losses.atoms.exponentials import Exp, Log, Logistic
@@ -217,7 +216,7 @@ class Constants(Ranges):
         """A bound on the spectral norm of each argument's Jacobian."""
         stretches: dict[Node, Array] = {}
         for node in self.program.nodes:
-            total: Any = 0.0
+            total: Numbers = 0.0
             for source in dict.fromkeys(term.source for term in node.argument.terms):
                 if source is not None:
                     inner = _times(self._steepness(source).max(axis=-1), stretches[source])
@@ -231,7 +230,7 @@ class Constants(Ranges):
                     parts = [self._squares(node, np.ones((1, 1)))]
                     most = Curvatures(ridge, parts, self.region, self.block.count).most
                     total = total + np.sqrt(most)
-            stretches[node] = total * (1 + self.rounding)
+            stretches[node] = np.multiply(total, 1 + self.rounding)
         return stretches
 
     def _slope_to_curvature(self, node: Node) -> Array:
@@ -244,7 +243,7 @@ class Constants(Ranges):
             ).upper
         return np.fmin(self._steepness(node) ** 2 / self.curvature(node).lower, np.inf)
 
-    def _concordance(self, node: Node) -> Any:
+    def _concordance(self, node: Node) -> Numbers:
         rule, program = node.rule, self.program
         if rule.quadratic and not node.is_nested:
             return 0.0
@@ -255,7 +254,7 @@ class Constants(Ranges):
         if rule.barrier and (not node.is_nested or rule is Log):
             # A nested argument is a concave quadratic, or else its own node gives infinity.
             return inverse.max(axis=-1)
-        scale: Any = np.inf
+        scale: Numbers = np.inf
         if rule in (Logistic, Exp) and not node.is_nested and not self.is_wide:
             jacobian = self.jacobians[node]
             lengths = jacobian.entries**2 if isinstance(jacobian, Diagonal) else norm(jacobian) ** 2
@@ -266,7 +265,7 @@ class Constants(Ranges):
                 scale = np.where(self._shields(other, node), 0.0, scale)
         return np.where(weights.any(axis=-1), scale, 0.0)
 
-    def _shields(self, barrier: Node, node: Node) -> Any:
+    def _shields(self, barrier: Node, node: Node) -> Array | bool:
         """Whether `barrier` is a logarithm of the same argument, with a positive weight."""
         is_alike = barrier.size == node.size and not (barrier.is_nested or node.is_nested)
         if barrier.rule is not Log or not is_alike:
@@ -291,5 +290,5 @@ def _is_form(node: Node) -> bool:
     return node.rule.quadratic and not node.is_entrywise
 
 
-def _times(a: Any, b: Any) -> Array:
+def _times(a: Numbers, b: Numbers) -> Array:
     return (Interval.of(a) * b).upper

@@ -1,8 +1,11 @@
-"""The linear maps between atoms. Each method takes the coefficient's value first."""
+"""The linear maps between atoms. Each method takes the coefficient's value first.
+
+While code is generated, a `Symbol` stands in for each array.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,19 +30,19 @@ from cvxonline.losses.tracing import Row, call
 class Diagonal(NamedTuple):
     """A Jacobian that is diagonal, so that a d x d matrix need not be formed."""
 
-    entries: Any
+    entries: Array
     is_identity: bool = False
 
 
 Jacobian = Array | Diagonal
 
 
-def dense(jacobian: Any) -> Any:
+def dense(jacobian: Jacobian) -> Array:
     """A Jacobian as a matrix."""
     return call(diagonal, jacobian.entries) if isinstance(jacobian, Diagonal) else jacobian
 
 
-def scale_jacobian(factors: Any, jacobian: Any) -> Any:
+def scale_jacobian(factors: Array, jacobian: Jacobian) -> Jacobian:
     """Multiply each row of a Jacobian by a factor."""
     if isinstance(jacobian, Diagonal):
         return Diagonal(factors * jacobian.entries)
@@ -53,15 +56,15 @@ class Scale:
     coefficient: Coefficient
     size: int
 
-    def apply(self, factors: Any, vector: Any) -> Any:
+    def apply(self, factors: Array, vector: Array) -> Array:
         return factors * vector
 
     adjoint = apply
 
-    def push(self, factors: Any, jacobian: Any, dimension: int) -> Any:
+    def push(self, factors: Array, jacobian: Jacobian, dimension: int) -> Jacobian:
         return scale_jacobian(factors, jacobian)
 
-    def explicit(self, factors: Any, count: int) -> Any:
+    def explicit(self, factors: Array, count: int) -> sp.csr_array:
         """The map of `count` rounds as one block-diagonal SciPy matrix."""
         return sp.diags_array(np.broadcast_to(factors, (count, self.size)).ravel(), format="csr")
 
@@ -76,17 +79,17 @@ class Product:
 
     _matmul, _transpose = staticmethod(matmul), staticmethod(transpose)
 
-    def apply(self, matrix: Any, vector: Any) -> Any:
+    def apply(self, matrix: Array, vector: Array) -> Array:
         if self.columns == 1:
             return call(dot if isinstance(matrix, Row) else matvec, matrix, vector)
         return self._times(matrix, vector, self.columns)
 
-    def adjoint(self, matrix: Any, vector: Any) -> Any:
+    def adjoint(self, matrix: Array, vector: Array) -> Array:
         if self.columns == 1:
             return vector * matrix if isinstance(matrix, Row) else call(vecmat, vector, matrix)
         return self._times(call(self._transpose, matrix), vector, self.columns)
 
-    def push(self, matrix: Any, jacobian: Any, dimension: int) -> Any:
+    def push(self, matrix: Array, jacobian: Jacobian, dimension: int) -> Jacobian:
         if type(self) is Product and self.columns == 1 and isinstance(jacobian, Diagonal):
             if jacobian.is_identity:
                 return matrix
@@ -94,15 +97,15 @@ class Product:
         product = self._times(matrix, call(join, dense(jacobian)), self.columns * dimension)
         return call(split, product, dimension)
 
-    def explicit(self, matrix: Any, count: int) -> Any:
+    def explicit(self, matrix: Array, count: int) -> sp.csr_array:
         """The map of `count` rounds as one block-diagonal SciPy matrix."""
         blocks = self._block_diagonal(matrix, count)
         return blocks if self.columns == 1 else sp.kron(blocks, sp.eye_array(self.columns), "csr")
 
-    def _times(self, matrix: Any, vector: Any, columns: int) -> Any:
+    def _times(self, matrix: Array, vector: Array, columns: int) -> Array:
         return call(join, call(self._matmul, matrix, call(split, vector, columns)))
 
-    def _block_diagonal(self, matrix: Any, count: int) -> Any:
+    def _block_diagonal(self, matrix: Any, count: int) -> sp.csr_array:
         return block_diagonal(np.broadcast_to(matrix, (count, *matrix.shape[-2:])))
 
 
@@ -111,19 +114,20 @@ class SparseProduct(Product):
 
     _matmul, _transpose = staticmethod(sparse_matmul), staticmethod(flip)  # type: ignore[assignment]
 
-    def apply(self, matrix: Any, vector: Any) -> Any:
+    def apply(self, matrix: Array, vector: Array) -> Array:
         if self.columns == 1:
             return call(sparse_matvec, matrix, vector)
         return super().apply(matrix, vector)
 
-    def adjoint(self, matrix: Any, vector: Any) -> Any:
+    def adjoint(self, matrix: Array, vector: Array) -> Array:
         return self.apply(call(flip, matrix), vector)
 
-    def _block_diagonal(self, matrix: Sparse, count: int) -> Any:
+    def _block_diagonal(self, matrix: Sparse, count: int) -> sp.csr_array:
         blocks = matrix.block_diagonal()
         return blocks if self.coefficient.varies else sp.kron(sp.eye_array(count), blocks, "csr")
 
 
+ConstantMatrix: TypeAlias = Array | sp.sparray
 Operator = Scale | Product
 Chain = tuple[Operator, ...]
 Lookup = Callable[[Coefficient], Array]
@@ -160,7 +164,7 @@ def constant_operator(matrix: Any) -> Operator | None:
     return SparseProduct(Coefficient(int(stored), Sparse.of(matrix)), height)
 
 
-def block_diagonal(blocks: Any) -> Any:
+def block_diagonal(blocks: Array) -> sp.csr_array:
     """A stack of dense matrices along the diagonal of one CSR matrix."""
     count, height, width = blocks.shape
     columns = np.broadcast_to(np.arange(count * width).reshape(count, 1, width), blocks.shape)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from cvxonline.core.primitives import EPSILON, Array, join, split
 from cvxonline.core.sparse import entrywise
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.block import Block
-from cvxonline.losses.operators import Chain, Diagonal, Product, dense
+from cvxonline.losses.operators import Chain, Diagonal, Jacobian, Product, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.region import Region
 from cvxonline.losses.rules import EDGE_SLACK, TINY, Monotone
@@ -40,7 +39,7 @@ class Ranges:
         self.rounding = (longest + len(self.program.nodes) + 4) * EPSILON
 
     @cached_property
-    def jacobians(self) -> dict[Node, Any]:
+    def jacobians(self) -> dict[Node, Jacobian]:
         """The derivative of each argument by the decision alone, where it enters directly."""
         direct = (n for n in self.program.nodes if len(n.argument.sources) < len(n.argument.terms))
         return {node: self._jacobian(node, lambda value: value) for node in direct}
@@ -52,15 +51,15 @@ class Ranges:
             return None
         return dense(self._jacobian(node, partial(entrywise, np.abs)))
 
-    def _jacobian(self, node: Node, change: Callable[[Any], Any]) -> Any:
+    def _jacobian(self, node: Node, change: Callable[[Array], Array]) -> Jacobian:
         parts = []
         for chain in (chain for source, chain in node.argument.terms if source is None):
-            part = Diagonal(self.block.values[self.program.ones], True)
+            part: Jacobian = Diagonal(self.block.values[self.program.ones], True)
             for link in chain:
                 value = change(self.block.values[link.coefficient])
                 part = link.push(value, part, self.program.dimension)
             parts.append(part)
-        return parts[0] if len(parts) == 1 else sum(map(dense, parts))
+        return parts[0] if len(parts) == 1 else reduce(np.add, map(dense, parts))
 
     @cached_property
     def _forward(self) -> tuple[dict[Node, Interval], dict[Node, Interval]]:
@@ -153,7 +152,9 @@ class Ranges:
         signed = self.weights[node] if node.rule.convex else -self.weights[node]
         return signed.increasing(_positive_part)
 
-    def extremes(self, node: Node, function: Callable[..., Array], u: Any = None) -> Interval:
+    def extremes(
+        self, node: Node, function: Callable[..., Array], u: Interval | None = None
+    ) -> Interval:
         """The range of a function that is monotone on each side of the rule's turning point."""
         u, settings = u or self.argument(node), self.block.settings(node)
         turning = np.clip(node.rule.turning, u.lower, u.upper)

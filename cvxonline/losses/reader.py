@@ -12,6 +12,7 @@ from cvxpy.atoms.affine.binary_operators import MulExpression
 from cvxpy.atoms.affine.transpose import transpose
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import Wrap, nsd_wrap, psd_wrap
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.elementwise import Elementwise as ElementwiseAtom
 from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.expressions.leaf import Leaf
@@ -36,8 +37,9 @@ from cvxonline.declaration.trees import (
 from cvxonline.losses import atoms  # noqa: F401  (fills the table of rules)
 from cvxonline.losses.affine import Affine, Term, places, rows_along
 from cvxonline.losses.coefficients import Coefficient, flat_rounds
+from cvxonline.losses.operators import ConstantMatrix
 from cvxonline.losses.program import Node, Program
-from cvxonline.losses.rules import REFUSALS, RULES
+from cvxonline.losses.rules import REFUSALS, RULES, Elementwise, Rowwise
 
 _CONSTANT, _PER_ROUND, _VARIABLE = range(3)
 _KEEP_SPARSE = (transpose, NegExpression, MulExpression, Wrap)
@@ -47,7 +49,7 @@ _INFINITE_AT_EDGE = ("log", "log1p", "log_det")
 class Implied(NamedTuple):
     """An atom's domain, and whether the atom itself keeps a Newton step inside it."""
 
-    constraint: Any
+    constraint: cp.Constraint
     is_guarded: bool
 
 
@@ -77,7 +79,7 @@ class Reader:
         self._asymmetric: set[int] = set()
         self._nonnegative: set[int] = set()
         # Each entry keeps its expression alive, so that no other can take its id.
-        self._kinds: dict[int, tuple[int, Any]] = {}
+        self._kinds: dict[int, tuple[int, cp.Expression]] = {}
         self._constants: dict[int, Any] = {}
         self._affines: dict[int, Affine] = {}
         self._atom_name = "constraint"
@@ -86,16 +88,16 @@ class Reader:
         self.implied: list[Implied] = []
         self.is_stated = False
 
-    def program(self, expression: Any) -> Program:
+    def program(self, expression: cp.Expression) -> Program:
         """The program of a scalar expression."""
         return Program.of(self.convex(expression), self.dimension, self.is_stated)
 
-    def convex(self, expression: Any) -> Affine:
+    def convex(self, expression: cp.Expression) -> Affine:
         """A convex expression, which is undefined where its numbers would make it anything else."""
         self._nonnegative |= assumed_signs(expression)
         return self(expression)
 
-    def __call__(self, expression: Any) -> Affine:
+    def __call__(self, expression: cp.Expression) -> Affine:
         """An expression's entries in C order."""
         if id(expression) not in self._kinds:
             for node in postorder([expression], _inputs):
@@ -104,25 +106,29 @@ class Reader:
             self._affines[id(expression)] = self._lower(expression)
         return self._affines[id(expression)]
 
-    def has_variables(self, expression: Any) -> bool:
+    def has_variables(self, expression: cp.Expression) -> bool:
         """Whether an expression that was read depends on the decision."""
         return self._kinds[id(expression)][0] == _VARIABLE
 
-    def constant(self, expression: Any) -> Any:
+    def constant(self, expression: cp.Expression) -> Any:
         """The value, dense or sparse, of an expression that never changes; else None."""
         return self._constants.get(id(expression))
 
-    def coefficient(self, expression: Any, shape: tuple[int, ...] | None = None) -> Coefficient:
+    def coefficient(
+        self, expression: cp.Expression, shape: tuple[int, ...] | None = None
+    ) -> Coefficient:
         """A variable-free expression, flat, and broadcast to `shape` unless it is one number."""
         if shape is None or expression.size == 1:
             return self(expression).constant_part
         return self.broadcast(expression, shape).constant_part
 
-    def sparse_rounds(self, expression: Any, shape: Sequence[int], flipped: bool) -> Any:
+    def sparse_rounds(
+        self, expression: cp.Expression, shape: Sequence[int], flipped: bool
+    ) -> Coefficient | None:
         """Sparse data as a coefficient of `Sparse` matrices; None for any other expression."""
         if type(expression) is transpose and expression.ndim == 2 and expression.axes is None:
             return self.sparse_rounds(expression.args[0], shape[::-1], not flipped)
-        data: Any = self._data.get(id(expression))
+        data: sp.csr_array = self._data.get(id(expression))
         if not sp.issparse(data):
             return None
         leaf = Coefficient(1 + 3 * data.nnz // max(data.shape[0], 1), key=id(expression))
@@ -130,26 +136,26 @@ class Reader:
             partial(Sparse.of_rounds, height=shape[0], width=shape[1], transposed=flipped)
         )
 
-    def broadcast(self, expression: Any, shape: tuple[int, ...]) -> Affine:
+    def broadcast(self, expression: cp.Expression, shape: tuple[int, ...]) -> Affine:
         """An expression broadcast to `shape`."""
         return self(expression).gathered(np.broadcast_to(places(expression.shape), shape))
 
-    def along_axis(self, atom: Any) -> tuple[Affine, int]:
+    def along_axis(self, atom: Atom) -> tuple[Affine, int]:
         """A reduction's argument with a row for each output, and the rows' width."""
         argument = atom.args[0]
         order = rows_along(argument.shape, getattr(atom, "axis", None))
         return self(argument).gathered(order), order.shape[1]
 
-    def side_by_side(self, atom: Any) -> Affine:
+    def side_by_side(self, atom: Atom) -> Affine:
         """An elementwise atom's arguments as the columns of a matrix."""
         return Affine.side_by_side([self.broadcast(each, atom.shape) for each in atom.args])
 
-    def symmetric_part(self, expression: Any) -> Affine:
+    def symmetric_part(self, expression: cp.Expression) -> Affine:
         """The mean of a square matrix and its transpose."""
         matrix = self(expression)
         return (matrix + matrix.gathered(places(expression.shape).mT)).times(0.5)
 
-    def symmetric(self, expression: Any) -> Affine:
+    def symmetric(self, expression: cp.Expression) -> Affine:
         """The same for an atom's argument. If the atom needs symmetry, each round must have it."""
         matrix, symmetry = self.symmetric_part(expression), self._symmetry
         if symmetry is None or id(expression) not in self._asymmetric - symmetry.moving:
@@ -160,7 +166,13 @@ class Reader:
         self._atom_name = name
         return matrix + Affine(matrix.size, (), zeros)
 
-    def node(self, rule: Any, argument: Affine, *settings: Any, width: int = 1) -> Affine:
+    def node(
+        self,
+        rule: type[Elementwise | Rowwise],
+        argument: Affine,
+        *settings: Coefficient | float,
+        width: int = 1,
+    ) -> Affine:
         """The output of `rule` applied to `argument`."""
         if argument.terms:
             node = Node(rule, argument.finished(), settings, width, self._atom_name)
@@ -169,13 +181,13 @@ class Reader:
         value = partial(_rule_value, rule, width, [s for s in settings if s not in own])
         return Affine(size, (), argument.constant_part.map(value, *own, size=size))
 
-    def require_nonnegative(self, expression: Any) -> None:
+    def require_nonnegative(self, expression: cp.Expression) -> None:
         """Note that an atom's domain needs `expression >= 0`."""
         # A sign that follows from the variables' attributes is a constraint already.
         if expression.size and expression.is_concave() and not expression.is_nonneg():
             self.require(expression, expression >= 0)
 
-    def require(self, expression: Any, constraint: Any) -> None:
+    def require(self, expression: cp.Expression, constraint: cp.Constraint) -> None:
         """Note a constraint on `expression` that an atom's domain needs."""
         parts = nodes([expression])
         if any(isinstance(node, cp.Variable) for node in parts):
@@ -183,7 +195,7 @@ class Reader:
             if not any(id(node) in self._data for node in parts):
                 self.implied.append(Implied(constraint, self._atom_name in _INFINITE_AT_EDGE))
 
-    def _visit(self, node: Any) -> None:
+    def _visit(self, node: cp.Expression) -> None:
         if id(node) in self._kinds:
             return
         if not node.size:
@@ -205,7 +217,7 @@ class Reader:
         elif not isinstance(node, Leaf) and (kind == _VARIABLE or type(node) is not transpose):
             self(node)
 
-    def _evaluate(self, node: Any) -> Any:
+    def _evaluate(self, node: cp.Expression) -> ConstantMatrix:
         if isinstance(node, Leaf):
             value = self._fixed[id(node)] if id(node) in self._fixed else constant_value(node)
         else:
@@ -223,7 +235,7 @@ class Reader:
             raise DataError(f"The constant {excerpt(node)} has a missing or undefined value (NaN).")
         return value
 
-    def _lower(self, node: Any) -> Affine:
+    def _lower(self, node: cp.Expression) -> Affine:
         kind = self._kinds[id(node)][0]
         if kind == _CONSTANT:
             return Affine(node.size, (), Coefficient.constant(_dense(self.constant(node)).ravel()))
@@ -254,7 +266,7 @@ class Reader:
 class _Numeric:
     """CVXPY's own value of an atom of parameters, for many rounds; NaN where it has none."""
 
-    def __init__(self, atom: Any) -> None:
+    def __init__(self, atom: Atom) -> None:
         self._atom, self._shapes = atom, [child.shape for child in children(atom)]
         is_plain = self._shapes == [atom.shape] * len(atom.args)
         self._takes_many = is_plain and isinstance(atom, ElementwiseAtom)
@@ -274,7 +286,7 @@ class _Numeric:
         return np.asarray(values, dtype=float).reshape(count, self._atom.size)
 
 
-def _value(atom: Any, inputs: Sequence[Any]) -> Any:
+def _value(atom: Atom, inputs: Sequence[Any]) -> ConstantMatrix:
     try:
         return numeric(atom, inputs)
     except (ValueError, IndexError, ZeroDivisionError):  # a singular matrix, the largest of nothing
@@ -285,7 +297,9 @@ def _if_nonnegative(values: Array) -> Array:
     return np.where(values < 0, np.nan, values)
 
 
-def _rule_value(rule: Any, width: int, numbers: list[Any], u: Array, *arrays: Array) -> Array:
+def _rule_value(
+    rule: type[Elementwise | Rowwise], width: int, numbers: list[Any], u: Array, *arrays: Array
+) -> Array:
     return rule.flatten(rule.value(rule.arrange(u, width), *numbers, *arrays))
 
 
@@ -298,12 +312,12 @@ def _zeros_if_symmetric(shape: tuple[int, ...], text: str, entries: Array) -> Ar
     return np.zeros_like(entries)
 
 
-def _inputs(node: Any) -> list[Any]:
+def _inputs(node: cp.Expression) -> list[cp.Expression]:
     """An expression without entries is a constant, whatever it was made from."""
     return children(node) if node.size else []
 
 
-def _usual_name(atom: Any) -> str:
+def _usual_name(atom: Atom) -> str:
     """The function that a user would have called to get this atom."""
     name = type(atom).__name__.removesuffix("Approx").removesuffix("Atom")
     if name == "quad_over_lin" and atom.args[1].is_constant():
@@ -315,5 +329,5 @@ def _usual_name(atom: Any) -> str:
     )
 
 
-def _dense(value: Any) -> Any:
+def _dense(value: Any) -> Array:
     return value.toarray() if sp.issparse(value) else value

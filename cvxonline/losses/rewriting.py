@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -14,6 +12,7 @@ from cvxonline.losses.atoms.quadratics import QuadraticForm, form_roots
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.program import Node, Program
+from cvxonline.losses.rules import Rule, Setting
 
 
 def unrolled(block: Block, shared: int) -> Block:
@@ -25,7 +24,7 @@ def unrolled(block: Block, shared: int) -> Block:
     return _substituted(block, Affine(dimension, (Term(None),)).gathered(columns), dimension)
 
 
-def mixed(block: Block, mixing: Any, width: int) -> Block:
+def mixed(block: Block, mixing: sp.sparray, width: int) -> Block:
     """All the rounds at once, at points that `mixing` combines from stacked rows of this width."""
     matrix = sp.kron(mixing, sp.eye_array(block.program.dimension, width), "csr")
     dimension = matrix.shape[1]
@@ -60,7 +59,9 @@ def _substituted(block: Block, points: Affine, dimension: int) -> Block:
     return Block.of(Program.of(total, dimension, block.program.is_stated), {}, 1)
 
 
-def _output(rule: Any, argument: Affine, settings: list[Any], width: int, name: str) -> Affine:
+def _output(
+    rule: type[Rule], argument: Affine, settings: list[Setting], width: int, name: str
+) -> Affine:
     fixed = tuple(Coefficient.constant(s) if isinstance(s, np.ndarray) else s for s in settings)
     node = Node(rule, argument.finished(), fixed, width, name)
     return Affine(node.size, (Term(node),))

@@ -8,11 +8,10 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from cvxonline.core.primitives import EPSILON, Array, largest
+from cvxonline.core.primitives import EPSILON, Array, Numbers, largest
 from cvxonline.core.sparse import Sparse, entrywise
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.spectral import Spectral
@@ -21,6 +20,7 @@ from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import Chain, Scale, applied, pulled_back
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
+from cvxonline.losses.rules import Setting
 
 UNIT = EPSILON / 2
 # What an atom's own formula may add, and a pairwise sum over any number of rounds.
@@ -32,9 +32,9 @@ class Sizes:
 
     def __init__(self, block: Block) -> None:
         self.block, self.program = block, block.program
-        self._known: dict[Coefficient, Any] = dict(block.sizes)
+        self._known: dict[Coefficient, Array] = dict(block.sizes)
 
-    def __getitem__(self, coefficient: Coefficient) -> Any:
+    def __getitem__(self, coefficient: Coefficient) -> Array:
         if coefficient not in self._known:
             value = ChainMap(self.block.values, self.block.links)[coefficient]
             self._known[coefficient] = entrywise(np.abs, value)
@@ -145,7 +145,7 @@ class Terms:
                 pulls, squares = pulls + pull, squares + square
         return np.fmax(self.outputs[None], pulls / squares)
 
-    def _turn(self, node: Node) -> Any:
+    def _turn(self, node: Node) -> Numbers:
         size = node.rule.arrange(self.arguments[node], node.width)
         if node.is_entrywise:
             return np.abs(self.sweep.at(node, "curvature")) * size
@@ -157,7 +157,7 @@ class Terms:
         return self.block.by_round(self._sizes.backward(slopes.__getitem__)[None], 1)
 
 
-def slope_size(node: Node, slope: Array, u: Array, settings: list[Any]) -> Array:
+def slope_size(node: Node, slope: Array, u: Array, settings: list[Setting]) -> Array:
     """The size that the rounding in each entry of a slope is a share of."""
     if node.rule.quadratic and not node.is_entrywise:
         return node.rule.slope(np.abs(u), *map(np.abs, settings))

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import StrEnum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
+import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 
 from cvxonline.core.primitives import (
     EPSILON,
     Array,
+    Numbers,
     apply_blocks,
     as_blocks,
     join,
@@ -22,7 +25,7 @@ from cvxonline.core.primitives import (
     scale_rows,
     split,
 )
-from cvxonline.losses.operators import dense, scale_jacobian
+from cvxonline.losses.operators import Jacobian, dense, scale_jacobian
 from cvxonline.losses.tracing import call
 
 if TYPE_CHECKING:
@@ -30,6 +33,10 @@ if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
 
 Registered = TypeVar("Registered")
+# An exponent, a threshold or a matrix that an atom has besides its argument.
+Setting = Array | float
+# An atom of each row in CVXPY, as a vector or a list; for a cone, its constraints.
+Declared: TypeAlias = cp.Expression | list[cp.Expression] | list[cp.Constraint]
 
 # Keyed by exact type: CVXPY's log1p is a subclass of log, and multiply of matmul.
 RULES: dict[type, Any] = {}
@@ -55,7 +62,7 @@ def rule(*atoms: type) -> Callable[[Registered], Registered]:
     A function `(atom, reader) -> Affine` also serves, for an atom that reduces to others.
     """
 
-    def register(entry: Any) -> Any:
+    def register(entry: Registered) -> Registered:
         RULES.update(dict.fromkeys(atoms, entry))
         if isinstance(entry, type) and "atom" not in vars(entry):
             entry.atom = atoms[0]  # type: ignore[attr-defined]
@@ -106,7 +113,7 @@ class Rule:
         on_data: The rule also evaluates the atom where its arguments hold no variable.
     """
 
-    atom: ClassVar[Any]
+    atom: ClassVar[Callable[..., cp.Expression]]
     convex: ClassVar[bool] = True
     quadratic: ClassVar[bool] = False
     strict: ClassVar[bool] = False
@@ -121,14 +128,14 @@ class Rule:
     slope_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     curvature_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
 
-    value: Any
-    slope: Any
-    curvature: Any
-    nearest_slope: Any
+    value: Callable[..., Array]
+    slope: Callable[..., Array]
+    curvature: Callable[..., Array]
+    nearest_slope: Callable[..., Array]
     slope_change: Any = None
 
     @classmethod
-    def inside(cls, u: Array, *settings: Any) -> Array:
+    def inside(cls, u: Array, *settings: Setting) -> Array:
         """A point near `u` at which `value` and `slope` are exact."""
         if not cls.half_line:
             return u
@@ -137,7 +144,7 @@ class Rule:
         return interior(np.maximum(u, edge))
 
     @classmethod
-    def slope_length(cls, width: int, *settings: Any) -> Any:
+    def slope_length(cls, width: int, *settings: Setting) -> Numbers:
         """A bound on the length of a row's slope, where `slope_range` gives none as good."""
         return np.inf
 
@@ -147,19 +154,19 @@ class Rule:
         return cls.half_line or cls.homogeneous
 
     @classmethod
-    def degree(cls, *settings: Any) -> float | None:
+    def degree(cls, *settings: Setting) -> float | None:
         """The p with value(c u) = c^p value(u) for c > 0, if any. A logarithm gives 0."""
         if cls.barrier:
             return 0.0
         return 2.0 if cls.quadratic else 1.0 if cls.kinked or cls.homogeneous else None
 
     @classmethod
-    def rigidity(cls, u: Array, *settings: Any) -> Array:
+    def rigidity(cls, u: Array, *settings: Setting) -> Array:
         """A curvature whose null space holds every direction along which the atom is affine."""
         return cls.curvature(u, *settings)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         """The atom in CVXPY, for the general route."""
         return cls.atom(u, *settings)
 
@@ -176,22 +183,22 @@ class Elementwise(Rule):
     steady: ClassVar[bool] = False
 
     @classmethod
-    def rigidity(cls, u: Array, *settings: Any) -> Array:
+    def rigidity(cls, u: Array, *settings: Setting) -> Array:
         return np.ones_like(u) if cls.strict else cls.curvature(u, *settings)
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         """The atom as a node."""
         if cls.half_line:
             read.require_nonnegative(atom.args[0])
         return read.node(cls, read(atom.args[0]))
 
     @staticmethod
-    def arrange(u: Any, width: int) -> Any:
+    def arrange(u: Array, width: int) -> Array:
         return u
 
     @staticmethod
-    def flatten(rows: Any) -> Any:
+    def flatten(rows: Array) -> Array:
         return rows
 
     @staticmethod
@@ -199,11 +206,11 @@ class Elementwise(Rule):
         return slopes * u
 
     @staticmethod
-    def weigh(weights: Any, slopes: Any) -> Any:
+    def weigh(weights: Array, slopes: Array) -> Array:
         return weights * slopes
 
     @staticmethod
-    def push(slopes: Any, jacobian: Any) -> Any:
+    def push(slopes: Array, jacobian: Jacobian) -> Jacobian:
         return scale_jacobian(slopes, jacobian)
 
     bend = push
@@ -223,11 +230,11 @@ class Rowwise(Rule):
     unit_slope: ClassVar[bool] = False
 
     @classmethod
-    def slope_length(cls, width: int, *settings: Any) -> Any:
+    def slope_length(cls, width: int, *settings: Setting) -> Numbers:
         return 1.0 if cls.unit_slope else np.inf
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         """The atom as a node, along its `axis` if it has one."""
         if cls.half_line:
             read.require_nonnegative(atom.args[0])
@@ -235,21 +242,23 @@ class Rowwise(Rule):
         return read.node(cls, rows, width=width)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         """The atom of each row of `u` in CVXPY, as a vector or a list."""
         return [cls.atom(row, *settings) for row in u]
 
     @classmethod
-    def curvature_between(cls, lower: Array, upper: Array, *settings: Any) -> tuple[Any, Any]:
+    def curvature_between(
+        cls, lower: Array, upper: Array, *settings: Setting
+    ) -> tuple[Numbers, Numbers]:
         """Bounds on each row's curvature while its entries stay between two ends."""
         return cls.curvature_range
 
     @staticmethod
-    def arrange(u: Any, width: int) -> Any:
+    def arrange(u: Array, width: int) -> Array:
         return call(split, u, width)
 
     @staticmethod
-    def flatten(rows: Any) -> Any:
+    def flatten(rows: Array) -> Array:
         return call(join, rows)
 
     @staticmethod
@@ -257,17 +266,17 @@ class Rowwise(Rule):
         return np.vecdot(slopes, u)[..., None]
 
     @staticmethod
-    def weigh(weights: Any, slopes: Any) -> Any:
+    def weigh(weights: Array, slopes: Array) -> Array:
         return call(scale_rows, weights, slopes)
 
     @staticmethod
-    def weigh_curvature(weights: Any, blocks: Any) -> Any:
+    def weigh_curvature(weights: Array, blocks: Array) -> Array:
         return call(scale_rows, call(split, weights, 1), blocks)
 
     @staticmethod
-    def push(slopes: Any, jacobian: Any) -> Any:
+    def push(slopes: Array, jacobian: Jacobian) -> Jacobian:
         return call(apply_blocks, call(as_blocks, slopes), dense(jacobian))
 
     @staticmethod
-    def bend(blocks: Any, jacobian: Any) -> Any:
+    def bend(blocks: Array, jacobian: Jacobian) -> Jacobian:
         return call(apply_blocks, blocks, dense(jacobian))

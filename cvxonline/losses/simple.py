@@ -1,19 +1,19 @@
 """Blocks of the plain functions that the library itself minimises."""
 
 from functools import cache
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, Numbers
 from cvxonline.declaration.layout import Layout
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import read_constraints
+from cvxonline.losses.program import Program
 from cvxonline.losses.reader import Reader
 
 
-def quadratic_block(linear: Array, form: Array | None = None, ridge: Any = 0.0) -> Block:
+def quadratic_block(linear: Array, form: Array | None = None, ridge: Numbers = 0.0) -> Block:
     """linear @ x + x' form x + ridge @ x^2, with a row of `linear` for each round."""
     program, keys = _quadratic(linear.shape[1], form is not None, bool(np.any(ridge)))
     forms = None if form is None else np.broadcast_to(form, (len(linear), *form.shape))
@@ -51,7 +51,7 @@ def linear_constraints(matrix: Array, lower: Array, upper: Array) -> Block:
 
 
 @cache
-def _quadratic(dimension: int, has_form: bool, has_ridge: bool) -> tuple[Any, list[int]]:
+def _quadratic(dimension: int, has_form: bool, has_ridge: bool) -> tuple[Program, list[int]]:
     x, linear, ridge = cp.Variable(dimension), cp.Parameter(dimension), cp.Parameter(dimension)
     form = cp.Parameter((dimension, dimension) if has_form else (1, 1), PSD=True)
     expression = linear @ x

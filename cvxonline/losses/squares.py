@@ -1,7 +1,5 @@
 """Code that gives a quadratic loss as rows to square, and a Hessian and a slope for the rest."""
 
-from typing import Any
-
 import numpy as np
 
 from cvxonline.core.primitives import (
@@ -22,8 +20,8 @@ from cvxonline.losses.tracing import Symbol, call
 def squares(sweep: Sweep) -> Symbol:
     """See `Loss.squares`. The sweep's point is zero."""
     program, zeros = sweep.program, sweep.outputs[None]
-    rows: Any = None
-    hessian: Any = None
+    rows: Symbol | None = None
+    hessian: Symbol | None = None
     slope = sweep.values[program.weights[None]] if None in program.weights else zeros
     for node, jacobian in sweep.jacobians.items() if program.is_quadratic else ():
         rule, offset = node.rule, node.rule.flatten(sweep.arguments[node])

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, diagonal, dot, matmul, transpose
+from cvxonline.core.primitives import Array, Numbers, diagonal, dot, matmul, transpose
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import Diagonal, applied, dense, pulled_back
+from cvxonline.losses.operators import Diagonal, Jacobian, applied, dense, pulled_back
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import HUGE, beside_offset
 from cvxonline.losses.tracing import call
@@ -20,7 +20,7 @@ _LEAST_WEIGHT = 1e-50
 _INFINITE = HUGE * _LEAST_WEIGHT
 
 
-def settle(value: Any) -> Any:
+def settle(value: Numbers) -> Array:
     """A convex function's value, which is +inf outside its domain."""
     return np.where(value < _INFINITE, value, np.inf)
 
@@ -40,8 +40,8 @@ class Sweep:
 
     def __init__(self, program: Program, values: Mapping[Coefficient, Any], x: Any) -> None:
         self.program, self.values = program, values
-        self.outputs: dict[Node | None, Any] = {None: x}
-        self.arguments: dict[Node, Any] = {}
+        self.outputs: dict[Node | None, Array] = {None: x}
+        self.arguments: dict[Node, Array] = {}
         for node in program.nodes:
             self.arguments[node] = node.rule.arrange(self._apply(node.argument), node.width)
             if node in program.feeders:
@@ -51,7 +51,7 @@ class Sweep:
         """The values of a node's settings."""
         return [self.values[s] if isinstance(s, Coefficient) else s for s in node.settings]
 
-    def at(self, node: Node, function: str) -> Any:
+    def at(self, node: Node, function: str) -> Array:
         """The rule's "value", "slope" or "curvature" at the node's argument."""
         if function == "slope" and node.rule.plain_slope:
             return node.rule.slope(self.arguments[node])
@@ -61,7 +61,7 @@ class Sweep:
             u = rule.arrange(u, node.width)
         return call(getattr(rule, function), u, *self.settings(node))
 
-    def output(self, source: Node | None) -> Any:
+    def output(self, source: Node | None) -> Array:
         """A node's flat output."""
         if source is not None and source not in self.outputs:
             self.outputs[source] = source.rule.flatten(self.at(source, "value"))
@@ -77,11 +77,11 @@ class Sweep:
         return _add(self.addends())
 
     @cached_property
-    def slopes(self) -> dict[Node, Any]:
+    def slopes(self) -> dict[Node, Array]:
         """Each node's slope, a subgradient at a kink."""
         return {node: self.at(node, "slope") for node in self.program.nodes}
 
-    def backward(self, slope_of: Callable[[Node, Any], Any]) -> dict[Node | None, Any]:
+    def backward(self, slope_of: Callable[[Node, Array], Array]) -> dict[Node | None, Array]:
         """The derivative by each node's output, and under None by the decision.
 
         `slope_of(node, weight)` chooses each slope, given that derivative for the node.
@@ -96,7 +96,7 @@ class Sweep:
         return weights
 
     @cached_property
-    def weights(self) -> dict[Node | None, Any]:
+    def weights(self) -> dict[Node | None, Array]:
         """`backward` with each rule's own slope."""
         return self.backward(lambda node, _: self.slopes[node])
 
@@ -107,9 +107,11 @@ class Sweep:
         return 0.0 * self.values[self.program.ones]
 
     @cached_property
-    def jacobians(self) -> dict[Node, Any]:
+    def jacobians(self) -> dict[Node, Jacobian]:
         """The Jacobian of each node's argument by the decision."""
-        outputs: dict[Node | None, Any] = {None: Diagonal(self.values[self.program.ones], True)}
+        outputs: dict[Node | None, Jacobian] = {
+            None: Diagonal(self.values[self.program.ones], True)
+        }
         width = self.program.dimension
         jacobians = {}
         for node in self.program.nodes:
@@ -124,7 +126,7 @@ class Sweep:
                 outputs[node] = node.rule.push(self.slopes[node], jacobians[node])
         return jacobians
 
-    def hessian_factors(self) -> Iterator[tuple[Any, Any]]:
+    def hessian_factors(self) -> Iterator[tuple[Jacobian, Jacobian]]:
         """Pairs (J, B) such that the Hessian is the sum of J.T @ B."""
         for node, jacobian in self.jacobians.items():
             weights = self.weights[node] if node in self.program.feeders else self._top_weight(node)
@@ -135,7 +137,7 @@ class Sweep:
         """The Hessian. Where there is none, that of the smooth piece which the slope came from."""
         diagonals, matrices = [], []
         for jacobian, bent in self.hessian_factors():
-            if isinstance(bent, Diagonal):
+            if isinstance(jacobian, Diagonal) and isinstance(bent, Diagonal):
                 diagonals.append(jacobian.entries * bent.entries)
             else:
                 matrices.append(call(gram, dense(jacobian), bent))
@@ -144,13 +146,13 @@ class Sweep:
             matrices.append(call(diagonal, entries))
         return _add(matrices)
 
-    def _top_weight(self, node: Node) -> Any:
+    def _top_weight(self, node: Node) -> Array:
         return self.values[self.program.weights[node]]
 
     def _has_unit_weight(self, node: Node) -> bool:
         return node not in self.program.feeders and self.program.weights[node].is_uniformly(1.0)
 
-    def _apply(self, affine: Affine) -> Any:
+    def _apply(self, affine: Affine) -> Array:
         value_of = self.values.__getitem__
         parts = [applied(chain, value_of, self.outputs[source]) for source, chain in affine.terms]
         return _add(parts if affine.offset is None else [*parts, self.values[affine.offset]])

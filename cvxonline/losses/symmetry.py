@@ -75,7 +75,9 @@ def none_implied(layout: Layout) -> Symmetry:
 class _Matrix:
     """A matrix that must be symmetric, with its rounds of data."""
 
-    def __init__(self, declaration: Declaration, expression: Any, data: Mapping[int, Any]) -> None:
+    def __init__(
+        self, declaration: Declaration, expression: cp.Expression, data: Mapping[int, Any]
+    ) -> None:
         self.declaration, self.expression, self.data = declaration, expression, data
         self._changing = [each for each in nodes([expression]) if id(each) in data]
         self.is_made_up = any(not data[id(each)].shape[0] for each in self._changing)
@@ -98,7 +100,7 @@ class _Matrix:
         with np.errstate(divide="ignore"):
             return (np.abs(offset).max() or 1.0) / abs(rows).max(axis=0).toarray()
 
-    def in_round(self, position: int) -> Any:
+    def in_round(self, position: int) -> cp.Expression:
         """The matrix with one round's data as constants."""
         rows = {id(each): (self.data[id(each)][[position]], each.shape) for each in self._changing}
         constants = {
@@ -108,7 +110,9 @@ class _Matrix:
         return substituted([self.expression], constants)[0]
 
 
-def _matrices(declaration: Declaration, roots: list[Any], data: Mapping[int, Any]) -> list[_Matrix]:
+def _matrices(
+    declaration: Declaration, roots: list[cp.Expression], data: Mapping[int, Any]
+) -> list[_Matrix]:
     found = (each for node in nodes(roots) for each in symmetric_arguments(node))
     return [_Matrix(declaration, each, data) for each in found if leaves([each], cp.Variable)]
 
@@ -119,12 +123,12 @@ def _made_up(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     return values + values.mT if len(shape) > 1 and shape[-1] == shape[-2] else values
 
 
-def _equal_to_mirror(matrix: Any, entries: Array) -> Any:
+def _equal_to_mirror(matrix: cp.Expression, entries: Array) -> cp.Constraint:
     *batch, rows, columns = np.nonzero(np.triu(entries))
     return matrix[(*batch, rows, columns)] == matrix[(*batch, columns, rows)]
 
 
-def _solution(declaration: Declaration, equalities: Sequence[Any], start: Array) -> Array:
+def _solution(declaration: Declaration, equalities: Sequence[cp.Constraint], start: Array) -> Array:
     """The point nearest `start` that meets some equalities, if any does."""
     if not equalities:
         return start
@@ -135,7 +139,7 @@ def _solution(declaration: Declaration, equalities: Sequence[Any], start: Array)
     return start * (1 - lsqr(shrink @ rows, shrink @ misses, atol=0, btol=0, conlim=0)[0])
 
 
-def _linear(reader: Reader, equalities: Sequence[Any]) -> tuple[Any, Array]:
+def _linear(reader: Reader, equalities: Sequence[cp.Constraint]) -> tuple[sp.csr_array, Array]:
     """Equalities without data, as `rows @ x + offset == 0`."""
     block = Block.of(read_constraints(reader, equalities), {}, 1)
     sides = [node.argument for node in block.program.nodes if node.rule is Zero]
@@ -147,7 +151,7 @@ def _random_point(layout: Layout) -> Array:
     return np.random.default_rng(0).uniform(1, 2, layout.dimension)
 
 
-def _values(layout: Layout, flat: Array) -> dict[int, Any]:
+def _values(layout: Layout, flat: Array) -> dict[int, cp.Constant]:
     return {id(v): cp.Constant(layout.extract(flat, k)) for k, v in enumerate(layout.variables)}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cvxonline.core.primitives import Array, split
 from cvxonline.core.tolerances import CANCELLED
 from cvxonline.losses.atoms.powers import PosPower
 from cvxonline.losses.block import Block
-from cvxonline.losses.operators import Diagonal, dense
+from cvxonline.losses.operators import Diagonal, Jacobian, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.losses.rounding import Terms
@@ -81,7 +81,9 @@ def _is_at_kink(terms: Terms, node: Node, found: Minima) -> Array:
     return np.repeat(is_near, node.width, axis=1)
 
 
-def _curved_rows(terms: Terms, node: Node, jacobian: Any, is_used: Array) -> tuple[Array, Array]:
+def _curved_rows(
+    terms: Terms, node: Node, jacobian: Jacobian, is_used: Array
+) -> tuple[Array, Array]:
     """Rows whose null space holds the directions in which the atom is affine, and their sizes."""
     rule = node.rule
     rigidity = np.nan_to_num(rule.weigh_curvature(1.0 * is_used, terms.sweep.at(node, "rigidity")))

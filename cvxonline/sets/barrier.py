@@ -9,6 +9,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array, norm
@@ -44,7 +45,7 @@ class Barrier:
         x, description = cp.Variable(domain.dimension), Description(constraints)
         offsets = description.offsets(constraints)[0]
 
-        def affine(rows: Any) -> Any:
+        def affine(rows: sp.csr_array) -> cp.Expression:
             return rows[:, : domain.dimension] @ x + rows @ offsets
 
         rows = description.inequalities
@@ -83,7 +84,9 @@ class Barrier:
         return self.oracles.hessian_at(0, x)
 
 
-def _term(shape: Shape, inner: Any, room: Any, x: Any) -> tuple[Any, int]:
+def _term(
+    shape: Shape, inner: cp.Expression, room: cp.Expression, x: cp.Variable
+) -> tuple[cp.Expression, int]:
     if shape.kind is ShapeKind.SQUARES:
         return -cp.log(room - cp.sum_squares(inner)), 1
     if shape.kind is ShapeKind.NORM and not shape.level[:, : x.size].nnz:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from cvxonline.core.errors import DataError
@@ -24,7 +22,7 @@ class SetBuilder:
 
     def __init__(self, dimension: int, solver: str | None) -> None:
         self.dimension, self.solver = dimension, solver
-        self._recogniser: Any = None
+        self._recogniser: Recogniser | None = None
 
     def __call__(self, block: Block) -> Domain:
         """The set of a block of one round."""

@@ -7,7 +7,7 @@ are those of all the nodes' arguments. So one description serves while only they
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -44,8 +44,8 @@ class Shape(NamedTuple):
     """
 
     kind: ShapeKind
-    inner: Any
-    level: Any
+    inner: sp.csr_array
+    level: sp.csr_array
     height: int = 0
     is_factored: bool = False
 
@@ -85,7 +85,7 @@ class Description:
         parts = [block.offset(node.argument) for node in self._nodes]
         return np.concatenate([np.zeros((block.count, self.dimension)), *parts], axis=1)
 
-    def _matrix(self, node: Node, start: int) -> Any:
+    def _matrix(self, node: Node, start: int) -> sp.csr_array:
         matrix = sp.eye_array(node.argument.size, self._total, k=start, format="csr")
         for source, part in self._block.explicit(node.argument).items():
             matrix = matrix + self._placed(part, source)
@@ -100,11 +100,11 @@ class Description:
         """The weights that rows put on a node's outputs."""
         return rows[:, self._outputs[node] : self._outputs[node] + node.size]
 
-    def _stack(self, rule: type) -> Any:
+    def _stack(self, rule: type) -> sp.csr_array:
         own = [self._arguments[node] for node in self._nodes if node.rule is rule]
         return sp.vstack([sp.csr_array((0, self._total)), *own], format="csr")
 
-    def _without_polyhedral_atoms(self, rows: Any) -> Any:
+    def _without_polyhedral_atoms(self, rows: sp.csr_array) -> sp.csr_array:
         """A row with one maximum in it becomes a row for each of the maximum's arguments."""
         for node in (n for n in self._nodes[::-1] if n.rule in (Abs, Pos, Max, NormInf)):
             own = self._on(node, rows)
@@ -121,7 +121,7 @@ class Description:
             rows.eliminate_zeros()
         return rows
 
-    def _shape(self, row: Any) -> Shape:
+    def _shape(self, row: sp.csr_array) -> Shape:
         level = row[:, : self._width]
         used = [(node, own) for node in self._nodes if (own := self._on(node, row)).nnz]
         rules = {node.rule for node, _ in used}
@@ -148,10 +148,10 @@ class Description:
             reached = reached + own @ abs(self._arguments[node])
         return Shape(ShapeKind.OTHER, reached[:, : self._width], level)
 
-    def _rows(self, node: Node, output: int) -> Any:
+    def _rows(self, node: Node, output: int) -> sp.csr_array:
         return self._arguments[node][output * node.width : (output + 1) * node.width, : self._width]
 
-    def _weighted(self, node: Node, weights: Any) -> Any:
+    def _weighted(self, node: Node, weights: sp.csr_array) -> sp.csr_array:
         """Rows whose squares, or absolute values, add up to the weighted outputs."""
         picks = (weights.indices[:, None] * node.width + np.arange(node.width)).ravel()
         rows = self._arguments[node][picks][:, : self._width]

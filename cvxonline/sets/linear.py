@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,7 +37,7 @@ class Linear(NamedTuple):
 class Directions:
     """Rows that are at most 0, grouped by direction: first the axes, then those of `matrix`."""
 
-    def __init__(self, rows: Any, dimension: int) -> None:
+    def __init__(self, rows: sp.csr_array, dimension: int) -> None:
         normals, self._offsets = sp.csr_array(rows[:, :dimension]), rows
         normals.eliminate_zeros()
         normals.sort_indices()
@@ -51,7 +51,7 @@ class Directions:
         ratios = np.ldexp(np.round(np.ldexp(fractions, _BITS)), exponents - _BITS)
         # The first row of a direction stands for it, scaled so that it keeps its digits.
         scales = power_of_two(np.sqrt((normals**2).sum(axis=1))) * np.sign(leading)
-        distinct: dict[bytes, tuple[int, Any]] = {}
+        distinct: dict[bytes, tuple[int, np.intp]] = {}
         for k in np.flatnonzero(counts[self._used] > 1):
             own = slice(normals.indptr[k], normals.indptr[k + 1])
             key = normals.indices[own].tobytes() + ratios[own].tobytes()
@@ -81,9 +81,9 @@ class Directions:
         return ordered(lower + 0.0, upper + 0.0)
 
 
-def ordered(lower: Any, upper: Any, size: Any = 0.0) -> tuple[Any, Any]:
+def ordered(lower: Array, upper: Array) -> tuple[Array, Array]:
     """Two ends, made equal where only rounding parts them."""
-    sizes = np.minimum(np.abs(lower), np.abs(upper)) + size
+    sizes = np.minimum(np.abs(lower), np.abs(upper))
     if np.any(lower - upper > SAME * sizes):
         raise EmptySetError(EMPTY)
     is_one = np.isfinite(sizes) & (upper - lower <= LAST_DIGIT * sizes)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.primitives import Array, diagonal, diagonal_of, join, norm
@@ -27,7 +27,12 @@ class SpectralSet(Domain):
     """
 
     def __init__(
-        self, name: str, inner: Domain, embedding: Any, shift: Array, shape: tuple[int, int]
+        self,
+        name: str,
+        inner: Domain,
+        embedding: sp.csr_array,
+        shift: Array,
+        shape: tuple[int, int],
     ) -> None:
         self.name, self.inner, self.shift, self.shape = name, inner, shift, shape
         self.embedding = embedding.toarray() if len(shift) <= _LARGEST_DENSE else embedding

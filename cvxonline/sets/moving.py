@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -158,7 +157,7 @@ class MovingSets:
         """The kinds of set that occur."""
         return " or ".join(dict.fromkeys(own.name for own in self.sets)) + ", changing by the round"
 
-    def _each(self, function: Callable[..., Any], *arrays: Array) -> Array:
+    def _each(self, function: Callable[..., Array], *arrays: Array) -> Array:
         return np.concatenate(
             [function(own, *(a[k : k + 1] for a in arrays)) for k, own in enumerate(self.sets)]
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.errors import EmptySetError, SolverError
-from cvxonline.core.primitives import EPSILON, Array, matvec, norm
+from cvxonline.core.primitives import EPSILON, Array, Numbers, matvec, norm
 from cvxonline.core.rounding import finite_part, is_even, power_of_two
 from cvxonline.core.tolerances import LAST_DIGITS, MEMBERSHIP, NOISE
 from cvxonline.solvers.active_set import LARGEST_EXACT, ExactProgram, graded_projection
@@ -30,7 +30,7 @@ class Programs:
     Floats propose each answer. One that cannot be confirmed is worked out in fractions.
     """
 
-    def __init__(self, rows: Rows, widths: Array, rooms: Any = 0.0) -> None:
+    def __init__(self, rows: Rows, widths: Array, rooms: Numbers = 0.0) -> None:
         self.rows, self.widths, self.dimension = rows, widths, len(widths)
         self.lower, self.upper = rows.lower[: self.dimension], rows.upper[: self.dimension]
         self.spans, self._sizes = np.where(widths < np.inf, widths, rooms), np.abs(rows.matrix)
@@ -41,7 +41,7 @@ class Programs:
         self._limited = np.minimum(rows.terms(finite_part(widths)), ranges)
         self.is_small = min(rows.matrix.shape) <= LARGEST_EXACT
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Programs, (self.rows, self.widths, self.spans)
 
     @cached_property
@@ -119,7 +119,7 @@ class Programs:
         multipliers: Array,
         point: Array,
         hessian: Array | None = None,
-        gradient: Any = 0.0,
+        gradient: Numbers = 0.0,
         guess: Array | None = None,
     ) -> tuple[Array, Array]:
         """A proposed minimiser and its multipliers if they are right, else the right ones, or NaN.
@@ -153,7 +153,7 @@ class Programs:
         return x if self.holds(x) else np.full(count, np.nan), multipliers
 
     def _graded(
-        self, point: Array, hessian: Any, gradient: Any, guess: Array
+        self, point: Array, hessian: Array | None, gradient: Numbers, guess: Array
     ) -> tuple[Array, Array]:
         """A proposal for the minimiser if the Hessian were its diagonal, and the multipliers."""
         units = np.ones(self.dimension) if hessian is None else hessian.diagonal() ** -0.5
@@ -171,8 +171,8 @@ class Programs:
         multipliers: Array,
         ends: Array,
         point: Array,
-        hessian: Any,
-        gradient: Any,
+        hessian: Array | None,
+        gradient: Numbers,
         noise: float = NOISE / 4,
     ) -> bool:
         """Whether x is the minimiser for data that differ only in each entry's last digits."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -28,7 +28,7 @@ class Component(NamedTuple):
 
     entries: Array
     rows: Array
-    matrix: Any
+    matrix: Array | None
     shapes: list[Placed]
     has_auxiliary: bool
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -45,7 +45,7 @@ class Placed:
         self._back = self.inner.T.tocsr()
 
     @cached_property
-    def _gram(self) -> Any:
+    def _gram(self) -> sp.csr_array:
         return self._back @ self.inner
 
     @cached_property
@@ -196,7 +196,7 @@ class Placed:
         return SecondOrderCone(apex, -np.sign(self.tilt), abs(rise) / np.sqrt(across[0]))
 
 
-def _is_same(first: Any, second: Any) -> bool:
+def _is_same(first: sp.csr_array, second: sp.csr_array) -> bool:
     """Whether two sparse matrices agree in each entry, up to its rounding."""
     return bool((abs(first - second) - 4 * SAME * abs(first)).max() <= 0)
 
@@ -234,8 +234,8 @@ def eigenvalue_set(shapes: list[Placed], linear: Linear | None, offsets: Array) 
             return None
         matrix = np.outer(along, np.ones(order))
         low, high = linear.low - linear.matrix @ shift, linear.high - linear.matrix @ shift
-    lower, upper = ordered(lower, upper)
-    values = linear_set(Linear(np.full(order, lower), np.full(order, upper), matrix, low, high))
+    ends = ordered(np.full(order, lower), np.full(order, upper))
+    values = linear_set(Linear(*ends, matrix, low, high))
     if not values.degrees_of_freedom:
         point = shift + values.center[0] * identity
         return Box(point, point)

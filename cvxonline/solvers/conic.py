@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -19,6 +19,8 @@ from cvxonline.solvers.objective import Part
 from cvxonline.solvers.scaling import Scales
 
 DEFAULT_SOLVERS = calls.installed("CLARABEL", "SCS", "ECOS")
+# For each kink or cone, the constraints whose multipliers are its slopes, and their scales.
+_Duals = dict[Node, tuple[list[cp.Constraint], Array]]
 
 
 class Piece(NamedTuple):
@@ -29,7 +31,7 @@ class Piece(NamedTuple):
     """
 
     block: Block
-    mixing: Any
+    mixing: sp.sparray
     weights: Array | None = None
 
 
@@ -44,8 +46,8 @@ class Conic:
     ) -> None:
         self.pieces, self.shape = pieces, (pieces[0].mixing.shape[1], dimension)
         self.variable = cp.Variable(self.shape[0] * dimension)
-        self.constraints: list[Any] = []
-        self._duals: list[dict[Node, tuple[list[Any], Array]]] = []
+        self.constraints: list[cp.Constraint] = []
+        self._duals: list[_Duals] = []
         terms = [self._declare(piece) for piece in pieces]
         if budget is not None:
             self.constraints.append(terms.pop() <= budget)
@@ -71,12 +73,12 @@ class Conic:
         pairs = zip(self.pieces, self._duals, units, strict=True)
         return [_with_slopes(piece, duals, points, unit) for piece, duals, unit in pairs]
 
-    def _declare(self, piece: Piece) -> Any:
+    def _declare(self, piece: Piece) -> cp.Expression | float:
         block, mixing, weights = piece
         program, count, scales = block.program, block.count, Scales(block)
         by_variable = sp.kron(mixing, sp.eye_array(program.dimension, self.shape[1]), "csr")
         # Each source is matrix @ expression + shift.
-        sources: dict[Node | None, Any] = {
+        sources: dict[Node | None, tuple[sp.csr_array, cp.Expression, Array]] = {
             None: (by_variable, self.variable, np.zeros(count * program.dimension))
         }
         duals = {}
@@ -120,7 +122,7 @@ class Conic:
         return cp.sum(terms)
 
 
-def _with_slopes(piece: Piece, duals: dict[Node, Any], points: Array, unit: Array) -> Part:
+def _with_slopes(piece: Piece, duals: _Duals, points: Array, unit: Array) -> Part:
     block = piece.block
     sweep, slopes = Part(block).sweep(piece.mixing @ points), {}
 

@@ -8,7 +8,7 @@ those leaves one linear system in the decision, in which a kink is a curvature.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -160,7 +160,7 @@ class _Linearised(Sweep):
         self._given = dict(zip(("slope", "curvature", "value"), given, strict=True))
         super().__init__(part.block.program, part.block.values, part.own_points(points))
 
-    def at(self, node: Node, function: str) -> Any:
+    def at(self, node: Node, function: str) -> Array:
         if node not in self._given[function]:
             return super().at(node, function)
         if function == "value":
@@ -182,10 +182,10 @@ def _step(
     gradient, hessian = objective.derivatives(points, sweeps)
     # A pull that fades with the gap keeps the points near where the minimisers run off to infinity.
     pull = gap * state.pull
-    gradient, hessian = (gradient + pull[:, None] * points, damped(np.nan_to_num(hessian), pull))
+    gradient, hessian = gradient + pull[:, None] * points, damped(np.nan_to_num(hessian), pull)
     u = entries.join([sweep.arguments for sweep in sweeps.values()], count) / reaches
 
-    def direction(targets: Any) -> tuple[Array, Array, Array, Array, Array]:
+    def direction(targets: Array) -> tuple[Array, Array, Array, Array, Array]:
         pulled = stiffness * (u + entries.added(targets / rooms, -1.0))
         total = gradient
         for (part, sweep), own in zip(sweeps.items(), entries.split(pulled * units), strict=True):

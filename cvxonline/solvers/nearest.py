@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -52,7 +50,7 @@ class Nearest:
         answer = scs_answer(problem, self._cones, _SCS)
         return answer["x"][self._entries] if answer["info"]["status_val"] == scs.SOLVED else failure
 
-    def _placed(self, matrix: Any) -> Any:
+    def _placed(self, matrix: sp.sparray) -> sp.csc_matrix:
         entries = sp.coo_array(matrix)
         where = tuple(self._entries[axis] for axis in entries.coords)
         return sp.csc_matrix((entries.data, where), shape=(self._width, self._width))

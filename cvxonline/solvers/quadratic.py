@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import daqp
 import numpy as np
 
@@ -116,9 +114,9 @@ class Projector:
         self._kinds = _kinds(rows)
         self._flags = np.array([0, _ACTIVE, _ACTIVE | _AT_LOWER], dtype=np.intc)
         self.warm_start = self._kinds
-        self._model: Any = None
+        self._model: daqp.Model | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Projector, (self.rows, self.size)
 
     def inherit(self, other: Projector) -> None:
@@ -153,7 +151,7 @@ class Projector:
         self.warm_start = np.maximum(self._flags[signs.astype(np.intp)], self._kinds)
 
 
-def _model(matrix: Array, upper: Array, lower: Array, kinds: Array) -> Any:
+def _model(matrix: Array, upper: Array, lower: Array, kinds: Array) -> daqp.Model | None:
     """A DAQP workspace for projecting the origin; `update` makes it any other problem.
 
     There is none if DAQP takes the equalities for contradictory.

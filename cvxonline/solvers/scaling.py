@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from cvxonline.core.primitives import Array, diagonal_of
+from cvxonline.core.primitives import Array, Numbers, diagonal_of
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
+from cvxonline.losses.rules import Setting
 from cvxonline.losses.sweep import Sweep
 
 
@@ -32,7 +31,7 @@ class Scales:
         self.reaches: dict[Node, Array] = {}
         self.outputs: dict[Node, Array] = {}
         for node in program.nodes:
-            reach: Any = 0.0
+            reach = np.zeros((count, node.argument.size))
             for source, matrix in self.matrices[node].items():
                 if source is None:
                     reach = reach + np.sqrt((matrix**2).sum(axis=1)).reshape(count, -1)
@@ -46,7 +45,7 @@ class Scales:
                 for each in (reach + u, reach)
             )
             self.outputs[node] = self._output(node, sweep)
-        value: Any = np.zeros(count)
+        value = np.zeros(count)
         for source, coefficient in program.weights.items():
             weights = np.abs(block.values[coefficient])
             if source is None:
@@ -76,7 +75,7 @@ class Scales:
         return size**degree
 
 
-def entry_weights(node: Node, settings: list[Any]) -> Any:
+def entry_weights(node: Node, settings: list[Setting]) -> Numbers:
     """How much each entry of a row counts. Only in a quadratic form do their units differ."""
     if node.is_entrywise or not node.rule.quadratic:
         return 1.0

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from cvxonline.core.primitives import Array
-from cvxonline.losses.operators import Chain, Product, Scale
+from cvxonline.losses.operators import Chain, Product, Scale, dense
 from cvxonline.losses.program import Node, Program
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.objective import Objective
@@ -29,7 +29,7 @@ def span_of_rows(objective: Objective, centers: Array) -> Frame:
     """An orthonormal basis of each problem's rows and of its gradient at its centre."""
     (part,) = objective.parts
     sweep = part.sweep(centers)
-    rows = [part.block.by_round(sweep.jacobians[n], 2) for n in _of_rows(part.block.program)]
+    rows = [part.block.by_round(dense(sweep.jacobians[n]), 2) for n in _of_rows(part.block.program)]
     rows.append(np.nan_to_num(objective.gradient(centers))[:, None])
     return Frame(centers, np.linalg.qr(np.concatenate(rows, axis=1).mT)[0])
 

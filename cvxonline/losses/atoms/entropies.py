@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 
 from cvxonline.core.primitives import Array, outer
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.exponentials import Log
-from cvxonline.losses.rules import HUGE, Elementwise, Rowwise, interior, on_half_line, rule
+from cvxonline.losses.rules import (
+    HUGE,
+    Declared,
+    Elementwise,
+    Rowwise,
+    Setting,
+    interior,
+    on_half_line,
+    rule,
+)
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -46,7 +56,7 @@ class RelativeEntropy(Rowwise):
     half_line = homogeneous = True
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         for argument in atom.args:
             read.require_nonnegative(argument)
         u, v = (read.broadcast(argument, atom.shape) for argument in atom.args)
@@ -75,12 +85,12 @@ class RelativeEntropy(Rowwise):
         return outer(direction / u, direction)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return cp.rel_entr(u[:, 0], u[:, 1])
 
 
 @rule(cp.kl_div)
-def kl_divergence(atom: Any, read: Reader) -> Affine:
+def kl_divergence(atom: Atom, read: Reader) -> Affine:
     """u log(u / v) - u + v."""
     u, v = (read.broadcast(argument, atom.shape) for argument in atom.args)
     return RelativeEntropy.lower(atom, read) - u + v

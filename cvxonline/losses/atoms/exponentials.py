@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 
 from cvxonline.core.primitives import Array, diagonal, largest, outer, total
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.rules import (
     HUGE,
+    Declared,
     Elementwise,
     Monotone,
     Rowwise,
+    Setting,
     interior,
     on_half_line,
     rule,
@@ -59,7 +62,7 @@ class Log(Elementwise):
 
 
 @rule(cp.log1p)
-def log1p(atom: Any, read: Reader) -> Affine:
+def log1p(atom: Atom, read: Reader) -> Affine:
     """log(1 + u)."""
     read.require_nonnegative(atom.args[0] + 1)
     return read.node(Log, read(atom.args[0]).shifted(1.0))
@@ -109,7 +112,7 @@ class XExp(Elementwise):
         return (2.0 + u) * np.exp(u)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return cp.xexp(cp.pos(u))
 
 
@@ -140,9 +143,9 @@ class LogSumExp(Rowwise):
         return diagonal(weights) - outer(weights, weights)
 
     @classmethod
-    def rigidity(cls, u: Array, *settings: Any) -> Array:
+    def rigidity(cls, u: Array, *settings: Setting) -> Array:
         return cls.curvature(np.zeros_like(u))
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return cp.log_sum_exp(u, axis=1)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 from scipy.optimize import isotonic_regression
 
 from cvxonline.core.primitives import (
     Array,
+    Numbers,
     by_rank,
     descending,
     diagonal,
@@ -22,7 +24,7 @@ from cvxonline.core.primitives import (
 from cvxonline.core.projections import onto_simplex
 from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.rules import Elementwise, Monotone, Rowwise, rule
+from cvxonline.losses.rules import Declared, Elementwise, Monotone, Rowwise, Setting, rule
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -83,7 +85,7 @@ class Polyhedral(Rowwise):
     kinked = True
 
     @staticmethod
-    def curvature(u: Array, weights: Any = None) -> Array:
+    def curvature(u: Array, weights: Array | None = None) -> Array:
         return diagonal(np.zeros_like(u))
 
 
@@ -105,19 +107,19 @@ class Max(Polyhedral):
         return diagonal(active) - outer(active / total(active), active)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return cp.max(u, axis=1)
 
 
 @rule(cp.min)
-def smallest(atom: Any, read: Reader) -> Affine:
+def smallest(atom: Atom, read: Reader) -> Affine:
     """The smallest entry."""
     rows, width = read.along_axis(atom)
     return -read.node(Max, -rows, width=width)
 
 
 @rule(cp.maximum, cp.minimum)
-def entrywise_extreme(atom: Any, read: Reader) -> Affine:
+def entrywise_extreme(atom: Atom, read: Reader) -> Affine:
     """The largest, or smallest, of several arguments entry by entry."""
     sign = 1.0 if type(atom) is cp.maximum else -1.0
     others = [a for a in atom.args if read.has_variables(a) or not _is_zero(read.coefficient(a))]
@@ -131,7 +133,7 @@ def _is_zero(coefficient: Coefficient) -> bool:
 
 
 @rule(cp.cummax)
-def running_maximum(atom: Any, read: Reader) -> Affine:
+def running_maximum(atom: Atom, read: Reader) -> Affine:
     """The largest entry so far along an axis."""
     order = rows_along(atom.args[0].shape, atom.axis)
     steps = np.arange(order.shape[1])
@@ -145,7 +147,7 @@ class DotSort(Polyhedral):
     """The sorted entries times sorted weights."""
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         width = atom.args[0].size
         weights = read.coefficient(atom.args[1]).map(partial(_padded_row, width), size=width)
         return read.node(cls, read(atom.args[0]), weights, width=width)
@@ -157,7 +159,7 @@ class DotSort(Polyhedral):
     slope = staticmethod(by_rank)
 
     @classmethod
-    def slope_length(cls, width: int, *settings: Any) -> Any:
+    def slope_length(cls, width: int, *settings: Setting) -> Numbers:
         return np.linalg.norm(settings[0], axis=-1)
 
     @staticmethod
@@ -171,9 +173,10 @@ class DotSort(Polyhedral):
         return np.eye(s.shape[-1]) - together / total(together)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+        rows = np.asarray(settings[0])
         # CVXPY pads with zeros again, and needs a variable for each weight that it is given.
-        kept = [weights[weights != 0] if weights.any() else weights[:1] for weights in settings[0]]
+        kept = [weights[weights != 0] if weights.any() else weights[:1] for weights in rows]
         return [cp.dotsort(row, weights) for row, weights in zip(u, kept, strict=True)]
 
 
@@ -185,13 +188,13 @@ class SumLargest(DotSort):
     slope_range = (0.0, 1.0)
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         rows, width = read.along_axis(atom)
         return read.node(cls, rows, leading_weights(atom.k, width), width=width)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
-        return cp.sum_largest(u, settings[0][0].sum(), axis=1)
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+        return cp.sum_largest(u, np.asarray(settings[0])[0].sum(), axis=1)
 
 
 def leading_weights(k: float, width: int) -> Coefficient:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
@@ -20,7 +21,9 @@ from cvxpy.atoms.affine.trace import Trace
 from cvxpy.atoms.affine.transpose import transpose
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.atom import Atom
 
+from cvxonline.core.primitives import Array
 from cvxonline.losses.affine import Affine, places, rows_along
 from cvxonline.losses.operators import Product, SparseProduct
 from cvxonline.losses.rules import rule
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
 
 @rule(index, special_index, cp.reshape, transpose, Promote, cp.broadcast_to)
 @rule(Hstack, Vstack, Concatenate, diag_vec, diag_mat, cp.upper_tri)
-def rearrange(atom: Any, read: Reader) -> Affine:
+def rearrange(atom: Atom, read: Reader) -> Affine:
     """Moves entries about."""
     # CVXPY's own evaluation, on the entries' numbers, tells where each one goes.
     starts = np.cumsum([1, *(argument.size for argument in atom.args)])
@@ -44,45 +47,45 @@ def rearrange(atom: Any, read: Reader) -> Affine:
 
 @rule(cp.real, cp.conj, wraps.nonneg_wrap, wraps.nonpos_wrap, wraps.psd_wrap, wraps.nsd_wrap)
 @rule(wraps.symmetric_wrap, wraps.hermitian_wrap, wraps.skew_symmetric_wrap)
-def unwrap(atom: Any, read: Reader) -> Affine:
+def unwrap(atom: Atom, read: Reader) -> Affine:
     """Leaves real entries as they are."""
     return read(atom.args[0])
 
 
 @rule(cp.imag)
-def vanish(atom: Any, read: Reader) -> Affine:
+def vanish(atom: Atom, read: Reader) -> Affine:
     """Zero, for real entries."""
     return read(atom.args[0]).times(0.0)
 
 
 @rule(AddExpression)
-def add(atom: Any, read: Reader) -> Affine:
+def add(atom: Atom, read: Reader) -> Affine:
     """A sum with broadcasting."""
     return Affine.sum([read.broadcast(argument, atom.shape) for argument in atom.args])
 
 
 @rule(NegExpression)
-def negate(atom: Any, read: Reader) -> Affine:
+def negate(atom: Atom, read: Reader) -> Affine:
     """The negative."""
     return -read(atom.args[0])
 
 
 @rule(Sum)
-def add_up(atom: Any, read: Reader) -> Affine:
+def add_up(atom: Atom, read: Reader) -> Affine:
     """Sums along axes."""
     rows, width = read.along_axis(atom)
     return rows.row_sums(width)
 
 
 @rule(Trace)
-def trace(atom: Any, read: Reader) -> Affine:
+def trace(atom: Atom, read: Reader) -> Affine:
     """The sum of the diagonal."""
     entries = places(atom.args[0].shape).diagonal(axis1=-2, axis2=-1)
     return read(atom.args[0]).gathered(entries).row_sums(entries.shape[-1])
 
 
 @rule(cp.cumsum)
-def accumulate(atom: Any, read: Reader) -> Affine:
+def accumulate(atom: Atom, read: Reader) -> Affine:
     """Running sums along an axis."""
     order = rows_along(atom.args[0].shape, atom.axis)
     running = sp.kron(sp.eye_array(len(order)), sp.csr_array(np.tri(order.shape[1])))
@@ -90,21 +93,21 @@ def accumulate(atom: Any, read: Reader) -> Affine:
 
 
 @rule(cp.multiply)
-def multiply(atom: Any, read: Reader) -> Affine:
+def multiply(atom: Atom, read: Reader) -> Affine:
     """An entrywise product with a factor that holds no variable."""
     factor, other = atom.args[::-1] if read.has_variables(atom.args[0]) else atom.args
     return read.broadcast(other, atom.shape).times(read.coefficient(factor, atom.shape))
 
 
 @rule(DivExpression)
-def divide(atom: Any, read: Reader) -> Affine:
+def divide(atom: Atom, read: Reader) -> Affine:
     """An entrywise quotient by a divisor that holds no variable."""
     inverse = read.coefficient(atom.args[1], atom.shape).map(np.reciprocal)
     return read.broadcast(atom.args[0], atom.shape).times(inverse)
 
 
 @rule(MulExpression)
-def matrix_product(atom: Any, read: Reader) -> Affine:
+def matrix_product(atom: Atom, read: Reader) -> Affine:
     """A matrix product with a factor that holds no variable."""
     left, right = atom.args
     if not left.shape or not right.shape:
@@ -123,7 +126,7 @@ def matrix_product(atom: Any, read: Reader) -> Affine:
 
 
 @rule(cp.kron)
-def kronecker(atom: Any, read: Reader) -> Affine:
+def kronecker(atom: Atom, read: Reader) -> Affine:
     """The Kronecker product with a factor that holds no variable."""
     left, right = (places(argument.shape) for argument in atom.args)
     pairs = np.kron(left, np.ones_like(right)), np.kron(np.ones_like(left), right)
@@ -131,13 +134,13 @@ def kronecker(atom: Any, read: Reader) -> Affine:
 
 
 @rule(cp.convolve, cp.conv)
-def convolve(atom: Any, read: Reader) -> Affine:
+def convolve(atom: Atom, read: Reader) -> Affine:
     """The convolution with a kernel that holds no variable."""
     left, right = np.indices([argument.size for argument in atom.args])
     return _entry_products(atom, read, left, right).pooled(left + right, atom.size)
 
 
-def _entry_products(atom: Any, read: Reader, *entries: Any) -> Affine:
+def _entry_products(atom: Atom, read: Reader, *entries: Array) -> Affine:
     """The products of the two arguments' entries at broadcast places."""
     pair = zip(atom.args, np.broadcast_arrays(*entries), strict=True)
     factor, other = sorted(
@@ -147,7 +150,12 @@ def _entry_products(atom: Any, read: Reader, *entries: Any) -> Affine:
 
 
 def _left_product(
-    read: Reader, factor: Any, shape: Any, flipped: bool, operand: Affine, columns: int
+    read: Reader,
+    factor: cp.Expression,
+    shape: Sequence[int],
+    flipped: bool,
+    operand: Affine,
+    columns: int,
 ) -> Affine:
     """`factor` in `shape`, transposed if `flipped`, times a matrix of `columns` columns."""
     size = shape[flipped] * columns
@@ -160,5 +168,5 @@ def _left_product(
     return operand.through(Product(matrices.map(_flip) if flipped else matrices, size, columns))
 
 
-def _flip(matrices: Any) -> Any:
+def _flip(matrices: Array) -> Array:
     return np.ascontiguousarray(matrices.mT)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.matrix_frac import MatrixFrac
 
 from cvxonline.core.primitives import EPSILON, Array, join, largest, split, total
@@ -14,7 +15,7 @@ from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.quadratics import QuadraticForm
 from cvxonline.losses.atoms.spectral import VonNeumannEntropy, declared_matrices, definite
-from cvxonline.losses.rules import HUGE, Rowwise, interior, on_half_line, rule
+from cvxonline.losses.rules import HUGE, Declared, Rowwise, Setting, interior, on_half_line, rule
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -30,7 +31,7 @@ class MatrixFraction(Rowwise):
     homogeneous = True
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         numerator, denominator = atom.args
         order = denominator.shape[0]
         read.require(denominator, denominator >> 0)
@@ -71,12 +72,12 @@ class MatrixFraction(Rowwise):
         return 2.0 * residual.mT @ kronecker(inverse, np.eye(size // order)) @ residual
 
     @classmethod
-    def inside(cls, u: Array, *settings: Any) -> Array:
+    def inside(cls, u: Array, *settings: Setting) -> Array:
         cut = -(settings[0] ** 2)
         return np.concatenate([u[..., :cut], definite(u[..., cut:])], axis=-1)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         (order,) = settings
         pairs = zip(u[:, : -(order**2)], declared_matrices(u[:, -(order**2) :]), strict=True)
         return [cp.matrix_frac(row.reshape((order, -1), order="C"), below) for row, below in pairs]
@@ -105,7 +106,7 @@ class QuantumRelativeEntropy(Rowwise):
     homogeneous = True
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         for matrix in atom.args:
             read.require(matrix, matrix >> 0)
         row = Affine.stack([read.symmetric(matrix) for matrix in atom.args])
@@ -148,11 +149,11 @@ class QuantumRelativeEntropy(Rowwise):
         return np.block([[-VonNeumannEntropy.curvature(first), mixed], [mixed, by_second]])
 
     @classmethod
-    def inside(cls, u: Array, *settings: Any) -> Array:
+    def inside(cls, u: Array, *settings: Setting) -> Array:
         return np.concatenate([definite(half) for half in np.split(u, 2, axis=-1)], axis=-1)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         half = u.shape[1] // 2
         pairs = zip(declared_matrices(u[:, :half]), declared_matrices(u[:, half:]), strict=True)
         return [cp.quantum_rel_entr(first, second) for first, second in pairs]

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.geo_mean import GeoMean, GeoMeanApprox
 from cvxpy.atoms.pnorm import Pnorm, PnormApprox
 
-from cvxonline.core.primitives import Array, diagonal, largest, mark_largest, outer, total
+from cvxonline.core.primitives import Array, Numbers, diagonal, largest, mark_largest, outer, total
 from cvxonline.core.projections import onto_l1_ball, onto_unit_ball
 from cvxonline.declaration.compatibility import weighted_entries
 from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.atoms.extremes import Abs, Max, Polyhedral
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.rules import TINY, Monotone, Rowwise, interior, on_half_line, rule
+from cvxonline.losses.rules import (
+    TINY,
+    Declared,
+    Monotone,
+    Rowwise,
+    Setting,
+    interior,
+    on_half_line,
+    rule,
+)
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -26,7 +36,7 @@ if TYPE_CHECKING:
 _SAME_EXPONENT = 1e-14
 
 
-def unrounded(atom: Any, *arguments: Any) -> Any:
+def unrounded(atom: Atom, *arguments: cp.Expression | Setting) -> cp.Expression:
     """An atom of CVXPY's with exponents as they are.
 
     Its default rounds them to fractions, for second-order cones, which more solvers take. That
@@ -39,7 +49,7 @@ def unrounded(atom: Any, *arguments: Any) -> Any:
 
 
 @rule(cp.norm1)
-def norm1(atom: Any, read: Reader) -> Affine:
+def norm1(atom: Atom, read: Reader) -> Affine:
     """The sum of absolute values."""
     rows, width = read.along_axis(atom)
     return read.node(Abs, rows).row_sums(width)
@@ -70,7 +80,7 @@ class NormInf(Polyhedral):
         return np.where(total(np.abs(s))[..., None] > 1.0, on_face, np.eye(s.shape[-1]))
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return cp.norm_inf(u, axis=1)
 
 
@@ -101,11 +111,13 @@ class Norm2(Rowwise):
         return np.where(total(s * s)[..., None] > 1.0, Norm2.curvature(s), np.eye(s.shape[-1]))
 
     @classmethod
-    def curvature_between(cls, lower: Array, upper: Array, *settings: Any) -> tuple[Any, Any]:
+    def curvature_between(
+        cls, lower: Array, upper: Array, *settings: Setting
+    ) -> tuple[Numbers, Numbers]:
         return 0.0, 1.0 / cls.value(np.clip(0.0, lower, upper))[..., 0]
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return cp.norm(u, 2, axis=1)
 
 
@@ -132,7 +144,7 @@ class NormP(Rowwise):
     slope_range = (-1.0, 1.0)
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         (rows, width), p = read.along_axis(atom), float(atom.p)
         if p < 1:
             read.require_nonnegative(atom.args[0])
@@ -159,7 +171,7 @@ class NormP(Rowwise):
         return s / np.maximum(power_sum(np.abs(s), p / (p - 1.0)), 1.0)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return [unrounded(cp.pnorm, row, *settings) for row in u]
 
 
@@ -200,7 +212,7 @@ class GeometricMean(Rowwise):
     slope_range = (0.0, np.inf)
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         argument, weights = atom.args[0], np.array(atom.w, dtype=float)
         axis, kept = weighted_entries(atom)
         axes = range(argument.ndim) if axis is None else np.atleast_1d(axis)
@@ -225,5 +237,5 @@ class GeometricMean(Rowwise):
         return outer(slope, weights / inside) - diagonal(slope / inside)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return [unrounded(cp.geo_mean, *pair) for pair in zip(u, *settings, strict=True)]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.power import Power, PowerApprox
 
 from cvxonline.core.primitives import Array, outer
@@ -15,7 +16,16 @@ from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.entropies import FIRST, SECOND
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2, unrounded
-from cvxonline.losses.rules import HUGE, Elementwise, Rowwise, interior, on_half_line, rule
+from cvxonline.losses.rules import (
+    HUGE,
+    Declared,
+    Elementwise,
+    Rowwise,
+    Setting,
+    interior,
+    on_half_line,
+    rule,
+)
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -48,8 +58,8 @@ class PowerLaw(Elementwise):
     turning = 0.0
 
     @classmethod
-    def degree(cls, *settings: Any) -> float | None:
-        return settings[0]
+    def degree(cls, *settings: Setting) -> float | None:
+        return float(settings[0])
 
 
 class AbsPower(PowerLaw):
@@ -70,7 +80,7 @@ class AbsPower(PowerLaw):
         return p * (p - 1.0) * interior(np.abs(u)) ** (p - 2.0)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return unrounded(cp.power, cp.abs(u), *settings)
 
 
@@ -90,7 +100,7 @@ class PosPower(PowerLaw):
         return p * (p - 1.0) * (u > 0.0) * interior(u) ** (p - 2.0)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return unrounded(cp.power, cp.pos(u), *settings)
 
 
@@ -120,7 +130,7 @@ class Root(HalfLinePower):
 
 
 @rule(Power, PowerApprox)
-def power(atom: Any, read: Reader) -> Affine:
+def power(atom: Atom, read: Reader) -> Affine:
     """u^p, with the exponent and the domain that CVXPY's solvers use."""
     argument, p = atom.args[0], float(atom.p_used)
     base = read(argument)
@@ -158,7 +168,7 @@ class Huber(Elementwise):
     turning = 0.0
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         base = read(atom.args[0])
         if (inner := base.bare_node) is not None and inner.rule is Abs:
             base = inner.argument
@@ -178,7 +188,7 @@ class Huber(Elementwise):
         return 2.0 * (np.abs(u) < threshold)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         # CVXPY takes one threshold for all entries, and a block of rounds has many.
         (threshold,) = settings
         return cp.multiply(threshold**2, cp.huber(u / np.where(threshold > 0, threshold, 1.0)))
@@ -191,7 +201,7 @@ class HuberPerspective(Rowwise):
     on_data = homogeneous = True
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         u, t = (read.broadcast(argument, atom.shape) for argument in atom.args)
         threshold = read.coefficient(atom.M)
         if not t.terms:
@@ -219,9 +229,9 @@ class HuberPerspective(Rowwise):
         return outer(2.0 * direction / t, direction)
 
     @classmethod
-    def inside(cls, u: Array, *settings: Any) -> Array:
+    def inside(cls, u: Array, *settings: Setting) -> Array:
         return np.where(SECOND > 0, interior(u), u)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return cp.huber(u[:, 0], t=u[:, 1])

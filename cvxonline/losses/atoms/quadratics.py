@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.quad_form import QuadForm
 
 from cvxonline.core.primitives import Array, diagonal, matmul, outer, scale_rows, total
@@ -16,7 +17,7 @@ from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.powers import Square, magnitude_power
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import block_diagonal
-from cvxonline.losses.rules import HUGE, Rowwise, interior, on_half_line, rule
+from cvxonline.losses.rules import HUGE, Declared, Rowwise, Setting, interior, on_half_line, rule
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -32,7 +33,7 @@ class QuadraticForm(Rowwise):
     quadratic = True
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         vector, matrix = atom.args
         width = vector.size
         if not read.has_variables(vector):
@@ -62,12 +63,12 @@ class QuadraticForm(Rowwise):
         return scale_rows(np.full_like(u, 2.0), form[..., None, :, :])
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
-        squares = cp.square(form_roots(settings[0]) @ u.flatten(order="C"))
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+        squares = cp.square(form_roots(np.asarray(settings[0])) @ u.flatten(order="C"))
         return sp.kron(sp.eye_array(u.shape[0]), np.ones((1, u.shape[1])), "csr") @ squares
 
 
-def form_roots(forms: Array) -> Any:
+def form_roots(forms: Array) -> sp.csr_array:
     """For each positive semidefinite P, an R with R'R == P, along the diagonal of one matrix."""
     return block_diagonal(factored(forms)[0])
 
@@ -80,7 +81,7 @@ def _symmetric_part(matrices: Array) -> Array:
     return (matrices + matrices.mT) / 2
 
 
-def _sparse_form(read: Reader, vector: Affine, form: Any) -> Affine:
+def _sparse_form(read: Reader, vector: Affine, form: sp.sparray) -> Affine:
     if form.count_nonzero() == np.count_nonzero(form.diagonal()):
         return read.node(Square, vector).times(form.diagonal()).row_sums(vector.size)
     # CVXPY drops pivots that are small beside the largest, so the diagonal is scaled to about 1.
@@ -102,7 +103,7 @@ class QuadOverLin(Rowwise):
     homogeneous = True
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         (rows, width), denominator = read.along_axis(atom), atom.args[1]
         if not read.has_variables(denominator):
             inverse = read.coefficient(denominator).map(_positive_inverse)
@@ -131,11 +132,11 @@ class QuadOverLin(Rowwise):
         return diagonal(square) - outer(ratios, corner) - outer(corner, ratios)
 
     @classmethod
-    def inside(cls, u: Array, *settings: Any) -> Array:
+    def inside(cls, u: Array, *settings: Setting) -> Array:
         return np.where(last_entry(u) > 0, interior(u), u)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return [cp.quad_over_lin(row[:-1], row[-1]) for row in u]
 
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 
-from cvxonline.core.primitives import EPSILON, Array, diagonal, largest, total
+from cvxonline.core.primitives import EPSILON, Array, Numbers, diagonal, largest, total
 from cvxonline.core.spectra import as_square, eigen, from_spectrum, spectral_derivative
 from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.entropies import Entropy
 from cvxonline.losses.atoms.exponentials import Log
 from cvxonline.losses.atoms.extremes import Abs, Max, SumLargest, leading_weights
 from cvxonline.losses.atoms.powers import HalfLinePower
-from cvxonline.losses.rules import TINY, Elementwise, Rowwise, rule
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.rules import TINY, Declared, Elementwise, Rowwise, Rule, Setting, rule
 
 if TYPE_CHECKING:
     from cvxonline.losses.reader import Reader
@@ -23,11 +26,11 @@ if TYPE_CHECKING:
 class Spectral(Rowwise):
     """`inner` of the eigenvalues, summed if it is elementwise. A row is a symmetric matrix."""
 
-    inner: ClassVar[Any]
+    inner: ClassVar[type[Rule]]
     on_cone: ClassVar[bool] = False
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         matrix = atom.args[0]
         if cls.on_cone:
             read.require(matrix, matrix >> 0)
@@ -35,38 +38,40 @@ class Spectral(Rowwise):
         return read.node(cls, read.symmetric(matrix), *cls.settings(atom, order), width=order**2)
 
     @staticmethod
-    def settings(atom: Any, order: int) -> tuple[Any, ...]:
+    def settings(atom: Atom, order: int) -> tuple[Coefficient | float, ...]:
         return ()
 
     @classmethod
-    def of_spectrum(cls, function: Any, spectrum: Array, settings: Any) -> Array:
+    def of_spectrum(
+        cls, function: Callable[..., Array], spectrum: Array, settings: Sequence[Setting]
+    ) -> Array:
         """One of the inner rule's functions of the eigenvalues."""
         return function(spectrum, *settings)
 
     @classmethod
-    def value(cls, u: Array, *settings: Any) -> Array:
+    def value(cls, u: Array, *settings: Setting) -> Array:
         return total(cls.of_spectrum(cls.inner.value, eigen(u)[0], settings))
 
     @classmethod
-    def slope(cls, u: Array, *settings: Any) -> Array:
+    def slope(cls, u: Array, *settings: Setting) -> Array:
         spectrum, vectors = eigen(u)
         return from_spectrum(cls.of_spectrum(cls.inner.slope, spectrum, settings), vectors)
 
     @classmethod
-    def curvature(cls, u: Array, *settings: Any) -> Array:
+    def curvature(cls, u: Array, *settings: Setting) -> Array:
         return cls._derivative(cls.inner.slope, cls.inner.curvature, u, settings)
 
     @classmethod
-    def nearest_slope(cls, s: Array, *settings: Any) -> Array:
+    def nearest_slope(cls, s: Array, *settings: Setting) -> Array:
         spectrum, vectors = eigen(s)
         return from_spectrum(cls.of_spectrum(cls.inner.nearest_slope, spectrum, settings), vectors)
 
     @classmethod
-    def slope_change(cls, s: Array, *settings: Any) -> Array:
+    def slope_change(cls, s: Array, *settings: Setting) -> Array:
         return cls._derivative(cls.inner.nearest_slope, cls.inner.slope_change, s, settings)
 
     @classmethod
-    def slope_length(cls, width: int, *settings: Any) -> Any:
+    def slope_length(cls, width: int, *settings: Setting) -> Numbers:
         # An eigenvalue's slope is at most 1 for every kinked function here.
         return min(cls.inner.slope_length(width, *settings), width**0.25) if cls.kinked else np.inf
 
@@ -75,15 +80,21 @@ class Spectral(Rowwise):
         return cls.on_cone
 
     @classmethod
-    def inside(cls, u: Array, *settings: Any) -> Array:
+    def inside(cls, u: Array, *settings: Setting) -> Array:
         return definite(u) if cls.on_cone else u
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         return [cls.atom(matrix) for matrix in declared_matrices(u)]
 
     @classmethod
-    def _derivative(cls, function: Any, change: Any, u: Array, settings: Any) -> Array:
+    def _derivative(
+        cls,
+        function: Callable[..., Array],
+        change: Callable[..., Array],
+        u: Array,
+        settings: Sequence[Setting],
+    ) -> Array:
         spectrum, vectors = eigen(u)
         image, inner = (cls.of_spectrum(each, spectrum, settings) for each in (function, change))
         inner = diagonal(inner) if issubclass(cls.inner, Elementwise) else inner
@@ -99,7 +110,7 @@ def definite(u: Array) -> Array:
     )
 
 
-def declared_matrices(u: Any) -> list[Any]:
+def declared_matrices(u: cp.Expression) -> list[cp.Expression]:
     """Each row of a CVXPY expression as a symmetric matrix."""
     order = round(u.shape[1] ** 0.5)
     squares = [row.reshape((order, order), order="C") for row in u]
@@ -120,12 +131,13 @@ class LambdaSumLargest(Spectral):
     inner, kinked, slope_range = SumLargest, True, (-1.0, 1.0)
 
     @staticmethod
-    def settings(atom: Any, order: int) -> tuple[Any, ...]:
+    def settings(atom: Atom, order: int) -> tuple[Coefficient | float, ...]:
         return (leading_weights(atom.k, order),)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
-        return [cp.lambda_sum_largest(each, settings[0][0].sum()) for each in declared_matrices(u)]
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+        count = np.asarray(settings[0])[0].sum()
+        return [cp.lambda_sum_largest(each, count) for each in declared_matrices(u)]
 
 
 @rule(cp.log_det)
@@ -136,7 +148,9 @@ class LogDet(Spectral):
     on_cone = strict = barrier = True
 
     @classmethod
-    def curvature_between(cls, lower: Array, upper: Array, *settings: Any) -> tuple[Any, Any]:
+    def curvature_between(
+        cls, lower: Array, upper: Array, *settings: Setting
+    ) -> tuple[Numbers, Numbers]:
         # Weyl's inequality around the box's centre bounds the spectrum.
         spectrum = eigen((lower + upper) / 2)[0]
         reach = as_square(upper - lower).sum(axis=-1).max(axis=-1) / 2
@@ -151,11 +165,11 @@ class TraceInverse(Spectral):
     on_cone = strict = True
 
     @staticmethod
-    def settings(atom: Any, order: int) -> tuple[Any, ...]:
+    def settings(atom: Atom, order: int) -> tuple[Coefficient | float, ...]:
         return (-1.0,)
 
     @classmethod
-    def degree(cls, *settings: Any) -> float | None:
+    def degree(cls, *settings: Setting) -> float | None:
         return -1.0
 
 
@@ -178,7 +192,7 @@ class Singular(Spectral):
     share: ClassVar[float] = 1.0
 
     @classmethod
-    def lower(cls, atom: Any, read: Reader) -> Affine:
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
         height, width = atom.args[0].shape
         order = np.full((height + width,) * 2, -1)
         order[:height, height:] = places((height, width))
@@ -186,12 +200,14 @@ class Singular(Spectral):
         return read.node(cls, dilated, height, width=order.size).times(cls.share)
 
     @classmethod
-    def declare(cls, u: Any, *settings: Any) -> Any:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
         (height,) = settings
         return [cls.atom(each[:height, height:]) / cls.share for each in declared_matrices(u)]
 
     @classmethod
-    def of_spectrum(cls, function: Any, spectrum: Array, settings: Any) -> Array:
+    def of_spectrum(
+        cls, function: Callable[..., Array], spectrum: Array, settings: Sequence[Setting]
+    ) -> Array:
         return function(spectrum)
 
 
