@@ -140,9 +140,7 @@ class Live:
         calls = player.record.calls if player else (0, 0, 0)
         known = {
             "name": describe(now.start.learner),
-            "feedback": feedback_name(
-                now.start.learner, now.start.feedback and now.start.feedback.name
-            ),
+            "feedback": feedback_name(now.start.learner, now.start.told),
             "rounds": self.rounds,
             "names": layout.names,
             "index": None,

@@ -88,3 +88,25 @@ def test_what_cannot_compile_says_so_once_and_runs(rng):
     assert [each.filename for each in caught] == [__file__]
     assert_allclose(result.decisions, problem.run(UsesScipy(), compile=True).decisions)
     assert_allclose(result.decisions, problem.run(co.OGD(1.0)).decisions)
+
+
+@dataclass(frozen=True)
+class Named(co.Learner):
+    """Its settings are named after what a set can work out, or keeps to itself."""
+
+    barrier: float = 0.1
+    rows: float = 0.5
+    name: float = 2.0
+
+    def init(self, x, context):
+        return State(x)
+
+    def update(self, state, loss, context):
+        step = self.barrier * self.rows * self.name
+        return State(context.domain.project(state.x - step * loss.gradient(state.x)))
+
+
+def test_a_setting_may_have_any_name():
+    y, c = cp.Variable(12), cp.Parameter(12)
+    problem = co.Problem(cp.sum_squares(y - c), [cp.norm1(y) <= 1], data={c: np.eye(12)})
+    assert_compiles(problem, Named())

@@ -192,3 +192,10 @@ def test_nothing_of_the_users_is_changed_or_shared():
 def test_bad_input_names_its_cause(declare, message):
     with pytest.raises(co.Error, match=message):
         declare()
+
+
+def test_a_parameter_with_no_entries_takes_data():
+    x, empty, c = cp.Variable(2), cp.Parameter(0), cp.Parameter(2)
+    loss = cp.sum_squares(x - c) + cp.sum(empty)
+    problem = co.Problem(loss, data={empty: np.zeros((3, 0)), c: np.ones((3, 2))})
+    assert problem.run(co.OGD(0.5)).loss_values.tolist() == [2, 0, 0]

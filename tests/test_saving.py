@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from fixtures import version1
+from fixtures import exponents, version1
 from numpy.testing import assert_allclose, assert_array_equal
 from streams import stream
 
@@ -304,3 +304,14 @@ def test_version_1_live_runs_keep_their_labels_and_dates():
         live.observe({key: series[::-1] for key, series in values.items()})
         twin.observe({key: series.to_numpy() for key, series in values.items()})
     assert_array_equal(live.decision, twin.decision)
+
+
+def test_a_version_1_run_with_fixed_exponents_resumes():
+    problem, centre = exponents.declare()
+    live = problem.resume(exponents.PATH, co.OGD(0.2))
+    assert live.rounds == 3
+    stepped = live.decision - 0.4 * (live.decision - 1.5**2 * np.array([3.0, -1.5, 3.0]))
+    live.observe({centre: [3.0, -1.5, 3.0]})
+    assert live.decision == pytest.approx(problem.domain.project(stepped), abs=1e-5)
+    with pytest.raises(co.FileError, match="constraints"):
+        exponents.declare(share=0.4)[0].resume(exponents.PATH, co.OGD(0.2))

@@ -14,6 +14,9 @@ from cvxonline.core.primitives import Array
 from cvxonline.declaration.data import as_floats, fit_shape
 from cvxonline.declaration.trees import label
 
+# A point that flattening changes by less than this share had only rounding off its structure.
+_SAME_POINT = 1e-9
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -85,7 +88,9 @@ class Layout:
         given = np.concatenate(
             [as_floats(self._part(point, v, ""), "").ravel() for v in self.variables]
         )
-        return bool(np.linalg.norm(self._entries @ flat - given) <= 1e-9 * np.linalg.norm(given))
+        return bool(
+            np.linalg.norm(self._entries @ flat - given) <= _SAME_POINT * np.linalg.norm(given)
+        )
 
     def over_entries(self, matrix: Array) -> Array:
         """A quadratic form of the flat vector as one of all the variables' entries."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,9 +19,9 @@ from cvxonline.losses.rounds import ORACLES, Oracles
 from cvxonline.regret.run import Played
 from cvxonline.sets.domain import Domain
 
-Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
+Seed: TypeAlias = int | Sequence[int] | np.random.Generator | np.random.SeedSequence | None
 # The state, the rounds played, the oracle calls, the warm starts and the generator's state.
-Mark: TypeAlias = tuple[State, int, list[int], list[Array], dict]
+Mark: TypeAlias = tuple[State, int, list[int], list[Array], Mapping[str, object]]
 # Past this size a decision's loss is about to overflow.
 DIVERGED = 1e100
 # A start that was written down with few digits, or by a solver, is this near the set.
@@ -35,6 +35,11 @@ class Start(NamedTuple):
     rng: np.random.Generator
     feedback: Feedback | None
     x0: Array | None
+
+    @property
+    def told(self) -> str | None:
+        """The name of the feedback."""
+        return self.feedback.name if self.feedback else None
 
     @staticmethod
     def of(learner: Learner, seed: Seed, feedback: Feedback | None, x0: Array | None) -> Start:
@@ -60,7 +65,7 @@ class Player:
         self, start: Start, domain: Domain, has_domain: bool, moves: Callable[[Domain], Moves]
     ) -> None:
         self.learner, self.feedback = start.learner, feedback_for(start.learner, start.feedback)
-        x, self._given = first_decision(domain, has_domain, start.x0), start.feedback
+        x, self._told = first_decision(domain, has_domain, start.x0), start.told
         self.domain, self.rng, self.rounds = domain.fresh(), copy.deepcopy(start.rng), 0
         self._projectors = self.domain.projectors
         context = Context(self.domain, 1, self.rng, moves(self.domain))
@@ -152,7 +157,7 @@ class Player:
             self.state,
             dict(zip(ORACLES, record.calls, strict=True)),
             seconds,
-            self._given and self._given.name,
+            self._told,
         )
 
     def _require_finite(self, oracles: Oracles, place: int, row: int, last: int) -> None:

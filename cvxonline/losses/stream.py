@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.constants import Constants
 from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
+from cvxonline.losses.region import Region
 from cvxonline.losses.rounds import Loss, Oracles, oracle_class
-
-if TYPE_CHECKING:
-    from cvxonline.sets.domain import Domain
 
 # A block's temporaries take about this many floats, which keeps them near the processor's cache.
 BLOCK_FLOATS = 2_000_000
@@ -125,7 +123,7 @@ class Losses:
     def __init__(
         self,
         data_blocks: Sequence[DataBlock],
-        region: Domain,
+        region: Region,
         minimise: Minimise,
         labels: Any = None,
         first: int = 0,

@@ -81,7 +81,7 @@ class Template:
             self.domain,
             self.solver,
             moving=moving,
-            cost=self.cost and DataBlock(self.cost, data, np.arange(count)),
+            cost=DataBlock(self.cost, data, np.arange(count)) if self.cost else None,
             charges=self.declaration.charges,
             labels=labels,
             first=first,

@@ -27,6 +27,8 @@ REGRETS = ("static_regret", "dynamic_regret")
 PROJECTION_ACCURACY = {Route.CLOSED_FORM: 64 * EPSILON, Route.DAQP: 1e-9, Route.CONIC: 1e-5}
 # The rounding in a sum, as a share of the sizes of its terms.
 _ROUNDING = 32 * EPSILON
+# Rounding is put down to a slope only up to this multiple of the terms.
+_STEEPEST = 1e6
 
 
 def rounding_of(terms: Array) -> float:
@@ -41,7 +43,7 @@ def _term_sizes(block: Block, x: Array) -> Array:
     by_point = np.vecdot(np.abs(sweep.gradient()), np.abs(x))
     if block.program.has_domain:
         # At the edge of a domain the slope is all but infinite, and says nothing about rounding.
-        by_point = np.fmin(by_point, 1e6 * terms)
+        by_point = np.fmin(by_point, _STEEPEST * terms)
     return np.where(np.isfinite(block.value(x)), terms + by_point, 0.0)
 
 

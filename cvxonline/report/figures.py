@@ -17,6 +17,8 @@ from cvxonline.report.text import result_title
 _MOST_LINES, _MOST_LAYERS = 3, 8
 _HATCHES = ("", "///", "...", "\\\\\\", "xx", "--", "||", "oo")
 _FAR_ABOVE, _CROWDED = 15, 300
+# Anything below this share of the largest value is rounding, and is not drawn.
+_INVISIBLE = 1e-9
 
 
 def plot_regret(result: Any, ax: Any, vacuous: bool) -> Any:
@@ -137,7 +139,7 @@ def plot_weights(result: Any, names: Any, ax: Any) -> Any:
         level = np.zeros(result.rounds)
         for number, (name, members) in enumerate(layers):
             height = np.maximum(sign * weights[:, members], 0.0).sum(axis=1)
-            if sign > 0 or height.max() > 1e-9 * np.abs(weights).max():
+            if sign > 0 or height.max() > _INVISIBLE * np.abs(weights).max():
                 fill = {"facecolor": (COLOURS[number], 0.45), "hatch": _HATCHES[number]}
                 label = literal(name) if sign > 0 else None
                 edge = {"edgecolor": "0.25", "linewidth": 0.3, "hatch_linewidth": 0.4}
@@ -149,7 +151,7 @@ def plot_weights(result: Any, names: Any, ax: Any) -> Any:
 
 def _compress(ax: Any, typical: float, largest: float) -> None:
     """Go logarithmic beyond the typical size, if on a linear scale the largest would flatten it."""
-    if largest > _FAR_ABOVE * typical and typical > 1e-9 * largest:
+    if largest > _FAR_ABOVE * typical and typical > _INVISIBLE * largest:
         ax.set_yscale("symlog", linthresh=10.0 ** np.floor(np.log10(typical)))
         ax.autoscale()
 

@@ -60,6 +60,8 @@ def problem_text(template: Template, instance: Instance | None) -> str:
     ]
     if template.cost:
         rows[-1] = "best sequence", f"with the switching cost, one sparse solve by a {conic}"
+    if charges := template.declaration.charges:
+        rows[-1] = "charges", ", ".join(each.name for each in charges) + "; so no comparator"
     if instance:
         rows += _constants(instance)
     rounds = f"{len(instance.losses):,} rounds" if instance else "no data yet"

@@ -24,6 +24,10 @@ from cvxonline.verification.model import Model, Values, dense, evaluate
 _PROBES = 64
 # A solver finds its way along a direction that the loss feels at least this much.
 _VISIBLE = 1e-3
+# Least squares stop here, well below the tolerance of any claim that is checked.
+_SOLVED = 1e-12
+# The square of a step beyond this size, or below its inverse, is about to leave the floats.
+_OVERFLOWING = 1e100
 # Columns that cancel to within this are dependent: no floating-point point tells them apart.
 _DEPENDENT = 32 * EPSILON
 # The most entries of a matrix whose singular values are worked out.
@@ -128,7 +132,7 @@ class Lens:
         for _ in range(4):
             sizes = np.maximum(moved, np.abs(entries))
             shrink = sp.diags_array(np.where(sizes > 0, 1 / sizes, 0.0))
-            move = -lsqr(shrink @ own, shrink @ entries, atol=1e-12, btol=1e-12, conlim=0)[0]
+            move = -lsqr(shrink @ own, shrink @ entries, atol=_SOLVED, btol=_SOLVED, conlim=0)[0]
             self.centre[decided:] += self.steps[decided:] * move
             entries = entries + own @ move
 
@@ -177,6 +181,6 @@ def _reach(change: Callable[[float], float], step: float, unit: float) -> float:
             step = np.sqrt(short * long)
         else:
             step *= np.clip(share ** (-2 / 3), 2.0**-20, 2.0**20)
-        if not 1e-100 < step < 1e100:
+        if not 1 / _OVERFLOWING < step < _OVERFLOWING:
             break
     return np.inf

@@ -14,6 +14,7 @@ from cvxonline.core.sparse import Sparse
 from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.recipes import Recipe, builder, recipe_of
 from cvxonline.losses.block import Block
+from cvxonline.losses.coefficients import evaluate
 from cvxonline.losses.program import Program
 from cvxonline.losses.rounds import Oracles, Origin, oracle_class
 
@@ -42,28 +43,40 @@ class Form:
         self.program, self.expression, self.slots, self._layout = program, expression, slots, layout
         self.keys = [id(slot) for slot in slots]
         self.recipe: Recipe = recipe_of([expression], self._describe)
-        self._varying = [each for each in program.schedule if each.varies]
-        self._constants = {each: each.value for each in program.schedule if not each.varies}
-        self._derived = [c for c in program.coefficients if c.varies and not c.is_plain_data]
         self._class: type[Oracles] | None = None
 
     def oracles(self, data: Data, origin: Origin) -> tuple[Oracles, bool]:
         """One round as learners read it, and whether what is derived from `data` is moderate."""
-        values = self._constants.copy()
-        for each in self._varying:
-            values[each] = (
-                each.function(*map(values.__getitem__, each.inputs))
-                if each.function
-                else data[each.key]  # type: ignore[index]
+        kind = self._class or self._prepare(data)
+        values, moderate = self._constants.copy(), self._is_moderate
+        for each, key, shape in self._reshaped:
+            values[each] = data[key].reshape(shape)
+        for each, function, is_read in self._derived:
+            values[each] = value = (
+                function(*map(values.get, each.inputs)) if function else data[each.key or 0]
             )
-        if self._class is None:
-            self._class = oracle_class(Block.of(self.program, data, 1))
-            constants = (each.value for each in self.program.coefficients if not each.varies)
-            self._is_moderate = all(map(is_moderate, constants))
-        moderate = self._is_moderate
-        for each in self._derived:
-            moderate = moderate and is_moderate(values[each])
-        return self._class(map(values.__getitem__, self.program.coefficients), origin), moderate
+            moderate = moderate and (not is_read or is_moderate(value))
+        return kind(map(values.__getitem__, self.program.coefficients), origin), moderate
+
+    def _prepare(self, data: Data) -> type[Oracles]:
+        """Sort the coefficients once, since most are constants or the data in another shape."""
+        program, values = self.program, evaluate(self.program.schedule, data)
+        self._constants = {each: values[each] for each in program.schedule if not each.varies}
+        self._is_moderate = all(is_moderate(c.value) for c in program.coefficients if not c.varies)
+        self._reshaped, self._derived = [], []
+        for each in (each for each in program.schedule if each.varies):
+            column = each
+            while column.inputs:
+                column = column.inputs[0]
+            if each.is_plain_data and isinstance(values[column], np.ndarray):
+                self._reshaped.append((each, column.key or 0, values[each].shape))
+            else:
+                is_read = each in program.coefficients and not each.is_plain_data
+                self._derived.append((each, each.function, is_read))
+        needed = {*program.coefficients, *(c for each, _, _ in self._derived for c in each.inputs)}
+        self._reshaped = [entry for entry in self._reshaped if entry[0] in needed]
+        self._class = oracle_class(Block.of(program, data, 1))
+        return self._class
 
     def expressions(self, data: Data, fixed: Mapping[int, Any]) -> Callable[[int], Any]:
         """A function from a row of `data` to that round's loss as a plain CVXPY expression."""
@@ -86,8 +99,8 @@ class Form:
 
 def is_moderate(value: Array | Sparse) -> bool:
     """Whether some numbers are finite, and far from overflow."""
-    entries = value.values if type(value) is Sparse else value
-    return np.vdot(entries, entries) < _MODERATE
+    entries = (value.values if isinstance(value, Sparse) else value).ravel()
+    return entries.dot(entries) < _MODERATE
 
 
 def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) -> Any:

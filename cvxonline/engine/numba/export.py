@@ -142,10 +142,13 @@ class Exporter:
 
 
 def _offered(host: object) -> set[str]:
-    kind, known = type(host), set(getattr(host, "__dict__", ()))
-    present, lazy = known | _attributes(kind), set(getattr(kind, "exported_once_known", ()))
-    ready = known | {n for n in lazy if not isinstance(getattr(kind, n, None), cached_property)}
-    return present & ((_exported(kind) or present) | (lazy & ready))
+    kind: type = type(host)
+    known, listed = set(getattr(host, "__dict__", ())), _exported(kind)
+    for name in getattr(kind, "exported_once_known", ()):
+        if name in known or not isinstance(getattr(kind, name), cached_property):
+            listed |= {name}
+    present = known | _attributes(kind)
+    return present & listed if listed else present
 
 
 @cache

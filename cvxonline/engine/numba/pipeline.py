@@ -1,5 +1,6 @@
-"""Two changes to Numba's compiler that halve the wait. They reach into its internals, which is
-why the supported versions of Numba are bounded so tightly.
+"""Two changes to Numba's compiler. One lets a setting be None, and together they halve the wait.
+
+They reach into its internals, which is why the supported versions of Numba are bounded so tightly.
 """
 
 from __future__ import annotations
