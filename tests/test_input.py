@@ -184,8 +184,8 @@ def test_nothing_of_the_users_is_changed_or_shared():
             "infinite at the decision.*round 2",
         ),
         (
-            lambda: co.Problem(cp.sum(cp.exp(x)), [x >= 0], solver="OSQP").static_comparator.point,
-            "OSQP cannot handle",
+            lambda: co.Problem(cp.sum(cp.exp(x)), [x >= 0], solver="DAQP").static_comparator.point,
+            "DAQP cannot handle",
         ),
     ],
 )

@@ -116,7 +116,7 @@ def test_ons_projects_in_the_norm_of_its_matrix():
         gamma = min(1, 1 / (np.linalg.norm(g - g.mean()) * np.sqrt(2))) / 2
         curvature, least = curvature + gamma * np.outer(g, g), min(least, gamma)
         model = g @ z + cp.quad_form(z - x, curvature + np.eye(D) / (2 * least)) / 2
-        cp.Problem(cp.Minimize(model), [cp.sum(z) == 1]).solve("OSQP", eps_abs=1e-10, eps_rel=0)
+        cp.Problem(cp.Minimize(model), [cp.sum(z) == 1]).solve("DAQP", primal_tol=1e-12)
         close(following, z.value, 1e-8)
     assert result.decisions[:13].min() < 1e-12
 

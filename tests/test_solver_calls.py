@@ -32,7 +32,7 @@ def test_an_empty_set_leaves_a_farkas_vector(solver):
 
 def test_the_other_statuses():
     assert calls.solve(calls.problem_of(x[0], [x <= 1]), "CLARABEL").status == "unbounded"
-    assert calls.solve(calls.problem_of(cp.sum(cp.exp(x))), "OSQP").status == "unsuitable"
+    assert calls.solve(calls.problem_of(cp.sum(cp.exp(x))), "DAQP").status == "unsuitable"
     assert calls.solve(calls.problem_of(cp.Constant(2.0)), "SCS") == ("solved", 2, True)
 
 

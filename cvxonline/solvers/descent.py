@@ -109,7 +109,7 @@ def newton(
             search = here, steps * (0.99 if has_edge else 1.0), values[active] + floor, slopes
             points[active], values[active], shares = _line_search(objective, *search)
         is_accurate = np.einsum("...ii->...", hessians) <= _WELL_CONDITIONED * curvature[active]
-        is_pure = (damping == 0) & (shares == 1) & is_accurate & ~has_edge
+        is_pure = (damping == 0) & (shares == 1) & is_accurate & (not has_edge)
         last = np.where(is_pure, np.inf if is_quadratic else _LAST_PURE_STEP, _LAST_STEP)
         enough = last * (sizes + lengths)
         stalled = (-slopes <= floor) & (lengths > 0.9 * previous[active])

@@ -43,7 +43,7 @@ class Nearest:
             curvature, pull = self._identity, target
         else:
             metric = metric * (len(target) / np.trace(metric))
-            curvature, pull = self._placed(sp.triu(metric)), metric @ target
+            curvature, pull = self._placed(np.triu(metric)), metric @ target
         scale, linear = max(norm(pull), 1.0), np.zeros(self._width)
         linear[self._entries[: len(target)]] = -pull / scale
         problem = self._data | {"P": curvature / scale, "c": linear}
