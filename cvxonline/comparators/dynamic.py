@@ -1,7 +1,5 @@
 """Each round's own minimiser."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from operator import call
@@ -53,11 +51,8 @@ class DynamicComparator:
         if self._found is None:
             count, dimension = len(self.losses), self.sets.dimension
             found = Minima.unknown(np.zeros((count, dimension)))
-            pieces = [
-                (chunk, places)
-                for chunk in self.losses.short_blocks
-                for places in self._jobs(chunk)
-            ]
+            chunks = self.losses.short_blocks
+            pieces = [(chunk, places) for chunk in chunks for places in self._jobs(chunk)]
             searches = (_search(chunk, places, self.sets, self.solver) for chunk, places in pieces)
             for (chunk, places), part in zip(pieces, apply(call, searches), strict=True):
                 rounds = chunk.rounds[places]
@@ -237,13 +232,8 @@ def _search(
     chunk: CachedBlock, places: Array, sets: Sets, solver: str | None, alone: bool = False
 ) -> Search:
     objective = Objective([Part(chunk.block())], len(chunk.rounds), sets.dimension).take(places)
-    return Search(
-        objective,
-        sets.take(chunk.rounds[places]),
-        chunk.table("strong_convexity")[places],
-        solver,
-        alone,
-    )
+    curvature = chunk.table("strong_convexity")[places]
+    return Search(objective, sets.take(chunk.rounds[places]), curvature, solver, alone)
 
 
 def _value_and_errors(block: Block, points: Array) -> Array:

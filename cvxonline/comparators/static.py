@@ -1,7 +1,5 @@
 """The best fixed decision."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -76,7 +74,5 @@ class _Parts:
 
     def __iter__(self) -> Iterator[Part]:
         has_hessians = self.losses.region.dimension <= LARGEST_NEWTON
-        return (
-            Part(each.block())
-            for each in (self.losses.short_blocks if has_hessians else self.losses.long_blocks)
-        )
+        blocks = self.losses.short_blocks if has_hessians else self.losses.long_blocks
+        return (Part(each.block()) for each in blocks)

@@ -1,7 +1,5 @@
 """Telling a minimiser that moved from one that only rounding displaced, entry by entry."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cvxonline.core.primitives import EPSILON, Array, norm

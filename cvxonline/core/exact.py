@@ -23,6 +23,12 @@ def fractions(numbers: ArrayLike) -> Array:
     return _fraction(distinct)[places.reshape(np.shape(numbers))]
 
 
+def squared_length(numbers: ArrayLike) -> fmpq:
+    """The sum of the squares of finite floats."""
+    distinct, counts = np.unique(numbers, return_counts=True)
+    return _fraction(distinct) ** 2 @ counts.astype(object)
+
+
 def as_floats(entries: Array) -> Array:
     """The floats nearest a vector of fractions. Floats stay as they are."""
     if entries.dtype != object:

@@ -1,12 +1,10 @@
 """Arithmetic that rounds the safe way, and scales that cost no digit."""
 
-from __future__ import annotations
-
 import math
-from fractions import Fraction
 
 import numpy as np
 
+from cvxonline.core.exact import squared_length
 from cvxonline.core.primitives import EPSILON, Array, Numbers, norm
 from cvxonline.core.tolerances import EVEN, IDLE
 
@@ -59,11 +57,9 @@ def _halves(values: Array) -> tuple[Array, Array]:
 def upper_norm(vector: Array) -> float:
     """An upper bound on the length, and for plain vectors the length itself if that is a float."""
     length = norm(vector)
-    values, counts = np.unique(vector, return_counts=True)
-    if len(values) <= _FEW and math.isfinite(length):
-        squared = sum(Fraction(v) ** 2 * int(n) for v, n in zip(values, counts, strict=True))
-        if Fraction(length) ** 2 >= squared:
-            return length
+    is_plain = len(np.unique(vector)) <= _FEW and math.isfinite(length)
+    if is_plain and squared_length(length) >= squared_length(vector):
+        return length
     return length * (1 + sum_error(len(vector)))
 
 

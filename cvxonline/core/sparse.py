@@ -75,15 +75,9 @@ def flip(matrix: Sparse) -> Sparse:
 
 def sparse_round(stack: Sparse, index: int) -> Sparse:
     """The matrix of one round."""
-    first, last = stack.starts[index], stack.starts[index + 1]
-    return Sparse(
-        stack.values[first:last],
-        stack.rows[first:last],
-        stack.columns[first:last],
-        stack.starts[:0],
-        stack.height,
-        stack.width,
-    )
+    own = slice(stack.starts[index], stack.starts[index + 1])
+    values, rows, columns = stack.values[own], stack.rows[own], stack.columns[own]
+    return Sparse(values, rows, columns, stack.starts[:0], stack.height, stack.width)
 
 
 def sparse_matvec(matrix: Sparse, vector: Array) -> Array:

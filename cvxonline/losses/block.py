@@ -46,13 +46,9 @@ class Block:
         """Evaluate the coefficients on `count` rounds of data."""
         with np.errstate(all="ignore"):
             values = evaluate(program.schedule, data)
+        own = {each: values[each] for each in program.coefficients}
         links = (link.coefficient for chain in program.linear for link in chain)
-        return Block(
-            program,
-            {each: values[each] for each in program.coefficients},
-            count,
-            {each: values.get(each, each.value) for each in links},
-        )
+        return Block(program, own, count, {each: values.get(each, each.value) for each in links})
 
     def take(self, rounds: Array) -> Block:
         """Some of the rounds, by position; they may repeat."""

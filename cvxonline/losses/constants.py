@@ -1,7 +1,5 @@
 """The constants that theorems ask for, proved for each round over a whole set."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np
@@ -196,11 +194,10 @@ class Constants(Ranges):
         return node.rule.curvature(np.zeros((1, node.width)), *self.block.settings(node))
 
     def _most_bend(self, node: Node) -> Array:
-        most = (
-            np.linalg.eigvalsh(self._form(node))[..., -1] * (1 + self.rounding)
-            if _is_form(node)
-            else self.curvature(node).upper
-        )
+        if _is_form(node):
+            most = np.linalg.eigvalsh(self._form(node))[..., -1] * (1 + self.rounding)
+        else:
+            most = self.curvature(node).upper
         return _times(self.weight(node).upper, most).max(axis=-1)
 
     def _steepness(self, node: Node) -> Array:

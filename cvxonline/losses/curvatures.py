@@ -4,8 +4,6 @@ The eigenvalues of a Gram matrix serve wherever their rounding is negligible. In
 bound comes from singular values with each column at unit length, which no unit can disturb.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple

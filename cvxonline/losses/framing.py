@@ -1,7 +1,5 @@
 """A block in other coordinates: at center + basis @ y, as a function of y."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

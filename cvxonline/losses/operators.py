@@ -150,6 +150,13 @@ def pulled_back(chain: Chain, value_of: Lookup, vector: Array) -> Array:
     return vector
 
 
+def pushed(chain: Chain, value_of: Lookup, jacobian: Jacobian, dimension: int) -> Jacobian:
+    """The same for a Jacobian of `dimension` columns."""
+    for link in chain:
+        jacobian = link.push(value_of(link.coefficient), jacobian, dimension)
+    return jacobian
+
+
 def constant_operator(matrix: Any) -> Operator | None:
     """The cheapest operator for a constant matrix, or None for the identity."""
     height, width = matrix.shape

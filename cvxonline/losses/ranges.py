@@ -1,7 +1,5 @@
 """The range over a set of each atom's argument, value, slope and weight."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property, partial, reduce
 
@@ -12,7 +10,7 @@ from cvxonline.core.primitives import EPSILON, Array, join, split
 from cvxonline.core.sparse import entrywise
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.block import Block
-from cvxonline.losses.operators import Chain, Diagonal, Jacobian, Product, dense
+from cvxonline.losses.operators import Chain, Diagonal, Jacobian, Lookup, Product, dense, pushed
 from cvxonline.losses.program import Node
 from cvxonline.losses.region import Region
 from cvxonline.losses.rules import EDGE_SLACK, TINY, Monotone
@@ -42,23 +40,19 @@ class Ranges:
     def jacobians(self) -> dict[Node, Jacobian]:
         """The derivative of each argument by the decision alone, where it enters directly."""
         direct = (n for n in self.program.nodes if len(n.argument.sources) < len(n.argument.terms))
-        return {node: self._jacobian(node, lambda value: value) for node in direct}
+        return {node: self._jacobian(node, self.block.values.__getitem__) for node in direct}
 
     def cancelling_sizes(self, node: Node) -> Array | None:
         """The sizes of the terms in each entry of the Jacobian; None if each has one term."""
         (_, chain), *others = (term for term in node.argument.terms if term.source is None)
         if not others and sum(isinstance(link, Product) for link in chain) < 2:
             return None
-        return dense(self._jacobian(node, partial(entrywise, np.abs)))
+        return dense(self._jacobian(node, lambda each: entrywise(np.abs, self.block.values[each])))
 
-    def _jacobian(self, node: Node, change: Callable[[Array], Array]) -> Jacobian:
-        parts = []
-        for chain in (chain for source, chain in node.argument.terms if source is None):
-            part: Jacobian = Diagonal(self.block.values[self.program.ones], True)
-            for link in chain:
-                value = change(self.block.values[link.coefficient])
-                part = link.push(value, part, self.program.dimension)
-            parts.append(part)
+    def _jacobian(self, node: Node, value_of: Lookup) -> Jacobian:
+        identity = Diagonal(self.block.values[self.program.ones], True)
+        chains = (chain for source, chain in node.argument.terms if source is None)
+        parts = [pushed(chain, value_of, identity, self.program.dimension) for chain in chains]
         return parts[0] if len(parts) == 1 else reduce(np.add, map(dense, parts))
 
     @cached_property
@@ -98,7 +92,9 @@ class Ranges:
             if source is None:
                 total = total + self._reach(weights)
             else:
-                total = total + (self._forward[1][source] * weights).increasing(_row_sums)
+                total = total + (self._forward[1][source] * weights).increasing(
+                    partial(np.sum, axis=-1)
+                )
         return total
 
     def slope(self, node: Node) -> Interval:
@@ -243,7 +239,3 @@ def _positive_part(array: Array) -> Array:
 
 def _negative_part(array: Array) -> Array:
     return np.minimum(array, 0.0)
-
-
-def _row_sums(array: Array) -> Array:
-    return array.sum(axis=-1)

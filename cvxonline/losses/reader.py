@@ -34,7 +34,6 @@ from cvxonline.declaration.trees import (
     substituted,
     symmetric_arguments,
 )
-from cvxonline.losses import atoms  # noqa: F401  (fills the table of rules)
 from cvxonline.losses.affine import Affine, Term, places, rows_along
 from cvxonline.losses.coefficients import Coefficient, flat_rounds
 from cvxonline.losses.operators import ConstantMatrix
@@ -43,7 +42,7 @@ from cvxonline.losses.rules import REFUSALS, RULES, Elementwise, Rowwise
 
 _CONSTANT, _PER_ROUND, _VARIABLE = range(3)
 _KEEP_SPARSE = (transpose, NegExpression, MulExpression, Wrap)
-_INFINITE_AT_EDGE = ("log", "log1p", "log_det")
+_INFINITE_AT_EDGE = (cp.log, cp.log1p, cp.log_det)
 
 
 class Implied(NamedTuple):
@@ -82,7 +81,7 @@ class Reader:
         self._kinds: dict[int, tuple[int, cp.Expression]] = {}
         self._constants: dict[int, Any] = {}
         self._affines: dict[int, Affine] = {}
-        self._atom_name = "constraint"
+        self._atom: Atom | None = None
         self.dimension = layout.dimension
         self.domains: list[cp.Constraint] = []
         self.implied: list[Implied] = []
@@ -162,8 +161,8 @@ class Reader:
             return matrix
         (placed,) = substituted([expression], symmetry.point)
         judge = partial(_zeros_if_symmetric, expression.shape, excerpt(expression))
-        name, zeros = self._atom_name, self.coefficient(placed).map(judge)
-        self._atom_name = name
+        atom, zeros = self._atom, self.coefficient(placed).map(judge)
+        self._atom = atom
         return matrix + Affine(matrix.size, (), zeros)
 
     def node(
@@ -175,7 +174,7 @@ class Reader:
     ) -> Affine:
         """The output of `rule` applied to `argument`."""
         if argument.terms:
-            node = Node(rule, argument.finished(), settings, width, self._atom_name)
+            node = Node(rule, argument.finished(), settings, width, _usual_name(self._atom))
             return Affine(node.size, (Term(node),))
         size, own = argument.size // width, [s for s in settings if isinstance(s, Coefficient)]
         value = partial(_rule_value, rule, width, [s for s in settings if s not in own])
@@ -193,7 +192,7 @@ class Reader:
         if any(isinstance(node, cp.Variable) for node in parts):
             self.domains.append(constraint)
             if not any(id(node) in self._data for node in parts):
-                self.implied.append(Implied(constraint, self._atom_name in _INFINITE_AT_EDGE))
+                self.implied.append(Implied(constraint, type(self._atom) in _INFINITE_AT_EDGE))
 
     def _visit(self, node: cp.Expression) -> None:
         if id(node) in self._kinds:
@@ -259,7 +258,7 @@ class Reader:
                 f"There is no rule for the atom {type(node).__name__} in {excerpt(node)}. "
                 "Register one with cvxonline.atoms.rule."
             )
-        self._atom_name = _usual_name(node)
+        self._atom = node
         return getattr(entry, "lower", entry)(node, self)
 
 
@@ -317,16 +316,17 @@ def _inputs(node: cp.Expression) -> list[cp.Expression]:
     return children(node) if node.size else []
 
 
-def _usual_name(atom: Atom) -> str:
+def _usual_name(atom: Atom | None) -> str:
     """The function that a user would have called to get this atom."""
+    if atom is None:
+        return "constraint"
     name = type(atom).__name__.removesuffix("Approx").removesuffix("Atom")
     if name == "quad_over_lin" and atom.args[1].is_constant():
         return "sum_squares"
     if name == "Power":
         return {2: "square", 0.5: "sqrt", -1: "inv_pos"}.get(atom.p_used, "power")
-    return {"Pnorm": "norm", "Huber": "huber", "QuadForm": "quad_form", "GeoMean": "geo_mean"}.get(
-        name, name
-    )
+    names = {"Pnorm": "norm", "Huber": "huber", "QuadForm": "quad_form", "GeoMean": "geo_mean"}
+    return names.get(name, name)
 
 
 def _dense(value: Any) -> Array:

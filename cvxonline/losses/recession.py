@@ -1,7 +1,5 @@
 """How fast a block rises or falls far along a ray, bounded in exact arithmetic."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cvxonline.core.exact import Rational, fractions

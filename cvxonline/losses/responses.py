@@ -1,7 +1,5 @@
 """How a block responds to a move, in exact arithmetic: rounding cannot tell flat from sloping."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np

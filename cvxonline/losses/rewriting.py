@@ -1,7 +1,5 @@
 """Rewriting a block as a function of other variables."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.sparse as sp
 

@@ -3,8 +3,6 @@
 A sum of n terms, in any order, is off by at most n unit roundoffs times the sum of their sizes.
 """
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from functools import cached_property

@@ -9,7 +9,7 @@ import numpy as np
 from cvxonline.core.primitives import Array, Numbers, diagonal, dot, matmul, transpose
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import Diagonal, Jacobian, applied, dense, pulled_back
+from cvxonline.losses.operators import Diagonal, Jacobian, applied, dense, pulled_back, pushed
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import HUGE, beside_offset
 from cvxonline.losses.tracing import call
@@ -112,15 +112,10 @@ class Sweep:
         outputs: dict[Node | None, Jacobian] = {
             None: Diagonal(self.values[self.program.ones], True)
         }
-        width = self.program.dimension
+        value_of, width = self.values.__getitem__, self.program.dimension
         jacobians = {}
         for node in self.program.nodes:
-            parts = []
-            for source, chain in node.argument.terms:
-                part = outputs[source]
-                for link in chain:
-                    part = link.push(self.values[link.coefficient], part, width)
-                parts.append(part)
+            parts = [pushed(chain, value_of, outputs[s], width) for s, chain in node.argument.terms]
             jacobians[node] = parts[0] if len(parts) == 1 else _add([dense(p) for p in parts])
             if node in self.program.feeders:
                 outputs[node] = node.rule.push(self.slopes[node], jacobians[node])
@@ -129,7 +124,8 @@ class Sweep:
     def hessian_factors(self) -> Iterator[tuple[Jacobian, Jacobian]]:
         """Pairs (J, B) such that the Hessian is the sum of J.T @ B."""
         for node, jacobian in self.jacobians.items():
-            weights = self.weights[node] if node in self.program.feeders else self._top_weight(node)
+            is_top = node not in self.program.feeders
+            weights = self.values[self.program.weights[node]] if is_top else self.weights[node]
             curvature = node.rule.weigh_curvature(weights, self.at(node, "curvature"))
             yield jacobian, node.rule.bend(curvature, jacobian)
 
@@ -145,9 +141,6 @@ class Sweep:
             entries = _add(diagonals or [0.0 * self.values[self.program.ones]])
             matrices.append(call(diagonal, entries))
         return _add(matrices)
-
-    def _top_weight(self, node: Node) -> Array:
-        return self.values[self.program.weights[node]]
 
     def _has_unit_weight(self, node: Node) -> bool:
         return node not in self.program.feeders and self.program.weights[node].is_uniformly(1.0)

@@ -3,8 +3,6 @@
 A matrix is affine, so an entry that equals its mirror image at a random point does so everywhere.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain

@@ -1,7 +1,5 @@
 """The moves from one minimiser that linear facts about all of them allow."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import nnls
 

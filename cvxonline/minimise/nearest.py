@@ -5,8 +5,6 @@ minimisers is cut out by tangents of the loss and of the feasible set, added unt
 Whatever comes of that, the answer is a member whose loss has been checked.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the atoms of a loss reveal about its set of minimisers, from one of them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,14 +1,12 @@
 """Balls of the 2-norm and the 1-norm, ellipsoids, and the second-order cone."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from contextlib import suppress
-from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
+from cvxonline.core.exact import squared_length
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import (
     EPSILON,
@@ -351,8 +349,8 @@ class SecondOrderCone(Domain):
         is_polar = widths <= depths
         is_close = np.abs(widths - depths) < sum_error(self.dimension) * depths
         for k in np.flatnonzero(is_close):
-            squared = Fraction(self.slope) ** 2 * sum(Fraction(each) ** 2 for each in across[k])
-            is_polar[k] = squared <= Fraction(depths[k]) ** 2
+            squared = squared_length(self.slope) * squared_length(across[k])
+            is_polar[k] = squared <= squared_length(depths[k])
         bounds = np.where(is_polar, upper_dot(flat, self.apex), np.inf)
         return bounds.reshape(directions.shape[:-1])
 

@@ -1,7 +1,5 @@
 """A self-concordant barrier for a set's inequalities, for learners that do not project."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from itertools import product
 from types import SimpleNamespace

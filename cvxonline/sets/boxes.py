@@ -133,14 +133,13 @@ class AffineSet(Domain):
         self._has_fixed, self._sizes = not is_free.all(), np.abs(rows.matrix)
         moving = rows.matrix * is_free
         # A factorisation would lose the small entries of a single row.
-        self._inverse = (
-            moving / np.sum(moving**2)
-            if len(moving) == 1
-            else np.ascontiguousarray(np.linalg.pinv(moving).T) * is_free
-        )
+        if len(moving) == 1:
+            self._inverse, own = moving / np.sum(moving**2), moving / norm(moving[0])
+        else:
+            self._inverse = np.ascontiguousarray(np.linalg.pinv(moving).T) * is_free
+            own = np.linalg.qr(moving.T)[0].T
         # A row's terms are at least its level, so a short move needs no check.
         self._trusted = (MILD * np.abs(self._levels).min()) ** 2 / np.sum(self._inverse**2)
-        own = moving / norm(moving[0]) if len(moving) == 1 else np.linalg.qr(moving.T)[0].T
         self.normals = np.concatenate([own, rows.normals(np.flatnonzero(~is_free))])
 
     def project(self, y: Array) -> Array:

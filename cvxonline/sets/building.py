@@ -1,7 +1,5 @@
 """From a block of constraints to the feasible set of each of its rounds."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cvxonline.core.errors import DataError

@@ -1,7 +1,5 @@
 """Which of the declared constraints make a set empty."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 

@@ -4,8 +4,6 @@ Every affine function here is a sparse matrix over the columns [x, offsets], whe
 are those of all the nodes' arguments. So one description serves while only they change.
 """
 
-from __future__ import annotations
-
 from enum import Enum, auto
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Linear constraints as bounds and distinct two-sided rows, and the simplest set they make."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

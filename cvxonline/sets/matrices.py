@@ -1,7 +1,5 @@
 """Sets of matrices whose eigenvalues, or singular values, lie in a set of vectors."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Sets that constrain separate entries of the decision separately."""
 
-from __future__ import annotations
-
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

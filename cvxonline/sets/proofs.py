@@ -1,7 +1,5 @@
 """Bounds that follow from valid inequalities, whatever solver proposed those."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cvxonline.core.primitives import Array

@@ -1,7 +1,5 @@
 """From constraints in normal form to the set with the best short cut."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

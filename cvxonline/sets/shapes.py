@@ -1,8 +1,5 @@
 """Which closed-form set, if any, a non-linear constraint is."""
 
-from __future__ import annotations
-
-from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +8,7 @@ import scipy.sparse as sp
 from scipy.linalg.lapack import dgejsv
 
 from cvxonline.core.errors import EmptySetError
+from cvxonline.core.exact import fractions, squared_length
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import is_even, outer_box, sum_error
@@ -169,7 +167,7 @@ class Placed:
             sizes = terms[0] + np.abs(self.tilt) @ np.abs(middle) + abs(level)
             error = sum_error(len(inner)) * sizes + noise * (2 * norm(missed) + noise)
         elif self.shape.kind is ShapeKind.SQUARES and squared > 0:
-            error = LAST_DIGITS * squared * (Fraction(np.sqrt(squared)) ** 2 < Fraction(squared))
+            error = LAST_DIGITS * squared * (squared_length(np.sqrt(squared)) < fractions(squared))
         if squared < -error - blur * np.abs(terms).sum():
             raise EmptySetError(EMPTY)
         if squared <= 0:

@@ -1,7 +1,5 @@
 """A box and one more linear constraint: simplices, capped or not, and halfspaces."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -218,7 +218,7 @@ class Survey:
         blur = np.tile(LAST_DIGITS * self.rows.terms(self.member) / chart.lengths, 2)
         is_tight = np.tile(self.rows.lower == self.rows.upper, 2)
         while True:
-            basis = orthonormal_equalities(matrix[is_tight], upper[is_tight])[2]
+            basis = _null_space(matrix[is_tight])
             reduced = matrix @ basis
             lengths = norm(reduced)
             kept = np.flatnonzero((lengths > _THIN) & np.isfinite(upper) & ~is_tight)
@@ -277,11 +277,7 @@ def _orthonormal(rows: Array) -> Array:
     return normals
 
 
-def orthonormal_equalities(matrix: Array, levels: Array) -> tuple[Array, Array, Array]:
-    """matrix @ x == levels as orthonormal rows, their levels, and a basis of the null space.
-
-    The rank is judged by the largest entry, so the matrix must be in even units.
-    """
-    left, values, right = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
-    rank = int(np.count_nonzero(values > _DEPENDENT * values.max(initial=0.0)))
-    return right[:rank], (levels @ left[:, :rank]) / values[:rank], right[rank:].T
+def _null_space(matrix: Array) -> Array:
+    """An orthonormal basis. The rank is judged by the largest entry, so units must be even."""
+    _, values, right = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
+    return right[np.count_nonzero(values > _DEPENDENT * values.max(initial=0.0)) :].T

@@ -1,7 +1,5 @@
 """Programs on polyhedra whose answers have digits that an ordinary solver loses."""
 
-from __future__ import annotations
-
 import math
 import time
 from abc import ABC, abstractmethod

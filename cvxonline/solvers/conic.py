@@ -1,7 +1,5 @@
 """The general route: blocks of losses and constraints as one well-scaled CVXPY problem."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -32,6 +32,10 @@ _LAST_MOVE = 1e-9
 _COMPLEMENTARY = 1e-11
 # Stands in for the rate at which a step nears a boundary, where it nears none.
 _LEAST_RATE = 1e-9
+# A kink of little weight gets a larger unit, up to this factor, so that its argument stays in view.
+_MOST_STRETCH = 1e6
+# The share of the way to a boundary that a step goes: at first, and as the gap closes.
+_TO_BOUNDARY = (0.99, 0.9999)
 
 
 def suits(program: Program) -> bool:
@@ -148,7 +152,7 @@ class _Entries:
         units, share = self.join(self._units, count), loss_scale(objective, self._scales) / total
         weights = self.join([_top_weights(part) for part in objective.parts], count)
         is_constraint = np.arange(self._cuts[-1]) >= len(self.high)
-        balanced = np.minimum(share / weights, 1e6 * reaches)
+        balanced = np.minimum(share / weights, _MOST_STRETCH * reaches)
         reaches = np.where(is_constraint | np.isnan(weights), reaches, balanced)
         return reaches, np.where(is_constraint, units / total, units)
 
@@ -205,7 +209,7 @@ def _step(
     predicted = state._replace(parts=parts + share * growth, rooms=rooms + share * widening).gap()
     target = np.maximum(np.nan_to_num(predicted / gap) ** 3 * gap, _FINAL)
     move, turn, growth, widening, longest = direction(target[:, None] - share * growth * widening)
-    share = np.minimum(np.clip(1.0 - gap[:, None], 0.99, 0.9999) * longest, 1.0)
+    share = np.minimum(np.clip(1.0 - gap[:, None], *_TO_BOUNDARY) * longest, 1.0)
     if any(part.block.program.has_domain for part in sweeps):
         for _ in range(30):
             if not (is_outside := np.isinf(objective.value(points + 1.01 * share * move))).any():

@@ -1,7 +1,5 @@
 """One projection after another on a conic set, without CVXPY's work between them."""
 
-from __future__ import annotations
-
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp

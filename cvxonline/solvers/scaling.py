@@ -1,14 +1,12 @@
 """Typical sizes of a program's arguments and value. Solvers are accurate only at unit scale."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cvxonline.core.primitives import Array, Numbers, diagonal_of
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
-from cvxonline.losses.rules import Setting
+from cvxonline.losses.rules import HUGE, Setting
 from cvxonline.losses.sweep import Sweep
 
 
@@ -58,10 +56,7 @@ class Scales:
     @property
     def of_kinks(self) -> dict[Node, Array]:
         """The unit of each argument. A constraint's includes its slack, so an idle one fades."""
-        return {
-            node: (self.arguments if node.rule in CONES else self.reaches)[node]
-            for node in self.reaches
-        }
+        return self.reaches | {n: size for n, size in self.arguments.items() if n.rule in CONES}
 
     def _output(self, node: Node, sweep: Sweep) -> Array:
         size, degree = self.arguments[node], node.rule.degree(*sweep.settings(node))
@@ -71,7 +66,7 @@ class Scales:
             probe = node.rule.arrange(np.repeat(np.minimum(size, 1.0), node.width, -1), node.width)
             near = np.abs(node.rule.flatten(node.rule.value(probe, *sweep.settings(node))))
             found = np.fmax(np.abs(sweep.output(node)) + slope * size, near)
-            return np.where(found < 1e100, _positive(found), 1.0)
+            return np.where(found < HUGE**0.5, _positive(found), 1.0)
         return size**degree
 
 

@@ -4,8 +4,6 @@ On a ball, a loss of a few inner products plus a ridge has its minimiser in the 
 and of the gradient at the centre. For any other loss this is a guess, which the bracket judges.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from cvxonline.core.primitives import Array

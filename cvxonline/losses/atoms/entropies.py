@@ -1,9 +1,5 @@
 """Entropy and divergences."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.atom import Atom
@@ -11,6 +7,7 @@ from cvxpy.atoms.atom import Atom
 from cvxonline.core.primitives import Array, outer
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.exponentials import Log
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import (
     HUGE,
     Declared,
@@ -21,9 +18,6 @@ from cvxonline.losses.rules import (
     on_half_line,
     rule,
 )
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 FIRST, SECOND = np.eye(2)
 

@@ -1,8 +1,6 @@
 """Exponentials and logarithms."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -10,6 +8,7 @@ from cvxpy.atoms.atom import Atom
 
 from cvxonline.core.primitives import Array, diagonal, largest, outer, total
 from cvxonline.losses.affine import Affine
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import (
     HUGE,
     Declared,
@@ -21,9 +20,6 @@ from cvxonline.losses.rules import (
     on_half_line,
     rule,
 )
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 
 @rule(cp.exp)
@@ -146,6 +142,4 @@ class LogSumExp(Rowwise):
     def rigidity(cls, u: Array, *settings: Setting) -> Array:
         return cls.curvature(np.zeros_like(u))
 
-    @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
-        return cp.log_sum_exp(u, axis=1)
+    declare = staticmethod(partial(cp.log_sum_exp, axis=1))

@@ -1,9 +1,6 @@
 """Maxima and other piecewise linear atoms: each is the support function of a polytope."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
@@ -24,10 +21,8 @@ from cvxonline.core.primitives import (
 from cvxonline.core.projections import onto_simplex
 from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import Declared, Elementwise, Monotone, Rowwise, Setting, rule
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 
 class Kink(Elementwise):
@@ -106,9 +101,7 @@ class Max(Polyhedral):
         active = 1.0 * (onto_simplex(s, 1.0) > 0.0)
         return diagonal(active) - outer(active / total(active), active)
 
-    @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
-        return cp.max(u, axis=1)
+    declare = staticmethod(partial(cp.max, axis=1))
 
 
 @rule(cp.min)

@@ -1,9 +1,6 @@
 """Affine atoms. Each becomes a linear map of its arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
@@ -26,10 +23,8 @@ from cvxpy.atoms.atom import Atom
 from cvxonline.core.primitives import Array
 from cvxonline.losses.affine import Affine, places, rows_along
 from cvxonline.losses.operators import Product, SparseProduct
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import rule
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 
 @rule(index, special_index, cp.reshape, transpose, Promote, cp.broadcast_to)

@@ -1,9 +1,5 @@
 """Atoms of two matrices. A row holds the first flattened, then the second."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.atom import Atom
@@ -15,10 +11,8 @@ from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.quadratics import QuadraticForm
 from cvxonline.losses.atoms.spectral import VonNeumannEntropy, declared_matrices, definite
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import HUGE, Declared, Rowwise, Setting, interior, on_half_line, rule
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 # Eigenvalues closer than this share lose more digits in a quotient than its limit is off by.
 _APART = 1e-5

@@ -1,10 +1,7 @@
 """Vector norms, and the concave means that share their formulas."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
@@ -18,6 +15,7 @@ from cvxonline.declaration.compatibility import weighted_entries
 from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.atoms.extremes import Abs, Max, Polyhedral
 from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import (
     TINY,
     Declared,
@@ -28,9 +26,6 @@ from cvxonline.losses.rules import (
     on_half_line,
     rule,
 )
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 # A fraction with a small denominator is this near its floating-point value.
 _SAME_EXPONENT = 1e-14
@@ -79,9 +74,7 @@ class NormInf(Polyhedral):
         on_face = outer(np.sign(s), np.sign(s)) * Max.slope_change(np.abs(s))
         return np.where(total(np.abs(s))[..., None] > 1.0, on_face, np.eye(s.shape[-1]))
 
-    @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
-        return cp.norm_inf(u, axis=1)
+    declare = staticmethod(partial(cp.norm_inf, axis=1))
 
 
 class Norm2(Rowwise):
@@ -116,9 +109,7 @@ class Norm2(Rowwise):
     ) -> tuple[Numbers, Numbers]:
         return 0.0, 1.0 / cls.value(np.clip(0.0, lower, upper))[..., 0]
 
-    @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
-        return cp.norm(u, 2, axis=1)
+    declare = staticmethod(partial(cp.norm, p=2, axis=1))
 
 
 def power_sum(sizes: Array, p: float) -> Array:
@@ -139,6 +130,7 @@ def power_sum_curvature(sizes: Array, signs: Array, p: float) -> Array:
 class NormP(Rowwise):
     """(sum of |u|^p)^(1/p): convex for p > 1, and concave on u >= 0 for p < 1."""
 
+    atom = staticmethod(partial(unrounded, cp.pnorm))
     kinked = True
     monotone = Monotone.MAGNITUDE
     slope_range = (-1.0, 1.0)
@@ -169,10 +161,6 @@ class NormP(Rowwise):
     def nearest_slope(s: Array, p: float) -> Array:
         # Near, not nearest, which is why this rule has no `slope_change`.
         return s / np.maximum(power_sum(np.abs(s), p / (p - 1.0)), 1.0)
-
-    @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
-        return [unrounded(cp.pnorm, row, *settings) for row in u]
 
 
 class ConcaveNorm(Rowwise):

@@ -1,9 +1,6 @@
 """Powers, and the Huber function."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
@@ -16,6 +13,7 @@ from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.entropies import FIRST, SECOND
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2, unrounded
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import (
     HUGE,
     Declared,
@@ -26,9 +24,6 @@ from cvxonline.losses.rules import (
     on_half_line,
     rule,
 )
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 
 class Square(Elementwise):

@@ -1,9 +1,5 @@
 """Quadratic forms, alone and over a variable denominator."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -17,10 +13,8 @@ from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.powers import Square, magnitude_power
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import block_diagonal
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import HUGE, Declared, Rowwise, Setting, interior, on_half_line, rule
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 # A sparse matrix of a higher order is factored, so that it is never made dense.
 _LARGEST_DENSE_FORM = 500

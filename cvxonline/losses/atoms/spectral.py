@@ -1,9 +1,7 @@
 """Functions of a matrix's eigenvalues or singular values, each built from a vector rule."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import cvxpy as cp
 import numpy as np
@@ -17,10 +15,8 @@ from cvxonline.losses.atoms.exponentials import Log
 from cvxonline.losses.atoms.extremes import Abs, Max, SumLargest, leading_weights
 from cvxonline.losses.atoms.powers import HalfLinePower
 from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import TINY, Declared, Elementwise, Rowwise, Rule, Setting, rule
-
-if TYPE_CHECKING:
-    from cvxonline.losses.reader import Reader
 
 
 class Spectral(Rowwise):
