@@ -133,8 +133,8 @@ def main():
     parser.add_argument("--data", type=Path, help="the folder of the real streams")
     options = parser.parse_args()
     seeds = iter(range(options.seed, 10**9))
-    print("| loss | drift | streams | median | worst | over 1.05 | under 1 |")
-    print("| --- " * 7 + "|")
+    print("| loss | drift | streams | median | worst |")
+    print("| --- " * 5 + "|")
     for loss in LOSSES:
         count = options.streams if loss == "squares" else max(options.streams // 3, 1)
         for drift in DRIFTS:
@@ -148,8 +148,7 @@ def main():
             for name, ratios in sorted(groups.items()):
                 print(
                     f"| {loss} | {name} | {len(ratios)} | {np.median(ratios):.3f} "
-                    f"| {max(ratios):.3f} | {sum(r > 1.05 for r in ratios)} "
-                    f"| {sum(r < 1 for r in ratios)} |",
+                    f"| {max(ratios):.3f} |",
                     flush=True,
                 )
     for name, stream in real_streams(options.data) if options.data else ():
