@@ -107,7 +107,11 @@ def test_a_charge_is_paid_in_every_run(tmp_path):
     z = batch.decisions
     jerks = [0, 0, *(0.5 * np.square(z[t] - 2 * z[t - 1] + z[t - 2]).sum() for t in range(2, 20))]
     batch.save(tmp_path / "result.npz")
-    for result in (batch, co.load(tmp_path / "result.npz"), live_result(problem, co.OGD(0.1), path)):
+    for result in (
+        batch,
+        co.load(tmp_path / "result.npz"),
+        live_result(problem, co.OGD(0.1), path),
+    ):
         assert_allclose(result.charges["jerk"], jerks, atol=1e-15)
         assert_allclose(result.to_frame()["jerk (charge)"], jerks, atol=1e-15)
     endless = live_result(problem, co.OGD(0.1), path, history=False)
