@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,16 +24,13 @@ from cvxonline.regret.checks import Check, checks_of
 from cvxonline.regret.run import Played, Run
 from cvxonline.report import comparisons
 from cvxonline.report.progress import progress
+from cvxonline.report.protocols import Failure
 from cvxonline.result import Result
 from cvxonline.saving.facts import Facts
 
-
-class Failure(NamedTuple):
-    """A run that gave no result: the learner's name, the seed, and the exception."""
-
-    learner: str
-    seed: int
-    error: Exception
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 
 class Comparison:
@@ -78,11 +75,11 @@ class Comparison:
             )
         return self.results[key]
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> DataFrame:
         """A pandas table, a row a run: costs, regrets, oracle calls, time, verdict and error."""
         return comparisons.runs_frame(self)
 
-    def summary(self) -> Any:
+    def summary(self) -> DataFrame:
         """A pandas table with a row a learner: the mean and the standard deviation over seeds."""
         return comparisons.summary_frame(self)
 
@@ -101,7 +98,7 @@ class Comparison:
             raise Error("The seeds' problems differ in length, so their curves do not line up.")
         return np.array(curves)
 
-    def plot(self, ax: Any = None, *, measure: str = "dynamic_regret") -> Any:
+    def plot(self, ax: Axes | None = None, *, measure: str = "dynamic_regret") -> Axes:
         """Draw each learner's mean curve, in a band from its least to its largest over the seeds.
 
         Args:
@@ -124,7 +121,12 @@ class Runner:
     """The learners and the seeds of a comparison, and the outcomes of its runs so far."""
 
     def __init__(
-        self, learners: Any, seeds: Any, executor: Any, compile: bool, feedback: Feedback | None
+        self,
+        learners: Iterable[Learner] | Mapping[str, Learner],
+        seeds: int | Iterable[int],
+        executor: object,
+        compile: bool,
+        feedback: Feedback | None,
     ) -> None:
         self.learners, self.seeds = _named(learners, feedback), _listed(seeds)
         self._executor, self._compile, self._feedback = as_executor(executor), compile, feedback
@@ -215,7 +217,9 @@ def _run(instance: Instance, start: Start, compile: bool) -> tuple[Played, tuple
     return run.played, checks_of(run)
 
 
-def _named(learners: Any, feedback: Feedback | None) -> dict[str, Learner]:
+def _named(
+    learners: Iterable[Learner] | Mapping[str, Learner], feedback: Feedback | None
+) -> dict[str, Learner]:
     if not isinstance(learners, Iterable) or isinstance(learners, str):
         learners = [learners]
     listed = list(learners.values() if isinstance(learners, Mapping) else learners)
@@ -230,10 +234,10 @@ def _named(learners: Any, feedback: Feedback | None) -> dict[str, Learner]:
     }
 
 
-def _listed(seeds: Any) -> list[int]:
+def _listed(seeds: int | Iterable[int]) -> list[int]:
     seeds = range(seeds) if isinstance(seeds, numbers.Integral) else seeds
     listed = list(seeds) if isinstance(seeds, Iterable) else []
-    is_valid = all(isinstance(seed, numbers.Integral) and seed >= 0 for seed in listed)  # type: ignore[operator]
+    is_valid = all(isinstance(seed, numbers.Integral) and seed >= 0 for seed in listed)
     if not (listed and is_valid and len(set(listed)) == len(listed)):
         raise Error(
             f"seeds must be a count such as 5, or distinct whole numbers from 0 up, not {seeds!r}."

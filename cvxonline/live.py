@@ -18,6 +18,7 @@ from cvxonline.core.learner import Learner, describe
 from cvxonline.declaration.alignment import Orders
 from cvxonline.declaration.data import entries_of
 from cvxonline.declaration.labels import latest_date
+from cvxonline.declaration.layout import Point
 from cvxonline.declaration.trees import label as name_of
 from cvxonline.engine.feedback import feedback_for
 from cvxonline.engine.live.forms import Data, Form
@@ -55,7 +56,7 @@ class Live:
         return self._now.player.rounds if self._now.player else 0
 
     @property
-    def decision(self) -> Any:
+    def decision(self) -> Point:
         """The point to play in the coming round: an array, or `{variable: array}`."""
         x = (self._opening or self._opened()).player.state.x
         self._now.is_shown = True
@@ -79,7 +80,12 @@ class Live:
         self._now.announced, self._now.is_shown = data, False
 
     @np.errstate(all="ignore")
-    def observe(self, loss: Any = None, *, label: Hashable = None) -> None:
+    def observe(
+        self,
+        loss: Mapping[cp.Parameter, object] | cp.Expression | None = None,
+        *,
+        label: Hashable = None,
+    ) -> None:
         """Pay the coming round's loss at `decision`, and move on to the next round.
 
         Args:
@@ -180,7 +186,9 @@ class Live:
             open_round(self._now.start, None, intake, self._now.first)
         return intake, self._now.announced | data, orders
 
-    def _arrival(self, loss: Any) -> tuple[Intake, Form | None, Data, Data, Orders]:
+    def _arrival(
+        self, loss: Mapping[cp.Parameter, object] | cp.Expression | None
+    ) -> tuple[Intake, Form | None, Data, Data, Orders]:
         """Read any observation, with no change to the run: the loss's data and the parameters'."""
         position, form = self.rounds, None
         if loss is None:

@@ -8,14 +8,17 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from cvxonline.comparison import Comparison, Prepared, Runner
 from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import DataError, Error
 from cvxonline.core.learner import Learner
+from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Charge, Feedback
 from cvxonline.declaration.alignment import Orders
+from cvxonline.declaration.layout import Point
 from cvxonline.declaration.model import declare
 from cvxonline.declaration.points import Points
 from cvxonline.declaration.trees import label
@@ -61,12 +64,12 @@ class Problem:
     @quietly
     def __init__(
         self,
-        loss: Any,
-        constraints: Any = (),
+        loss: cp.Expression | Iterable[cp.Expression],
+        constraints: cp.Constraint | Iterable[cp.Constraint] = (),
         *,
-        data: Any = None,
+        data: object = None,
         solver: str | None = None,
-        switching_cost: Any = None,
+        switching_cost: Callable[..., cp.Expression] | None = None,
         charges: Sequence[Charge] = (),
     ) -> None:
         declaration = declare(loss, constraints, data, switching_cost, charges)
@@ -122,10 +125,10 @@ class Problem:
         self,
         learner: Learner,
         *,
-        x0: Any = None,
+        x0: Point = None,
         seed: Seed = 0,
         compile: bool = False,
-        executor: Any = None,
+        executor: object = None,
         feedback: Feedback | None = None,
     ) -> Result:
         """Play every round. After Ctrl-C, the rounds played are in `interrupted`.
@@ -160,7 +163,7 @@ class Problem:
         self,
         learner: Learner,
         *,
-        x0: Any = None,
+        x0: Point = None,
         seed: Seed = 0,
         history: bool = True,
         feedback: Feedback | None = None,
@@ -195,8 +198,8 @@ class Problem:
         learners: Iterable[Learner] | Mapping[str, Learner],
         *,
         seeds: int | Iterable[int] = 1,
-        executor: Any = None,
-        x0: Any = None,
+        executor: object = None,
+        x0: Point = None,
         compile: bool = False,
         feedback: Feedback | None = None,
     ) -> Comparison:
@@ -233,10 +236,10 @@ class Problem:
         )
         return Result(Facts.of(Run(instance, batch.player.learner, played), head))
 
-    def _flat(self, x0: Any) -> Any:
+    def _flat(self, x0: Point) -> Array | None:
         return None if x0 is None else self._points.flat(x0, "The start x0")
 
-    def _prepared(self, x0: Any, seeds: list[Any]) -> Prepared:
+    def _prepared(self, x0: Point, seeds: list[Any]) -> Prepared:
         return Prepared(self._instance, self._template.declaration, self._flat(x0), seeds)
 
     @cached_property
@@ -261,8 +264,8 @@ def compare(
     learners: Iterable[Learner] | Mapping[str, Learner],
     *,
     seeds: int | Iterable[int] = 1,
-    executor: Any = None,
-    x0: Any = None,
+    executor: object = None,
+    x0: Point = None,
     compile: bool = False,
     feedback: Feedback | None = None,
 ) -> Comparison:
@@ -301,7 +304,7 @@ def compare(
         raise
 
 
-def _hand_over(interrupt: KeyboardInterrupt, partial: Any, place: str) -> None:
+def _hand_over(interrupt: KeyboardInterrupt, partial: object, place: str) -> None:
     """Let Ctrl-C stop the program as usual, but with the work done so far attached."""
     interrupt.partial = partial  # type: ignore[attr-defined]
     if partial is not None:

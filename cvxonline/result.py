@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING
 
+import cvxpy as cp
 import numpy as np
 
 from cvxonline.core.arrays import quietly
@@ -14,7 +15,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import State
-from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.layout import Layout, Point
 from cvxonline.declaration.points import Points
 from cvxonline.measures import Measures
 from cvxonline.regret.checks import NOT_APPLICABLE, Check, deciding, standing
@@ -27,6 +28,10 @@ from cvxonline.saving.facts import Facts, read_result, write_result
 from cvxonline.verification.claims import claims_of
 from cvxonline.verification.opinion import other_solvers, second_opinion
 from cvxonline.verification.report import Verification
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 
 class Result(Measures):
@@ -61,7 +66,7 @@ class Result(Measures):
     def _repr_html_(self) -> str:
         return result_html(self)
 
-    def __getitem__(self, variable: Any) -> Array:
+    def __getitem__(self, variable: cp.Variable | str) -> Array:
         """The decisions of one variable, or of the one with this name, with rounds along axis 0."""
         named = self._facts["named"]
         if isinstance(variable, str) or "run" not in self._facts.known:
@@ -73,12 +78,12 @@ class Result(Measures):
         return named[self._layout.names[position]]
 
     @property
-    def decisions(self) -> Any:
+    def decisions(self) -> Point:
         """The points played, with rounds along axis 0: an array, or `{variable: array}`."""
         return self._facts["decisions"]
 
     @property
-    def next_decision(self) -> Any:
+    def next_decision(self) -> Point:
         """The point that the learner holds after the last round."""
         return self._facts["next_decision"]
 
@@ -158,7 +163,7 @@ class Result(Measures):
         return np.cumsum(self.gaps(measure))
 
     @quietly
-    def regret(self, against: Any) -> float:
+    def regret(self, against: Point) -> float:
         """The regret against one point, or against a sequence with rounds along axis 0.
 
         Labelled rows and columns are lined up with those of the data.
@@ -172,7 +177,7 @@ class Result(Measures):
         """The decisions by the variables' names."""
         return self._facts["named"]
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> DataFrame:
         """A pandas table with a row a round: the loss, the regrets so far and the decision."""
         return result_frame(self)
 
@@ -180,22 +185,22 @@ class Result(Measures):
         """Work out the regrets and the certificate, and write it all to a file for `co.load`."""
         write_result(path, self._facts)
 
-    def plot(self, ax: Any = None, *, vacuous: bool = False) -> Any:
+    def plot(self, ax: Axes | None = None, *, vacuous: bool = False) -> Axes:
         """Draw each regret under its tightest bound, and return the matplotlib axes.
 
         A bound that any decisions at all would meet is drawn only with `vacuous=True`.
         """
         return figures.plot_regret(self, ax, vacuous)
 
-    def plot_gaps(self, ax: Any = None, *, measure: str = "dynamic_regret") -> Any:
+    def plot_gaps(self, ax: Axes | None = None, *, measure: str = "dynamic_regret") -> Axes:
         """Draw each round's share of a regret, with its running mean, and return the axes."""
         return figures.plot_gaps(self, measure, ax)
 
-    def plot_growth(self, ax: Any = None, *, measure: str = "dynamic_regret") -> Any:
+    def plot_growth(self, ax: Axes | None = None, *, measure: str = "dynamic_regret") -> Axes:
         """Draw a regret on log-log axes with its `growth_exponent`, and return the axes."""
         return figures.plot_growth(self, measure, ax)
 
-    def plot_decisions(self, ax: Any = None, *, names: Any = None) -> Any:
+    def plot_decisions(self, ax: Axes | None = None, *, names: Sequence[str] | None = None) -> Axes:
         """Draw the decisions against the comparator's points, and return the axes.
 
         A decision of two numbers is drawn in the plane, over the feasible set. Otherwise the
@@ -203,7 +208,7 @@ class Result(Measures):
         """
         return figures.plot_decisions(self, names, ax)
 
-    def plot_weights(self, ax: Any = None, *, names: Any = None) -> Any:
+    def plot_weights(self, ax: Axes | None = None, *, names: Sequence[str] | None = None) -> Axes:
         """Draw the decision's entries over time, stacked, and return the axes.
 
         `names` has one for each entry. The smallest entries are drawn as one.

@@ -14,6 +14,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context, Learner, describe
 from cvxonline.core.notices import collected
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import LossOracle, State
 from cvxonline.engine.record import leaves
 from cvxonline.problem import Problem
 from cvxonline.result import Result
@@ -68,7 +69,7 @@ class _Case:
         )
 
 
-def _ridge(x: Any, a: Any, y: Any) -> Any:
+def _ridge(x: cp.Variable, a: cp.Parameter, y: cp.Parameter) -> cp.Expression:
     return cp.square(a @ x - y) / 4 + cp.sum_squares(x) / 4
 
 
@@ -152,10 +153,10 @@ class _Watched(Learner):
         for name in ("feedback", "queries", "recovers"):
             setattr(self, name, getattr(learner, name))
 
-    def init(self, x: Array, context: Context) -> Any:
+    def init(self, x: Array, context: Context) -> State:
         return self.learner.init(x, context)
 
-    def update(self, state: Any, loss: Any, context: Context) -> Any:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         before = dict(leaves(copy.deepcopy(state)))
         following = self.learner.update(state, loss, context)
         for path, leaf in leaves(state):

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from cvxonline.comparators.coupled import CoupledComparator
+from cvxonline.comparators.dynamic import DynamicComparator
+from cvxonline.comparators.static import StaticComparator
 from cvxonline.core.arrays import quietly, read_only
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
-from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.layout import Layout, Point
 from cvxonline.declaration.points import Points
 from cvxonline.losses.rounds import Loss
 from cvxonline.losses.stream import Losses
@@ -36,17 +40,17 @@ class RoundLoss:
         self._loss, self._points, self._layout = loss, points, points.layout
 
     @quietly
-    def value(self, x: Any) -> float:
+    def value(self, x: Point) -> float:
         """f(x), which is infinite outside the loss's domain."""
         return self._loss.value(self._points.flat(x))
 
     @quietly
-    def gradient(self, x: Any) -> Any:
+    def gradient(self, x: Point) -> Point:
         """The gradient, or a subgradient, shaped like a point."""
         return self._layout.shaped(self._loss.gradient(self._points.flat(x)))
 
     @quietly
-    def hessian(self, x: Any) -> Array:
+    def hessian(self, x: Point) -> Array:
         """The Hessian, over the variables' entries in C order, one variable after another."""
         return self._layout.over_entries(self._loss.hessian(self._points.flat(x)))
 
@@ -68,7 +72,7 @@ class RoundLosses(Sequence[RoundLoss]):
         return len(self._losses)
 
     @quietly
-    def __getitem__(self, position: Any) -> Any:
+    def __getitem__(self, position: int | slice) -> Any:
         chosen = range(len(self))[position]
         if isinstance(chosen, range):
             return [self[each] for each in chosen]
@@ -95,12 +99,12 @@ class FeasibleSet:
         return self._domain.method
 
     @quietly
-    def project(self, y: Any) -> Any:
+    def project(self, y: Point) -> Point:
         """The nearest point of the set."""
         return self._layout.shaped(self._domain.fresh().project(self._points.flat(y)))
 
     @quietly
-    def project_in_norm(self, y: Any, metric: Any) -> Any:
+    def project_in_norm(self, y: Point, metric: ArrayLike) -> Point:
         """The member x with the least (x - y)' metric (x - y), for a metric like a Hessian."""
         matrix = self._layout.over_flat(self._points.metric(metric))
         matrix = (matrix + matrix.T) / 2
@@ -118,20 +122,20 @@ class FeasibleSet:
         )
 
     @quietly
-    def contains(self, x: Any) -> bool:
+    def contains(self, x: Point) -> bool:
         """Whether a point is a member, up to 1e-9 of the set's size."""
         x = self._points.lined_up(x, "The point")[0]
         flat = self._layout.flat(x)
         return bool(self._domain.contains(flat)) and self._layout.keeps(x, flat)
 
     @quietly
-    def support(self, direction: Any) -> float:
+    def support(self, direction: Point) -> float:
         """A proved bound on the inner product of a member with `direction`, or infinity."""
         return float(self._domain.support(self._points.flat(direction, "The direction")[None])[0])
 
     @property
     @quietly
-    def center(self) -> Any:
+    def center(self) -> Point:
         """A point well inside the set."""
         return self._layout.shaped(self._domain.center.copy())
 
@@ -148,12 +152,12 @@ class BestSequence:
     With a switching cost, only the sums of `lower` and `upper` are bounds.
     """
 
-    def __init__(self, comparator: Any, layout: Layout) -> None:
+    def __init__(self, comparator: DynamicComparator | CoupledComparator, layout: Layout) -> None:
         self._comparator, self._layout = comparator, layout
 
     @property
     @quietly
-    def points(self) -> Any:
+    def points(self) -> Point:
         """Each x*_t, with rounds along axis 0. Of many, it is the one nearest the last."""
         return self._layout.shaped(self._comparator.points.copy())
 
@@ -176,12 +180,12 @@ class BestSequence:
 class BestPoint:
     """The static comparator: the best fixed decision."""
 
-    def __init__(self, comparator: Any, layout: Layout) -> None:
+    def __init__(self, comparator: StaticComparator, layout: Layout) -> None:
         self._comparator, self._layout = comparator, layout
 
     @property
     @quietly
-    def point(self) -> Any:
+    def point(self) -> Point:
         """A minimiser of the sum of the losses."""
         return self._layout.shaped(self._comparator.point.copy())
 

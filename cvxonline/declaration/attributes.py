@@ -1,6 +1,6 @@
 """Holding data to the attributes of its parameter, on which convexity rests."""
 
-from typing import Any
+from __future__ import annotations
 
 import cvxpy as cp
 import numpy as np
@@ -12,7 +12,7 @@ from cvxonline.core.primitives import Array
 _ROUNDING = 1e-7
 
 
-def broken_attribute(parameter: Any, rounds: Any) -> tuple[int, str] | None:
+def broken_attribute(parameter: cp.Parameter, rounds: sp.sparray | Array) -> tuple[int, str] | None:
     """The first round that breaks an attribute of the parameter and how, or None."""
     for attribute, setting in parameter.attributes.items():
         if setting is False or setting is None or not parameter.size:
@@ -39,7 +39,7 @@ def _slack(matrices: Array) -> Array:
     return _ROUNDING * np.abs(matrices).max(axis=(-1, -2), keepdims=True)
 
 
-def _faults(parameter: Any, attribute: str, values: Array) -> Array:
+def _faults(parameter: cp.Parameter, attribute: str, values: Array) -> Array:
     match attribute:
         case "nonneg" | "pos":
             return values < 0 if attribute == "nonneg" else values <= 0

@@ -20,7 +20,7 @@ _REWRITES = (
 )
 
 
-def check_loss(loss: Any, name: str = "The loss") -> None:
+def check_loss(loss: cp.Expression, name: str = "The loss") -> None:
     """Raise unless `loss` is a real, scalar, DCP-convex expression."""
     if isinstance(loss, cp.Minimize | cp.Maximize):
         raise DeclarationError(
@@ -39,7 +39,7 @@ def check_loss(loss: Any, name: str = "The loss") -> None:
         )
 
 
-def check_constraints(constraints: Any) -> list[Any]:
+def check_constraints(constraints: cp.Constraint | Iterable[cp.Constraint]) -> list[Any]:
     """The constraints as a list, once each is known to be DCP."""
     if isinstance(constraints, Mapping):
         raise DeclarationError(
@@ -75,7 +75,7 @@ def check_distinct(decided: list[Any], auxiliary: list[Any]) -> None:
         )
 
 
-def assumed_signs(expression: Any) -> set[int]:
+def assumed_signs(expression: cp.Expression) -> set[int]:
     """The `id()` of the constant parts whose sign makes an expression convex, but is not sure.
 
     CVXPY calls `p**3` and `inv_pos(p)` non-negative, whatever value p has.
@@ -90,7 +90,7 @@ def assumed_signs(expression: Any) -> set[int]:
     return set(map(id, unsure))
 
 
-def _has_unsure_sign(node: Any) -> bool:
+def _has_unsure_sign(node: cp.Expression | cp.Constraint) -> bool:
     if isinstance(node, Power):
         is_unsure = node.p_used != 1 and (node.p_used or 1) % 2 and not node.args[0].is_nonneg()
     else:
@@ -98,7 +98,7 @@ def _has_unsure_sign(node: Any) -> bool:
     return bool(is_unsure and node.is_constant() and node.is_nonneg())
 
 
-def _check_tree(root: Any, name: str) -> None:
+def _check_tree(root: cp.Expression | cp.Constraint, name: str) -> None:
     # Children first: it finds the smallest culprit, and CVXPY's caches keep recursion shallow.
     for node in nodes([root]):
         if isinstance(node, indicator):

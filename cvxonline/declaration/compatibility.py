@@ -28,7 +28,7 @@ _IS_OLD = cp.__version__.startswith("1.9.")
 _CHAIN_OPTIONS = {} if _IS_OLD else {"use_param_free_diffengine": True}
 
 
-def _class(module: str, name: str, old_name: str | None = None) -> Any:
+def _class(module: str, name: str, old_name: str | None = None) -> type:
     """A class of CVXPY 1.10. In 1.9 it has `old_name`, or else is one that has no instances."""
     found = import_module(f"cvxpy.{module}")
     if not _IS_OLD:
@@ -53,7 +53,7 @@ class Compiled(NamedTuple):
     inverse: list[Any]
 
 
-def problem_of(objective: Any, constraints: Sequence[cp.Constraint] = ()) -> cp.Problem:
+def problem_of(objective: cp.Expression, constraints: Sequence[cp.Constraint] = ()) -> cp.Problem:
     """The problem of minimising `objective`, without CVXPY's advice to vectorise a large one."""
     problem = cp.Problem(cp.Minimize(0))
     problem._objective, problem._constraints = cp.Minimize(objective), list(constraints)
@@ -109,12 +109,14 @@ def weighted_entries(geo_mean: cp.Expression) -> tuple[Any, Array | slice]:
     return getattr(geo_mean, "axis", None), getattr(geo_mean, "_keep", slice(None))
 
 
-def settings_of(node: Any) -> list[Any]:
+def settings_of(node: cp.Expression | cp.Constraint) -> list[Any]:
     """What a node's constructor takes after its arguments."""
     return [node.axis, node.keepdims] if type(node) in _FORGETFUL else list(node.get_data() or ())
 
 
-def with_arguments(node: Any, arguments: list[Any]) -> Any:
+def with_arguments(
+    node: cp.Expression | cp.Constraint, arguments: list[Any]
+) -> cp.Expression | cp.Constraint:
     """A copy of a node, of other arguments."""
     kind = type(node)
     if kind is cp.gmatmul:  # whose `copy` swaps its two matrices in 1.9
@@ -122,7 +124,7 @@ def with_arguments(node: Any, arguments: list[Any]) -> Any:
     return kind(*arguments, *settings_of(node)) if kind in _FORGETFUL else node.copy(arguments)
 
 
-def reducible(node: Any) -> Any:
+def reducible(node: cp.Expression | cp.Constraint) -> object:
     """An expression equal to the node that CVXPY reduces rightly for a solver."""
     if type(node) in _FORGETFUL and node.keepdims:
         return type(node)(*node.args, node.axis).reshape(node.shape, order="C")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
@@ -35,7 +36,7 @@ class Data(NamedTuple):
 
     arrays: dict[int, Any]
     rounds: int
-    labels: Any
+    labels: Index | None
     entries: Entries = {}
 
 
@@ -50,14 +51,14 @@ class Rounds(NamedTuple):
         dims: The names of the axes, if they have any.
     """
 
-    parameter: Any
-    array: Any
+    parameter: cp.Parameter
+    array: Array | sp.sparray
     rows: Index | None
     labels: list[dict[int, Index]]
     dims: tuple[Any, ...]
 
 
-def read_data(data: Any, parameters: Sequence[Any], ties: Ties) -> Data:
+def read_data(data: object, parameters: Sequence[Any], ties: Ties) -> Data:
     """Check `data` against the problem's parameters, and line it up by its labels."""
     by_parameter = data if isinstance(data, Mapping) else _by_parameter(data)
     check_keys(by_parameter, parameters)
@@ -131,7 +132,7 @@ def check_keys(data: Mapping[Any, Any], parameters: Sequence[Any]) -> None:
             raise DataError(f"There is data for {label(key)}, which the problem does not use.")
 
 
-def read_rounds(parameter: Any, values: Any) -> Rounds:
+def read_rounds(parameter: cp.Parameter, values: ArrayLike) -> Rounds:
     """One parameter's values in many rounds, which `lined_up` goes on to check."""
     name, index, labels, dims = f"The data for {label(parameter)}", None, [], tuple[Any, ...]()
     if isinstance(values, Iterator):
@@ -152,13 +153,13 @@ def read_rounds(parameter: Any, values: Any) -> Rounds:
     return Rounds(parameter, array, index, labels, dims)
 
 
-def read_constant(parameter: Any, value: Any) -> Any:
+def read_constant(parameter: cp.Parameter, value: ArrayLike) -> Array | sp.sparray:
     """A parameter's `.value`, as one round of checked data."""
     _check(rounds := read_rounds(parameter, [value]), None, 0, None)
     return rounds.array
 
 
-def as_floats(values: Any, name: str) -> Array:
+def as_floats(values: ArrayLike, name: str) -> Array:
     """A private float copy of a number, a nested list, an array, a Series or a frame."""
     return read_table(values, name).merged(name).values
 
@@ -169,7 +170,7 @@ def fit_shape(array: Array, shape: tuple[int, ...]) -> Array | None:
     return array.reshape(shape) if fits else None
 
 
-def _by_parameter(rounds: Any) -> dict[Any, list[Any]]:
+def _by_parameter(rounds: object) -> dict[Any, list[Any]]:
     expected = "data must be {parameter: values}, or an iterable with {parameter: value} a round"
     if not isinstance(rounds, Iterable) or hasattr(rounds, "shape"):
         raise DataError(f"{expected}, not {type(rounds).__name__}.")
@@ -240,7 +241,7 @@ def _check(column: Rounds, index: Index | None, first: int, titles: Index | None
         )
 
 
-def _dense_rounds(array: Array, parameter: Any, name: str) -> Array:
+def _dense_rounds(array: Array, parameter: cp.Parameter, name: str) -> Array:
     if array.size == 0 and parameter.size:
         return np.zeros((0, *parameter.shape))
     fitted = fit_shape(array, (len(array), *parameter.shape)) if array.ndim else None
@@ -255,7 +256,7 @@ def _dense_rounds(array: Array, parameter: Any, name: str) -> Array:
     return fitted
 
 
-def _sparse_rounds(matrix: Any, parameter: Any, name: str) -> Any:
+def _sparse_rounds(matrix: sp.sparray, parameter: cp.Parameter, name: str) -> sp.csr_array:
     if [n for n in matrix.shape[1:] if n != 1] != [n for n in parameter.shape if n != 1]:
         raise DataError(
             f"{name} has shape {matrix.shape}, but each round needs {parameter.shape}. For a "
@@ -267,12 +268,12 @@ def _sparse_rounds(matrix: Any, parameter: Any, name: str) -> Any:
     return sp.csr_array(flat, dtype=float, copy=True)
 
 
-def _sparse_row(value: Any, parameter: Any, name: str) -> Any:
+def _sparse_row(value: ArrayLike, parameter: cp.Parameter, name: str) -> sp.csr_array:
     entries = sp.coo_array(value if sp.issparse(value) else as_floats(value, name))
     return _sparse_rounds(entries.reshape((1, *entries.shape)), parameter, name)
 
 
-def _not_finite(array: Any, titles: Index | None) -> tuple[int, str] | None:
+def _not_finite(array: Array | sp.sparray, titles: Index | None) -> tuple[int, str] | None:
     entries = array.data if sp.issparse(array) else array.reshape(-1)
     finite = np.isfinite(entries)
     if finite.all():

@@ -72,7 +72,7 @@ def have_slid(own: Index, earlier: Index) -> bool:
     return bool((new > old).all() or (new < old).all())
 
 
-def date_of(label: Any) -> Timestamp | None:
+def date_of(label: object) -> Timestamp | None:
     """The time that a label stands for, if any. Of several levels, the first counts."""
     if isinstance(label, tuple) and label:
         return date_of(label[0])
@@ -88,7 +88,9 @@ def date_of(label: Any) -> Timestamp | None:
     return pd.Timestamp(label) if is_date else None
 
 
-def latest_date(labels: Iterable[Any], latest: Timestamp | None = None, first: int = 0) -> Any:
+def latest_date(
+    labels: Iterable[Any], latest: Timestamp | None = None, first: int = 0
+) -> Timestamp | None:
     """The last date among the labels of the rounds from `first + 1`. Raises if one goes back."""
     for number, date in enumerate(map(date_of, labels), first + 1):
         if date is None:
@@ -155,5 +157,5 @@ def _instants(labels: Index) -> Index:
     return pd.to_datetime(dates, utc=zoned.pop()) if is_uniform else labels
 
 
-def _shown(label: Any) -> str:
+def _shown(label: object) -> str:
     return repr(label) if isinstance(label, str) else str(label)

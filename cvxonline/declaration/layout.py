@@ -1,9 +1,11 @@
 """Where each variable lies in the one flat vector that a learner sees."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -14,6 +16,8 @@ from cvxonline.core.primitives import Array
 from cvxonline.declaration.data import as_floats, fit_shape
 from cvxonline.declaration.trees import label
 
+# An array, or `{variable: array}`. Which of them depends on the problem, so no type can say.
+Point: TypeAlias = Any
 # A point that flattening changes by less than this share had only rounding off its structure.
 _SAME_POINT = 1e-9
 
@@ -41,11 +45,11 @@ class Layout:
         """The length of the flat vector."""
         return self._starts[-1]
 
-    def position(self, variable: Any) -> int | None:
+    def position(self, variable: cp.Variable) -> int | None:
         """The variable's place among the variables, or None if it is not one of them."""
         return next((k for k, own in enumerate(self.variables) if own is variable), None)
 
-    def embedding(self, position: int) -> Any:
+    def embedding(self, position: int) -> sp.csr_array | None:
         """The sparse matrix that takes the flat vector to one variable's entries."""
         basis = self._bases[position].tocoo()
         where = (basis.coords[0], basis.coords[1] + self._starts[position])
@@ -59,13 +63,13 @@ class Layout:
             entries = entries.reshape(-1, basis.shape[1]) @ basis.T
         return entries.reshape(flat.shape[:-1] + shape)
 
-    def shaped(self, flat: Array) -> Any:
+    def shaped(self, flat: Array) -> Point:
         """Flat points as the user knows them: an array, or `{variable: array}`."""
         if len(self.variables) == 1:
             return self.extract(flat, 0)
         return {variable: self.extract(flat, k) for k, variable in enumerate(self.variables)}
 
-    def flat(self, point: Any, name: str = "The point", rounds: int | None = None) -> Array:
+    def flat(self, point: Point, name: str = "The point", rounds: int | None = None) -> Array:
         """A user's point as a flat vector, or `rounds` points as the rows of a matrix."""
         leading = () if rounds is None else (rounds,)
         parts = []
@@ -83,7 +87,7 @@ class Layout:
             parts.append(entries if basis.shape[0] == basis.shape[1] else entries @ basis)
         return np.concatenate(parts, axis=-1)
 
-    def keeps(self, point: Any, flat: Array) -> bool:
+    def keeps(self, point: Point, flat: Array) -> bool:
         """Whether a point had the symmetry and the zeros of its variables, which `flat` imposes."""
         given = np.concatenate(
             [as_floats(self._part(point, v, ""), "").ravel() for v in self.variables]
@@ -116,10 +120,10 @@ class Layout:
         return [name if own.count(name) == 1 else f"{name} ({k + 1})" for k, name in enumerate(own)]
 
     @cached_property
-    def _entries(self) -> Any:
+    def _entries(self) -> sp.csr_array:
         return sp.block_diag(self._bases, format="csr")
 
-    def _part(self, point: Any, variable: Any, name: str) -> Any:
+    def _part(self, point: Point, variable: cp.Variable, name: str) -> Point:
         if isinstance(point, Mapping):
             if variable not in point:
                 raise DataError(f"{name} has no value for {label(variable)}.")
@@ -148,11 +152,11 @@ def hidden_constraints(variables: Sequence[Any]) -> list[Any]:
     return constraints
 
 
-def _bound(end: Any) -> Any:
+def _bound(end: object) -> Array:
     return end if isinstance(end, cp.Expression) or sp.issparse(end) else np.asarray(end, float)
 
 
-def _basis(variable: Any) -> Any:
+def _basis(variable: cp.Variable) -> sp.csr_array | None:
     """Orthonormal columns that span the values that the variable can take."""
     has, size = variable.attributes, variable.size
     places = np.arange(size).reshape(variable.shape)

@@ -1,7 +1,7 @@
 """The checked form of everything that the user declared."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,10 +83,10 @@ class Declaration:
 
 
 def declare(
-    loss: Any,
-    constraints: Any,
-    data: Any,
-    switching_cost: Any = None,
+    loss: cp.Expression | Iterable[cp.Expression],
+    constraints: cp.Constraint | Iterable[cp.Constraint],
+    data: object,
+    switching_cost: Callable[..., cp.Expression] | None = None,
     charges: Sequence[Charge] = (),
 ) -> Declaration:
     """Check a loss, or a sequence of them, with its constraints and data."""
@@ -149,11 +149,11 @@ def _checked(charges: Sequence[Charge]) -> tuple[Charge, ...]:
     return tuple(charges)
 
 
-def _has_value(parameter: Any, data: Data) -> bool:
+def _has_value(parameter: cp.Parameter, data: Data) -> bool:
     return id(parameter) not in data.arrays and parameter.value is not None
 
 
-def _read(data: Any, parameters: list[Any], ties: Ties) -> Data:
+def _read(data: object, parameters: list[Any], ties: Ties) -> Data:
     if data is not None:
         return read_data(data, parameters, ties)
     return Data({id(p): np.zeros((0, *p.shape)) for p in parameters if p.value is None}, 0, None)

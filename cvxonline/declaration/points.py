@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import ArrayLike
+
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.data import Data, fit_shape
@@ -17,7 +19,7 @@ from cvxonline.declaration.labels import (
     overlap,
     require_forwards,
 )
-from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.layout import Layout, Point
 from cvxonline.declaration.tables import read_table, refitted, reordered
 from cvxonline.declaration.ties import Axis
 
@@ -32,11 +34,11 @@ class Points:
     layout: Layout
     data: Data
 
-    def flat(self, point: Any, name: str = "The point") -> Array:
+    def flat(self, point: Point, name: str = "The point") -> Array:
         """One point as a flat vector."""
         return self.layout.flat(self.lined_up(point, name)[0], name)
 
-    def sequence(self, points: Any, rounds: int) -> Array:
+    def sequence(self, points: Point, rounds: int) -> Array:
         """A point a round as the rows of a matrix, or one point for all as a flat vector."""
         name, first = "The sequence", self.layout.variables[0]
         part = points.get(first, ()) if isinstance(points, Mapping) else points
@@ -44,7 +46,7 @@ class Points:
             return self.flat(points)
         return self.layout.flat(self.lined_up(points, name, rounds)[0], name, rounds)
 
-    def metric(self, matrix: Any) -> Array:
+    def metric(self, matrix: ArrayLike) -> Array:
         """A matrix over the entries of all the variables. For one vector, its labels count."""
         name = "The metric"
         table = read_table(matrix, name).merged(name)
@@ -55,12 +57,12 @@ class Points:
         return values
 
     def lined_up(
-        self, point: Any, name: str, rounds: int | None = None
+        self, point: Point, name: str, rounds: int | None = None
     ) -> tuple[Any, dict[Axis, Index]]:
         """The point as arrays in the data's order, and the labels of the axes that had any."""
         labels: dict[Axis, Index] = {}
 
-        def part(position: int, value: Any) -> Array:
+        def part(position: int, value: object) -> Array:
             variable, table = self.layout.variables[position], read_table(value, name).merged(name)
             leading = () if rounds is None else (rounds,)
             values = fit_shape(table.values, leading + variable.shape)

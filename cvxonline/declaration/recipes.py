@@ -30,7 +30,7 @@ def recipe_of(
     """
     known = fixed or {}
 
-    def inputs_of(node: Any) -> list[Any]:
+    def inputs_of(node: cp.Expression | cp.Constraint) -> list[Any]:
         own, every = operands(node), children(node)
         held = [each for each in every if id(each) not in map(id, own)] if own is not every else []
         return own if all(id(p) in known for p in leaves(held, cp.Parameter)) else every
@@ -55,7 +55,7 @@ def builder(recipe: Recipe) -> Callable[[Callable[[Any], Any]], Any]:
     if unknown := {step["atom"] for step in recipe if "atom" in step} - set(atoms):
         raise Error(f"The atom {min(unknown)} is not defined. Import its module first.")
 
-    def build(leaf: Callable[[Any], Any]) -> Any:
+    def build(leaf: Callable[[Any], Any]) -> cp.Expression:
         built: list[Any] = []
         for step in recipe:
             if "leaf" in step:
@@ -70,7 +70,7 @@ def builder(recipe: Recipe) -> Callable[[Callable[[Any], Any]], Any]:
     return build
 
 
-def _settings(node: Any, fixed: Mapping[int, Any]) -> list[Any]:
+def _settings(node: cp.Expression | cp.Constraint, fixed: Mapping[int, Any]) -> list[Any]:
     def value(setting: cp.Expression) -> Array:
         given = {id(p): cp.Constant(fixed[id(p)]) for p in setting.parameters() if id(p) in fixed}
         return np.array(substituted([setting], given)[0].value)

@@ -1,5 +1,7 @@
 """A sequence of plain expressions becomes a few templates with their constants as data."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,7 +56,7 @@ def expression_blocks(expressions: Sequence[Any]) -> list[ExpressionBlock]:
     return blocks
 
 
-def structure(expression: Any) -> tuple[Hashable, list[Any]]:
+def structure(expression: cp.Expression) -> tuple[Hashable, list[Any]]:
     """A key that expressions share if they differ only in numbers, and those constant leaves."""
     places: dict[int, int] = {}
     key: list[Any] = []
@@ -80,7 +82,7 @@ def structure(expression: Any) -> tuple[Hashable, list[Any]]:
     return tuple(key), constants
 
 
-def lift(column: Sequence[Any], positions: Array) -> Any:
+def lift(column: Sequence[Any], positions: Array) -> Array | sp.sparray:
     """The values that one constant leaf takes in the rounds at `positions`, as data."""
     values = [constant_value(leaf) for leaf in column]
     if sp.issparse(values[0]):
@@ -102,7 +104,7 @@ def lift(column: Sequence[Any], positions: Array) -> Any:
     return stacked
 
 
-def constant_value(leaf: Any) -> Any:
+def constant_value(leaf: cp.Expression) -> Array | sp.sparray:
     """The value of a constant, or of a parameter that has no data."""
     value = leaf.value
     if value is None:
@@ -117,19 +119,19 @@ def _check(expressions: Sequence[Any], position: int) -> None:
     check_loss(expressions[position], f"The loss of round {position + 1}")
 
 
-def _signs(values: Any) -> Array:
+def _signs(values: Array | sp.sparray) -> Array:
     """For each round: 1 if its constant has a positive entry, plus 2 if it has a negative one."""
     rows = values if sp.issparse(values) else values.reshape(len(values), -1)
     return 1.0 * ((rows > 0).sum(axis=1) > 0) + 2.0 * ((rows < 0).sum(axis=1) > 0)
 
 
-def _all_alike(values: Any) -> bool:
+def _all_alike(values: Array | sp.sparray) -> bool:
     if sp.issparse(values):
         return not (values[1:] != values[:-1]).nnz
     return bool((values == values[0]).all())
 
 
-def _hashable(setting: Any) -> Hashable:
+def _hashable(setting: object) -> Hashable:
     if isinstance(setting, list | tuple):
         return tuple(map(_hashable, setting))
     if isinstance(setting, dict):

@@ -1,6 +1,6 @@
 """The user's cost of a move, as an expression of variables of our own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -11,7 +11,9 @@ from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.trees import label, leaves
 
 
-def declare_switching(cost: Any, decided: Sequence[Any]) -> tuple[Any, Layout]:
+def declare_switching(
+    cost: Callable[..., cp.Expression], decided: Sequence[Any]
+) -> tuple[Any, Layout]:
     """`cost(move)`, where the move is shaped like a point, and the layout of the move."""
     if not callable(cost):
         raise DeclarationError(
@@ -28,7 +30,7 @@ def declare_switching(cost: Any, decided: Sequence[Any]) -> tuple[Any, Layout]:
     return expression, Layout(tuple(moves))
 
 
-def _move(variable: Any) -> Any:
+def _move(variable: cp.Variable) -> cp.Variable:
     """A difference of two values keeps the variable's pattern, but not its sign or its bounds."""
     has = variable.attributes
     pattern: dict[str, Any] = {}

@@ -55,7 +55,7 @@ class Table(NamedTuple):
         return Table(np.array(values), self.labels | labels)
 
 
-def read_table(values: Any, name: str) -> Table:
+def read_table(values: object, name: str) -> Table:
     """Read a number, or any nesting of lists, arrays, Series and frames."""
     if sp.issparse(values):
         values = values.toarray()
@@ -86,14 +86,14 @@ def refitted(
     return {new: labels[old] for old, new in pairs if old in labels}
 
 
-def _is_bare(values: Any) -> bool:
+def _is_bare(values: object) -> bool:
     """Whether nested lists hold nothing that NumPy would strip of a mask or of labels."""
     while (kinds := set(map(type, values))) and kinds <= {list, tuple}:
         values = list(chain.from_iterable(values))
     return kinds <= _BARE
 
 
-def _stacked(values: Any, name: str) -> Array:
+def _stacked(values: object, name: str) -> Array:
     try:
         return np.asanyarray(values)
     except ValueError:
@@ -118,13 +118,13 @@ def _from_array(array: Array, name: str) -> Table:
         raise DataError(f"{name} must hold real numbers: {error}.") from None
 
 
-def _from_rows(rows: Any, name: str) -> Table:
+def _from_rows(rows: object, name: str) -> Table:
     tables = tuple(read_table(row, name).merged(name) for row in rows)
     values = _stacked([table.values for table in tables], name)
     return Table(values, {}, tables if any(table.labels for table in tables) else ())
 
 
-def _from_library(values: Any, name: str) -> Table:
+def _from_library(values: object, name: str) -> Table:
     import pandas as pd
 
     if isinstance(values, pd.Series):
@@ -161,7 +161,7 @@ def _from_library(values: Any, name: str) -> Table:
     return _from_array(_stacked(values, name), name)
 
 
-def _from_column(column: Any, name: str) -> Table:
+def _from_column(column: object, name: str) -> Table:
     return _from_array(column.to_numpy(), name)
 
 

@@ -30,6 +30,8 @@ from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.expressions.leaf import Leaf
 from scipy.cluster.hierarchy import DisjointSet
 
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.tables import long_axes
 from cvxonline.declaration.trees import nodes
 
@@ -68,7 +70,12 @@ class Ties:
         switching: The cost of a move and the layout of its variables, or None.
     """
 
-    def __init__(self, roots: Sequence[Any], decided: Sequence[Any], switching: Any) -> None:
+    def __init__(
+        self,
+        roots: Sequence[Any],
+        decided: Sequence[Any],
+        switching: tuple[cp.Expression, Layout] | None,
+    ) -> None:
         self._roots, self.decided = [*roots, *(switching or ())[:1]], decided
         self._moves = switching[1].variables if switching else ()
 
@@ -95,11 +102,11 @@ class Ties:
         return {axis: strands[blocks[axis]] for _, axis in axes}
 
 
-def _axes(node: Any) -> list[Axis]:
+def _axes(node: cp.Expression | cp.Constraint) -> list[Axis]:
     return [(id(node), axis) for axis in long_axes(node.shape)]
 
 
-def _ties(node: Any) -> list[tuple[Axis, Axis]]:
+def _ties(node: cp.Expression | cp.Constraint) -> list[tuple[Axis, Axis]]:
     if isinstance(node, Leaf):
         return list(_of_leaf(node))
     arguments = node.args
@@ -122,7 +129,7 @@ def _ties(node: Any) -> list[tuple[Axis, Axis]]:
     return _entrywise([node, *(each for each in arguments if each.ndim == node.ndim)])
 
 
-def _of_leaf(leaf: Any) -> Iterator[tuple[Axis, Axis]]:
+def _of_leaf(leaf: cp.Expression) -> Iterator[tuple[Axis, Axis]]:
     if any(getattr(leaf, "attributes", {}).get(each) for each in ("symmetric", "PSD", "NSD")):
         yield (id(leaf), leaf.ndim - 2), (id(leaf), leaf.ndim - 1)
     if isinstance(leaf, cp.Constant) and leaf.size:
@@ -142,7 +149,9 @@ def _entrywise(members: Sequence[Any]) -> list[tuple[Axis, Axis]]:
     ]
 
 
-def _of_product(node: Any, left: Any, right: Any) -> list[tuple[Axis, Axis]]:
+def _of_product(
+    node: cp.Expression | cp.Constraint, left: cp.Expression, right: cp.Expression
+) -> list[tuple[Axis, Axis]]:
     inner = (id(left), left.ndim - 1), (id(right), max(right.ndim - 2, 0))
     outer = [(id(left), left.ndim - 2)] * (left.ndim > 1)
     outer += [(id(right), right.ndim - 1)] * (right.ndim > 1)
@@ -150,7 +159,7 @@ def _of_product(node: Any, left: Any, right: Any) -> list[tuple[Axis, Axis]]:
     return [inner, *zip(last, outer[::-1], strict=False)]
 
 
-def _of_rearrangement(node: Any) -> list[tuple[Axis, Axis]]:
+def _of_rearrangement(node: cp.Expression | cp.Constraint) -> list[tuple[Axis, Axis]]:
     """Number the entries along each axis, and see along which axis they come out in order."""
     pairs, arguments = [], node.args
     if max(each.size for each in (node, *arguments)) > _MOST_FOLLOWED:
@@ -173,5 +182,5 @@ def _of_rearrangement(node: Any) -> list[tuple[Axis, Axis]]:
     return pairs + [(axis, _PINNED) for axis in _axes(node) if axis not in tied]
 
 
-def _numbered(shape: tuple[int, ...], axis: int) -> Any:
+def _numbered(shape: tuple[int, ...], axis: int) -> Array:
     return np.broadcast_to(1.0 + np.indices(shape, sparse=True)[axis], shape)

@@ -12,6 +12,7 @@ from cvxpy.transforms.indicator import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from cvxonline.core.graph import postorder
+from cvxonline.core.primitives import Array
 from cvxonline.declaration.compatibility import (
     HuberAtom,
     HuberPerspectiveAtom,
@@ -37,7 +38,7 @@ _SYMMETRIC = {
 }
 
 
-def children(node: Any) -> list[Any]:
+def children(node: cp.Expression | cp.Constraint) -> list[Any]:
     """A node's arguments, and whatever else in it can be data, in its constructor's order."""
     kind = type(node)
     if kind not in _HELD:
@@ -49,12 +50,12 @@ def children(node: Any) -> list[Any]:
     return [held, *node.args] if kind is cp.gmatmul else [*node.args, held]
 
 
-def operands(node: Any) -> list[Any]:
+def operands(node: cp.Expression | cp.Constraint) -> list[Any]:
     """`children`, without an exponent."""
     return children(node) if _HELD.get(type(node), "M") == "M" else node.args
 
 
-def numeric(atom: Any, values: Sequence[Any]) -> Any:
+def numeric(atom: cp.Expression, values: Sequence[Any]) -> Array:
     """CVXPY's value of an atom, given the values of its `children`."""
     values = list(values)
     if len(values) > len(atom.args):
@@ -87,7 +88,7 @@ def substituted(
     return [copies[id(root)] for root in roots]
 
 
-def symmetric_arguments(node: Any) -> list[Any]:
+def symmetric_arguments(node: cp.Expression | cp.Constraint) -> list[Any]:
     """The arguments that an atom needs to be symmetric, and that CVXPY does not know to be."""
     if type(node) not in _SYMMETRIC or node.is_constant():
         return []
@@ -104,14 +105,14 @@ def leaves(roots: Iterable[Any], kind: type) -> list[Any]:
     return [node for node in nodes(roots) if isinstance(node, kind)]
 
 
-def label(leaf: Any) -> str:
+def label(leaf: cp.Expression) -> str:
     """How a message names a variable or a parameter."""
     kind = "variable" if isinstance(leaf, cp.Variable) else "parameter"
     unnamed = leaf.name() in (f"var{leaf.id}", f"param{leaf.id}")
     return f"the {kind} {leaf.name()}" + (f" of shape {leaf.shape}" if unnamed else "")
 
 
-def excerpt(node: Any) -> str:
+def excerpt(node: cp.Expression | cp.Constraint) -> str:
     """An expression or a constraint, short enough for a message."""
     text = " ".join(str(node).split())
     return text if len(text) <= 100 else f"{text[:60]} ... {text[-35:]}"

@@ -19,7 +19,7 @@ from cvxonline.report.progress import progress
 Job = tuple[Any, ...]
 
 
-def as_executor(executor: Any) -> Executor | None:
+def as_executor(executor: object) -> Executor | None:
     """The executor, or a Dask client's own."""
     if executor is None or isinstance(executor, Executor):
         return executor
@@ -37,10 +37,10 @@ class Parcel:
     So threads share no solver, and lambdas and classes from a notebook travel too.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self._bytes = cloudpickle.dumps(value)
 
-    def open(self) -> Any:
+    def open(self) -> object:
         """A copy of the value."""
         return cloudpickle.loads(self._bytes)
 
@@ -70,7 +70,7 @@ def outcomes(
 def solve_comparator(instance: Instance, executor: Executor | None = None) -> None:
     """Work out the dynamic comparator, unless that is done, sharing out its rounds."""
 
-    def apply(_: Any, searches: Iterable[Callable[[], Any]]) -> Iterator[Any]:
+    def apply(_: object, searches: Iterable[Callable[[], Any]]) -> Iterator[Any]:
         early, following = {}, 0
         with (
             progress("minimisers", len(instance.losses), "rounds") as tick,
@@ -90,7 +90,7 @@ def solve_comparator(instance: Instance, executor: Executor | None = None) -> No
         instance.dynamic_comparator.solve(apply)
 
 
-def _attempted(function: Callable[..., Any], *arguments: Any) -> Any:
+def _attempted(function: Callable[..., Any], *arguments: object) -> object:
     try:
         return function(*arguments)
     except Exception as error:
@@ -111,5 +111,5 @@ def _perform(*job: Parcel) -> Parcel:
     return Parcel(outcome)
 
 
-def _collect(future: Future[Parcel]) -> Any:
+def _collect(future: Future[Parcel]) -> object:
     return future.result().open()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import dropwhile
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -126,7 +126,7 @@ class BanditLoss(NamedTuple):
                 return self.loss.value(x)
         raise Error("The learner asked for more values in a round than its `queries` allows.")
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name in vars(Loss) and not name.startswith("_"):
             raise Error(f'A learner with feedback = "bandit" sees values only, not the {name}.')
         raise AttributeError(name)

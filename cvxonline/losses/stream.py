@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.losses.region import Region
 from cvxonline.losses.rounds import Loss, Oracles, oracle_class
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 # A block's temporaries take about this many floats, which keeps them near the processor's cache.
 BLOCK_FLOATS = 2_000_000
@@ -125,7 +128,7 @@ class Losses:
         data_blocks: Sequence[DataBlock],
         region: Region,
         minimise: Minimise,
-        labels: Any = None,
+        labels: Index | None = None,
         first: int = 0,
     ) -> None:
         self.data_blocks, self.region, self.minimise = data_blocks, region, minimise
@@ -271,7 +274,7 @@ class Losses:
         return recent[wanted.whole][1]
 
 
-def round_name(position: int, labels: Any, first: int) -> str:
+def round_name(position: int, labels: Index | None, first: int) -> str:
     """How a message names the round at `position`, which `first` other rounds came before."""
     label = "" if labels is None else f" (labelled {labels[position]})"
     return f"round {first + position + 1}{label}"

@@ -18,13 +18,13 @@ class Symbol:
 
     __array_ufunc__ = None
 
-    def __init__(self, template: str, *parts: Any) -> None:
+    def __init__(self, template: str, *parts: object) -> None:
         self.template, self.parts = template, parts
 
-    def __add__(self, other: Any) -> Symbol:
+    def __add__(self, other: object) -> Symbol:
         return Symbol("({} + {})", self, other)
 
-    def __mul__(self, other: Any) -> Symbol:
+    def __mul__(self, other: object) -> Symbol:
         return Symbol("({} * {})", self, other)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -34,7 +34,7 @@ class Row(Symbol):
     """The one row of a matrix, or the one entry of a vector."""
 
 
-def call(function: Callable[..., Any], *arguments: Any) -> Any:
+def call(function: Callable[..., Any], *arguments: object) -> Any:
     """Call now, or record the call if an argument is a symbol."""
     if any(isinstance(argument, Symbol) for argument in arguments):
         return Symbol("{}(" + ", ".join(["{}"] * len(arguments)) + ")", function, *arguments)
@@ -60,17 +60,23 @@ def generate(name: str, signature: str, result: Symbol) -> Callable[..., Any]:
     return _define(name, "\n".join(lines), tuple(functions.items()))
 
 
-def _text(part: Any, texts: dict[int, tuple[str, int]], names: dict[Any, str]) -> tuple[str, int]:
+def _text(
+    part: object, texts: dict[int, tuple[str, int]], names: dict[Any, str]
+) -> tuple[str, int]:
     if isinstance(part, Symbol):
         return texts[id(part)]
     if callable(part):
-        return names.setdefault(part, f"{part.__name__.strip('<>')}_{len(names)}"), 0
+        return names.setdefault(
+            part, f"{getattr(part, '__name__', 'f').strip('<>')}_{len(names)}"
+        ), 0
     return repr(part), 0
 
 
 @lru_cache(maxsize=1024)
-def _define(name: str, source: str, functions: tuple[tuple[Any, str], ...]) -> Any:
+def _define(name: str, source: str, functions: tuple[tuple[Any, str], ...]) -> Callable[..., Any]:
     # The source holds only generated names and numbers, never the user's text.
-    namespace = {alias: function for function, alias in functions} | {"__name__": __name__}
+    namespace: dict[str, Any] = {alias: function for function, alias in functions} | {
+        "__name__": __name__
+    }
     exec(compile(source, f"<cvxonline {name}>", "exec"), namespace)
     return namespace[name]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,6 +24,11 @@ from cvxonline.model.switching import ChargedMoves, FreeMoves, SwitchingCost
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
+
+if TYPE_CHECKING:
+    from pandas import Index
+
+Comparator = DynamicComparator | CoupledComparator | StaticComparator
 
 
 class Instance:
@@ -47,7 +52,7 @@ class Instance:
         moving: MovingSets | None = None,
         cost: DataBlock | None = None,
         charges: Sequence[Charge] = (),
-        labels: Any = None,
+        labels: Index | None = None,
         first: int = 0,
     ) -> None:
         self.domain, self.solver, self.sets = domain, solver, moving or domain

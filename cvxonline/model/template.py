@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 import numpy as np
@@ -26,6 +26,9 @@ from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.conflicts import naming_conflicts
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 
 class Template:
@@ -68,7 +71,7 @@ class Template:
         data_blocks: Sequence[DataBlock],
         data: Mapping[int, Array],
         moving: MovingSets | None,
-        labels: Any = None,
+        labels: Index | None = None,
         first: int = 0,
     ) -> Instance:
         """The rounds of `data_blocks`, on the sets `moving`, with `data` for the switching cost.
@@ -88,7 +91,7 @@ class Template:
         )
 
     def moving_sets(
-        self, data: Mapping[int, Array], count: int, labels: Any = None, first: int = 0
+        self, data: Mapping[int, Array], count: int, labels: Index | None = None, first: int = 0
     ) -> MovingSets | None:
         """The feasible set of each of `count` rounds of data, if sets move."""
         if self.moving is None:
@@ -130,7 +133,7 @@ class Template:
         domain.require_member()
         return domain, needed
 
-    def _follows(self, constraint: Any, domain: Domain) -> bool:
+    def _follows(self, constraint: cp.Constraint, domain: Domain) -> bool:
         """Whether ranges show that an inequality holds on all of a set."""
         reader = Reader(self.declaration.layout, {}, self.declaration.fixed)
         program = read_constraints(reader, [constraint])
@@ -146,7 +149,7 @@ def _shared(implied: Sequence[list[Implied]]) -> list[Implied]:
     return [each for key, each in keyed[0].items() if all(key in other for other in keyed)]
 
 
-def _key(constraint: Any) -> Any:
+def _key(constraint: cp.Constraint) -> Hashable:
     shape, constants = structure(constraint.expr)
     values = (leaf.value.toarray() if sp.issparse(leaf.value) else leaf.value for leaf in constants)
     return type(constraint), shape, *(np.asarray(value, dtype=float).tobytes() for value in values)

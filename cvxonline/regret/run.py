@@ -16,10 +16,11 @@ from cvxonline.core.learner import Learner, outside_domain
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.protocols import State
 from cvxonline.losses.block import Block
-from cvxonline.model.instance import Instance
+from cvxonline.model.instance import Comparator, Instance
 from cvxonline.regret.ceilings import regret_ceiling
 from cvxonline.regret.evidence import Evidence, evidence
 from cvxonline.regret.local_norms import LocalNorms, newton_decrements
+from cvxonline.sets.barrier import Barrier
 
 REGRETS = ("static_regret", "dynamic_regret")
 # How far a projection may miss, relative to the set and the point, by the set's route.
@@ -218,7 +219,7 @@ class Run:
     def _within(self, budget: float) -> Any:
         if budget not in self._budgeted:
             # This solves nothing yet, but refuses a problem on which a budget has no meaning.
-            comparator: Any = self.instance.budgeted_comparator(budget)
+            comparator: Comparator = self.instance.budgeted_comparator(budget)
             if budget == 0 or self.rounds == 1:
                 comparator = self.instance.static_comparator
             else:
@@ -337,7 +338,7 @@ class Run:
         is_nearer = norm(self.decisions - onward) < norm(self.decisions - own)
         return np.where(is_nearer[:, None], onward, own), following, onward
 
-    def local_norms(self, scale: float, anchors: Array, barrier: Any) -> LocalNorms:
+    def local_norms(self, scale: float, anchors: Array, barrier: Barrier) -> LocalNorms:
         """The run in the Hessian norms of scale * loss + barrier, near its minimisers `anchors`."""
         return LocalNorms(self.losses, self.domain.basis, scale, anchors, barrier)
 
@@ -378,7 +379,7 @@ class Run:
         sizes = np.fmax(np.abs(self.costs), np.where(sizes < np.inf, sizes, 0.0))
         return _ROUNDING * np.where(sizes < np.inf, sizes, 0.0)
 
-    def _against(self, comparator: Any) -> Interval:
+    def _against(self, comparator: Comparator) -> Interval:
         least = Interval(comparator.lower, comparator.upper).increasing(
             lambda end: float(np.sum(end))
         )
@@ -386,7 +387,7 @@ class Run:
         return float(self.costs.sum()) - least + Interval(-rounding, rounding)
 
     def _path(self, start: float, moves: Array, errors: Array) -> Path:
-        def widened(sizes: Any, by: Any) -> Interval:
+        def widened(sizes: Array | float, by: Array | float) -> Interval:
             return Interval(np.maximum(sizes - by, 0.0), sizes + by)
 
         steps = widened(moves, np.append(0.0, errors[1:] + errors[:-1]))

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from cvxonline.core.primitives import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import Index
 
 # Okabe and Ito's colours, in an order that alternates dark and light.
 COLOURS = ("#000000", "#E69F00", "#0072B2", "#CC79A7", "#009E73", "#56B4E9", "#D55E00", "#999999")
@@ -23,7 +29,7 @@ _LEGENDS: dict[str, dict[str, Any]] = {
 }
 
 
-def axes(ax: Any) -> Any:
+def axes(ax: Axes | None) -> Axes:
     """The user's axes, or those of a new figure."""
     if ax is not None:
         return ax
@@ -32,7 +38,7 @@ def axes(ax: Any) -> Any:
     return plt.subplots(figsize=(7.0, 4.2), layout="constrained")[1]
 
 
-def timeline(ax: Any, index: Any, rounds: int) -> Any:
+def timeline(ax: Axes, index: Index | None, rounds: int) -> Array:
     """Label the horizontal axis, and give each round's place on it: its date, or its number."""
     from matplotlib import dates, ticker
 
@@ -66,13 +72,13 @@ def dashed(number: int) -> str:
     return _DASHES[number % len(_DASHES)]
 
 
-def literal(name: Any) -> str:
+def literal(name: object) -> str:
     """A user's name, such that matplotlib neither typesets nor hides it."""
     text = str(name).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
 
 
-def finish(ax: Any, title: str, vertical: str, legend: str = "inside") -> Any:
+def finish(ax: Axes, title: str, vertical: str, legend: str = "inside") -> Axes:
     """Add the title, the label of the vertical axis and the legend, and return the axes."""
     ax.set_title(literal(title), fontsize="medium", wrap=True)
     ax.set_ylabel(literal(vertical))
@@ -81,7 +87,7 @@ def finish(ax: Any, title: str, vertical: str, legend: str = "inside") -> Any:
     return ax
 
 
-def _dates(index: Any) -> Any:
+def _dates(index: Index | None) -> Index | None:
     """The index as dates, if it is dates in order."""
     if index is None:
         return None

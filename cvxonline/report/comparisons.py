@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.report import html
 from cvxonline.report.axes import axes, dashed, finish, literal, marked, timeline
+from cvxonline.report.protocols import Compared, Failure, Reported
 from cvxonline.report.text import WIDTH, number, table, undefined
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 _MEASURES = ("total_loss", "total_switching_cost", "static_regret", "dynamic_regret")
 _HEADINGS = {"total_switching_cost": "switching cost", "hessian_calls": "Hessians"}
 _HEADINGS |= {"value_calls": "values", "gradient_calls": "gradients"}
 
 
-def title(comparison: Any) -> str:
+def title(comparison: Compared) -> str:
     """How many learners and seeds."""
     counts = (len(comparison.names), "learner"), (len(comparison.seeds), "seed")
     return " over ".join(f"{count} {noun}" + "s" * (count != 1) for count, noun in counts)
 
 
-def runs_frame(comparison: Any) -> Any:
+def runs_frame(comparison: Compared) -> DataFrame:
     """A row a run. A regret that is not defined is NaN, as is everything in a run that failed."""
     import pandas as pd
 
@@ -40,7 +45,7 @@ def runs_frame(comparison: Any) -> Any:
     return pd.DataFrame([rows[key] for key in keys], index=index, columns=columns)
 
 
-def summary_frame(comparison: Any) -> Any:
+def summary_frame(comparison: Compared) -> DataFrame:
     """A row a learner, with each number's mean and its standard deviation over the seeds."""
     import pandas as pd
 
@@ -54,7 +59,7 @@ def summary_frame(comparison: Any) -> Any:
     return pd.DataFrame(rows, index=pd.Index(comparison.names, name="learner"))
 
 
-def comparison_text(comparison: Any) -> str:
+def comparison_text(comparison: Compared) -> str:
     """The summary, and whatever failed or is undefined."""
     rows = _rows(comparison)
     lines = [_heading(comparison), *table(rows, numeric=range(1, len(rows[0]) - 1))]
@@ -63,14 +68,14 @@ def comparison_text(comparison: Any) -> str:
     return "\n".join(lines)
 
 
-def comparison_html(comparison: Any) -> str:
+def comparison_html(comparison: Compared) -> str:
     """The same for a notebook."""
     rows = _rows(comparison)
     summary = html.table(rows, numeric=range(1, len(rows[0]) - 1))
     return html.block(_heading(comparison), summary, *map(html.note, _notes(comparison)))
 
 
-def plot_comparison(comparison: Any, measure: str, ax: Any) -> Any:
+def plot_comparison(comparison: Compared, measure: str, ax: Axes | None) -> Axes:
     """Each learner's mean curve, in a band that holds the curves of all its seeds."""
     if not comparison.results:
         raise Error("No run finished, so there is nothing to draw. See .failures.")
@@ -90,11 +95,11 @@ def plot_comparison(comparison: Any, measure: str, ax: Any) -> Any:
     return finish(ax, caption, f"{measure.replace('_', ' ')} so far")
 
 
-def _results(comparison: Any, name: str) -> list[Any]:
+def _results(comparison: Compared, name: str) -> list[Any]:
     return [result for (own, _), result in comparison.results.items() if own == name]
 
 
-def _labels(comparison: Any) -> dict[str, str]:
+def _labels(comparison: Compared) -> dict[str, str]:
     """Each learner's name, with its kind of feedback if that is unusual and not in the name."""
     kinds = {name: result.feedback for (name, _), result in comparison.results.items()}
     return {
@@ -105,14 +110,16 @@ def _labels(comparison: Any) -> dict[str, str]:
     }
 
 
-def _columns(comparison: Any) -> list[str]:
+def _columns(comparison: Compared) -> list[str]:
     is_charged = any(result.has_switching_cost for result in comparison.results.values())
     measures = [each for each in _MEASURES if is_charged or each != "total_switching_cost"]
     return [*measures, "value_calls", "gradient_calls", "hessian_calls", "seconds"]
 
 
-def _numbers(result: Any) -> dict[str, float]:
-    numbers = {f"{oracle}_calls": count for oracle, count in result.oracle_calls.items()}
+def _numbers(result: Reported) -> dict[str, float]:
+    numbers: dict[str, float] = {
+        f"{oracle}_calls": count for oracle, count in result.oracle_calls.items()
+    }
     for measure in _MEASURES:
         try:
             numbers[measure] = getattr(result, measure)
@@ -121,7 +128,7 @@ def _numbers(result: Any) -> dict[str, float]:
     return numbers | {"seconds": result.seconds}
 
 
-def _statistics(comparison: Any, name: str) -> dict[str, tuple[float, float]]:
+def _statistics(comparison: Compared, name: str) -> dict[str, tuple[float, float]]:
     """Each column's mean and sample standard deviation; NaN if any finished run lacks it."""
     runs, statistics = list(map(_numbers, _results(comparison, name))), {}
     for column in _columns(comparison):
@@ -133,7 +140,7 @@ def _statistics(comparison: Any, name: str) -> dict[str, tuple[float, float]]:
     return statistics
 
 
-def _verdicts(comparison: Any, name: str) -> str:
+def _verdicts(comparison: Compared, name: str) -> str:
     verdicts = Counter(result.certificate.verdict for result in _results(comparison, name))
     verdicts.update("failed" for failure in comparison.failures if failure.learner == name)
     if len(comparison.seeds) == 1:
@@ -141,11 +148,11 @@ def _verdicts(comparison: Any, name: str) -> str:
     return ", ".join(f"{verdict} ({count})" for verdict, count in verdicts.items())
 
 
-def _heading(comparison: Any) -> str:
+def _heading(comparison: Compared) -> str:
     return title(comparison) + ": mean +/- standard deviation" * (len(comparison.seeds) > 1)
 
 
-def _rows(comparison: Any) -> list[list[str]]:
+def _rows(comparison: Compared) -> list[list[str]]:
     statistics = {name: _statistics(comparison, name) for name in comparison.names}
     columns = [
         column
@@ -168,7 +175,7 @@ def _cell(column: str, mean: float, spread: float) -> str:
     return f"{mean:.5g} +/- {float(f'{spread:.2g}'):g}" if spread > 0 else number(mean)
 
 
-def _notes(comparison: Any) -> list[str]:
+def _notes(comparison: Compared) -> list[str]:
     notes = []
     for result in comparison.results.values():
         for measure in _MEASURES:
@@ -180,6 +187,6 @@ def _notes(comparison: Any) -> list[str]:
     return [*dict.fromkeys(notes), *failed]
 
 
-def _cause(failure: Any) -> str:
+def _cause(failure: Failure) -> str:
     error = failure.error
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array
 from cvxonline.report.axes import COLOURS, axes, finish, literal, marked, timeline
+from cvxonline.report.protocols import Reported
 from cvxonline.report.tables import entries
 from cvxonline.report.text import result_title
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_LINES, _MOST_LAYERS = 3, 8
 _HATCHES = ("", "///", "...", "\\\\\\", "xx", "--", "||", "oo")
@@ -21,7 +26,7 @@ _FAR_ABOVE, _CROWDED = 15, 300
 _INVISIBLE = 1e-9
 
 
-def plot_regret(result: Any, ax: Any, vacuous: bool) -> Any:
+def plot_regret(result: Reported, ax: Axes | None, vacuous: bool) -> Axes:
     """Each regret that is defined, under its tightest bound; a vacuous one only if `vacuous`."""
     curves, reason = {}, None
     for measure in ("dynamic_regret", "static_regret"):
@@ -50,7 +55,7 @@ def plot_regret(result: Any, ax: Any, vacuous: bool) -> Any:
     return finish(ax, result_title(result), "regret so far", legend="below")
 
 
-def plot_gaps(result: Any, measure: str, ax: Any) -> Any:
+def plot_gaps(result: Reported, measure: str, ax: Axes | None) -> Axes:
     """Each round's share of a regret, and its mean over the rounds just before."""
     gaps, ax = result.gaps(measure), axes(ax)
     times, window = timeline(ax, result.index, result.rounds), result.rounds // 25
@@ -66,7 +71,7 @@ def plot_gaps(result: Any, measure: str, ax: Any) -> Any:
     return finish(ax, result_title(result), f"cost above the {rival}")
 
 
-def plot_growth(result: Any, measure: str, ax: Any) -> Any:
+def plot_growth(result: Reported, measure: str, ax: Axes | None) -> Axes:
     """A regret against t on logarithmic axes, with the line of its growth exponent."""
     name, is_static = measure.replace("_", " "), measure == "static_regret"
     if is_static:
@@ -95,7 +100,7 @@ def plot_growth(result: Any, measure: str, ax: Any) -> Any:
     return finish(ax, result_title(result), "regret so far")
 
 
-def plot_decisions(result: Any, names: Any, ax: Any) -> Any:
+def plot_decisions(result: Reported, names: Sequence[str] | None, ax: Axes | None) -> Axes:
     """The decisions and the comparator's points: in the plane, or entry by entry over time."""
     names, decisions = _entries(result, names)
     best, rival = None, "best sequence" if result.has_switching_cost else "minimisers"
@@ -127,7 +132,7 @@ def plot_decisions(result: Any, names: Any, ax: Any) -> Any:
     return finish(ax, result_title(result), f"decision{some}", legend="beside")
 
 
-def plot_weights(result: Any, names: Any, ax: Any) -> Any:
+def plot_weights(result: Reported, names: Sequence[str] | None, ax: Axes | None) -> Axes:
     """The entries stacked: positive parts upwards from zero, and negative parts downwards."""
     names, weights = _entries(result, names)
     order, ax = np.argsort(-np.abs(weights).mean(axis=0), kind="stable"), axes(ax)
@@ -149,14 +154,14 @@ def plot_weights(result: Any, names: Any, ax: Any) -> Any:
     return finish(ax, result_title(result), "weight", legend="beside")
 
 
-def _compress(ax: Any, typical: float, largest: float) -> None:
+def _compress(ax: Axes, typical: float, largest: float) -> None:
     """Go logarithmic beyond the typical size, if on a linear scale the largest would flatten it."""
     if largest > _FAR_ABOVE * typical and typical > _INVISIBLE * largest:
         ax.set_yscale("symlog", linthresh=10.0 ** np.floor(np.log10(typical)))
         ax.autoscale()
 
 
-def _entries(result: Any, names: Any) -> tuple[list[str], Array]:
+def _entries(result: Reported, names: Sequence[str] | None) -> tuple[list[str], Array]:
     own, values = entries(result.named_decisions())
     if not result.rounds:
         raise Error("No round has been played yet, so there is nothing to draw.")
@@ -165,7 +170,7 @@ def _entries(result: Any, names: Any) -> tuple[list[str], Array]:
     return own if names is None else names, values
 
 
-def _tightest(checks: Any, measure: str, vacuous: bool) -> Any:
+def _tightest(checks: Sequence[Any], measure: str, vacuous: bool) -> Any:
     bounded = [c for c in checks if c.measure == measure and c.bound is not None]
     usable = [c for c in bounded if c.verdict != "not applicable" and np.isfinite(c.bound)]
     usable = [c for c in usable if vacuous or not c.is_vacuous]
@@ -173,7 +178,7 @@ def _tightest(checks: Any, measure: str, vacuous: bool) -> Any:
 
 
 def _plot_plane(
-    ax: Any, decisions: Array, best: Array | None, rival: str, outlines: list[Array]
+    ax: Axes, decisions: Array, best: Array | None, rival: str, outlines: list[Array]
 ) -> None:
     from matplotlib.patches import Polygon
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from html import escape
-from typing import Any
 
 from cvxonline.core.errors import Error
+from cvxonline.report.protocols import Certified, Reported
 from cvxonline.report.text import (
     certificate_notes,
     certificate_title,
@@ -48,13 +48,13 @@ def table(
     return f"<table>{heading}<tbody>{body}</tbody></table>"
 
 
-def result_html(result: Any) -> str:
+def result_html(result: Reported) -> str:
     """What `print(result)` says."""
     facts = table(result_facts(result), has_heading=False)
     return block(result_title(result), facts, certificate_html(result.certificate))
 
 
-def certificate_html(certificate: Any) -> str:
+def certificate_html(certificate: Certified) -> str:
     """What `print(certificate)` says."""
     try:
         checks, title = certificate.checks, certificate_title(certificate)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array
+from cvxonline.report.protocols import Reported
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-def result_frame(result: Any) -> Any:
+def result_frame(result: Reported) -> DataFrame:
     """A row a round, on the data's index. A regret that is not defined has no column."""
     import pandas as pd
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import cause
+from cvxonline.core.guarantee import Constant, cause
 from cvxonline.core.interval import Interval
+from cvxonline.report.protocols import Certified, Reported
 
 WIDTH = 100
 
 
-def number(value: Any) -> str:
+def number(value: float) -> str:
     """A number with six digits, or a dash for None."""
     return "-" if value is None else f"{value:.6g}"
 
@@ -60,7 +61,7 @@ def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> list[st
     return [("  " + "  ".join(row)).rstrip() for row in cells]
 
 
-def result_facts(result: Any) -> list[tuple[str, str]]:
+def result_facts(result: Reported) -> list[tuple[str, str]]:
     """The headline numbers of a result."""
     rows = [("total loss", number(result.total_loss))]
     if result.has_switching_cost:
@@ -76,11 +77,11 @@ def result_facts(result: Any) -> list[tuple[str, str]]:
     return [*rows, ("comparator's path", path)]
 
 
-def _regret(result: Any, name: str) -> str:
+def _regret(result: Reported, name: str) -> str:
     return bracketed(getattr(result, name), getattr(result.certificate, name))
 
 
-def result_title(result: Any) -> str:
+def result_title(result: Reported) -> str:
     """Who played, and for how long."""
     notes = {"full": "", "clairvoyant": " (clairvoyant: it sees each loss before it plays)"}
     note = notes.get(result.feedback, f" ({result.feedback} feedback)")
@@ -88,7 +89,7 @@ def result_title(result: Any) -> str:
     return f"{result.name}{note}, {rounds}"
 
 
-def result_text(result: Any) -> str:
+def result_text(result: Reported) -> str:
     """Regrets, path lengths, and each theorem with its verdict."""
     try:
         certificate = certificate_text(result.certificate)
@@ -104,13 +105,13 @@ def verdict_of(check: Any) -> str:
     return check.verdict + ", as stated" * (check.verdict == "holds" and check.is_conditional)
 
 
-def certificate_title(certificate: Any) -> str:
+def certificate_title(certificate: Certified) -> str:
     """The overall verdict, and the check that gave it."""
     check = certificate.deciding_check
     return f"Certificate: {certificate.verdict}" + (f', by "{check.theorem}"' if check else "")
 
 
-def certificate_notes(certificate: Any) -> list[str]:
+def certificate_notes(certificate: Certified) -> list[str]:
     """What vacuous means, if a check is, and the constants that the checks used."""
     notes, check = [], certificate.deciding_check
     if any(each.is_vacuous for each in certificate.checks):
@@ -140,7 +141,7 @@ def check_rows(checks: Sequence[Any]) -> list[list[str]]:
     return rows
 
 
-def certificate_text(certificate: Any) -> str:
+def certificate_text(certificate: Certified) -> str:
     """The overall verdict, each check, the constants that they used, and where they come from."""
     checks, lines = certificate.checks, [certificate_title(certificate)]
     if not checks:
@@ -189,6 +190,6 @@ def check_text(check: Any) -> str:
     return f"{check.theorem}: {verdict_of(check)}\n{facts(rows)}".replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _constants(constants: Any) -> str:
+def _constants(constants: Iterable[Constant]) -> str:
     texts = (f"{each.name} = {number(each.value)} ({each.source})" for each in constants)
     return ", ".join(text.replace(" ", "\N{NO-BREAK SPACE}") for text in texts)

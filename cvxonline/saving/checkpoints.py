@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import cvxpy as cp
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import describe
+from cvxonline.core.protocols import State
 from cvxonline.declaration.alignment import Orders
 from cvxonline.declaration.labels import date_of
-from cvxonline.declaration.recipes import builder
+from cvxonline.declaration.recipes import Recipe, builder
 from cvxonline.declaration.sequences import structure
 from cvxonline.declaration.tables import long_axes
 from cvxonline.declaration.trees import label
@@ -29,6 +31,9 @@ from cvxonline.model.template import Template
 from cvxonline.saving.files import FileError, read_file, write_file
 from cvxonline.saving.fingerprints import learner_fingerprint, problem_fingerprint
 from cvxonline.saving.indexes import index_of, index_record, restore_index
+
+if TYPE_CHECKING:
+    from pandas import Timestamp
 
 _GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 _BY_PARAMETER = ("announced", "first", "limits")
@@ -62,7 +67,7 @@ class Checkpoint:
     first: Data = field(default_factory=dict)
     limits: Data = field(default_factory=dict)
     orders: Orders = field(default_factory=Orders)
-    date: Any = None
+    date: Timestamp | None = None
 
 
 def write_checkpoint(path: str | PathLike[str], point: Checkpoint) -> None:
@@ -180,7 +185,7 @@ def _from_version_1(content: dict[str, Any], intake: Intake) -> dict[str, Any]:
     return {"orders": orders, "date": index_record(index_of(dates[-1:]))}
 
 
-def _intake(path: Any, content: dict[str, Any], original: Template) -> Intake:
+def _intake(path: str | PathLike[str], content: dict[str, Any], original: Template) -> Intake:
     declaration = original.declaration
     kinds = _by_key(content["sparse"], list(map(id, declaration.parameters)))
     own, saved = problem_fingerprint(declaration, original.solver, set(kinds)), content["problem"]
@@ -204,7 +209,12 @@ def _generator(state: dict[str, Any]) -> np.random.Generator:
 
 
 def _player(
-    path: Any, content: dict[str, Any], start: Start, intake: Intake, first: Data, limits: Data
+    path: str | PathLike[str],
+    content: dict[str, Any],
+    start: Start,
+    intake: Intake,
+    first: Data,
+    limits: Data,
 ) -> Player:
     """Begin as the run did, which gives the state its classes, and then put the numbers back."""
     saved = content["player"]
@@ -235,7 +245,7 @@ def _with_leaders_roots(saved: dict[str, Any], fresh: dict[str, Any]) -> dict[st
     return state
 
 
-def _refilled(state: Any, values: Any) -> Any:
+def _refilled(state: State, values: Iterator[object]) -> State:
     own = [_refilled(each, values) if isinstance(each, tuple) else next(values) for each in state]
     return state._make(own) if hasattr(state, "_fields") else tuple(own)
 
@@ -286,7 +296,7 @@ def _restore_rounds(saved: dict[str, Any], player: Player, intake: Intake) -> Ob
     return observed
 
 
-def _template(recipe: Any, values: list[Any], intake: Intake) -> Any:
+def _template(recipe: Recipe, values: list[Any], intake: Intake) -> cp.Expression:
     return builder(recipe)(lambda leaf: make_leaf(leaf, values, intake.layout))
 
 

@@ -30,7 +30,7 @@ class FileError(Error):
     """A file cannot be written, or is not the saved work that was asked for."""
 
 
-def write_file(path: str | PathLike[str], kind: str, content: Any) -> None:
+def write_file(path: str | PathLike[str], kind: str, content: dict[str, Any]) -> None:
     """Write beside the target and then rename, so that a crash leaves any earlier file whole."""
     arrays: dict[str, Any] = {}
     header = {
@@ -73,7 +73,7 @@ def _created(draft: Path, like: Path) -> Iterator[BinaryIO]:
         draft.chmod(stat.S_IMODE(earlier.st_mode))
 
 
-def read_file(path: str | PathLike[str], kind: str) -> Any:
+def read_file(path: str | PathLike[str], kind: str) -> dict[str, Any]:
     """The content of a file of this kind."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -89,7 +89,7 @@ def read_file(path: str | PathLike[str], kind: str) -> Any:
         ) from None
 
 
-def _check_header(path: Any, header: Any, kind: str) -> None:
+def _check_header(path: str | PathLike[str], header: dict[str, Any], kind: str) -> None:
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise FileError(f"{path} was not saved by cvxonline: it has no header.")
     if header["version"] > VERSION:

@@ -35,7 +35,7 @@ def problem_fingerprint(
     }
     fixed = {key: value for key, value in declaration.fixed.items() if key not in observed}
 
-    def describe(leaf: Any) -> Any:
+    def describe(leaf: cp.Expression) -> object:
         if isinstance(leaf, cp.Variable):
             return "variable", places[id(leaf)], leaf.shape
         if isinstance(leaf, cp.Parameter):
@@ -59,12 +59,12 @@ def learner_fingerprint(learner: Learner | Feedback, rounds: int) -> str:
     return _digest(_plain(learner, rounds))
 
 
-def _digest(plain: Any) -> str:
+def _digest(plain: object) -> str:
     return hashlib.sha256(json.dumps(plain).encode()).hexdigest()
 
 
-def _plain(value: Any, rounds: int = 0, within: tuple[int, ...] = ()) -> Any:
-    def inner(each: Any) -> Any:
+def _plain(value: object, rounds: int = 0, within: tuple[int, ...] = ()) -> object:
+    def inner(each: object) -> object:
         return _plain(each, rounds, (*within, id(value)))
 
     if value is None or isinstance(value, str):
@@ -103,7 +103,7 @@ def _plain(value: Any, rounds: int = 0, within: tuple[int, ...] = ()) -> Any:
     return type(value).__name__, inner(dict(sorted(_settings(value, rounds).items())))
 
 
-def _settings(holder: Any, rounds: int) -> dict[str, Any]:
+def _settings(holder: object, rounds: int) -> dict[str, Any]:
     """An object's settings. Those at their defaults are left out, so that a class may gain more."""
     if dataclasses.is_dataclass(holder):
         fields = ((each, getattr(holder, each.name)) for each in dataclasses.fields(holder))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import datetime
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from pandas import Index
 
-def index_of(labels: list[Any]) -> Any:
+
+def index_of(labels: list[Any]) -> Index | None:
     """The labels as an index, or None if no round has one."""
     if all(label is None for label in labels):
         return None
@@ -18,7 +21,7 @@ def index_of(labels: list[Any]) -> Any:
     return pd.Index(labels, tupleize_cols=all(isinstance(label, tuple) for label in labels))
 
 
-def index_record(index: Any) -> dict[str, Any] | None:
+def index_record(index: Index | None) -> dict[str, Any] | None:
     """What a file holds of an index. A label of a kind that it has no form for becomes text."""
     if index is None:
         return None
@@ -38,7 +41,7 @@ def index_record(index: Any) -> dict[str, Any] | None:
     return record | {"type": "labels", "values": list(map(_plain, index.tolist()))}
 
 
-def restore_index(record: dict[str, Any] | None) -> Any:
+def restore_index(record: dict[str, Any] | None) -> Index | None:
     """Undo `index_record`."""
     if record is None:
         return None
@@ -59,7 +62,7 @@ def restore_index(record: dict[str, Any] | None) -> Any:
     return index
 
 
-def _zone(zone: Any) -> str | None:
+def _zone(zone: object) -> str | None:
     """The zone's name if it has one, and otherwise UTC, which keeps the instants."""
     if zone is None:
         return None
@@ -68,7 +71,7 @@ def _zone(zone: Any) -> str | None:
     return getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"
 
 
-def _plain(label: Any) -> Any:
+def _plain(label: object) -> object:
     import pandas as pd
 
     if isinstance(label, tuple):

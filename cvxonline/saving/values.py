@@ -16,13 +16,14 @@ import scipy.sparse as sp
 from cvxonline.core import errors
 from cvxonline.core.guarantee import Assumption, Constant
 from cvxonline.core.interval import Interval
+from cvxonline.core.primitives import Array
 from cvxonline.regret.checks import Check
 
 _RECORDS = {kind.__name__: kind for kind in (Interval, Assumption, Constant, Check)}
 _ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type)}
 
 
-def encode(value: Any, arrays: dict[str, Any]) -> Any:
+def encode(value: object, arrays: dict[str, Any]) -> object:
     """The JSON form of a value, whose arrays are added to `arrays`.
 
     Whatever JSON has no form for is an object with one key, which says what it is.
@@ -42,7 +43,7 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
     return {tag: encode(parts, arrays)}
 
 
-def decode(saved: Any, arrays: Mapping[str, Any]) -> Any:
+def decode(saved: object, arrays: Mapping[str, Any]) -> Any:
     """Undo `encode`."""
     if isinstance(saved, list):
         return [decode(each, arrays) for each in saved]
@@ -56,7 +57,7 @@ def decode(saved: Any, arrays: Mapping[str, Any]) -> Any:
     return float(inner) if tag == "float" else _MAKERS[tag](*decode(inner, arrays))
 
 
-def _parts(value: Any) -> tuple[str, list[Any]]:
+def _parts(value: object) -> tuple[str, list[Any]]:
     if hasattr(value, "_fields"):
         return "named", [type(value).__name__, value._asdict()]
     if isinstance(value, tuple):
@@ -83,7 +84,7 @@ def _parts(value: Any) -> tuple[str, list[Any]]:
     raise errors.Error(f"A {type(value).__name__} cannot be saved; use numbers, text and arrays.")
 
 
-def _sparse(values: Any, columns: Any, starts: Any, shape: tuple[int, ...]) -> Any:
+def _sparse(values: Array, columns: Array, starts: Array, shape: tuple[int, ...]) -> sp.csr_array:
     matrix = sp.csr_array((values, columns, starts), shape=shape)
     matrix.check_format()
     return matrix

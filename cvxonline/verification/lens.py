@@ -73,7 +73,7 @@ class Lens:
             self._centre_auxiliary(self._entries(values))
 
     @cached_property
-    def basis(self) -> Any:
+    def basis(self) -> sp.csr_array:
         """The steps, with each combination in which they nearly cancel made longer."""
         felt = sp.csc_array(self._felt @ sp.diags_array(self.steps))
         width = felt.shape[1]
@@ -137,7 +137,7 @@ class Lens:
             entries = entries + own @ move
 
 
-def _jacobian(flat: Any, parts: list[Any]) -> Any:
+def _jacobian(flat: cp.Expression, parts: list[Any]) -> sp.csr_array:
     """The matrix that CVXPY would hand to a solver for the parts' entries, after a zero row."""
     # The first row keeps the variable in the problem, and the matrix from being empty.
     rows = [0 * flat[0] == 0, *(cp.Zero(part.flatten(order="C")) for part in parts)]
@@ -145,7 +145,9 @@ def _jacobian(flat: Any, parts: list[Any]) -> Any:
     return sp.csr_array(data["A"])
 
 
-def _sizes(model: Model, loss: Any, values: Values, unit: float) -> Iterator[tuple[Any, Array]]:
+def _sizes(
+    model: Model, loss: cp.Expression, values: Values, unit: float
+) -> Iterator[tuple[Any, Array]]:
     """For each affine part of a loss, how far each entry must move to change the loss by `unit`."""
     parts, atoms = model.cut([loss])
     own = {id(each): values[id(each)] for node in atoms for each in node.args}
@@ -157,8 +159,8 @@ def _sizes(model: Model, loss: Any, values: Values, unit: float) -> Iterator[tup
             direction = (blocks == group).reshape(centre.shape)
 
             def change(
-                step: float, key: int = id(part), at: Any = centre, by: Any = direction
-            ) -> Any:
+                step: float, key: int = id(part), at: Array = centre, by: cp.Expression = direction
+            ) -> cp.Expression:
                 return np.sum(evaluate(atoms, own | {key: at + step * by})[id(loss)]) - level
 
             sizes[blocks == group] = size = _reach(change, guess, unit)

@@ -49,7 +49,12 @@ class Model:
     """
 
     def __init__(
-        self, flat: Any, decided: int, losses: list[Any], constraints: list[Any], fees: list[Any]
+        self,
+        flat: cp.Expression,
+        decided: int,
+        losses: list[Any],
+        constraints: list[Any],
+        fees: list[Any],
     ) -> None:
         self.flat, self.decided, self.losses, self.terms = flat, decided, losses, losses + fees
         self.constraints = [_normal(each) for each in constraints if each.size]
@@ -96,7 +101,9 @@ class Model:
         total = float(sum(np.sum(values[id(term)]) for term in self.terms))
         return total if np.isfinite(total) else np.inf
 
-    def meets(self, constraints: Sequence[Any], x: Array, leeway: Any = None) -> bool:
+    def meets(
+        self, constraints: Sequence[Any], x: Array, leeway: Array | float | None = None
+    ) -> bool:
         """Whether each row holds, or would if every entry of x moved by its own `leeway`."""
         if not constraints or ((own := _excesses(constraints, self.values(x))) <= 0).all():
             return True
@@ -109,7 +116,7 @@ class Model:
         most = np.where(np.isfinite(samples), samples, -np.inf).max(axis=0)
         return bool(((least <= 0) | (least <= most - least)).all())
 
-    def _nearby(self, x: Array, leeway: Any) -> Iterator[Values]:
+    def _nearby(self, x: Array, leeway: Array | float) -> Iterator[Values]:
         """Every node, where x is off by `leeway`, and each entry and each result by rounding."""
         errors = 1 + _JITTER * directions(len(self._order))
         for direction, own in zip(directions(len(x)), errors, strict=True):
@@ -118,7 +125,7 @@ class Model:
                 values[id(atom)] = _value(atom, values) * error
             yield values
 
-    def _is_simple(self, node: Any) -> bool:
+    def _is_simple(self, node: cp.Expression | cp.Constraint) -> bool:
         return id(node) in self._linear or id(node) in self.constants
 
 
@@ -138,12 +145,12 @@ def directions(size: int) -> Array:
     return np.concatenate([own, -own])
 
 
-def dense(value: Any) -> Array:
+def dense(value: object) -> Array:
     """A node's value as an array."""
     return value.toarray() if sp.issparse(value) else np.asarray(value)
 
 
-def _value(atom: Any, values: Values) -> Any:
+def _value(atom: cp.Expression, values: Values) -> Any:
     try:
         value = atom.numeric([values[id(each)] for each in atom.args])
     except (ValueError, np.linalg.LinAlgError):
@@ -156,7 +163,7 @@ def _nodes(roots: Iterable[Any]) -> list[Any]:
     return postorder(roots, lambda node: node.args)
 
 
-def _normal(constraint: Any) -> Any:
+def _normal(constraint: cp.Constraint) -> Array:
     if isinstance(constraint, cones.Inequality | cones.NonPos):
         return cones.NonNeg(-constraint.expr)
     if isinstance(constraint, cones.SOC) and not constraint.args[1].size:
@@ -171,7 +178,7 @@ def _domain_of(roots: Sequence[Any]) -> list[Any]:
     return [_normal(each) for atom in atoms if _is_restricted(atom) for each in _own_domain(atom)]
 
 
-def _own_domain(atom: Any) -> list[Any]:
+def _own_domain(atom: cp.Expression) -> list[Any]:
     if isinstance(atom, cp.lambda_max):
         # A matrix such as A X A' is symmetric only up to the rounding of its largest terms.
         matrix = atom.args[0]
@@ -180,7 +187,7 @@ def _own_domain(atom: Any) -> list[Any]:
     return own_domain(atom)
 
 
-def _is_restricted(atom: Any) -> bool:
+def _is_restricted(atom: cp.Expression) -> bool:
     if isinstance(atom, Power):
         # CVXPY lists a domain for even powers, and for convex bases, that it does not impose.
         p = atom.p_used
@@ -193,7 +200,7 @@ def _excesses(constraints: Sequence[Any], values: Values) -> Array:
     return np.concatenate([np.ravel(row) for each in constraints for row in _excess(each, values)])
 
 
-def _excess(constraint: Any, values: Values) -> Iterator[Array]:
+def _excess(constraint: cp.Constraint, values: Values) -> Iterator[Array]:
     """Numbers that are all at most 0 exactly where a constraint holds.
 
     CVXPY's own `violation` has one number for a whole cone, and solves a problem to find it.

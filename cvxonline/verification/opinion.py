@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def second_opinion(
     declaration: Declaration,
     claims: Claims,
     solvers: Sequence[str],
-    rounds: Any,
+    rounds: int | Sequence[int] | None,
     tolerance: float,
 ) -> Verification:
     """See `Certificate.verify`."""
@@ -61,7 +61,7 @@ def second_opinion(
     )
 
 
-def other_solvers(asked: Any, own: str | None) -> list[str]:
+def other_solvers(asked: str | None, own: str | None) -> list[str]:
     """The solver asked for, or else the first two that are installed, less the problem's own."""
     solvers = installed(*SOLVERS)
     if asked is None:
@@ -71,7 +71,7 @@ def other_solvers(asked: Any, own: str | None) -> list[str]:
     return [asked.upper()]
 
 
-def _positions(rounds: Any, count: int) -> list[int]:
+def _positions(rounds: int | Sequence[int] | None, count: int) -> list[int]:
     if rounds is None:
         return list(range(count))
     if isinstance(rounds, numbers.Integral) and int(rounds) >= 1:

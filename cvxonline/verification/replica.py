@@ -12,6 +12,7 @@ from cvxpy.atoms.affine.wraps import nonneg_wrap, nonpos_wrap
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.constraints.power import PowCone3DApprox
 
+from cvxonline.core.primitives import Array
 from cvxonline.declaration.compatibility import fracify, reducible
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.trees import leaves, substituted
@@ -64,7 +65,7 @@ class Replica:
         moves = self._point(flat, np.arange(flat.size), has_signs=False)
         return Model(flat, self.decided, [self._fee(t, list(moves.values()))], [], [])
 
-    def _point(self, flat: Any, columns: Any, has_signs: bool = True) -> dict[int, Any]:
+    def _point(self, flat: cp.Expression, columns: Array, has_signs: bool = True) -> dict[int, Any]:
         """What stands for each of the user's variables, by `id()`."""
         point = {}
         for k, variable in enumerate(self._layout.variables):
@@ -79,7 +80,7 @@ class Replica:
             point[id(variable)] = like(variable, entries, has_signs)
         return point
 
-    def _fee(self, t: int, moves: Sequence[Any]) -> Any:
+    def _fee(self, t: int, moves: Sequence[Any]) -> cp.Expression:
         assert self.declaration.switching is not None
         cost, layout = self.declaration.switching
         return self._copies([cost], t, dict(zip(map(id, layout.variables), moves, strict=False)))[0]
@@ -88,7 +89,7 @@ class Replica:
         constants = {id(each): self._constant(each, t) for each in leaves(roots, cp.Parameter)}
         return substituted(roots, variables | constants, _as_solved)
 
-    def _constant(self, parameter: Any, t: int) -> Any:
+    def _constant(self, parameter: cp.Parameter, t: int) -> cp.Expression:
         arrays, key = self.declaration.data.arrays, id(parameter)
         if key not in arrays:
             value = self.declaration.fixed[key]
@@ -106,7 +107,7 @@ class Replica:
         return cp.Constant(value)
 
 
-def like(original: Any, entries: Any, has_signs: bool = True) -> Any:
+def like(original: cp.Expression, entries: cp.Expression, has_signs: bool = True) -> cp.Expression:
     """An expression with the symmetry and the sign of another, on which convexity may rest."""
     if has_signs and (original.is_nonneg() or original.is_nonpos()):
         entries = (nonneg_wrap if original.is_nonneg() else nonpos_wrap)(entries)
@@ -115,7 +116,9 @@ def like(original: Any, entries: Any, has_signs: bool = True) -> Any:
     return (cp.symmetric_wrap if original.is_symmetric() else cp.hermitian_wrap)(entries)
 
 
-def _as_solved(node: Any, twin: Any) -> Any:
+def _as_solved(
+    node: cp.Expression | cp.Constraint, twin: cp.Expression | cp.Constraint
+) -> cp.Expression | cp.Constraint:
     """A node whose value is the one that CVXPY's solvers give it, where its `.value` is not."""
     if type(twin) is PowCone3DApprox:
         rounded = np.vectorize(lambda alpha: float(fracify([alpha, 1 - alpha])[0][0]))

@@ -73,7 +73,7 @@ class View:
         return self._answers(cp.norm_inf(self.w[: self.lens.model.decided]), 1.0, solvers, 0.0)
 
     def _answers(
-        self, objective: Any, unit: float, solvers: Sequence[str], margin: float
+        self, objective: cp.Expression, unit: float, solvers: Sequence[str], margin: float
     ) -> Iterator[Answer]:
         constraints = [self._scaled(each, rows, margin) for each, rows in self._kept]
         constraints += [self.w / _REACH <= 1, self.w / _REACH >= -1]
@@ -87,17 +87,17 @@ class View:
                 point = self.lens.centre + self.lens.basis @ self.w.value
                 yield Answer(solver, point, outcome.value * unit, outcome.converged)
 
-    def _change(self, node: Any) -> Array:
+    def _change(self, node: cp.Expression | cp.Constraint) -> Array:
         """About how much a step changes each entry of a node."""
         own = dense(self._values[id(node)])
         changes = np.abs([dense(each[id(node)]) - own for each in self._nudged]) / _NUDGE
         return _finite(changes).max(axis=0).reshape(node.shape)
 
-    def _size(self, node: Any) -> Array:
+    def _size(self, node: cp.Expression | cp.Constraint) -> Array:
         own = np.abs(dense(self._values[id(node)])).reshape(node.shape)
         return np.maximum(_finite(own), self._change(node))
 
-    def _rows(self, constraint: Any) -> Array:
+    def _rows(self, constraint: cp.Constraint) -> Array:
         """The entries of a constraint that could bind within reach."""
         first = constraint.args[0]
         if not isinstance(constraint, cp.NonNeg):
@@ -105,7 +105,7 @@ class View:
         slack, change = dense(self._values[id(first)]).ravel(), self._change(first).ravel()
         return np.flatnonzero(~((slack > 100 * _REACH * change) & (change > 0) | (slack == np.inf)))
 
-    def _scaled(self, constraint: Any, rows: Array, margin: float) -> Any:
+    def _scaled(self, constraint: cp.Constraint, rows: Array, margin: float) -> cp.Constraint:
         own = [self._copies[id(each)] for each in constraint.args]
         if isinstance(constraint, cp.NonNeg | cp.Zero):
             sizes = _positive(self._size(constraint.args[0]).ravel()[rows])
@@ -114,11 +114,13 @@ class View:
         size = _positive(max(self._size(each).max() for each in constraint.args))
         first, *rest = (each / size for each in own)
         # The way into a cone, for its first argument.
-        inward: Any = -1.0 if isinstance(constraint, cp.ExpCone) else 1.0
+        inward: cp.Expression | float = -1.0 if isinstance(constraint, cp.ExpCone) else 1.0
         inward = np.eye(first.shape[-1]) if isinstance(constraint, cp.PSD) else inward
         return type(constraint)(first - margin * inward, *rest, *constraint.get_data()[:-1])
 
-    def _balanced(self, node: Any, twin: Any) -> Any:
+    def _balanced(
+        self, node: cp.Expression | cp.Constraint, twin: cp.Expression | cp.Constraint
+    ) -> cp.Expression | cp.Constraint:
         """A homogeneous atom of an argument of size 1. CVXPY's cones compare it with 1."""
         if twin.is_constant() or not isinstance(node, Power | Pnorm | QuadForm | cp.quad_over_lin):
             return twin
@@ -144,7 +146,7 @@ class View:
         return size**2 / below * twin.copy([first / size, rest[0] / below])
 
 
-def _positive(sizes: Any) -> Any:
+def _positive(sizes: Array) -> Array:
     return np.where(sizes > 0, sizes, 1.0)[()]
 
 

@@ -38,7 +38,7 @@ class Form:
     """
 
     def __init__(
-        self, program: Program, expression: Any, slots: Sequence[Any], layout: Layout
+        self, program: Program, expression: cp.Expression, slots: Sequence[Any], layout: Layout
     ) -> None:
         self.program, self.expression, self.slots, self._layout = program, expression, slots, layout
         self.keys = [id(slot) for slot in slots]
@@ -82,7 +82,7 @@ class Form:
         """A function from a row of `data` to that round's loss as a plain CVXPY expression."""
         build = builder(self.recipe)
 
-        def at(row: int) -> Any:
+        def at(row: int) -> cp.Expression:
             values = [
                 data[key][[row]] if key in data else fixed.get(key, slot.value)
                 for key, slot in zip(self.keys, self.slots, strict=True)
@@ -91,7 +91,7 @@ class Form:
 
         return at
 
-    def _describe(self, leaf: Any) -> dict[str, Any]:
+    def _describe(self, leaf: cp.Expression) -> dict[str, Any]:
         if isinstance(leaf, cp.Variable):
             return {"variable": self._layout.position(leaf)}
         return {"slot": self.keys.index(id(leaf)), "shape": leaf.shape}
@@ -103,7 +103,7 @@ def is_moderate(value: Array | Sparse) -> bool:
     return entries.dot(entries) < _MODERATE
 
 
-def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) -> Any:
+def make_leaf(leaf: Mapping[str, Any], values: Sequence[Any], layout: Layout) -> cp.Expression:
     """The variable or the constant that a leaf of a form's recipe describes."""
     if "variable" in leaf:
         return layout.variables[leaf["variable"]]

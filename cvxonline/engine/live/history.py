@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +21,9 @@ from cvxonline.engine.player import Player
 from cvxonline.losses.stream import DataBlock
 from cvxonline.model.instance import Instance
 from cvxonline.regret.run import Run
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 # Rounds are packed this many at a time, or as many as fit in this many floats.
 PACKED_ROUNDS, _PACKED_FLOATS = 1024, 2**20
@@ -62,7 +65,9 @@ class ObservedBlock(NamedTuple):
         """The losses, for an `Instance`."""
         return [DataBlock((form or intake.form).program, d, own) for form, own, d in self.by_form()]
 
-    def declaration(self, intake: Intake, labels: Any, entries: declared.Entries) -> Declaration:
+    def declaration(
+        self, intake: Intake, labels: Index | None, entries: declared.Entries
+    ) -> Declaration:
         """The problem as if these rounds had been declared with it."""
         declaration = intake.template.declaration
         blocks = [
@@ -91,7 +96,7 @@ class _Expressions(Sequence[Any]):
     def __len__(self) -> int:
         return len(self._places)
 
-    def __getitem__(self, position: Any) -> Any:
+    def __getitem__(self, position: int | slice) -> object:
         if isinstance(position, slice):
             return [self[each] for each in range(len(self))[position]]
         number, row = self._places[position]

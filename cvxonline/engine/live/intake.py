@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.errors import DataError
+from cvxonline.core.primitives import Array
 from cvxonline.declaration import data as declared
 from cvxonline.declaration.alignment import Aligner, Orders
 from cvxonline.declaration.checks import check_loss
@@ -133,7 +134,9 @@ class Intake:
         data, orders = declared.lined_up(columns, intake.aligner, orders, None, position, announced)
         return intake, {key: intake._in_kind(key, array) for key, array in data.items()}, orders
 
-    def read_expression(self, expression: Any, known: Data, position: int) -> tuple[Form, Data]:
+    def read_expression(
+        self, expression: cp.Expression, known: Data, position: int
+    ) -> tuple[Form, Data]:
         """The form of one round's loss, and its numbers. `known` overrides parameters' values."""
         check_loss(expression, f"The loss of round {position + 1}")
         key, slots = structure(expression)
@@ -144,7 +147,9 @@ class Intake:
         form = self.form_of(expression, key, slots, values)
         return form, dict(zip(form.keys, values, strict=True))
 
-    def form_of(self, template: Any, key: Hashable, slots: list[Any], values: list[Any]) -> Form:
+    def form_of(
+        self, template: cp.Expression, key: Hashable, slots: list[Any], values: list[Any]
+    ) -> Form:
         """The form of an expression with this `structure`, in which every constant is data."""
         key = key, *map(sp.issparse, values)
         if key not in self._forms:
@@ -172,7 +177,7 @@ class Intake:
     def _changing(self, roots: list[Any]) -> list[int]:
         return [id(each) for each in leaves(roots, cp.Parameter) if id(each) in self.kinds]
 
-    def _in_kind(self, key: int, array: Any) -> Any:
+    def _in_kind(self, key: int, array: Array | sp.sparray) -> Array | sp.sparray:
         if self.kinds[key] == sp.issparse(array):
             return array
         if self.kinds[key]:
@@ -199,11 +204,11 @@ def _reread(original: Template, kinds: dict[int, bool]) -> Template:
     return Template(changed, original.solver)
 
 
-def differ(one: Any, other: Any) -> bool:
+def differ(one: Array | sp.sparray, other: Array | sp.sparray) -> bool:
     """Whether two values, dense or sparse and of any shapes, have other entries."""
     one, other = (each.toarray() if sp.issparse(each) else each for each in (one, other))
     return not np.array_equal(np.ravel(one), np.ravel(other))
 
 
-def _has_attributes(parameter: Any) -> bool:
+def _has_attributes(parameter: cp.Parameter) -> bool:
     return any(each is not False and each is not None for each in parameter.attributes.values())

@@ -17,7 +17,7 @@ import itertools
 import types
 import weakref
 from collections import namedtuple
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ import numpy as np
 from numba import extending, objmode
 
 from cvxonline.core.calls import table
+from cvxonline.core.primitives import Array
 from cvxonline.engine.numba.kernels import KERNELS
 from cvxonline.engine.numba.members import add_method, add_property
 from cvxonline.engine.numba.pipeline import INNER_OPTIONS
@@ -39,7 +40,9 @@ _hosts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 class Exporter:
     """Finds the code that `function` can reach from some objects, and freezes those for it."""
 
-    def __init__(self, function: Any, tuples: list[type], roots: Sequence[object]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], tuples: list[type], roots: Sequence[object]
+    ) -> None:
         self.names: set[str] = set()
         self._read: set[Any] = set()
         self._used: set[str] = set()
@@ -54,7 +57,7 @@ class Exporter:
             for root in roots:
                 self(root)
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: object) -> Any:
         """The value as Numba can take it."""
         if value is None or isinstance(
             value, bool | int | float | str | np.generic | np.random.Generator
@@ -80,13 +83,13 @@ class Exporter:
         twin._used, twin._open = set(), set()
         return twin
 
-    def notice(self, host: Any) -> bool:
+    def notice(self, host: object) -> bool:
         """Note which tables an object uses, to work them out for its like. True if any is new."""
         count = len(self._used)
         self._used.update(vars(host))
         return len(self._used) > count
 
-    def _frozen(self, host: Any) -> Any:
+    def _frozen(self, host: object) -> object:
         kind: Any = type(host)
         fields: dict[str, Any] = {"host_id": id(host)}
         if id(host) in self._open:
@@ -104,7 +107,7 @@ class Exporter:
         self._expose(kind, frozen)
         return frozen(**fields)
 
-    def _expose(self, kind: Any, frozen: type) -> None:
+    def _expose(self, kind: type, frozen: type) -> None:
         """Give a tuple class the named methods of `kind`, and a real tuple its properties."""
         for name in self.names & _attributes(kind) & (_exported(kind) or self.names):
             member = inspect.getattr_static(kind, name)
@@ -113,11 +116,11 @@ class Exporter:
                 add_method(frozen, name, _callback(method) if is_interpreted else method)
                 if not is_interpreted:
                     self._reach(method)
-            elif isinstance(member, property) and kind is frozen:
+            elif isinstance(member, property) and member.fget and kind is frozen:
                 add_property(frozen, name, member.fget)
                 self._reach(member.fget)
 
-    def _reach(self, function: Any) -> None:
+    def _reach(self, function: Callable[..., Any]) -> None:
         if function in self._read:
             return
         self._read.add(function)
@@ -155,8 +158,8 @@ def _offered(host: object) -> set[str]:
 def _exported(kind: type) -> frozenset[str]:
     def used(name: str) -> frozenset[str]:
         method = _method(kind, name)
-        is_compiled = method is not None and not getattr(method, "interpreted", False)
-        return _names(method.__code__) if is_compiled else frozenset()
+        is_interpreted = getattr(method, "interpreted", False)
+        return _names(method.__code__) if method and not is_interpreted else frozenset()
 
     names = frozenset(getattr(kind, "exported", ()))
     while (more := names.union(*map(used, names))) != names:
@@ -174,7 +177,7 @@ def _attributes(kind: type) -> frozenset[str]:
 
 
 @cache
-def _method(kind: type, name: str) -> Any:
+def _method(kind: type, name: str) -> Callable[..., Any] | None:
     member = getattr(kind, f"{name}_compiled", None) or inspect.getattr_static(kind, name, None)
     return (
         member if isinstance(member, types.FunctionType) and _is_ours(member.__module__) else None
@@ -193,7 +196,7 @@ def _names(code: types.CodeType) -> frozenset[str]:
 
 
 @cache
-def _tuple_class(kind: type, fields: tuple[str, ...], flags: tuple[tuple[str, bool], ...]) -> Any:
+def _tuple_class(kind: type, fields: tuple[str, ...], flags: tuple[tuple[str, bool], ...]) -> type:
     # Numba tells tuple classes apart by name, so each needs its own.
     frozen = namedtuple(f"{kind.__name__}_{next(_numbers)}", fields)  # type: ignore[misc]
     frozen.flags = dict(flags)  # type: ignore[attr-defined]
@@ -204,12 +207,12 @@ def _tuple_class(kind: type, fields: tuple[str, ...], flags: tuple[tuple[str, bo
 
 
 @cache
-def _make_jitable(function: Any) -> None:
+def _make_jitable(function: Callable[..., Any]) -> None:
     extending.register_jitable(**INNER_OPTIONS)(function)
 
 
 @cache
-def _callback(method: Any) -> Any:
+def _callback(method: Callable[..., Any]) -> Callable[..., Any]:
     """A method that calls `method` on the original object, back in Python."""
     parameters = ", ".join(list(inspect.signature(method).parameters)[1:])
     _interpreted.append(method)
@@ -221,13 +224,13 @@ def _callback(method: Any) -> Any:
     return _function(source, {"objmode": objmode, "_call_back": _call_back})
 
 
-def _call_back(method: int, host: int, *arguments: Any) -> Any:
+def _call_back(method: int, host: int, *arguments: object) -> Array:
     # Numba looks the names in a callback up in this module, so they cannot be closures.
     given = (_hosts[each.host_id] if hasattr(each, "host_id") else each for each in arguments)
     return np.require(_interpreted[method](_hosts[host], *given), float, ["C", "W"])
 
 
-def _function(source: str, namespace: dict[str, Any]) -> Any:
-    scope = namespace | {"__name__": __name__}
+def _function(source: str, namespace: dict[str, Any]) -> Callable[..., Any]:
+    scope: dict[str, Any] = namespace | {"__name__": __name__}
     exec(source, scope)
     return next(reversed(scope.values()))

@@ -9,30 +9,32 @@ import numpy as np
 from numba import extending, types
 
 from cvxonline.core import primitives, settings, sparse
+from cvxonline.core.primitives import Array
 from cvxonline.engine.numba.pipeline import INNER_OPTIONS
 
+Loop = Callable[..., Any]
 # The kernels check their shapes once, so that their loops can run unchecked and in vectors.
 _KERNEL_OPTIONS = INNER_OPTIONS | {"boundscheck": False, "fastmath": {"reassoc", "contract"}}
 # From this many entries on, BLAS beats a plain loop.
 _LARGE = 4096
 _MISMATCH = "shapes do not match"
-KERNELS: set[Any] = set()
+KERNELS: set[Loop] = set()
 
 
-def _kernel(primitive: Any) -> Callable[[Any], Any]:
+def _kernel(primitive: Loop) -> Callable[[Loop], Loop]:
     """Register a function that takes the arguments' types and gives the loop for them."""
     KERNELS.add(primitive)
     return extending.overload(primitive, jit_options=_KERNEL_OPTIONS, strict=False)
 
 
-def _loop(primitive: Any) -> Callable[[Any], Any]:
+def _loop(primitive: Loop) -> Callable[[Loop], Loop]:
     """Register the one loop that serves for all types."""
     return lambda loop: _kernel(primitive)(lambda *kinds: loop)
 
 
 @_kernel(primitives.dot)
-def _dot(a: Any, b: Any) -> Any:
-    def of_vectors(a: Any, b: Any) -> Any:
+def _dot(a: types.Type, b: types.Type) -> Loop:
+    def of_vectors(a: Array, b: Array) -> float:
         if len(a) != len(b):
             raise ValueError(_MISMATCH)
         result = 0.0
@@ -40,7 +42,7 @@ def _dot(a: Any, b: Any) -> Any:
             result += a[i] * b[i]
         return result
 
-    def of_rows(a: Any, b: Any) -> Any:
+    def of_rows(a: Array, b: Array) -> Array:
         if len(a) != len(b):
             raise ValueError(_MISMATCH)
         result = np.empty(len(a))
@@ -54,13 +56,13 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 @_loop(primitives.norm)
-def _norm(a: Any) -> Any:
+def _norm(a: Array) -> Array:
     return np.sqrt(primitives.dot(a, a))
 
 
 @_kernel(primitives.matvec)
-def _matvec(matrix: Any, vector: Any) -> Any:
-    def of_vector(matrix: Any, vector: Any) -> Any:
+def _matvec(matrix: types.Type, vector: types.Type) -> Loop:
+    def of_vector(matrix: Array, vector: Array) -> Array:
         if matrix.shape[1] != len(vector):
             raise ValueError(_MISMATCH)
         result = np.empty(matrix.shape[0])
@@ -79,8 +81,8 @@ def _matvec(matrix: Any, vector: Any) -> Any:
 
 
 @_kernel(primitives.vecmat)
-def _vecmat(vector: Any, matrix: Any) -> Any:
-    def of_vector(vector: Any, matrix: Any) -> Any:
+def _vecmat(vector: types.Type, matrix: types.Type) -> Loop:
+    def of_vector(vector: Array, matrix: Array) -> Array:
         if matrix.shape[0] != len(vector):
             raise ValueError(_MISMATCH)
         result = np.empty(matrix.shape[1])
@@ -98,7 +100,7 @@ def _vecmat(vector: Any, matrix: Any) -> Any:
 
 
 @_loop(primitives.matmul)
-def _matmul(a: Any, b: Any) -> Any:
+def _matmul(a: Array, b: Array) -> Array:
     if a.shape[1] != b.shape[0]:
         raise ValueError(_MISMATCH)
     if a.size * b.shape[1] >= _LARGE:
@@ -112,17 +114,17 @@ def _matmul(a: Any, b: Any) -> Any:
 
 
 @_loop(primitives.transpose)
-def _transpose(matrix: Any) -> Any:
+def _transpose(matrix: Array) -> Array:
     return matrix.T
 
 
 @_loop(primitives.solve)
-def _solve(matrix: Any, vector: Any) -> Any:
+def _solve(matrix: Array, vector: Array) -> Array:
     return np.linalg.solve(matrix, vector)
 
 
 @_loop(primitives.solve_definite)
-def _solve_definite(matrix: Any, vector: Any, tolerance: Any) -> Any:
+def _solve_definite(matrix: Array, vector: Array, tolerance: float) -> Array:
     order = len(vector)
     if matrix.size != order * order:
         raise ValueError(_MISMATCH)
@@ -146,7 +148,7 @@ def _solve_definite(matrix: Any, vector: Any, tolerance: Any) -> Any:
 
 
 @_loop(primitives.set_row)
-def _set_row(matrix: Any, row: Any, vector: Any) -> Any:
+def _set_row(matrix: Array, row: int, vector: Array) -> None:
     if not 0 <= row < len(matrix) or matrix.shape[1] != len(vector):
         raise ValueError(_MISMATCH)
     for j in range(len(vector)):
@@ -154,44 +156,44 @@ def _set_row(matrix: Any, row: Any, vector: Any) -> Any:
 
 
 @_kernel(primitives.outer)
-def _outer(a: Any, b: Any) -> Any:
+def _outer(a: types.Type, b: types.Type) -> Loop:
     return lambda a, b: np.expand_dims(a, -1) * np.expand_dims(b, -2)
 
 
 @_kernel(primitives.diagonal)
-def _diagonal(entries: Any) -> Any:
+def _diagonal(entries: types.Type) -> Loop:
     if entries.ndim == 1:
         return lambda entries: np.diag(entries)
     return lambda entries: np.expand_dims(entries, -1) * np.eye(entries.shape[-1])
 
 
 @_loop(primitives.scale_rows)
-def _scale_rows(factors: Any, matrix: Any) -> Any:
+def _scale_rows(factors: Array, matrix: Array) -> Array:
     return np.expand_dims(factors, -1) * matrix
 
 
 @_loop(primitives.split)
-def _split(vector: Any, width: Any) -> Any:
+def _split(vector: Array, width: int) -> Array:
     return np.ascontiguousarray(vector).reshape(
         vector.shape[:-1] + (vector.shape[-1] // width, width)
     )
 
 
 @_loop(primitives.join)
-def _join(rows: Any) -> Any:
+def _join(rows: Array) -> Array:
     return np.ascontiguousarray(rows).reshape(rows.shape[:-2] + (rows.shape[-2] * rows.shape[-1],))
 
 
-def _by_rows(primitive: Any, keeps_width: bool) -> Callable[[Any], Any]:
+def _by_rows(primitive: Loop, keeps_width: bool) -> Callable[[Loop], Loop]:
     """Register a loop over a vector, and with it the loop that applies it to each row."""
 
-    def of_rows(rows: Any) -> Any:
+    def of_rows(rows: Array) -> Array:
         result = np.empty((len(rows), 1))
         for i in range(len(rows)):
             result[i, 0] = primitive(rows[i])
         return result
 
-    def of_wide_rows(rows: Any) -> Any:
+    def of_wide_rows(rows: Array) -> Array:
         result = np.empty(rows.shape)
         for i in range(len(rows)):
             primitives.set_row(result, i, primitive(rows[i]))
@@ -202,7 +204,7 @@ def _by_rows(primitive: Any, keeps_width: bool) -> Callable[[Any], Any]:
 
 
 @_by_rows(primitives.total, keeps_width=False)
-def _total(rows: Any) -> Any:
+def _total(rows: Array) -> float:
     result = 0.0
     for i in range(len(rows)):
         result += rows[i]
@@ -210,7 +212,7 @@ def _total(rows: Any) -> Any:
 
 
 @_by_rows(primitives.largest, keeps_width=False)
-def _largest(rows: Any) -> Any:
+def _largest(rows: Array) -> float:
     result = -np.inf
     for i in range(len(rows)):
         if rows[i] > result or rows[i] != rows[i]:
@@ -219,7 +221,7 @@ def _largest(rows: Any) -> Any:
 
 
 @_by_rows(primitives.descending, keeps_width=True)
-def _descending(rows: Any) -> Any:
+def _descending(rows: Array) -> Array:
     # Shell's sort: Numba's own takes seconds to compile.
     result, gap = rows.copy(), 1
     while 9 * gap < len(result):
@@ -236,7 +238,7 @@ def _descending(rows: Any) -> Any:
 
 
 @_by_rows(primitives.running_total, keeps_width=True)
-def _running_total(rows: Any) -> Any:
+def _running_total(rows: Array) -> Array:
     result = rows.copy()
     for i in range(1, len(result)):
         result[i] += result[i - 1]
@@ -244,14 +246,14 @@ def _running_total(rows: Any) -> Any:
 
 
 @_by_rows(primitives.mark_largest, keeps_width=True)
-def _mark_largest(rows: Any) -> Any:
+def _mark_largest(rows: Array) -> Array:
     result = np.zeros(len(rows))
     result[np.argmax(rows)] = 1.0
     return result
 
 
 @_loop(primitives.by_rank)
-def _by_rank(rows: Any, weights: Any) -> Any:
+def _by_rank(rows: Array, weights: Array) -> Array:
     if rows.shape[1] != weights.shape[1]:
         raise ValueError(_MISMATCH)
     result = np.empty(rows.shape)
@@ -265,7 +267,7 @@ def _by_rank(rows: Any, weights: Any) -> Any:
 
 
 @_loop(primitives.apply_blocks)
-def _apply_blocks(blocks: Any, matrix: Any) -> Any:
+def _apply_blocks(blocks: Array, matrix: Array) -> Array:
     count, height, width = blocks.shape
     if count * width != len(matrix):
         raise ValueError(_MISMATCH)
@@ -278,12 +280,12 @@ def _apply_blocks(blocks: Any, matrix: Any) -> Any:
 
 
 @_loop(primitives.as_blocks)
-def _as_blocks(rows: Any) -> Any:
+def _as_blocks(rows: Array) -> Array:
     return np.expand_dims(rows, -2)
 
 
 @_loop(sparse.sparse_matvec)
-def _sparse_matvec(matrix: Any, vector: Any) -> Any:
+def _sparse_matvec(matrix: sparse.Sparse, vector: Array) -> Array:
     if matrix.width != len(vector):
         raise ValueError(_MISMATCH)
     result = np.zeros((matrix.height,) + vector.shape[1:])
@@ -296,8 +298,8 @@ _loop(sparse.sparse_matmul)(lambda matrix, other: sparse.sparse_matvec(matrix, o
 
 
 @_kernel(settings.scheduled)
-def _scheduled(schedule: Any, t: Any, default: Any) -> Any:
-    def of_table(schedule: Any, t: Any, default: Any) -> Any:
+def _scheduled(schedule: types.Type, t: types.Type, default: types.Type) -> Loop:
+    def of_table(schedule: Array, t: int, default: float) -> float:
         if t > len(schedule):
             raise IndexError("the schedule is too short")
         return schedule[t - 1]

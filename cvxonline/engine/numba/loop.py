@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import gc
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -87,7 +87,7 @@ class Compiled:
         return _entries[key] and (loop, export)
 
 
-def _compile(learner: Any, arguments: tuple[Any, ...]) -> Any:
+def _compile(learner: Learner, arguments: tuple[Any, ...]) -> Callable[..., Any] | None:
     try:
         with _collector_paused():
             return _compiled_play.compile(tuple(map(numba.typeof, arguments)))
@@ -108,7 +108,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _kinds(value: Any) -> Any:
+def _kinds(value: object) -> Hashable:
     """What compiled code depends on in a value. It is much quicker to find than Numba's types."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim
@@ -121,7 +121,7 @@ def _kinds(value: Any) -> Any:
     )
 
 
-def _tabulated(learner: Any, rounds: int) -> Any:
+def _tabulated(learner: Learner, rounds: int) -> Learner:
     """The learner with each schedule, its parts' too, as an array: Numba cannot call one."""
     twin = copy.copy(learner)
     for name, value in vars(learner).items():

@@ -5,11 +5,15 @@ Numba's own `overload_method` gives a name one signature across all NamedTuples.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba import extending, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 
 from cvxonline.engine.numba.pipeline import INNER_OPTIONS, OPTIONS
@@ -17,12 +21,12 @@ from cvxonline.engine.numba.pipeline import INNER_OPTIONS, OPTIONS
 _methods: dict[tuple[type, str], Any] = {}
 
 
-def add_method(kind: type, name: str, function: Any) -> None:
+def add_method(kind: type, name: str, function: Callable[..., Any]) -> None:
     """Let compiled code call `function` as a method of the tuple class `kind`."""
     _methods[kind, name] = function
 
 
-def add_property(kind: type, name: str, getter: Any) -> None:
+def add_property(kind: type, name: str, getter: Callable[..., Any]) -> None:
     """The same for a property."""
     _properties(name)[kind] = getter
 
@@ -34,7 +38,7 @@ def _properties(name: str) -> dict[type, Any]:
     @extending.overload_attribute(
         types.BaseNamedTuple, name, jit_options=INNER_OPTIONS, strict=False
     )
-    def choose(self: Any) -> Any:
+    def choose(self: types.BaseNamedTuple) -> Callable[..., Any] | None:
         if name not in self.fields:
             return getters.get(self.instance_class)
         # The overload hides the field of the same name in every other class.
@@ -48,13 +52,13 @@ def _properties(name: str) -> dict[type, Any]:
 class _Methods(AttributeTemplate):
     key = types.BaseNamedTuple
 
-    def generic_resolve(self, receiver: Any, name: str) -> Any:
+    def generic_resolve(self, receiver: types.BaseNamedTuple, name: str) -> types.Type | None:
         function = _methods.get((receiver.instance_class, name))
         return function and types.BoundFunction(_template(function), receiver)
 
 
 @cache
-def _template(function: Any) -> type:
+def _template(function: Callable[..., Any]) -> type:
     # A call back into Python needs the environment that only a fully compiled function has.
     dispatcher = numba.njit(
         **OPTIONS if "objmode" in function.__code__.co_names else INNER_OPTIONS
@@ -63,7 +67,7 @@ def _template(function: Any) -> type:
     class Call(AbstractTemplate):
         key = object()
 
-        def generic(self, arguments: Any, keywords: Any) -> Any:
+        def generic(self, arguments: tuple[object, ...], keywords: object) -> Signature:
             plain = tuple(map(types.unliteral, (self.this, *arguments)))
             return (
                 types.Dispatcher(dispatcher)
@@ -72,7 +76,12 @@ def _template(function: Any) -> type:
             )
 
     @extending.lower_builtin(Call.key, types.VarArg(types.Any))
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def lower(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: tuple[object, ...],
+    ) -> ir.Value:
         compiled = dispatcher.overloads[signature.args]
         context.add_linking_libs([compiled.library])
         return context.call_internal(builder, compiled.fndesc, signature, arguments)

@@ -37,18 +37,20 @@ class _FoldSettings(compiler_machinery.FunctionPass):
     def __init__(self) -> None:
         super().__init__()
 
-    def run_pass(self, state: Any) -> bool:
+    def run_pass(self, state: compiler.StateDict) -> bool:
         kinds = dict(zip(state.func_ir.arg_names, state.args, strict=False))
         definitions = ir_utils.build_definitions(state.func_ir.blocks)
 
-        def kind_of(value: Any) -> Any:
+        def kind_of(value: ir.Inst) -> types.Type:
             """The type of an argument, or of a field of a field of one; else None."""
             if isinstance(value, ir.Arg):
                 return kinds.get(value.name)
             if isinstance(value, ir.Var):
                 only, *others = definitions[value.name]
                 return None if others else kind_of(only)
-            owner: Any = kind_of(value.value) if getattr(value, "op", None) == "getattr" else None
+            owner: types.Type = (
+                kind_of(value.value) if getattr(value, "op", None) == "getattr" else None
+            )
             return (
                 dict(zip(owner.fields, owner, strict=True)).get(value.attr)
                 if _is_tuple(owner)
@@ -68,7 +70,7 @@ class _FoldSettings(compiler_machinery.FunctionPass):
         return True
 
 
-def _is_tuple(kind: Any) -> bool:
+def _is_tuple(kind: types.Type | None) -> bool:
     return isinstance(kind, types.BaseNamedTuple)
 
 
