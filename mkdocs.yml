@@ -23,6 +23,7 @@ nav:
       - measures.md
       - scenarios.md
       - writing-a-learner.md
+      - extending.md
       - compiling.md
   - Reference:
       - theorems.md

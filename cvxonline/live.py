@@ -99,8 +99,8 @@ class Live:
             raise DataError(f"A label is a date, a number or a text, not {type(label).__name__}.")
         date = now.date if label is None else latest_date([label], now.date, self.rounds)
         intake = now.intake
-        is_usual = type(loss) is dict and intake.is_steady and not now.announced
-        if is_usual and opening and (data := intake.quick(loss)) is not None:
+        is_usual = intake.is_steady and not now.announced
+        if is_usual and opening and type(loss) is dict and (data := intake.quick(loss)) is not None:
             self._play(intake, opening, None, data, data, label, True)
         else:
             intake, form, data, shared, orders = self._arrival(loss)

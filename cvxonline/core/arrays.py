@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxonline.core.primitives import Array
 
+# `scipy.sparse.issparse` tells them apart, which a type checker cannot follow.
+DenseOrSparse: TypeAlias = Any
 Given = ParamSpec("Given")
 Answer = TypeVar("Answer")
 

@@ -6,13 +6,14 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxonline.core.arrays import DenseOrSparse
 from cvxonline.core.primitives import Array
 
 # Relative to the round's largest entry, so that the check does not depend on the units.
 _ROUNDING = 1e-7
 
 
-def broken_attribute(parameter: cp.Parameter, rounds: sp.sparray | Array) -> tuple[int, str] | None:
+def broken_attribute(parameter: cp.Parameter, rounds: DenseOrSparse) -> tuple[int, str] | None:
     """The first round that breaks an attribute of the parameter and how, or None."""
     for attribute, setting in parameter.attributes.items():
         if setting is False or setting is None or not parameter.size:

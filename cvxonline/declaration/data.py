@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from cvxonline.core.arrays import DenseOrSparse
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.alignment import Aligner, Orders
@@ -52,7 +53,7 @@ class Rounds(NamedTuple):
     """
 
     parameter: cp.Parameter
-    array: Array | sp.sparray
+    array: DenseOrSparse
     rows: Index | None
     labels: list[dict[int, Index]]
     dims: tuple[Any, ...]
@@ -132,7 +133,7 @@ def check_keys(data: Mapping[Any, Any], parameters: Sequence[Any]) -> None:
             raise DataError(f"There is data for {label(key)}, which the problem does not use.")
 
 
-def read_rounds(parameter: cp.Parameter, values: ArrayLike) -> Rounds:
+def read_rounds(parameter: cp.Parameter, values: object) -> Rounds:
     """One parameter's values in many rounds, which `lined_up` goes on to check."""
     name, index, labels, dims = f"The data for {label(parameter)}", None, [], tuple[Any, ...]()
     if isinstance(values, Iterator):
@@ -153,7 +154,7 @@ def read_rounds(parameter: cp.Parameter, values: ArrayLike) -> Rounds:
     return Rounds(parameter, array, index, labels, dims)
 
 
-def read_constant(parameter: cp.Parameter, value: ArrayLike) -> Array | sp.sparray:
+def read_constant(parameter: cp.Parameter, value: ArrayLike) -> DenseOrSparse:
     """A parameter's `.value`, as one round of checked data."""
     _check(rounds := read_rounds(parameter, [value]), None, 0, None)
     return rounds.array
@@ -273,7 +274,7 @@ def _sparse_row(value: ArrayLike, parameter: cp.Parameter, name: str) -> sp.csr_
     return _sparse_rounds(entries.reshape((1, *entries.shape)), parameter, name)
 
 
-def _not_finite(array: Array | sp.sparray, titles: Index | None) -> tuple[int, str] | None:
+def _not_finite(array: DenseOrSparse, titles: Index | None) -> tuple[int, str] | None:
     entries = array.data if sp.issparse(array) else array.reshape(-1)
     finite = np.isfinite(entries)
     if finite.all():

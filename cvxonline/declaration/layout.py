@@ -152,7 +152,7 @@ def hidden_constraints(variables: Sequence[Any]) -> list[Any]:
     return constraints
 
 
-def _bound(end: object) -> Array:
+def _bound(end: cp.Expression) -> cp.Expression | Array:
     return end if isinstance(end, cp.Expression) or sp.issparse(end) else np.asarray(end, float)
 
 

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from cvxpy.atoms.elementwise.power import Power, PowerApprox
 from cvxpy.atoms.quad_form import QuadForm
 
+from cvxonline.core.arrays import DenseOrSparse
 from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.checks import check_loss
@@ -82,7 +83,7 @@ def structure(expression: cp.Expression) -> tuple[Hashable, list[Any]]:
     return tuple(key), constants
 
 
-def lift(column: Sequence[Any], positions: Array) -> Array | sp.sparray:
+def lift(column: Sequence[Any], positions: Array) -> DenseOrSparse:
     """The values that one constant leaf takes in the rounds at `positions`, as data."""
     values = [constant_value(leaf) for leaf in column]
     if sp.issparse(values[0]):
@@ -104,7 +105,7 @@ def lift(column: Sequence[Any], positions: Array) -> Array | sp.sparray:
     return stacked
 
 
-def constant_value(leaf: cp.Expression) -> Array | sp.sparray:
+def constant_value(leaf: cp.Expression) -> DenseOrSparse:
     """The value of a constant, or of a parameter that has no data."""
     value = leaf.value
     if value is None:
@@ -119,13 +120,13 @@ def _check(expressions: Sequence[Any], position: int) -> None:
     check_loss(expressions[position], f"The loss of round {position + 1}")
 
 
-def _signs(values: Array | sp.sparray) -> Array:
+def _signs(values: DenseOrSparse) -> Array:
     """For each round: 1 if its constant has a positive entry, plus 2 if it has a negative one."""
     rows = values if sp.issparse(values) else values.reshape(len(values), -1)
     return 1.0 * ((rows > 0).sum(axis=1) > 0) + 2.0 * ((rows < 0).sum(axis=1) > 0)
 
 
-def _all_alike(values: Array | sp.sparray) -> bool:
+def _all_alike(values: DenseOrSparse) -> bool:
     if sp.issparse(values):
         return not (values[1:] != values[:-1]).nnz
     return bool((values == values[0]).all())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +15,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.declaration.labels import mismatch, order_of
 
 if TYPE_CHECKING:
-    from pandas import Index
+    from pandas import Index, Series
 
 _BARE = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, np.ndarray}
 
@@ -55,7 +55,7 @@ class Table(NamedTuple):
         return Table(np.array(values), self.labels | labels)
 
 
-def read_table(values: object, name: str) -> Table:
+def read_table(values: Any, name: str) -> Table:
     """Read a number, or any nesting of lists, arrays, Series and frames."""
     if sp.issparse(values):
         values = values.toarray()
@@ -86,7 +86,7 @@ def refitted(
     return {new: labels[old] for old, new in pairs if old in labels}
 
 
-def _is_bare(values: object) -> bool:
+def _is_bare(values: Any) -> bool:
     """Whether nested lists hold nothing that NumPy would strip of a mask or of labels."""
     while (kinds := set(map(type, values))) and kinds <= {list, tuple}:
         values = list(chain.from_iterable(values))
@@ -118,7 +118,7 @@ def _from_array(array: Array, name: str) -> Table:
         raise DataError(f"{name} must hold real numbers: {error}.") from None
 
 
-def _from_rows(rows: object, name: str) -> Table:
+def _from_rows(rows: Iterable[object], name: str) -> Table:
     tables = tuple(read_table(row, name).merged(name) for row in rows)
     values = _stacked([table.values for table in tables], name)
     return Table(values, {}, tables if any(table.labels for table in tables) else ())
@@ -161,7 +161,7 @@ def _from_library(values: object, name: str) -> Table:
     return _from_array(_stacked(values, name), name)
 
 
-def _from_column(column: object, name: str) -> Table:
+def _from_column(column: Series, name: str) -> Table:
     return _from_array(column.to_numpy(), name)
 
 

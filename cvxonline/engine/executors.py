@@ -40,7 +40,7 @@ class Parcel:
     def __init__(self, value: object) -> None:
         self._bytes = cloudpickle.dumps(value)
 
-    def open(self) -> object:
+    def open(self) -> Any:
         """A copy of the value."""
         return cloudpickle.loads(self._bytes)
 
@@ -90,7 +90,7 @@ def solve_comparator(instance: Instance, executor: Executor | None = None) -> No
         instance.dynamic_comparator.solve(apply)
 
 
-def _attempted(function: Callable[..., Any], *arguments: object) -> object:
+def _attempted(function: Callable[..., Any], *arguments: object) -> Any:
     try:
         return function(*arguments)
     except Exception as error:

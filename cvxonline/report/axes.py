@@ -52,7 +52,7 @@ def timeline(ax: Axes, index: Index | None, rounds: int) -> Array:
     locator = dates.AutoDateLocator(tz=times.tz)
     ax.xaxis.set_major_locator(locator)
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=times.tz))
-    ax.set_xlabel(literal(index.name or ""))
+    ax.set_xlabel(literal(getattr(index, "name", None) or ""))
     return (times if times.tz is None else times.tz_convert(None)).to_numpy()
 
 

@@ -46,7 +46,7 @@ def plot_regret(result: Reported, ax: Axes | None, vacuous: bool) -> Axes:
         label = "vacuous " * check.is_vacuous + f"bound: {check.theorem}"
         style |= {"markerfacecolor": "white", "label": literal(label)}
         if check.curve is None:
-            ax.plot(times[-1:], [check.bound], linestyle="", **style | {"markevery": None})
+            ax.plot(times[-1:], [check.bound], linestyle="", **dict(style, markevery=None))
         else:
             ax.plot(times, check.curve, linestyle="--", linewidth=1.1, **style)
         highest = max(highest, check.bound)
@@ -113,7 +113,12 @@ def plot_decisions(result: Reported, names: Sequence[str] | None, ax: Axes | Non
         return finish(ax, result_title(result), names[1], legend="beside")
     times = timeline(ax, result.index, result.rounds)
     shown = np.sort(np.argsort(-decisions.std(axis=0), kind="stable")[:_MOST_LINES])
-    hollow = {"linestyle": "", "markerfacecolor": "none", "markersize": 3, "markeredgewidth": 0.6}
+    hollow: dict[str, Any] = {
+        "linestyle": "",
+        "markerfacecolor": "none",
+        "markersize": 3,
+        "markeredgewidth": 0.6,
+    }
     hollow |= {
         "markevery": None,
         "alpha": 0.8 if result.rounds < _CROWDED else 0.35,
@@ -145,9 +150,16 @@ def plot_weights(result: Reported, names: Sequence[str] | None, ax: Axes | None)
         for number, (name, members) in enumerate(layers):
             height = np.maximum(sign * weights[:, members], 0.0).sum(axis=1)
             if sign > 0 or height.max() > _INVISIBLE * np.abs(weights).max():
-                fill = {"facecolor": (COLOURS[number], 0.45), "hatch": _HATCHES[number]}
+                fill: dict[str, Any] = {
+                    "facecolor": (COLOURS[number], 0.45),
+                    "hatch": _HATCHES[number],
+                }
                 label = literal(name) if sign > 0 else None
-                edge = {"edgecolor": "0.25", "linewidth": 0.3, "hatch_linewidth": 0.4}
+                edge: dict[str, Any] = {
+                    "edgecolor": "0.25",
+                    "linewidth": 0.3,
+                    "hatch_linewidth": 0.4,
+                }
                 ax.fill_between(times, level, level + sign * height, label=label, **fill, **edge)
             level = level + sign * height
     ax.margins(0.0)
@@ -167,7 +179,7 @@ def _entries(result: Reported, names: Sequence[str] | None) -> tuple[list[str], 
         raise Error("No round has been played yet, so there is nothing to draw.")
     if names is not None and len(names := list(names)) != len(own):
         raise Error(f"There are {len(names)} names, but the decision has {len(own)} entries.")
-    return own if names is None else names, values
+    return own if names is None else list(names), values
 
 
 def _tightest(checks: Sequence[Any], measure: str, vacuous: bool) -> Any:

@@ -1,12 +1,8 @@
-"""What reports read of a result, a certificate and a comparison. Those classes document it.
-
-Each is a frozen dataclass only so that its attributes may be read-only properties.
-"""
+"""What reports read of a result, a certificate and a comparison. Those classes document it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from cvxonline.core.primitives import Array
@@ -23,14 +19,15 @@ class Failure(NamedTuple):
     error: Exception
 
 
-@dataclass(frozen=True)
 class Certified(Protocol):
-    checks: Sequence[Any]
-    deciding_check: Any
-    verdict: str
+    @property
+    def checks(self) -> Sequence[Any]: ...
+    @property
+    def deciding_check(self) -> Any: ...
+    @property
+    def verdict(self) -> str: ...
 
 
-@dataclass(frozen=True)
 class Reported(Protocol):
     name: str
     feedback: str
@@ -39,28 +36,43 @@ class Reported(Protocol):
     index: Index | None
     oracle_calls: Mapping[str, int]
     has_switching_cost: bool
-    loss_values: Array
-    switching_costs: Array
-    charges: Mapping[str, Array]
-    total_loss: float
-    total_switching_cost: float
-    total_charges: Mapping[str, float]
-    competitive_ratio: float
-    path_length: float
-    squared_path_length: float
-    certificate: Certified
-    gaps: Callable[[str], Array]
-    regret_curve: Callable[[str], Array]
-    growth_exponent: Callable[[str], float]
-    interval_regret: Callable[..., Any]
-    named_decisions: Callable[[], dict[str, Array]]
+
+    @property
+    def loss_values(self) -> Array: ...
+    @property
+    def switching_costs(self) -> Array: ...
+    @property
+    def charges(self) -> Mapping[str, Array]: ...
+    @property
+    def total_loss(self) -> float: ...
+    @property
+    def total_switching_cost(self) -> float: ...
+    @property
+    def total_charges(self) -> Mapping[str, float]: ...
+    @property
+    def competitive_ratio(self) -> float: ...
+    @property
+    def path_length(self) -> float: ...
+    @property
+    def squared_path_length(self) -> float: ...
+    @property
+    def certificate(self) -> Certified: ...
+    def gaps(self, measure: str) -> Array: ...
+    def regret_curve(self, measure: str) -> Array: ...
+    def growth_exponent(self, measure: str) -> float: ...
+    @property
+    def interval_regret(self) -> Callable[..., Any]: ...
+    def named_decisions(self) -> dict[str, Array]: ...
+
     _facts: Any
 
 
-@dataclass(frozen=True)
 class Compared(Protocol):
     names: list[str]
     seeds: list[int]
-    results: Mapping[tuple[str, int], Reported]
-    failures: Sequence[Failure]
-    curves: Callable[[str, str], Array]
+
+    @property
+    def results(self) -> Mapping[tuple[str, int], Reported]: ...
+    @property
+    def failures(self) -> Sequence[Failure]: ...
+    def curves(self, name: str, measure: str) -> Array: ...

@@ -162,7 +162,7 @@ def write_result(path: str | PathLike[str], facts: Facts) -> None:
 
 def read_result(path: str | PathLike[str]) -> Facts:
     """The facts in a file."""
-    content = {name: {} for name in _OF_CHARGES} | read_file(path, "result")
+    content: dict[str, Any] = {name: {} for name in _OF_CHARGES} | read_file(path, "result")
     content |= content.pop("certificate")
     named = content["named"]
     is_single = isinstance(named, dict) and len(named) == 1

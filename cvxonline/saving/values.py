@@ -57,7 +57,7 @@ def decode(saved: object, arrays: Mapping[str, Any]) -> Any:
     return float(inner) if tag == "float" else _MAKERS[tag](*decode(inner, arrays))
 
 
-def _parts(value: object) -> tuple[str, list[Any]]:
+def _parts(value: Any) -> tuple[str, list[Any]]:
     if hasattr(value, "_fields"):
         return "named", [type(value).__name__, value._asdict()]
     if isinstance(value, tuple):

@@ -14,6 +14,7 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.elementwise.power import Power
 from scipy.special import rel_entr
 
+from cvxonline.core.arrays import DenseOrSparse
 from cvxonline.core.graph import postorder
 from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.declaration.compatibility import RSOC, own_domain
@@ -145,12 +146,12 @@ def directions(size: int) -> Array:
     return np.concatenate([own, -own])
 
 
-def dense(value: object) -> Array:
+def dense(value: DenseOrSparse) -> Array:
     """A node's value as an array."""
     return value.toarray() if sp.issparse(value) else np.asarray(value)
 
 
-def _value(atom: cp.Expression, values: Values) -> Any:
+def _value(atom: cp.Expression, values: Values) -> Array:
     try:
         value = atom.numeric([values[id(each)] for each in atom.args])
     except (ValueError, np.linalg.LinAlgError):
@@ -163,7 +164,7 @@ def _nodes(roots: Iterable[Any]) -> list[Any]:
     return postorder(roots, lambda node: node.args)
 
 
-def _normal(constraint: cp.Constraint) -> Array:
+def _normal(constraint: cp.Constraint) -> cp.Constraint:
     if isinstance(constraint, cones.Inequality | cones.NonPos):
         return cones.NonNeg(-constraint.expr)
     if isinstance(constraint, cones.SOC) and not constraint.args[1].size:

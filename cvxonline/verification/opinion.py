@@ -75,7 +75,7 @@ def _positions(rounds: int | Sequence[int] | None, count: int) -> list[int]:
     if rounds is None:
         return list(range(count))
     if isinstance(rounds, numbers.Integral) and int(rounds) >= 1:
-        rounds = np.linspace(0, count - 1, min(int(rounds), count)).round().astype(int)
+        rounds = np.linspace(0, count - 1, min(int(rounds), count)).round().astype(int).tolist()
     given = np.asarray(rounds)
     if not (given.ndim == 1 and given.dtype.kind in "iu" and np.isin(given, range(count)).all()):
         raise Error(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
@@ -96,7 +97,7 @@ class _Expressions(Sequence[Any]):
     def __len__(self) -> int:
         return len(self._places)
 
-    def __getitem__(self, position: int | slice) -> object:
+    def __getitem__(self, position: int | slice) -> cp.Expression:
         if isinstance(position, slice):
             return [self[each] for each in range(len(self))[position]]
         number, row = self._places[position]

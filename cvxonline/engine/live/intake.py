@@ -11,8 +11,8 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxonline.core.arrays import DenseOrSparse
 from cvxonline.core.errors import DataError
-from cvxonline.core.primitives import Array
 from cvxonline.declaration import data as declared
 from cvxonline.declaration.alignment import Aligner, Orders
 from cvxonline.declaration.checks import check_loss
@@ -177,7 +177,7 @@ class Intake:
     def _changing(self, roots: list[Any]) -> list[int]:
         return [id(each) for each in leaves(roots, cp.Parameter) if id(each) in self.kinds]
 
-    def _in_kind(self, key: int, array: Array | sp.sparray) -> Array | sp.sparray:
+    def _in_kind(self, key: int, array: DenseOrSparse) -> DenseOrSparse:
         if self.kinds[key] == sp.issparse(array):
             return array
         if self.kinds[key]:
@@ -204,7 +204,7 @@ def _reread(original: Template, kinds: dict[int, bool]) -> Template:
     return Template(changed, original.solver)
 
 
-def differ(one: Array | sp.sparray, other: Array | sp.sparray) -> bool:
+def differ(one: DenseOrSparse, other: DenseOrSparse) -> bool:
     """Whether two values, dense or sparse and of any shapes, have other entries."""
     one, other = (each.toarray() if sp.issparse(each) else each for each in (one, other))
     return not np.array_equal(np.ravel(one), np.ravel(other))

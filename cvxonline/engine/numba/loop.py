@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import gc
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -108,7 +108,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _kinds(value: object) -> Hashable:
+def _kinds(value: object) -> object:
     """What compiled code depends on in a value. It is much quicker to find than Numba's types."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim
@@ -121,7 +121,7 @@ def _kinds(value: object) -> Hashable:
     )
 
 
-def _tabulated(learner: Learner, rounds: int) -> Learner:
+def _tabulated(learner: Any, rounds: int) -> Learner:
     """The learner with each schedule, its parts' too, as an array: Numba cannot call one."""
     twin = copy.copy(learner)
     for name, value in vars(learner).items():
