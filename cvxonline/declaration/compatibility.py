@@ -28,7 +28,7 @@ _IS_OLD = cp.__version__.startswith("1.9.")
 _CHAIN_OPTIONS = {} if _IS_OLD else {"use_param_free_diffengine": True}
 
 
-def _class(module: str, name: str, old_name: str | None = None) -> type:
+def _class(module: str, name: str, old_name: str | None = None) -> type[Any]:
     """A class of CVXPY 1.10. In 1.9 it has `old_name`, or else is one that has no instances."""
     found = import_module(f"cvxpy.{module}")
     if not _IS_OLD:

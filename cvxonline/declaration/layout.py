@@ -49,7 +49,7 @@ class Layout:
         """The variable's place among the variables, or None if it is not one of them."""
         return next((k for k, own in enumerate(self.variables) if own is variable), None)
 
-    def embedding(self, position: int) -> sp.csr_array | None:
+    def embedding(self, position: int) -> sp.csr_array:
         """The sparse matrix that takes the flat vector to one variable's entries."""
         basis = self._bases[position].tocoo()
         where = (basis.coords[0], basis.coords[1] + self._starts[position])

@@ -46,7 +46,8 @@ def plot_regret(result: Reported, ax: Axes | None, vacuous: bool) -> Axes:
         label = "vacuous " * check.is_vacuous + f"bound: {check.theorem}"
         style |= {"markerfacecolor": "white", "label": literal(label)}
         if check.curve is None:
-            ax.plot(times[-1:], [check.bound], linestyle="", **dict(style, markevery=None))
+            style["markevery"] = None
+            ax.plot(times[-1:], [check.bound], linestyle="", **style)
         else:
             ax.plot(times, check.curve, linestyle="--", linewidth=1.1, **style)
         highest = max(highest, check.bound)
