@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
+from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import Array
 
 # A learner's NamedTuple with a field `x`. Each learner has its own, so no one type describes it.
@@ -41,10 +42,22 @@ class LossOracle(Protocol):
     def is_quadratic(self) -> bool: ...
 
 
+class SetBarrier(Protocol):
+    """A self-concordant barrier. `sets.barrier.Barrier` documents each member."""
+
+    nu: float
+
+    def value(self, x: Array) -> float: ...
+    def gradient(self, x: Array) -> Array: ...
+    def hessian(self, x: Array) -> Array: ...
+
+
 class ConvexSet(Protocol):
     """A feasible set as a learner uses it. `sets.domain.Domain` documents each member."""
 
     dimension: int
+    name: str
+    kind: Kind
     is_moving: bool
 
     def project(self, y: Array) -> Array: ...
@@ -74,6 +87,8 @@ class ConvexSet(Protocol):
     def is_bounded(self) -> bool: ...
     @property
     def is_affine(self) -> bool: ...
+    @property
+    def barrier(self) -> SetBarrier: ...
     @property
     def is_solid(self) -> bool: ...
 

@@ -31,7 +31,6 @@ from cvxpy.expressions.leaf import Leaf
 from scipy.cluster.hierarchy import DisjointSet
 
 from cvxonline.core.primitives import Array
-from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.tables import long_axes
 from cvxonline.declaration.trees import nodes
 
@@ -74,7 +73,7 @@ class Ties:
         self,
         roots: Sequence[Any],
         decided: Sequence[Any],
-        switching: tuple[cp.Expression, Layout] | None,
+        switching: tuple[cp.Expression, Any] | None,
     ) -> None:
         self._roots, self.decided = [*roots, *(switching or ())[:1]], decided
         self._moves = switching[1].variables if switching else ()
