@@ -27,7 +27,7 @@ from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import Scale
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import Declared, Setting
+from cvxonline.losses.rules import Setting
 
 
 class Indicator(Kink):
@@ -46,7 +46,7 @@ class NonPositive(Indicator):
     slope_range = (0.0, np.inf)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Constraint]:
         return [u <= 0]
 
 
@@ -56,7 +56,7 @@ class Zero(Indicator):
     slope_range = (-np.inf, np.inf)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Constraint]:
         return [u == 0]
 
 
@@ -66,7 +66,7 @@ class NegativeSemidefinite(Spectral):
     inner, kinked = NonPositive, True
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Constraint]:
         return [matrix << 0 for matrix in declared_matrices(u)]
 
 

@@ -8,16 +8,7 @@ from cvxonline.core.primitives import Array, outer
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.atoms.exponentials import Log
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import (
-    HUGE,
-    Declared,
-    Elementwise,
-    Rowwise,
-    Setting,
-    interior,
-    on_half_line,
-    rule,
-)
+from cvxonline.losses.rules import HUGE, Elementwise, Rowwise, Setting, interior, on_half_line, rule
 
 FIRST, SECOND = np.eye(2)
 
@@ -79,7 +70,7 @@ class RelativeEntropy(Rowwise):
         return outer(direction / u, direction)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
         return cp.rel_entr(u[:, 0], u[:, 1])
 
 

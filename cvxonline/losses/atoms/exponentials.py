@@ -11,7 +11,6 @@ from cvxonline.losses.affine import Affine
 from cvxonline.losses.reader import Reader
 from cvxonline.losses.rules import (
     HUGE,
-    Declared,
     Elementwise,
     Monotone,
     Rowwise,
@@ -108,7 +107,7 @@ class XExp(Elementwise):
         return (2.0 + u) * np.exp(u)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
         return cp.xexp(cp.pos(u))
 
 

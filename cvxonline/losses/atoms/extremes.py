@@ -22,7 +22,7 @@ from cvxonline.core.projections import onto_simplex
 from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import Declared, Elementwise, Monotone, Rowwise, Setting, rule
+from cvxonline.losses.rules import Elementwise, Monotone, Rowwise, Setting, rule
 
 
 class Kink(Elementwise):
@@ -166,7 +166,7 @@ class DotSort(Polyhedral):
         return np.eye(s.shape[-1]) - together / total(together)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
         rows = np.asarray(settings[0])
         # CVXPY pads with zeros again, and needs a variable for each weight that it is given.
         kept = [weights[weights != 0] if weights.any() else weights[:1] for weights in rows]
@@ -186,7 +186,7 @@ class SumLargest(DotSort):
         return read.node(cls, rows, leading_weights(atom.k, width), width=width)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
         return cp.sum_largest(u, np.asarray(settings[0])[0].sum(), axis=1)
 
 

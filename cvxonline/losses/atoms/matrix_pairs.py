@@ -12,7 +12,7 @@ from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.quadratics import QuadraticForm
 from cvxonline.losses.atoms.spectral import VonNeumannEntropy, declared_matrices, definite
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import HUGE, Declared, Rowwise, Setting, interior, on_half_line, rule
+from cvxonline.losses.rules import HUGE, Rowwise, Setting, interior, on_half_line, rule
 
 # Eigenvalues closer than this share lose more digits in a quotient than its limit is off by.
 _APART = 1e-5
@@ -71,7 +71,7 @@ class MatrixFraction(Rowwise):
         return np.concatenate([u[..., :cut], definite(u[..., cut:])], axis=-1)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
         (order,) = settings
         pairs = zip(u[:, : -(order**2)], declared_matrices(u[:, -(order**2) :]), strict=True)
         return [cp.matrix_frac(row.reshape((order, -1), order="C"), below) for row, below in pairs]
@@ -147,7 +147,7 @@ class QuantumRelativeEntropy(Rowwise):
         return np.concatenate([definite(half) for half in np.split(u, 2, axis=-1)], axis=-1)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
         half = u.shape[1] // 2
         pairs = zip(declared_matrices(u[:, :half]), declared_matrices(u[:, half:]), strict=True)
         return [cp.quantum_rel_entr(first, second) for first, second in pairs]

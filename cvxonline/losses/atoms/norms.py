@@ -16,16 +16,7 @@ from cvxonline.losses.affine import Affine, rows_along
 from cvxonline.losses.atoms.extremes import Abs, Max, Polyhedral
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import (
-    TINY,
-    Declared,
-    Monotone,
-    Rowwise,
-    Setting,
-    interior,
-    on_half_line,
-    rule,
-)
+from cvxonline.losses.rules import TINY, Monotone, Rowwise, Setting, interior, on_half_line, rule
 
 # A fraction with a small denominator is this near its floating-point value.
 _SAME_EXPONENT = 1e-14
@@ -225,5 +216,5 @@ class GeometricMean(Rowwise):
         return outer(slope, weights / inside) - diagonal(slope / inside)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
         return [unrounded(cp.geo_mean, *pair) for pair in zip(u, *settings, strict=True)]

@@ -14,16 +14,7 @@ from cvxonline.losses.atoms.entropies import FIRST, SECOND
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2, unrounded
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import (
-    HUGE,
-    Declared,
-    Elementwise,
-    Rowwise,
-    Setting,
-    interior,
-    on_half_line,
-    rule,
-)
+from cvxonline.losses.rules import HUGE, Elementwise, Rowwise, Setting, interior, on_half_line, rule
 
 
 class Square(Elementwise):
@@ -75,7 +66,7 @@ class AbsPower(PowerLaw):
         return p * (p - 1.0) * interior(np.abs(u)) ** (p - 2.0)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
         return unrounded(cp.power, cp.abs(u), *settings)
 
 
@@ -95,7 +86,7 @@ class PosPower(PowerLaw):
         return p * (p - 1.0) * (u > 0.0) * interior(u) ** (p - 2.0)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
         return unrounded(cp.power, cp.pos(u), *settings)
 
 
@@ -183,7 +174,7 @@ class Huber(Elementwise):
         return 2.0 * (np.abs(u) < threshold)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
         # CVXPY takes one threshold for all entries, and a block of rounds has many.
         (threshold,) = settings
         return cp.multiply(threshold**2, cp.huber(u / np.where(threshold > 0, threshold, 1.0)))
@@ -228,5 +219,5 @@ class HuberPerspective(Rowwise):
         return np.where(SECOND > 0, interior(u), u)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
         return cp.huber(u[:, 0], t=u[:, 1])

@@ -14,7 +14,7 @@ from cvxonline.losses.atoms.powers import Square, magnitude_power
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.operators import block_diagonal
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import HUGE, Declared, Rowwise, Setting, interior, on_half_line, rule
+from cvxonline.losses.rules import HUGE, Rowwise, Setting, interior, on_half_line, rule
 
 # A sparse matrix of a higher order is factored, so that it is never made dense.
 _LARGEST_DENSE_FORM = 500
@@ -57,7 +57,7 @@ class QuadraticForm(Rowwise):
         return scale_rows(np.full_like(u, 2.0), form[..., None, :, :])
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
         squares = cp.square(form_roots(np.asarray(settings[0])) @ u.flatten(order="C"))
         return sp.kron(sp.eye_array(u.shape[0]), np.ones((1, u.shape[1])), "csr") @ squares
 
@@ -130,7 +130,7 @@ class QuadOverLin(Rowwise):
         return np.where(last_entry(u) > 0, interior(u), u)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
         return [cp.quad_over_lin(row[:-1], row[-1]) for row in u]
 
 

@@ -16,7 +16,7 @@ from cvxonline.losses.atoms.extremes import Abs, Max, SumLargest, leading_weight
 from cvxonline.losses.atoms.powers import HalfLinePower
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import TINY, Declared, Elementwise, Rowwise, Rule, Setting, rule
+from cvxonline.losses.rules import TINY, Elementwise, Rowwise, Rule, Setting, rule
 
 
 class Spectral(Rowwise):
@@ -80,7 +80,7 @@ class Spectral(Rowwise):
         return definite(u) if cls.on_cone else u
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
         return [cls.atom(matrix) for matrix in declared_matrices(u)]
 
     @classmethod
@@ -131,7 +131,7 @@ class LambdaSumLargest(Spectral):
         return (leading_weights(atom.k, order),)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
         count = np.asarray(settings[0])[0].sum()
         return [cp.lambda_sum_largest(each, count) for each in declared_matrices(u)]
 
@@ -196,7 +196,7 @@ class Singular(Spectral):
         return read.node(cls, dilated, height, width=order.size).times(cls.share)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> Declared:
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
         (height,) = settings
         return [cls.atom(each[:height, height:]) / cls.share for each in declared_matrices(u)]
 
