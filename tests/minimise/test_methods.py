@@ -57,6 +57,8 @@ def test_a_method_closes_its_brackets_alone(method, loss, kind, dimension, rng, 
         yield getattr(search, ATTEMPTS[method])
         pytest.fail(f"{method} left a bracket open")
 
+    # The polish after interior-point steps is strong enough to hide their failure.
+    monkeypatch.setattr("cvxonline.minimise.search.polished", lambda answer: answer)
     attempts = Search._attempts
     monkeypatch.setattr(Search, "_attempts", only_this_method)
     best = problem.dynamic_comparator
