@@ -78,7 +78,7 @@ class Enclosure:
             return np.full(len(wanted), -np.inf)
         pairs = list(zip(self._local.parts, self._middles(), strict=True))
         parts = [replace(part, middles=middles) for part, middles in pairs]
-        solved, points = refine(replace(self._local, parts=parts), self.frame.origin)
+        solved, points = refine(replace(self._local, parts=parts), self.frame.origin, leash=1.0)
         slopes: list[ByNode] = [
             {n: s + MARGIN * (part.middles.get(n, s) - s) for n, s in part.slopes.items()}
             for part in solved.parts

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from cvxonline.solvers.calls import Status
 from cvxonline.solvers.conic import Conic, Piece
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.interior import interior_point
-from cvxonline.solvers.multipliers import FROM_COLD, POLISH, is_constraint, refine
+from cvxonline.solvers.multipliers import FROM_COLD, is_constraint, refine
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.scaling import Scales
 
@@ -73,7 +72,7 @@ class Posed:
 
     def by_multipliers(self) -> Answer:
         """The answer from the frame's centres."""
-        return polished(Answer(self.local, self.frame.origin), FROM_COLD)
+        return Answer(*refine(self.local, self.frame.origin, FROM_COLD, leash=10.0))
 
     def by_conic(self, solver: str, is_named: bool, is_boxed: bool = False) -> Answer | Status:
         """A solver's answer, or else its status. A solver that the user named must apply.
@@ -109,8 +108,8 @@ class Posed:
         return sp.eye_array(part.block.count, format="csr")
 
 
-def polished(answer: Answer, passes: Sequence[float] = POLISH) -> Answer:
+def polished(answer: Answer) -> Answer:
     """An answer in a frame to the limit of rounding, where the method of multipliers gets there."""
     if answer.whole.dimension > LARGEST_NEWTON:
         return answer
-    return Answer(*refine(*answer, passes))
+    return Answer(*refine(*answer))

@@ -15,7 +15,7 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
 from cvxonline.losses.sweep import Sweep
-from cvxonline.solvers.descent import Unconstrained, newton
+from cvxonline.solvers.descent import newton, newton_steps
 from cvxonline.solvers.objective import Objective, Part, Rounded
 from cvxonline.solvers.scaling import Scales
 
@@ -28,10 +28,41 @@ _SETTLED = 1e-13
 _FLAT = 1e-7
 
 
+class Leashed:
+    """No set, but Newton's steps are damped to a length that follows how far the last ones got.
+
+    Without that, a step along a flat direction runs far past the first kink in its way.
+    """
+
+    def __init__(self, lengths: Array, points: Array, steps: Array | None = None) -> None:
+        self.lengths, self.points, self.steps = (
+            lengths,
+            points,
+            0 * lengths if steps is None else steps,
+        )
+
+    def take(self, rows: Array) -> Leashed:
+        """Some of the problems."""
+        return Leashed(self.lengths[rows], self.points[rows], self.steps[rows])
+
+    def minimise_quadratics(
+        self, hessians: Array, gradients: Array, points: Array, damping: Array
+    ) -> tuple[Array, None]:
+        """Where the steps lead."""
+        moved = norm(points - self.points)
+        self.lengths = np.where(moved < 0.9 * self.steps, 2 * moved, 4 * self.lengths)
+        steps = newton_steps(hessians, gradients, 0 * damping)
+        if (is_long := ~(norm(steps) <= self.lengths)).any():
+            damping = norm(gradients[is_long]) / self.lengths[is_long]
+            steps[is_long] = newton_steps(hessians[is_long], gradients[is_long], damping)
+        self.points, self.steps = points, norm(steps)
+        return points - steps, None
+
+
 def refine(
-    objective: Objective, start: Array, passes: Sequence[float] = POLISH
+    objective: Objective, start: Array, passes: Sequence[float] = POLISH, leash: float = 1e-2
 ) -> tuple[Objective, Array]:
-    """Better slopes and points."""
+    """Better slopes and points, which are thought to lie within `leash` of the start."""
     scales = [Scales(part.block) for part in objective.parts]
     parts = list(rounded(objective, start, scales).parts)
     points, active = start.copy(), np.arange(objective.count)
@@ -39,7 +70,9 @@ def refine(
         stiff = [stiffened(part, stiffness) for part in parts]
         current, before = replace(objective, parts=stiff).take(active), points[active]
         ones = np.ones(len(active))
-        points[active], _ = newton(current, Unconstrained(), before, ones, 0.0 * ones, limit=40)
+        points[active], _ = newton(
+            current, Leashed(leash * ones, before), before, ones, 0.0 * ones, limit=40
+        )
         change = norm(points[active] - before)
         for part, scale, own in zip(parts, scales, current.parts, strict=True):
             sweep = Rounded(own, own.own_points(points[active]))
