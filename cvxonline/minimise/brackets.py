@@ -10,7 +10,7 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.rounding import ATOM_ROUNDINGS, UNIT
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.moving import Sets
-from cvxonline.solvers.linear import Cut
+from cvxonline.solvers.linear import NOISE, Cut
 from cvxonline.solvers.objective import Minorant
 
 
@@ -33,6 +33,8 @@ def bracket(
     dimension, outer = points.shape[1], domain.enclosure
     # A member is one up to rounding, and may lie that much below the minimum.
     rounding = loss.rounding + ATOM_ROUNDINGS * UNIT * np.vecdot(np.abs(loss.gradient), abs(points))
+    # Membership allows for more, which a point that runs far off could live on.
+    rounding = rounding + NOISE * np.vecdot(np.abs(loss.gradient), np.abs(points - domain.center))
     lower, outside = _least(outer, points, loss, bend), np.zeros(len(points))
     if limits is not None:
         is_usable = np.isfinite(limits.value + limits.rounding)

@@ -36,6 +36,8 @@ _LARGEST_HULL = 3000
 _EVEN = 1e3
 # A solver's nearest point to a member lies within this share of each entry's size from it.
 _ROUGHLY = 1e-4
+# A polished one lies within this share.
+_SAME_POINT = 1e-11
 # Equalities are dependent if, in the frame's units, they are so to this many digits.
 _DEPENDENT = 1e-11
 # Each look for a member starts where the last one ended, in the units that suit that place.
@@ -140,7 +142,7 @@ class General(Domain):
         points = np.where(local == before, lifted, self.lifted.frame.points(local))
         points = points[:, : self.dimension]
         if not is_member.all():
-            points[~is_member] = self._members_near(points[~is_member])
+            points[~is_member] = self._members_near(points[~is_member], is_rough=True)
         return self.outline.repair(points)
 
     def without_solver(self) -> Domain:
@@ -310,14 +312,20 @@ class General(Domain):
             scales = self.lifted.scales[: self.dimension]
             found = self.lifted.nearest(self.lifted.local(rows), (scales / scales.max()) ** 2)
         points = self._decisions(found)
-        is_member = self.has_auxiliary & self._are_near(rows, points, _ROUGHLY)
-        if len(unsure := np.flatnonzero(is_member & ~self._are_near(rows, points, 1e2 * EXACT))):
-            is_member[unsure] = self.holds(rows[unsure])
-        return np.where(is_member[:, None], rows, points)
+        if not self.has_auxiliary:
+            return points
+        # A squared distance of nearly nothing places its point badly, which the 1-norm does not.
+        is_off = ~self._are_near(rows, points, _SAME_POINT)
+        if (is_unsure := is_off & self._are_near(rows, points, _ROUGHLY)).any():
+            unsure = rows[is_unsure]
+            members = self._members_near(unsure)
+            is_near = self._are_near(unsure, members, MEMBERSHIP)[:, None]
+            points[is_unsure] = np.where(is_near, members, points[is_unsure])
+        return np.where(self._are_near(rows, points, _SAME_POINT)[:, None], rows, points)
 
-    def _members_near(self, points: Array) -> Array:
+    def _members_near(self, points: Array, is_rough: bool = False) -> Array:
         """The nearest members, with each entry in its own unit."""
-        local = self.lifted.nearby(self.lifted.local(points))
+        local = self.lifted.nearby(self.lifted.local(points), is_rough)
         return self.lifted.frame.points(local)[:, : self.dimension]
 
     def _are_near(self, points: Array, members: Array, share: float) -> Array:

@@ -18,7 +18,7 @@ from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES, Zero
 from cvxonline.losses.program import Node
-from cvxonline.losses.rounding import Sizes
+from cvxonline.losses.rounding import UNIT, Sizes
 from cvxonline.losses.simple import absolute_block, quadratic_block
 from cvxonline.losses.sweep import Sweep
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
@@ -74,16 +74,19 @@ class Lifted:
         width = points.shape[-1]
         return (points - self.center[:width]) / self.scales[:width]
 
-    def meets(self, points: Array, share: float) -> Array:
-        """Whether rounding, or an error of `share` of each entry's size, explains any excess."""
+    def meets(self, points: Array, share: float, noise: float = NOISE) -> Array:
+        """Whether an error of `share` of each entry's size explains any excess, or else rounding.
+
+        That is `noise` of the terms in the original coordinates.
+        """
         sizes, is_met = Sizes(self.block), np.isfinite(points.sum(axis=1))
-        rounding = NOISE * np.abs(points + self.center / self.scales)
+        rounding = noise * np.abs(points + self.center / self.scales)
         errors: dict[Node | None, Array] = {None: share * (1 + np.abs(points)) + rounding}
         with np.errstate(all="ignore"):
             sweep = self.block.sweep((1 - share) * points)
             for node in self.block.program.nodes:
                 rule, affine = node.rule, node.argument
-                slack = sizes.of(replace(affine, offset=None), errors) + NOISE * sizes.of(
+                slack = sizes.of(replace(affine, offset=None), errors) + noise * sizes.of(
                     affine, {}
                 )
                 slack = rule.arrange(slack, node.width)
@@ -98,10 +101,10 @@ class Lifted:
 
     def drawn_in(self, points: Array) -> tuple[Array, Array]:
         """Nearby points that are members up to rounding if they can be, and which are members."""
-        points, is_met = points.copy(), self.meets(points, EXACT)
+        points, is_met = points.copy(), self.meets(points, EXACT, UNIT)
         for share in _PULLS:
             if len(rows := np.flatnonzero(~is_met)):
-                is_met[rows] = self.meets((1 - share) * points[rows], EXACT)
+                is_met[rows] = self.meets((1 - share) * points[rows], EXACT, UNIT)
                 points[rows[is_met[rows]]] *= 1 - share
         return points, is_met if is_met.all() else is_met | self.meets(points, MEMBERSHIP)
 
@@ -123,9 +126,9 @@ class Lifted:
         """The same in a metric whose largest entry is near 1. It is a matrix, or its diagonal."""
         return self._from_scratch(_Distance(targets, metric, is_rough))
 
-    def nearby(self, targets: Array) -> Array:
+    def nearby(self, targets: Array, is_rough: bool) -> Array:
         """The members nearest in the 1-norm, which solvers find to all of their digits."""
-        return self._from_scratch(_Distance(targets, None))
+        return self._from_scratch(_Distance(targets, None, is_rough))
 
     def climb(self, directions: Array) -> Iterator[tuple[Array, Answer]]:
         """Some rows at a time, the maximisers along those directions that a solver finds."""

@@ -15,7 +15,7 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.program import Node
 from cvxonline.losses.sweep import Sweep
-from cvxonline.solvers.descent import newton, newton_steps
+from cvxonline.solvers.descent import Unconstrained, newton, newton_steps
 from cvxonline.solvers.objective import Objective, Part, Rounded
 from cvxonline.solvers.scaling import Scales
 
@@ -28,7 +28,7 @@ _SETTLED = 1e-13
 _FLAT = 1e-7
 
 
-class Leashed:
+class Leashed(Unconstrained):
     """No set, but Newton's steps are damped to a length that follows how far the last ones got.
 
     Without that, a step along a flat direction runs far past the first kink in its way.
