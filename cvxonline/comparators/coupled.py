@@ -205,7 +205,9 @@ class CoupledComparator:
             objective = _tilted(part, tilt[rounds], blur[rounds])
             paid, below = objective.value(here), objective.minorant(here)
             limits, sets = constraints.take(rounds).minorant(lifted[rounds]), self.sets.take(rounds)
-            found = bracket(here, paid, below, limits, sets, chunk.table("strong_convexity"))
+            found = bracket(
+                lifted[rounds], paid, below, limits, sets, chunk.table("strong_convexity")
+            )
             least[rounds] = found.lower
             rounding[rounds] += found.upper - paid
             below = replace(objective, dimension=lifted.shape[1]).minorant(here).plus(limits)

@@ -23,40 +23,40 @@ class Bracket(NamedTuple):
 
 
 def bracket(
-    points: Array, values: Array, loss: Minorant, limits: Minorant | None, domain: Sets, bend: Array
+    lifted: Array, values: Array, loss: Minorant, limits: Minorant | None, sets: Sets, bend: Array
 ) -> Bracket:
     """The bracket that members give, with their values and their minorants of the loss.
 
-    `limits` is nowhere positive on the set; it may have entries for auxiliary variables. The loss
-    exceeds its minorant by at least bend |x - z|^2 / 2 on the set.
+    `limits` is nowhere positive on the set. It and the members may include auxiliary variables.
+    The loss exceeds its minorant by at least bend |x - z|^2 / 2 on the set.
     """
-    dimension, outer = points.shape[1], domain.enclosure
+    points, outer = lifted[:, : sets.dimension], sets.enclosure
     # A member is one up to rounding, and may lie that much below the minimum.
-    rounding = loss.rounding + ATOM_ROUNDINGS * UNIT * np.vecdot(np.abs(loss.gradient), abs(points))
-    # Membership allows for more, which a point that runs far off could live on.
-    rounding = rounding + NOISE * np.vecdot(np.abs(loss.gradient), np.abs(points - domain.center))
-    lower, outside = _least(outer, points, loss, bend), np.zeros(len(points))
+    slack = ATOM_ROUNDINGS * UNIT * np.abs(points) + NOISE * np.abs(points - sets.center)
+    rounding = loss.rounding + np.vecdot(np.abs(loss.gradient), slack)
+    # What a point gains just outside the loss's domain, or the set, is charged twice.
+    lower, gain = _least(outer, points, loss, bend), np.fmax(loss.value - values, 0.0)
     if limits is not None:
         is_usable = np.isfinite(limits.value + limits.rounding)
         rounding = rounding + np.where(is_usable, limits.rounding, 0.0)
-        outside = np.where(is_usable, np.maximum(limits.value, 0.0), 0.0)
-        own = limits._replace(
-            gradient=limits.gradient[:, :dimension], blur=limits.blur[:, :dimension]
-        )
-        is_usable &= ~limits.blur[:, dimension:].any(axis=1)
-        lower = np.fmax(
-            lower, np.where(is_usable, _least(outer, points, loss.plus(own), bend), lower)
-        )
-    # Just outside a domain the minorant exceeds the value, by what the point has gained there.
+        gain = gain + np.where(is_usable, np.maximum(limits.value, 0.0), 0.0)
+        combined = loss.plus(_on_decisions(limits, lifted, sets))
+        lower = np.fmax(lower, _least(outer, points, combined, bend))
     # A point where the loss overflows proves nothing.
     is_finite = np.isfinite(values + rounding)
     lower = np.where(is_finite & (lower < np.inf), np.minimum(lower, values), -np.inf)
-    upper = np.where(
-        is_finite,
-        np.fmax(values, loss.value + (loss.value - values)) + rounding + 2 * outside,
-        np.inf,
-    )
+    upper = np.where(is_finite, values + rounding + 2 * gain, np.inf)
     return Bracket(lower, upper, np.where(is_finite, rounding, 0.0))
+
+
+def _on_decisions(limits: Minorant, lifted: Array, sets: Sets) -> Minorant:
+    """The same with the auxiliary variables at their worst."""
+    own, others = slice(sets.dimension), slice(sets.dimension, None)
+    value, slopes, rounding, blur = limits
+    if blur[:, others].any():
+        down, up = ((end - lifted)[:, others] for end in sets.lifted_bounds)
+        value = value + _least_in_box(slopes[:, others], 2 * blur[:, others], down, up)
+    return Minorant(value, slopes[:, own], rounding, blur[:, own])
 
 
 def as_minorant(cut: Cut, points: Array) -> Minorant:

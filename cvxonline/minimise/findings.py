@@ -90,19 +90,19 @@ class Findings:
         return np.column_stack([self.best.points[rows], self._auxiliary[rows]])
 
     def offer(
-        self, rows: Array, objective: Objective, points: Array, limits: Minorant | None = None
+        self, rows: Array, objective: Objective, lifted: Array, limits: Minorant | None = None
     ) -> Array:
         """Keep whatever members improve on what is known, and say which those are.
 
-        `objective` is those problems with any slopes chosen. For `limits`, see `bracket`.
+        `objective` is those problems with any slopes chosen. For the rest, see `bracket`.
         """
-        best, curvature = self.best, self.curvature[rows]
+        best, curvature, points = self.best, self.curvature[rows], lifted[:, : self.sets.dimension]
         values, minorant = objective.value(points), objective.minorant(points)
         if any(part.slopes for part in objective.parts):
             # A slope chosen at a kink may drop the curvature of the atoms inside it.
             curvature = curvature * all(n.rule.kinked for p in self.programs for n in p.feeders)
         lower, upper, rounding = bracket(
-            points, values, minorant, limits, self.sets.take(rows), curvature
+            lifted, values, minorant, limits, self.sets.take(rows), curvature
         )
         # Values tie to rounding long before points do, so a tie goes to the tighter bracket.
         slack = np.minimum(rounding, best.rounding[rows])
@@ -137,7 +137,7 @@ class Findings:
             if (is_outside := np.isinf(objective.value(points))).any():
                 points = points + share * is_outside[:, None] * (self.best.points[rows] - points)
         lifted[:, :dimension] = points
-        is_better = self.offer(rows, objective, points, answer.constraints.minorant(lifted))
+        is_better = self.offer(rows, objective, lifted, answer.constraints.minorant(lifted))
         self._auxiliary[rows[is_better]] = lifted[is_better, dimension:]
         if scales is not None:
             self.confine(rows, answer.whole, Frame(answer.points, scales), is_final)

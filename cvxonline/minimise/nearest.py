@@ -107,8 +107,7 @@ class Minimisers:
                 cuts.append(self._tangent(member))
             if not sum(moves.cut_off(move, lengths, *cut) for cut in cuts):
                 break
-        retreat = self.retreat(point)
-        return self.last_towards(point) if retreat is None else retreat
+        return self.last_towards(domain.project(point))
 
     def known_moves(self, target: Array) -> AllowedMoves:
         """What the atoms, the slope and the set's listed inequalities say about moves."""
@@ -128,19 +127,16 @@ class Minimisers:
                 moves.limit(self.slope[None], np.zeros(1), sizes[None])
         return moves
 
-    def retreat(self, point: Array) -> Array | None:
-        """A minimiser a hair from the point towards the anchor, if there is one."""
-        members = (self.domain.project(point + hair * (self.anchor - point)) for hair in _HAIRS)
-        return next(filter(self.includes, members), None)
-
-    def last_towards(self, point: Array) -> Array:
-        """The last minimiser on the way from the anchor to a point."""
+    def last_towards(self, member: Array) -> Array:
+        """The last minimiser on the way from the anchor to a member."""
+        hairs = (member + hair * (self.anchor - member) for hair in _HAIRS)
+        if (near := next(filter(self.includes, hairs), None)) is not None:
+            return near
         best, low, high = self.anchor, 0.0, 1.0
         for _ in range(_HALVINGS):
             share = (low + high) / 2
-            member = self.domain.project(self.anchor + share * (point - self.anchor))
-            if self.includes(member):
-                best, low = member, share
+            if self.includes(point := self.anchor + share * (member - self.anchor)):
+                best, low = point, share
             else:
                 high = share
         return best

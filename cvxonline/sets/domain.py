@@ -161,6 +161,11 @@ class Domain(ABC):
         axes = np.eye(self.dimension)
         return -self.support(-axes), self.support(axes)
 
+    @property
+    def lifted_bounds(self) -> tuple[Array, Array]:
+        """`bounds`, followed by those of any auxiliary variables."""
+        return self.bounds
+
     @cached_property
     def real_bounds(self) -> tuple[Array, Array]:
         """`bounds`, but infinite where only a huge number that stands for "no limit" sets them."""

@@ -174,11 +174,13 @@ class General(Domain):
         lower, upper = self.outline.bounds
         if self.is_exact:
             return lower, upper
-        center, scales = (each[0, : self.dimension] for each in self.lifted.frame)
-        down, up = (scales * end[: self.dimension] for end in self._local_bounds)
-        return np.maximum(lower, -upper_sum(-center, -down)), np.minimum(
-            upper, upper_sum(center, up)
-        )
+        down, up = (end[: self.dimension] for end in self.lifted_bounds)
+        return np.maximum(lower, down), np.minimum(upper, up)
+
+    @cached_property
+    def lifted_bounds(self) -> tuple[Array, Array]:
+        center, (down, up) = self.lifted.center, self.lifted.scales * np.array(self._local_bounds)
+        return -upper_sum(-center, -down), upper_sum(center, up)
 
     @cached_property
     def enclosure(self) -> Domain:
@@ -234,6 +236,7 @@ class General(Domain):
                     lifted.frame.origin, np.ones(lifted.dimension), is_rough=True
                 )
             except SolverError:
+                lifted = self._moved(lifted, lifted.guess())
                 points = lifted.least_violating(*self._local_box(lifted))
                 lifted = self._framed(lifted.frame.points(points), lifted)
             else:

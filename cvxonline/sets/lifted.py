@@ -130,6 +130,15 @@ class Lifted:
         """The members nearest in the 1-norm, which solvers find to all of their digits."""
         return self._from_scratch(_Distance(targets, None, is_rough))
 
+    def guess(self) -> Array:
+        """A solver's nearest point to the centre, member or not; the centre if it has none."""
+        distance, origin = (
+            _Distance(self.frame.origin, np.ones(self.dimension), True),
+            self.frame.origin,
+        )
+        answers = self._answers(distance, Frame(origin, origin + 1), self._solvers[0])
+        return next((answer.points for answer in answers), origin)
+
     def climb(self, directions: Array) -> Iterator[tuple[Array, Answer]]:
         """Some rows at a time, the maximisers along those directions that a solver finds."""
         pending = _batches(len(directions))

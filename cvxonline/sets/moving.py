@@ -133,6 +133,12 @@ class MovingSets:
         return lower, upper
 
     @cached_property
+    def lifted_bounds(self) -> tuple[Array, Array]:
+        """The same with the auxiliary variables."""
+        lower, upper = np.array([own.general.lifted_bounds for own in self.sets]).swapaxes(0, 1)
+        return lower, upper
+
+    @cached_property
     def diameter(self) -> float:
         """The largest of the diameters."""
         return max(own.diameter for own in self.sets)
