@@ -20,7 +20,7 @@ from cvxonline.minimise.outlines import Outline
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
 
-_MOST_CUTS = 200
+_MOST_CUTS, _MOST_CONIC_CUTS = 200, 50
 # A polyhedron of a higher dimension enters by cuts, like any other set.
 _LARGEST_LISTED = 500
 # The relative rounding of an entry of a point that a conic solver projected.
@@ -89,7 +89,7 @@ class Minimisers:
         """The nearest move that known inequalities allow, with more added until it is right."""
         anchor, domain, moves = self.anchor, self.domain, self.known_moves(target)
         wanted, point = moves.rigid.project(target - anchor), anchor
-        for _ in range(_MOST_CUTS):
+        for _ in range(_MOST_CONIC_CUTS if domain.route is Route.CONIC else _MOST_CUTS):
             ball = self._ball
             move = moves.nearest_in_ball(wanted, *ball) if ball else moves.nearest(wanted)
             if not np.isfinite(move).all():

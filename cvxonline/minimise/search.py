@@ -227,7 +227,7 @@ class Search:
             apart = (frame.points(answer.points) - found.lifted(rows)) / frame.basis
             is_same = norm(apart[:, : self.sets.dimension]) < _SAME_POINT
             found.best.is_central[rows] = is_central = is_same & ~found.is_open[rows]
-            found.best.is_unique[rows] = is_central & is_isolated(*answer)
+            found.best.is_unique[rows] = is_central & is_isolated(*answer, self.sets.dimension)
 
     def _whole(self, rows: Array) -> Objective:
         """Some problems with their constraints, over the auxiliary variables too."""

@@ -26,16 +26,14 @@ from cvxonline.losses.rounding import Sizes
 from cvxonline.solvers.scaling import entry_weights
 
 # What it costs that a number is larger than the sizes say, and smaller, for each factor of 2.
-_ENTRY, _WEIGHT, _OFFSET, _SLACK = (1.0, 0.1), (0.3, 0.03), (0.3, 0.01), (0.02, 0.02)
+_ENTRY, _WEIGHT, _OFFSET, _SLACK = (1.0, 0.1), (0.3, 0.03), (0.3, 0.03), (0.005, 0.005)
 # The limit on a norm or a sum of powers caps the size of all that is under it.
 _LEVEL = (0.02, 10.0)
 # An offset this small beside its terms is only rounding.
-_NOISE = 1e-13
+_NOISE = 1e-12
 # How far from the edge, in its own units, a solver leaves a point that belongs on it.
 _SOLVED = 1e-10
-# If every number fits to within this many factors of 2, none of them is rounding.
-_WIDE = 8
-_PASSES = 6
+_PASSES = 8
 
 
 def equilibrated(
@@ -50,7 +48,7 @@ def equilibrated(
     equations, noise = _Equations(dimension), _SOLVED * before + np.zeros(dimension)
     for block in blocks:
         local = framed(block, centers, np.ones((1, dimension)))
-        equations.add_block(local, noise[: block.program.dimension], idle)
+        equations.add_block(block, local, noise[: block.program.dimension], idle)
     return np.exp2(np.round(equations.solve()[:dimension]))
 
 
@@ -61,12 +59,21 @@ class _Equations:
         self.loss, self.unknowns = dimension, dimension + 1
         self.groups: list[list[Array]] = []
 
-    def add(self, numbers: Any, inputs: Any, power: Any, outputs: Any, costs: Any) -> None:
-        columns = np.broadcast_arrays(numbers, inputs, power, outputs, *costs)
+    def add(
+        self,
+        numbers: Any,
+        inputs: Any,
+        power: Any,
+        outputs: Any,
+        costs: Any,
+        is_doubtful: Any = False,
+    ) -> None:
+        columns = np.broadcast_arrays(numbers, inputs, power, outputs, *costs, is_doubtful)
         is_said = (columns[0] > 0) & (columns[0] < np.inf)
         self.groups.append([column[is_said] for column in columns])
 
-    def add_block(self, block: Block, noise: Array, idle: float) -> None:
+    def add_block(self, declared: Block, block: Block, noise: Array, idle: float) -> None:
+        twins = dict(zip(block.program.nodes, declared.program.nodes, strict=True))
         program, sizes = block.program, Sizes(block)
         peaks = {each: _peak(sizes[each], each.varies) for each in block.values}
         peak = replace(block, values=peaks, count=1, sizes={})
@@ -99,7 +106,9 @@ class _Equations:
                     entries.data * stretch[rows], inputs, _power(source), outputs[rows], _ENTRY
                 )
             costs = np.array([_OFFSET, _SLACK, _LEVEL])[1 * is_slack + is_level].T
-            self.add(offsets * stretch, 0, 0.0, outputs, costs)
+            # An offset that comes from the centre alone may be a solver's noise around 0.
+            is_doubtful = ~declared.offset(twins[node].argument).any(axis=0)
+            self.add(offsets * stretch, 0, 0.0, outputs, costs, is_doubtful)
             if node.rule.degree(*node.settings) is None:
                 # An atom such as exp has a unit of its own.
                 self.add(1.0 * (stretch > 0), 0, 0.0, outputs, _OFFSET)
@@ -107,7 +116,7 @@ class _Equations:
     def solve(self) -> Array:
         if not self.groups:
             return np.zeros(self.unknowns)
-        numbers, inputs, powers, outputs, above, below = map(
+        numbers, inputs, powers, outputs, above, below, is_doubtful = map(
             np.concatenate, zip(*self.groups, strict=True)
         )
         rows, levels = np.arange(len(numbers)), np.log2(numbers)
@@ -125,13 +134,11 @@ class _Equations:
                 weights = np.where(errors > 0, above, below) / np.maximum(np.abs(errors), 1.0)
             return found, errors
 
-        _, errors = fitted(above, below, above, 1)
-        if (errors < -_WIDE).any():
-            # Numbers that are nothing but rounding show beside the largest, so heed those first.
-            errors = fitted(1.0 + 0 * above, 0.01 + 0 * below, 1.0 * (errors > -1) + 1e-3, 4)[1]
-            above, below = (
-                np.where(errors > np.log2(_SOLVED), each, 0.0) for each in (above, below)
-            )
+        if is_doubtful.any():
+            # Noise shows beside the largest numbers, so heed those first.
+            errors = fitted(np.ones(len(rows)), np.full(len(rows), 0.01), above, _PASSES)[1]
+            is_real = ~is_doubtful | (errors > np.log2(_SOLVED))
+            above, below = above * is_real, below * is_real
         return fitted(above, below, np.maximum(above, below), _PASSES)[0]
 
 

@@ -110,15 +110,16 @@ def stiffened(part: Part, factor: float) -> Part:
     return replace(part, stiffness={node: factor * each for node, each in part.stiffness.items()})
 
 
-def is_isolated(objective: Objective, points: Array) -> Array:
-    """Whether each answer is the only one: curvature and the kinks that it rests on pin it down.
+def is_isolated(objective: Objective, points: Array, dimension: int) -> Array:
+    """Whether curvature and the kinks that an answer rests on pin its first entries down.
 
     The slopes must be an interior-point method's, which avoid the ends of their ranges if they can.
     """
     scales = [Scales(part.block) for part in objective.parts]
     hessians = rounded(objective, points, scales).derivatives(points)[1]
-    spectra = np.linalg.eigvalsh(np.nan_to_num(hessians, posinf=0.0, neginf=0.0))
-    return spectra[:, 0] > _FLAT * np.maximum(spectra[:, -1], loss_scale(objective, scales)[:, 0])
+    spectra, vectors = np.linalg.eigh(np.nan_to_num(hessians, posinf=0.0, neginf=0.0))
+    is_flat = spectra <= _FLAT * np.maximum(spectra[:, -1:], loss_scale(objective, scales))
+    return np.vecdot((vectors[:, :dimension] ** 2).sum(axis=1), is_flat) <= _FLAT**2
 
 
 def loss_scale(objective: Objective, scales: list[Scales]) -> Array:

@@ -176,7 +176,7 @@ def test_a_far_set_is_not_empty_and_two_apart_are():
     problem = co.Problem(cp.sum_squares(x - far - [4, 5]), rounded)
     assert_encloses(problem.dynamic_comparator, 16.0)
     assert problem.domain.contains(problem.domain.project(far + 9))
-    with pytest.raises(co.EmptySetError, match="conflict|contradict"):
+    with pytest.raises(co.EmptySetError, match=r"conflict|contradict"):
         co.Problem(cp.sum(x), [*rounded, cp.norm(x - far - [3.01, 0]) <= 1])
 
 
