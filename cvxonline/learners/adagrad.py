@@ -110,7 +110,7 @@ class AdaGrad(Learner):
             spread = np.cumsum(np.minimum(growth @ widths**2, growth.max(axis=1) * length**2))
             return (spread + np.cumsum(np.vecdot(squares, inverses(weights)))) / 2 + slack
 
-        yield theorems.ADAGRAD(STATIC, bound, [positive_steps(run, steps)])
+        yield theorems.ADAGRAD(STATIC, bound, [positive_steps(steps, run.gradient_norms)])
 
 
 def _widths(domain: Domain) -> Array:

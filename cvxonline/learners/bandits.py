@@ -266,7 +266,7 @@ def _expected_regret(
     lipschitz = run.constant("lipschitz", stated_lipschitz)
     assumptions = [bounds.bounded(run), lipschitz.assumption, *assumptions]
     if not is_self_tuned:
-        assumptions.append(Assumption.each_round("every step is positive", steps > 0, "measured"))
+        assumptions.append(bounds.positive_steps(steps, np.ones(run.rounds)))
 
     def bound() -> Array:
         span = domain.diameter

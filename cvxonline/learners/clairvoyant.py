@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import Assumption, Guarantee
+from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
@@ -73,8 +73,7 @@ class Clairvoyant(Learner):
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """Regret is at most (|x_0 - u_1|^2 + 2 D P) / (2 step), with no term for the gradients."""
         steps, smooth = run.trace["step"], run.constant("smoothness", self.smoothness)
-        is_short = (steps > 0) & (smooth.values <= (1 + bounds.ROUNDING) / steps)
-        short = Assumption.each_round("every step is at most 1/L", is_short, "measured")
+        short = bounds.short_steps(steps, smooth.values)
 
         def bound(measure: str) -> Interval:
             exact = Interval.of(distance_bound(run, measure, steps) + run.slack(measure))

@@ -97,7 +97,7 @@ class OnlineFrankWolfe(Learner):
             STATIC,
             bound,
             [
-                positive_steps(run, steps),
+                positive_steps(steps, run.gradient_norms),
                 Assumption.each_round("the steps never grow", falling, "measured"),
             ],
             [bounds.diameter(run), bounds.largest_gradient(run)],

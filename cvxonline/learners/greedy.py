@@ -50,9 +50,4 @@ class Greedy(Learner):
             return bracket(most * squares / 2 + np.sqrt(np.cumsum(slopes**2) * squares))
 
         yield theorems.GREEDY_PATH(DYNAMIC, by_length, (), [bounds.largest_gradient(run)])
-        yield theorems.GREEDY_SQUARES(
-            DYNAMIC,
-            by_squares,
-            [smooth.assumption],
-            [smooth.constant],
-        )
+        yield theorems.GREEDY_SQUARES(DYNAMIC, by_squares, [smooth.assumption], [smooth.constant])

@@ -10,20 +10,9 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
-from cvxonline.core.settings import (
-    Schedule,
-    require_bounded,
-    require_count,
-    require_positive,
-)
+from cvxonline.core.settings import Schedule, require_bounded, require_count, require_positive
 from cvxonline.learners.bounds.ogd import gradient_guarantees
-from cvxonline.learners.steps import (
-    InverseRoot,
-    InverseTime,
-    Scheduled,
-    SelfTuned,
-    StepRule,
-)
+from cvxonline.learners.steps import InverseRoot, InverseTime, Scheduled, SelfTuned, StepRule
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 

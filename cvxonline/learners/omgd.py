@@ -12,13 +12,7 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.settings import Schedule, given, require_count, require_positive
 from cvxonline.learners.bounds.omgd import halving_steps, multiple_step_guarantees
-from cvxonline.learners.steps import (
-    InverseSmoothness,
-    Scheduled,
-    SelfTuned,
-    StepRule,
-    scheduled_or,
-)
+from cvxonline.learners.steps import InverseSmoothness, Scheduled, SelfTuned, StepRule, scheduled_or
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 

@@ -10,16 +10,13 @@ import numpy as np
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import DataError
-from cvxonline.core.guarantee import Assumption, Guarantee
+from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
 from cvxonline.core.settings import Schedule, require_positive
+from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, distance_bound, theorems
-from cvxonline.learners.steps import (
-    SelfTuned,
-    StepRule,
-    scheduled_or,
-)
+from cvxonline.learners.steps import SelfTuned, StepRule, scheduled_or
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
@@ -123,16 +120,13 @@ class OptimisticOGD(Learner):
         earlier = np.append(0.0, chosen[:-1])
         steps = np.where(earlier > 0, earlier, chosen)
         misled = np.cumsum(errors * np.minimum(steps * errors / 2, run.domain.diameter))
-        moving = Assumption.each_round(
-            "every step is positive", (steps > 0) | (errors == 0), "measured"
-        )
 
         def bound(measure: str) -> Array:
             # y lands within step * error of the decision, and meets the next round's comparator.
             margin = (steps * errors).max() + (run.moves.max() if measure == DYNAMIC else 0.0)
             return distance_bound(run, measure, steps, margin) + misled + run.slack(measure)
 
-        return theorems.OPTIMISM.both(bound, [moving])
+        return theorems.OPTIMISM.both(bound, [bounds.positive_steps(steps, errors)])
 
 
 def _finite(values: object, name: str) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.guarantee import Assumption, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Context, Learner
@@ -16,11 +16,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.core.settings import Schedule, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import theorems
-from cvxonline.learners.steps import (
-    SelfTuned,
-    StepRule,
-    scheduled_or,
-)
+from cvxonline.learners.steps import SelfTuned, StepRule, scheduled_or
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
@@ -83,14 +79,14 @@ class ProximalOGD(Learner):
         steps, squares = run.trace["step"], run.gradient_norms**2
         assumptions = [
             bounds.bounded(run),
-            bounds.positive_steps(run, steps),
-            Assumption("the switching cost is the same in every round", run.instance.is_steady),
+            bounds.positive_steps(steps, run.gradient_norms),
+            bounds.steady_cost(run),
         ]
         constants = [bounds.diameter(run), bounds.largest_gradient(run)]
         if self.carry:
-            toll = _toll(run)
+            toll = bounds.toll(run).value
             assumptions.append(Assumption("the switching cost's slope is bounded", toll < np.inf))
-            constants.append(Constant("C", toll, "derived"))
+            constants.append(bounds.toll(run))
 
         def bound(measure: str) -> Interval:
             points = bounds.compared_points(run, measure)
@@ -100,15 +96,14 @@ class ProximalOGD(Learner):
             if run.instance.costs is None:
                 return bracket
             # A step with a cost may come from a conic solver, and each error moves two fees.
-            fees = Interval(0.0, 2 * run.projection_errors(steps, Route.CONIC).sum()) * _toll(run)
+            fees = (
+                Interval(0.0, 2 * run.projection_errors(steps, Route.CONIC).sum())
+                * bounds.toll(run).value
+            )
             return bracket + bounds.projection_cost(run, measure, steps, Route.CONIC)[-1] + fees
 
         theorem = theorems.CARRIED if self.carry else theorems.PROXIMAL
         return theorem.both(bound, assumptions, constants, allows_switching_cost=True)
-
-
-def _toll(run: Run) -> float:
-    return float(run.instance.switching(0, run.domain).lipschitz)
 
 
 def _lag(run: Run, steps: Array, points: Array) -> float:
@@ -124,7 +119,7 @@ def _lag(run: Run, steps: Array, points: Array) -> float:
 
 def _carried_lag(run: Run, steps: Array) -> float:
     """The losses and fees from following the target, which is never more than step * C away."""
-    toll, slopes, taken = _toll(run), run.gradient_norms, steps[steps > 0]
+    toll, slopes, taken = bounds.toll(run).value, run.gradient_norms, steps[steps > 0]
     # A round without a step leaves the gap to the target as the last step left it.
     latest = steps[np.maximum.accumulate(np.where(steps > 0, np.arange(len(steps)), 0))]
     gaps = np.minimum(toll * taken, run.domain.diameter)

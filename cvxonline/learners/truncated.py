@@ -16,11 +16,7 @@ from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.settings import Schedule, given, require_positive
 from cvxonline.learners.bounds import STATIC, distance_bound, positive_steps, theorems
-from cvxonline.learners.steps import (
-    SelfTuned,
-    StepRule,
-    scheduled_or,
-)
+from cvxonline.learners.steps import SelfTuned, StepRule, scheduled_or
 from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
@@ -106,7 +102,7 @@ class TruncatedGradient(Learner):
         yield theorems.TRUNCATED(
             "static regret with the 1-norm penalty",
             bound,
-            [positive_steps(run, steps)],
+            [positive_steps(steps, run.gradient_norms)],
             measured=measured,
             ceiling=lambda: run.ceiling(STATIC, bound() - penalty()) + penalty(),
         )

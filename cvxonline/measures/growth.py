@@ -1,17 +1,10 @@
 """The power of t at which a regret grows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.measures.intervals import window
-from cvxonline.regret.run import REGRETS
-
-if TYPE_CHECKING:
-    from cvxonline.regret.run import Run
+from cvxonline.regret.run import REGRETS, Run
 
 _HORIZONS = 16
 

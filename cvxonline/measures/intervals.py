@@ -1,18 +1,13 @@
 """Static regret on a stretch of rounds, and the stretch where it is worst."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxonline.core.errors import EmptySetError, NotAttainedError
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
-from cvxonline.regret.run import rounding_of
-
-if TYPE_CHECKING:
-    from cvxonline.regret.run import Run
+from cvxonline.regret.run import Run, rounding_of
 
 # A window that could be worse than the worst one solved by only this share is not solved.
 _TIE = 1e-10

@@ -1,19 +1,15 @@
 """The minimisers' path in the norms that Newton's method sees."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, matvec, norm, vecmat
 from cvxonline.core.tolerances import LAST_DIGITS
+from cvxonline.losses.stream import Losses
 from cvxonline.regret.spans import overlapping_spans
-
-if TYPE_CHECKING:
-    from cvxonline.losses.stream import Losses
-    from cvxonline.sets.barrier import Barrier
+from cvxonline.sets.barrier import Barrier
 
 # Anchors take up to this many Newton steps, while some decrement is above `_LOCATED`.
 _POLISHES, _LOCATED = 6, 1e-8

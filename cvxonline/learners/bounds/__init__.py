@@ -57,9 +57,9 @@ def true_of_any(bound: Callable[[], Interval]) -> Callable[[], Array]:
     return lambda: bound().lower
 
 
-def positive_steps(run: Run, steps: Array) -> Assumption:
-    """That the learner steps in every round that has a gradient."""
-    is_moving = (steps > 0) | (run.gradient_norms == 0)
+def positive_steps(steps: Array, lengths: Array) -> Assumption:
+    """That the learner steps in every round whose gradient has a length."""
+    is_moving = (steps > 0) | (lengths == 0)
     return Assumption.each_round("every step is positive", is_moving, "measured")
 
 
@@ -68,9 +68,27 @@ def largest_gradient(run: Run) -> Constant:
     return Constant("G", float(run.gradient_norms.max()), "measured")
 
 
+def short_gradients(run: Run, lipschitz: float) -> tuple[Assumption, Constant]:
+    """That no gradient is longer than the G that set the steps, and that G."""
+    is_within = run.gradient_norms <= lipschitz * (1 + ROUNDING)
+    statement = f"no gradient is longer than G = {lipschitz:.6g}"
+    limit = Constant("limit on G", lipschitz, "measured")
+    return Assumption.each_round(statement, is_within, "measured"), limit
+
+
+def toll(run: Run) -> Constant:
+    """C, the switching cost's Lipschitz constant."""
+    return Constant("C", float(run.instance.switching(0, run.domain).lipschitz), "derived")
+
+
+def steady_cost(run: Run) -> Assumption:
+    """That the switching cost has no data of its own."""
+    return Assumption("the switching cost is the same in every round", run.instance.is_steady)
+
+
 def short_steps(steps: Array, smoothness: Array) -> Assumption:
     """That each step is positive and at most 1/L."""
-    is_short = (steps > 0) & (steps * smoothness <= 1 + ROUNDING)
+    is_short = (steps > 0) & (smoothness <= (1 + ROUNDING) / steps)
     return Assumption.each_round("every step is at most 1/L", is_short, "measured")
 
 
@@ -150,7 +168,10 @@ def descent_bracket(run: Run, measure: str, steps: Array, squares: Array) -> Int
 
 def descent_guarantees(run: Run, steps: Array) -> Iterator[Guarantee]:
     """Both regrets of one projected gradient step a round."""
-    rest = [positive_steps(run, steps)], [*finite_diameter(run), largest_gradient(run)]
+    rest = (
+        [positive_steps(steps, run.gradient_norms)],
+        [*finite_diameter(run), largest_gradient(run)],
+    )
     for theorem, measure in ((theorems.ANY_STEPS, STATIC), (theorems.ANY_SEQUENCE, DYNAMIC)):
         bound = partial(descent_bracket, run, measure, steps, run.gradient_norms**2)
         yield theorem(measure, bound, *rest)

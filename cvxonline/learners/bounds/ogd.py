@@ -48,16 +48,12 @@ def gradient_guarantees(run: Run, learner: OGD) -> Iterator[Guarantee]:
 
 def _known_gradients(run: Run, steps: Array, lipschitz: float) -> Guarantee:
     """The bound that could be written down before the run, from the G that set the step."""
-    is_within = run.gradient_norms <= lipschitz * (1 + bounds.ROUNDING)
-    statement = f"no gradient is longer than G = {lipschitz:.6g}"
+    within, limit = bounds.short_gradients(run, lipschitz)
     return theorems.STATED_G(
         STATIC,
         lambda: bounds.descent_bracket(run, STATIC, steps, np.full(run.rounds, lipschitz**2)),
-        [
-            bounds.positive_steps(run, steps),
-            Assumption.each_round(statement, is_within, "measured"),
-        ],
-        [*bounds.finite_diameter(run), Constant("limit on G", lipschitz, "measured")],
+        [bounds.positive_steps(steps, run.gradient_norms), within],
+        [*bounds.finite_diameter(run), limit],
     )
 
 
@@ -115,7 +111,7 @@ def _within_budget(run: Run, steps: Array, budget: float) -> Guarantee:
     return theorems.PATH_BUDGET(
         "regret within the path budget",
         bound,
-        [bounds.bounded(run), bounds.positive_steps(run, steps), falling],
+        [bounds.bounded(run), bounds.positive_steps(steps, run.gradient_norms), falling],
         [bounds.diameter(run)],
         lambda: run.budgeted_regret(budget),
         ceiling=lambda: run.tangent_ranges.sum(),

@@ -81,13 +81,10 @@ class Ader(BoundedMixture):
             mixing = span * math.sqrt(horizon / 8) * (1 + 2 * math.log(best + 1))
             return lipschitz * (1.25 * math.sqrt(horizon * distance) + mixing)
 
-        is_short = run.gradient_norms <= lipschitz * (1 + bounds.ROUNDING)
-        assumptions = [
-            *self.on_own_diameter(run),
-            Assumption("the run ends by the horizon", run.rounds <= horizon, "measured"),
-            Assumption.each_round("no gradient is longer than G", is_short, "measured"),
-        ]
-        constants = [bounds.diameter(run), Constant("limit on G", lipschitz, "measured")]
+        within, limit = bounds.short_gradients(run, lipschitz)
+        in_time = Assumption("the run ends by the horizon", run.rounds <= horizon, "measured")
+        assumptions = [*self.on_own_diameter(run), in_time, within]
+        constants = [bounds.diameter(run), limit]
         yield from self.both_regrets(theorems.ADER_CONSTANT, run, regret, assumptions, constants)
 
 

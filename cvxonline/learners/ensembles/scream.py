@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.guarantee import Constant, Guarantee
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array
 from cvxonline.learners import bounds
@@ -46,7 +46,7 @@ class Scream(Ader):
 
     def _self_tuned(self, run: Run) -> Iterator[Guarantee]:
         span, prior, slopes = run.domain.diameter, self.grid.prior, run.gradient_norms
-        toll = float(run.instance.switching(0, run.domain).lipschitz)
+        toll = bounds.toll(run).value
         energy = float(slopes @ (slopes + 2 * toll))
 
         def regrets(measure: str) -> Array:
@@ -58,13 +58,6 @@ class Scream(Ader):
             own = doubling_regrets(self.grid, run, measure, energy)
             return AdaHedge.from_gap(prior, gap) + own + run.instance.standing_costs.sum()
 
-        assumptions = [
-            bounds.bounded(run),
-            Assumption("the switching cost is the same in every round", run.instance.is_steady),
-        ]
-        constants = [
-            bounds.diameter(run),
-            Constant("C", toll, "derived"),
-            Constant("E", energy, "measured"),
-        ]
+        assumptions = [bounds.bounded(run), bounds.steady_cost(run)]
+        constants = [bounds.diameter(run), bounds.toll(run), Constant("E", energy, "measured")]
         yield from self.both_regrets(theorems.SCREAM, run, regrets, assumptions, constants)

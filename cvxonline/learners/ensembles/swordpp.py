@@ -65,10 +65,7 @@ class SwordPP(BoundedMixture):
             fixed = most * (root**2 + 2 * distance + span**2 * (1 + surprisal))
             return root * math.sqrt(variation + (2 * most * span) ** 2) + fixed
 
-        assumptions = [
-            *self.on_own_diameter(run),
-            smooth.assumption,
-        ]
+        assumptions = [*self.on_own_diameter(run), smooth.assumption]
         constants = [bounds.diameter(run), smooth.constant, Constant("V_g", variation, "measured")]
         yield from self.both_regrets(theorems.SWORD, run, regrets, assumptions, constants)
         yield from super().guarantees(run)
