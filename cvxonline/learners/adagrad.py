@@ -10,12 +10,11 @@ import numpy as np
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot, norm, total
+from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners.bounds import STATIC, inverses, positive_steps, theorems
 from cvxonline.learners.steps import SelfTuned
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
-from cvxonline.sets.domain import Domain
 
 # The sums start at this share of the first gradient's square, so that the norm is definite.
 _FLOOR = 1e-18
@@ -69,7 +68,7 @@ class AdaGrad(Learner):
             scales = scales * (context.domain.diameter / norm(widths))
         return State(x, 0.0, 0.0, 0.0, np.zeros_like(x), scales, x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, step, floor, reach, energies, scales, origin = state
         domain = context.domain
         gradient = domain.tangent(loss.gradient(x))
@@ -113,6 +112,6 @@ class AdaGrad(Learner):
         yield theorems.ADAGRAD(STATIC, bound, [positive_steps(steps, run.gradient_norms)])
 
 
-def _widths(domain: Domain) -> Array:
+def _widths(domain: ConvexSet) -> Array:
     lower, upper = domain.bounds
     return np.minimum(upper - lower, domain.diameter)

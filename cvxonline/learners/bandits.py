@@ -19,6 +19,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.settings import (
     Schedule,
     given,
@@ -30,9 +31,7 @@ from cvxonline.core.settings import (
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC, inverses, theorems
 from cvxonline.learners.steps import self_tuned_step
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
-from cvxonline.sets.domain import Domain
 
 
 class OnePointState(NamedTuple):
@@ -92,7 +91,7 @@ class OnePointBandit(Learner):
         played, offset = self._displaced(x, 1, context)
         return OnePointState(played, 0.0, 0.0, 0.0, 0.0, x, offset, x)
 
-    def update(self, state: OnePointState, loss: Loss, context: Context) -> OnePointState:
+    def update(self, state: OnePointState, loss: LossOracle, context: Context) -> OnePointState:
         x, step, _, energy, baseline, anchor, offset, origin = state
         domain, t = context.domain, context.t
         value, delta = loss.value(x), self._exploration(domain, t)
@@ -111,7 +110,7 @@ class OnePointBandit(Learner):
         x, offset = self._displaced(anchor, t + 1, context)
         return OnePointState(x, step, delta, energy, baseline, anchor, offset, origin)
 
-    def _exploration(self, domain: Domain, t: int) -> float:
+    def _exploration(self, domain: ConvexSet, t: int) -> float:
         if self.exploration is not None:
             return _fitted(self.exploration, domain)
         widest = domain.inradius / 2.0
@@ -181,7 +180,7 @@ class TwoPointBandit(Learner):
         middle = _shrunk(context.domain, x, self._exploration(context.domain, 1))
         return TwoPointState(middle, 0.0, 0.0, 0.0, x, x)
 
-    def update(self, state: TwoPointState, loss: Loss, context: Context) -> TwoPointState:
+    def update(self, state: TwoPointState, loss: LossOracle, context: Context) -> TwoPointState:
         x, step, _, energy, anchor, origin = state
         domain, t = context.domain, context.t
         delta = self._exploration(domain, t)
@@ -203,7 +202,7 @@ class TwoPointBandit(Learner):
         x = _shrunk(domain, anchor, self._exploration(domain, t + 1))
         return TwoPointState(x, step, delta, energy, anchor, origin)
 
-    def _exploration(self, domain: Domain, t: int) -> float:
+    def _exploration(self, domain: ConvexSet, t: int) -> float:
         if self.exploration is not None:
             return _fitted(self.exploration, domain)
         return domain.inradius / (given(self.horizon, t) + 1)
@@ -216,7 +215,7 @@ class TwoPointBandit(Learner):
         yield _expected_regret(theorems.TWO_POINT, run, self.lipschitz, estimates, is_self_tuned)
 
 
-def _require_room(learner: OnePointBandit | TwoPointBandit, domain: Domain) -> None:
+def _require_room(learner: OnePointBandit | TwoPointBandit, domain: ConvexSet) -> None:
     name = type(learner).__name__
     if learner.step is None or learner.exploration is None:
         require_bounded(learner, domain.diameter, "give it both a step and an exploration")
@@ -229,7 +228,7 @@ def _require_room(learner: OnePointBandit | TwoPointBandit, domain: Domain) -> N
         )
 
 
-def _fitted(exploration: float, domain: Domain) -> float:
+def _fitted(exploration: float, domain: ConvexSet) -> float:
     # It fits the first round's set, but a set that moves may shrink.
     return 1.0 * exploration if exploration < domain.inradius else domain.inradius / 2.0
 
@@ -239,11 +238,11 @@ def _random_offset(context: Context, length: float) -> Array:
     return direction * (length / norm(direction))
 
 
-def _shrunk(domain: Domain, point: Array, delta: float) -> Array:
+def _shrunk(domain: ConvexSet, point: Array, delta: float) -> Array:
     return point + (delta / domain.inradius) * (domain.center - point)
 
 
-def _bias(domain: Domain) -> float:
+def _bias(domain: ConvexSet) -> float:
     """What exploring, smoothing and shrinking cost in a round, in units of G delta."""
     return 3.0 + domain.radius / domain.inradius
 

@@ -12,10 +12,10 @@ from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import distance_bound, theorems
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 _NOT_SMOOTH = (
@@ -54,7 +54,7 @@ class Clairvoyant(Learner):
     def init(self, x: Array, context: Context) -> State:
         return State(x, math.inf)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, step = state
         if self.step is not None:
             step = scheduled(self.step, context.t, 0.0)

@@ -12,9 +12,9 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, largest, total
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, require_count, require_positive, scheduled
 from cvxonline.learners.bounds import STATIC, inverses, theorems
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 # A sum of weights within this factor of 1 is far from overflow and from underflow.
@@ -81,7 +81,7 @@ class ExponentiatedGradient(Learner):
         simplex = Frame(corner.copy(), bool(corner.any()), mass, log_prior, float(-log_prior.min()))
         return State(x, 0.0, 0.0, np.zeros_like(x) if self.step is None else log_prior, simplex)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, step, energy, scores, simplex = state
         gradient = loss.gradient(x)
         if self.step is not None:

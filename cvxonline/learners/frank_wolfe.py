@@ -10,6 +10,7 @@ import numpy as np
 from cvxonline.core.guarantee import Assumption, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import (
     Schedule,
     given,
@@ -20,7 +21,6 @@ from cvxonline.core.settings import (
 )
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC, inverses, positive_steps, theorems
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 
@@ -59,7 +59,7 @@ class OnlineFrankWolfe(Learner):
         require_bounded(self, context.domain.diameter)
         return State(x, 0.0, 0.0, np.zeros_like(x), x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, step, energy, slope, origin = state
         domain, rounds = context.domain, given(self.horizon, context.t)
         gradient = domain.tangent(loss.gradient(x))

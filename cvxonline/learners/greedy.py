@@ -10,9 +10,9 @@ from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.protocols import LossOracle
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, theorems
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 
@@ -30,7 +30,7 @@ class Greedy(Learner):
     def init(self, x: Array, context: Context) -> State:
         return State(x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         return State(loss.minimiser())
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 from scipy.linalg.lapack import dtpqrt
@@ -25,13 +25,13 @@ from cvxonline.core.primitives import (
     total,
     transpose,
 )
+from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC, inverses, theorems
 from cvxonline.learners.faces import Squares
 from cvxonline.learners.metrics import exp_concave_weight, is_same, zero_matrix
 from cvxonline.learners.quadratics import FAINT, diagonal_of, minimiser, resolution
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 from cvxonline.sets.domain import Domain
 
@@ -86,7 +86,7 @@ class FollowTheLeader(Learner):
         curvature, root = zero_matrix(self, len(x)), np.zeros((len(x) + 1, len(x) + 1))
         return State(x, 0.0, 0, root, curvature, np.zeros_like(x), x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, _, modelled, root, curvature, tilt, origin = state
         domain = context.domain
         if loss.is_quadratic:
@@ -112,10 +112,10 @@ class FollowTheLeader(Learner):
 
     @interpreted
     def careful_leader(
-        self, domain: Domain, x: Array, root: Array, hessian: Array, slope: Array, least: float
+        self, domain: ConvexSet, x: Array, root: Array, hessian: Array, slope: Array, least: float
     ) -> Array:
         """The leader from the factor itself, whose singular values would be slow to compile."""
-        return minimiser(Squares.of(root, hessian, slope, least), domain, x)
+        return minimiser(Squares.of(root, hessian, slope, least), cast(Domain, domain), x)
 
     def with_rows(self, root: Array, rows: Array) -> Array:
         """The triangular factor of `root` and `rows`, one above the other."""
@@ -172,7 +172,7 @@ class FollowTheLeader(Learner):
         )
 
 
-def _curvature_from_below(loss: Loss, gradient: Array, diameter: float) -> Array:
+def _curvature_from_below(loss: LossOracle, gradient: Array, diameter: float) -> Array:
     """The Hessian of a quadratic that has this gradient, and lies below the loss on the set."""
     length = norm(gradient)
     if loss.strong_convexity > 0.0 or not 0.0 < length * diameter < math.inf:
@@ -180,7 +180,7 @@ def _curvature_from_below(loss: Loss, gradient: Array, diameter: float) -> Array
     return outer(exp_concave_weight(loss.exp_concavity, length, diameter) * gradient, gradient)
 
 
-def _plain_leader(domain: Domain, x: Array, root: Array, curvature: Array, tilt: Array) -> Array:
+def _plain_leader(domain: ConvexSet, x: Array, root: Array, curvature: Array, tilt: Array) -> Array:
     """The leader by one step of Newton's method, or NaN where the Hessian is too coarse for it."""
     count, hessian, gradient = len(x), curvature, tilt
     if root.any():

@@ -5,7 +5,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Learner
 from cvxonline.core.primitives import EPSILON, Array, largest
-from cvxonline.sets.domain import Domain
+from cvxonline.core.protocols import ConvexSet
 
 # One matrix of this order takes 0.2 GB, and a round makes several.
 LARGEST_ORDER = 5000
@@ -23,7 +23,7 @@ def zero_matrix(learner: Learner, order: int) -> Array:
     return np.zeros((order, order))
 
 
-def nearest_in_norm(domain: Domain, y: Array, metric: Array) -> Array:
+def nearest_in_norm(domain: ConvexSet, y: Array, metric: Array) -> Array:
     """`domain.project_in_norm`, without the quadratic program where `y` is in the set already."""
     nearest = domain.project(y)
     return nearest if is_same(nearest, y) else domain.project_in_norm(y, metric)

@@ -10,10 +10,10 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, require_bounded, require_count, require_positive
 from cvxonline.learners.bounds.ogd import gradient_guarantees
 from cvxonline.learners.steps import InverseRoot, InverseTime, Scheduled, SelfTuned, StepRule
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 
@@ -86,7 +86,7 @@ class OGD(Learner):
         reach = math.sqrt(span * (span + 2 * (self.path_budget or 0.0))) if span < math.inf else 0.0
         return State(x, 0.0, 0.0, reach, x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x = state.x
         gradient, step, energy, reach = self.rule.update(state, x, loss.gradient(x), loss, context)
         return State(context.domain.project(x - step * gradient), step, energy, reach, state.origin)

@@ -10,10 +10,10 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, given, require_count, require_positive
 from cvxonline.learners.bounds.omgd import halving_steps, multiple_step_guarantees
 from cvxonline.learners.steps import InverseSmoothness, Scheduled, SelfTuned, StepRule, scheduled_or
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 MOST_INNER_STEPS = 100_000
@@ -73,7 +73,7 @@ class OMGD(Learner):
     def init(self, x: Array, context: Context) -> State:
         return State(x, 0.0, 0, 0.0, 0.0, x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, domain = state.x, context.domain
         gradient, step, energy, reach = self.rule.update(state, x, loss.gradient(x), loss, context)
         count, is_self_tuned = given(self.inner_steps, 1), False
@@ -88,7 +88,7 @@ class OMGD(Learner):
             x = domain.project(x - step * (domain.tangent(gradient) if is_self_tuned else gradient))
         return State(x, step, count, energy, reach, state.origin)
 
-    def _enough_steps(self, step: float, loss: Loss, is_affine: bool) -> int:
+    def _enough_steps(self, step: float, loss: LossOracle, is_affine: bool) -> int:
         if self.growth is not None:
             needed = halving_steps(step, self.growth)
         elif self.strong_convexity is not None or loss.strong_convexity > 0.0:

@@ -20,12 +20,11 @@ from cvxonline.core.primitives import (
     transpose,
     vecmat,
 )
+from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.settings import given, require_count, require_positive
 from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.learners.bounds.omnu import newton_guarantees
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
-from cvxonline.sets.domain import Domain
 
 # The default rule steps until the Newton decrement is this small.
 DECREMENT = 1e-7
@@ -106,7 +105,7 @@ class OMNU(Learner):
         _ = context.domain.barrier
         return State(x, 0.0, 0, np.nan, 0)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         if not loss.has_hessian:
             raise Error(_NO_HESSIAN)
         domain, x, restarts = context.domain, state.x, state.restarts
@@ -136,7 +135,7 @@ class OMNU(Learner):
             raise Error(_RUNAWAY)
         return State(x, scale, count, decrement, restarts)
 
-    def _scale(self, before: float, x: Array, loss: Loss, domain: Domain) -> float:
+    def _scale(self, before: float, x: Array, loss: LossOracle, domain: ConvexSet) -> float:
         """The factor that makes the loss self-concordant, or 1 / tau. It never falls."""
         needed = loss.self_concordance if loss.self_concordance < math.inf else 0.0
         needed = given(self.self_concordance, needed)
@@ -160,7 +159,7 @@ class OMNU(Learner):
         return newton_guarantees(run, self.mu, self.self_concordance)
 
 
-def _inside(x: Array, loss: Loss, domain: Domain) -> Array:
+def _inside(x: Array, loss: LossOracle, domain: ConvexSet) -> Array:
     """The point, moved off the set's boundary if it is on it."""
     share = 0.01
     while not domain.barrier.value(x) < math.inf and share > _LOST:
@@ -171,7 +170,7 @@ def _inside(x: Array, loss: Loss, domain: Domain) -> Array:
     return x
 
 
-def _has_run_away(start: Array, x: Array, loss: Loss, domain: Domain) -> bool:
+def _has_run_away(start: Array, x: Array, loss: LossOracle, domain: ConvexSet) -> bool:
     """Whether a round went very far for next to no gain, which only the barrier can have caused."""
     distance = norm(x - start)
     if distance <= 100.0 * (domain.size + norm(start)) or loss.strong_convexity > 0.0:
@@ -179,7 +178,7 @@ def _has_run_away(start: Array, x: Array, loss: Loss, domain: Domain) -> bool:
     return loss.value(start) - loss.value(x) <= _IDLE_GAIN * distance * norm(loss.gradient(start))
 
 
-def _newton(x: Array, scale: float, loss: Loss, domain: Domain) -> tuple[Array, float]:
+def _newton(x: Array, scale: float, loss: LossOracle, domain: ConvexSet) -> tuple[Array, float]:
     """The Newton step on scale * loss + barrier along the set's equalities, and its decrement."""
     gradient, hessian, tolerance = scale * loss.gradient(x), scale * loss.hessian(x), _PIVOT
     if domain.barrier.nu > 0.0:
@@ -199,13 +198,13 @@ def _newton(x: Array, scale: float, loss: Loss, domain: Domain) -> tuple[Array, 
     return -step, math.sqrt(abs(squared))
 
 
-def _value(x: Array, scale: float, loss: Loss, domain: Domain) -> float:
+def _value(x: Array, scale: float, loss: LossOracle, domain: ConvexSet) -> float:
     value = scale * loss.value(x)
     return value + domain.barrier.value(x) if domain.barrier.nu > 0.0 else value
 
 
 def _damped(
-    x: Array, scale: float, loss: Loss, domain: Domain, most: int, close: float
+    x: Array, scale: float, loss: LossOracle, domain: ConvexSet, most: int, close: float
 ) -> tuple[Array, int, float]:
     """Up to `most` steps of length 1 / (1 + decrement), or until the decrement is `close`."""
     for count in range(most):
@@ -224,7 +223,9 @@ def _damped(
     return x, most, np.nan
 
 
-def _converge(x: Array, scale: float, loss: Loss, domain: Domain) -> tuple[Array, int, float]:
+def _converge(
+    x: Array, scale: float, loss: LossOracle, domain: ConvexSet
+) -> tuple[Array, int, float]:
     """Steps until the decrement is small. Under a barrier they follow the central path."""
     total = 0
     if domain.barrier.nu > 0.0 and scale > 0.0:
@@ -245,7 +246,7 @@ def _converge(x: Array, scale: float, loss: Loss, domain: Domain) -> tuple[Array
 
 
 def _searched(
-    x: Array, scale: float, loss: Loss, domain: Domain, close: float
+    x: Array, scale: float, loss: LossOracle, domain: ConvexSet, close: float
 ) -> tuple[Array, int, float]:
     """Newton steps, each halved until it descends enough, up to a decrement of `close`."""
     value, before = _value(x, scale, loss, domain), math.inf

@@ -11,11 +11,11 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Constant, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, diagonal, norm, outer, solve_definite
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import given, require_bounded, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC, theorems
 from cvxonline.learners.metrics import exp_concave_weight, nearest_in_norm, zero_matrix
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 _NOT_EXP_CONCAVE = (
@@ -55,7 +55,7 @@ class ONS(Learner):
         require_bounded(self, context.domain.diameter)
         return State(x, zero_matrix(self, len(x)), math.inf)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, curvature, gamma = state
         domain = context.domain
         gradient = domain.tangent(loss.gradient(x))

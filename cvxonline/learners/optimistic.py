@@ -13,11 +13,11 @@ from cvxonline.core.errors import DataError
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, distance_bound, theorems
 from cvxonline.learners.steps import SelfTuned, StepRule, scheduled_or
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 _TOO_FEW = "OptimisticOGD has run out of hints. Give a row for every round, or a function of t."
@@ -91,7 +91,7 @@ class OptimisticOGD(Learner):
         span = context.domain.diameter
         return State(x, 0.0, 0.0, 0.0, span if span < math.inf else 0.0, x, np.zeros_like(x), x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, earlier, _, energy, _, anchor, hint, origin = state
         domain = context.domain
         gradient = domain.tangent(loss.gradient(x))

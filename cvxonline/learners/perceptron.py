@@ -13,11 +13,10 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot, norm
+from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.learners.bounds import STATIC, theorems
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
-from cvxonline.sets.domain import Domain
 
 # The margins at which a loss is held to the hinge's values, and how far it may be from them.
 _PROBED_MARGINS, _AGREEMENT = (-1.0, 0.0, 1.0, 2.0), 1e-9
@@ -66,7 +65,7 @@ class Perceptron(Learner):
             )
         return State(x, 0, x, np.zeros_like(x))
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         # At the origin the hinge's gradient is -y a.
         slope = loss.gradient(state.origin)
         if context.t == 1 and not _is_hinge(loss, -slope):
@@ -131,11 +130,11 @@ def _mistakes(run: Run, examples: Array) -> float:
     return float(np.where(np.abs(margins) < rounding, is_counted, margins <= 0).sum())
 
 
-def _is_centred_ball(domain: Domain) -> bool:
+def _is_centred_ball(domain: ConvexSet) -> bool:
     return domain.kind is Kind.BALL and not domain.center.any()
 
 
-def _is_hinge(loss: Loss, example: Array) -> bool:
+def _is_hinge(loss: LossOracle, example: Array) -> bool:
     square = max(dot(example, example), LEAST_DIVISOR)
     for margin in _PROBED_MARGINS:
         point = example * (margin / square)

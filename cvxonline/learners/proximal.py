@@ -13,11 +13,11 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import theorems
 from cvxonline.learners.steps import SelfTuned, StepRule, scheduled_or
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 
@@ -64,7 +64,7 @@ class ProximalOGD(Learner):
     def init(self, x: Array, context: Context) -> State:
         return State(x, 0.0, 0.0, float(self.diameter or 0.0), x, x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, target, domain = state.x, state.target, context.domain
         gradient = domain.tangent(loss.gradient(x))
         gradient, step, energy, reach = self.rule.update(state, x, gradient, loss, context)

@@ -12,11 +12,11 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, inverses, theorems
 from cvxonline.learners.steps import self_tuned_step
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 # Measuring the variation may take this many values of a loss, or 16 a round if that is more.
@@ -72,7 +72,7 @@ class RestartedOGD(Learner):
             require_bounded(self, context.domain.diameter, "give it strong_convexity")
         return State(x, 0.0, 0, 0.0, 0.0, 0.0)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, step, age, period, energy, steepest = state
         domain = context.domain
         gradient = domain.tangent(loss.gradient(x))

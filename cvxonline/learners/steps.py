@@ -6,8 +6,8 @@ from typing import ClassVar, Protocol
 
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, norm
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, given, scheduled
-from cvxonline.losses.rounds import Loss
 
 # A gradient with this share of the energy dwarfs the rest, so the reach is estimated anew.
 _DWARFING = 0.99
@@ -39,7 +39,9 @@ class Pace(Protocol):
 class StepRule(Protocol):
     """A frozen dataclass of settings. What changes stays in the learner's state."""
 
-    def update(self, pace: Pace, x: Array, gradient: Array, loss: Loss, context: Context) -> Stride:
+    def update(
+        self, pace: Pace, x: Array, gradient: Array, loss: LossOracle, context: Context
+    ) -> Stride:
         """The step from x, where `loss` has this gradient."""
 
 
@@ -51,7 +53,9 @@ class Scheduled:
 
     schedules: ClassVar[tuple[str, ...]] = ("step",)
 
-    def update(self, pace: Pace, x: Array, gradient: Array, loss: Loss, context: Context) -> Stride:
+    def update(
+        self, pace: Pace, x: Array, gradient: Array, loss: LossOracle, context: Context
+    ) -> Stride:
         return gradient, scheduled(self.step, context.t, 0.0), pace.energy, pace.reach
 
 
@@ -61,7 +65,9 @@ class InverseTime:
 
     strong_convexity: float
 
-    def update(self, pace: Pace, x: Array, gradient: Array, loss: Loss, context: Context) -> Stride:
+    def update(
+        self, pace: Pace, x: Array, gradient: Array, loss: LossOracle, context: Context
+    ) -> Stride:
         return gradient, 1.0 / (self.strong_convexity * context.t), pace.energy, pace.reach
 
 
@@ -72,7 +78,9 @@ class InverseRoot:
     lipschitz: float
     horizon: int | None = None
 
-    def update(self, pace: Pace, x: Array, gradient: Array, loss: Loss, context: Context) -> Stride:
+    def update(
+        self, pace: Pace, x: Array, gradient: Array, loss: LossOracle, context: Context
+    ) -> Stride:
         step = pace.reach / (self.lipschitz * math.sqrt(given(self.horizon, context.t)))
         return gradient, step, pace.energy, pace.reach
 
@@ -87,7 +95,9 @@ class SelfTuned:
 
     diameter: float | None = None
 
-    def update(self, pace: Pace, x: Array, gradient: Array, loss: Loss, context: Context) -> Stride:
+    def update(
+        self, pace: Pace, x: Array, gradient: Array, loss: LossOracle, context: Context
+    ) -> Stride:
         # The step may be so long that the gradient's part across the set would swamp x.
         gradient = context.domain.tangent(gradient)
         square = dot(gradient, gradient)
@@ -110,7 +120,9 @@ class InverseSmoothness:
 
     otherwise: StepRule
 
-    def update(self, pace: Pace, x: Array, gradient: Array, loss: Loss, context: Context) -> Stride:
+    def update(
+        self, pace: Pace, x: Array, gradient: Array, loss: LossOracle, context: Context
+    ) -> Stride:
         smoothness = loss.smoothness
         if 0.0 < smoothness < math.inf:
             return gradient, 1.0 / smoothness, pace.energy, pace.reach
@@ -127,7 +139,7 @@ def self_tuned_step(reach: float, energy: float) -> float:
     return reach / math.sqrt(2.0 * energy) if energy > 0.0 else 0.0
 
 
-def natural_length(x: Array, gradient: Array, loss: Loss) -> float:
+def natural_length(x: Array, gradient: Array, loss: LossOracle) -> float:
     """The distance over which a gradient changes: in the decision's units, not the loss's."""
     steepness = norm(gradient)
     if not steepness > 0.0:
@@ -137,7 +149,7 @@ def natural_length(x: Array, gradient: Array, loss: Loss) -> float:
     return _bend(x, gradient / steepness, loss)
 
 
-def _bend(x: Array, uphill: Array, loss: Loss) -> float:
+def _bend(x: Array, uphill: Array, loss: LossOracle) -> float:
     """About how far downhill from x the slope is down to half; a short way if it never is."""
     half, unit = dot(loss.gradient(x), uphill) / 2.0, 1.0 + norm(x)
     low, high = -_OCTAVES, _OCTAVES

@@ -14,10 +14,10 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, given, require_positive
 from cvxonline.learners.bounds import STATIC, distance_bound, positive_steps, theorems
 from cvxonline.learners.steps import SelfTuned, StepRule, scheduled_or
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 
@@ -72,7 +72,7 @@ class TruncatedGradient(Learner):
             )
         return State(x, 0.0, 0.0, domain.diameter if domain.is_bounded else 0.0, x)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x = state.x
         gradient, step, energy, reach = self.rule.update(state, x, loss.gradient(x), loss, context)
         moved = x - step * gradient

@@ -11,6 +11,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm, vecmat
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import require_count, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, theorems
@@ -19,7 +20,6 @@ from cvxonline.learners.ensembles.mixers import AdaHedge
 from cvxonline.learners.ensembles.moves import PaidMoves, UnpaidMoves
 from cvxonline.learners.ensembles.parts import TINY, Limits, Mixer, Pool, Turn, require_part
 from cvxonline.learners.ensembles.pools.descent import DescentPool
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 # A decision that misses the mean of the experts by this share of its size is another point.
@@ -54,7 +54,7 @@ class Mixture(Learner):
         moves = PaidMoves(x, points, 0.0 * prior) if is_paying else UnpaidMoves(0.0 * prior)
         return State(x, points, pool, mixer, moves)
 
-    def update(self, state: State, loss: Loss, context: Context) -> State:
+    def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, points, pool, mixer, moves = state
         if context.sets_move:
             points = context.domain.project_many(points)

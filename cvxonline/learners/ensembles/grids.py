@@ -10,10 +10,10 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import given, require_bounded, require_count, require_positive
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading
 from cvxonline.learners.steps import self_tuned_step
-from cvxonline.losses.rounds import Loss
 
 # Sixteen doublings reach the best step for any path in up to 5e8 rounds.
 _DOUBLINGS = 16
@@ -49,7 +49,7 @@ class FixedSteps(Grid[Steps]):
     def init(self, start: Array, context: Context) -> Steps:
         return Steps(self.steps.copy())
 
-    def update(self, state: Steps, reading: Reading, loss: Loss, context: Context) -> Steps:
+    def update(self, state: Steps, reading: Reading, loss: LossOracle, context: Context) -> Steps:
         return state
 
 
@@ -99,7 +99,7 @@ class DoublingSteps(Grid[DoublingState]):
         return DoublingState(0.0 * self.factors, TINY**2, first_span(self, self.diameter, context))
 
     def update(
-        self, state: DoublingState, reading: Reading, loss: Loss, context: Context
+        self, state: DoublingState, reading: Reading, loss: LossOracle, context: Context
     ) -> DoublingState:
         span = widest(state.span, context) if self.diameter is None else state.span
         energy = state.energy + reading.energy + 2.0 * reading.toll * math.sqrt(reading.energy)

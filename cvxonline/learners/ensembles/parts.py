@@ -10,7 +10,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, largest
-from cvxonline.losses.rounds import Loss
+from cvxonline.core.protocols import LossOracle
 from cvxonline.regret.run import Run
 
 # Stands in for a length, a sum of squares or a temperature that is still 0, so that it can divide.
@@ -105,7 +105,7 @@ class Grid(Component[Kept]):
         """Each step's first weight. They sum to 1."""
 
     @abstractmethod
-    def update(self, state: Kept, reading: Reading, loss: Loss, context: Context) -> Kept:
+    def update(self, state: Kept, reading: Reading, loss: LossOracle, context: Context) -> Kept:
         """The state whose steps are to be taken on this round's loss."""
 
 
@@ -119,7 +119,7 @@ class Pool(Component[Kept]):
 
     @abstractmethod
     def update(
-        self, state: Kept, turn: Turn, loss: Loss, context: Context
+        self, state: Kept, turn: Turn, loss: LossOracle, context: Context
     ) -> tuple[Kept, Array, Scores]:
         """The next state, the experts' next decisions, and the scores of the round just played."""
 

@@ -11,11 +11,11 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import require_positive
 from cvxonline.learners.ensembles.grids import widest
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading
 from cvxonline.learners.steps import natural_length
-from cvxonline.losses.rounds import Loss
 
 # A squared gradient this many times the sum of all earlier ones is news about the problem's scale.
 _SURGE = 25.0
@@ -86,7 +86,7 @@ class SpanningSteps(Grid[SpanningState]):
         return SpanningState(np.ones(self.experts) / TINY, start, Gauge(0.0, 0.0, 0.0), 0.0, 0.0)
 
     def update(
-        self, state: SpanningState, reading: Reading, loss: Loss, context: Context
+        self, state: SpanningState, reading: Reading, loss: LossOracle, context: Context
     ) -> SpanningState:
         steps, origin, gauge, smoothness, smooth_rounds = state
         own = loss.smoothness if self.smoothness is None else self.smoothness
@@ -106,7 +106,12 @@ class SpanningSteps(Grid[SpanningState]):
 
 
 def _gauged(
-    gauge: Gauge, reading: Reading, origin: Array, smoothness: float, loss: Loss, context: Context
+    gauge: Gauge,
+    reading: Reading,
+    origin: Array,
+    smoothness: float,
+    loss: LossOracle,
+    context: Context,
 ) -> Gauge:
     """The gauge after one more round, whose loss has this smoothness."""
     (unit, distance, energy), (x, _, square, _) = gauge, reading
@@ -133,7 +138,7 @@ def _has_room(distance: float, context: Context) -> bool:
     return context.domain.is_affine or _ROOM * distance < context.domain.diameter < math.inf
 
 
-def _own_length(x: Array, smoothness: float, loss: Loss, context: Context) -> float:
+def _own_length(x: Array, smoothness: float, loss: LossOracle, context: Context) -> float:
     """The distance from x over which the gradient changes. A linear loss will cross its set."""
     if smoothness > 0.0:
         return natural_length(x, context.domain.tangent(loss.gradient(x)), loss)

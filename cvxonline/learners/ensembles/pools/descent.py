@@ -12,13 +12,13 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, largest, norm, scale_rows, set_row
+from cvxonline.core.protocols import LossOracle
 from cvxonline.learners.bounds import compared_points
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, capped, nothing
 from cvxonline.learners.ensembles.pools import safeguards
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
 from cvxonline.learners.ensembles.spanning import SpanningSteps
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 # A step of 1/L is never wild, so those experts start with this many times the weight.
@@ -76,7 +76,7 @@ class DescentPool(SteppedPool[State]):
         return State(grid, empty_ledger(experts), start, np.zeros(experts), 0.0)
 
     def update(
-        self, state: State, turn: Turn, loss: Loss, context: Context
+        self, state: State, turn: Turn, loss: LossOracle, context: Context
     ) -> tuple[State, Array, Scores]:
         grid, ledger, origin, farthest, leash = state
         domain, x, is_first_move = context.domain, turn.x, leash == 0.0
@@ -101,7 +101,7 @@ class DescentPool(SteppedPool[State]):
         return State(grid, ledger, origin, farthest, leash), points, scores
 
     def _descended(
-        self, points: Array, steps: Array, gradients: Array, loss: Loss, context: Context
+        self, points: Array, steps: Array, gradients: Array, loss: LossOracle, context: Context
     ) -> Array:
         """Every expert's step, and the further ones of the last rows."""
         points = context.domain.project_many(points - scale_rows(steps, gradients))
@@ -116,7 +116,7 @@ class DescentPool(SteppedPool[State]):
             set_row(points, row, x)
         return points
 
-    def _steps(self, own: Array, loss: Loss) -> Array:
+    def _steps(self, own: Array, loss: LossOracle) -> Array:
         smoothness = loss.smoothness
         inner = 1.0 / smoothness if 0.0 < smoothness < math.inf else own[len(own) // 2]
         steps = np.empty(len(own) + len(self.counts))

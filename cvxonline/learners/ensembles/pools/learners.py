@@ -10,8 +10,8 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context, Learner, describe
 from cvxonline.core.primitives import Array, set_row
+from cvxonline.core.protocols import LossOracle
 from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, capped, nothing
-from cvxonline.losses.rounds import Loss
 
 
 class States(NamedTuple):
@@ -38,7 +38,7 @@ class Chain:
         # Numba has no `_replace`, and a run whose sets move is never compiled.
         return state
 
-    def advance(self, states: States, points: Array, loss: Loss, context: Context) -> States:
+    def advance(self, states: States, points: Array, loss: LossOracle, context: Context) -> States:
         """Update each learner, and write its next decision into its row of `points`."""
         first = self.first.update(self.placed(states.first, context), loss, context)
         set_row(points, 0, first.x)
@@ -92,7 +92,7 @@ class LearnerPool(Pool[States]):
         return self.chain.init(start, context)
 
     def update(
-        self, state: States, turn: Turn, loss: Loss, context: Context
+        self, state: States, turn: Turn, loss: LossOracle, context: Context
     ) -> tuple[States, Array, Scores]:
         losses, paid = loss.values(turn.points), loss.value(turn.x)
         points = np.empty(turn.points.shape)

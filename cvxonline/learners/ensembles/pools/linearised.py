@@ -7,11 +7,11 @@ import numpy as np
 
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer
+from cvxonline.core.protocols import LossOracle
 from cvxonline.learners.ensembles.grids import DoublingSteps
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, nothing
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 
@@ -34,7 +34,7 @@ class LinearisedPool(SteppedPool[State]):
         return State(self.grid.init(start, context), empty_ledger(len(self.prior)))
 
     def update(
-        self, state: State, turn: Turn, loss: Loss, context: Context
+        self, state: State, turn: Turn, loss: LossOracle, context: Context
     ) -> tuple[State, Array, Scores]:
         x, points, toll = turn
         gradient = context.domain.tangent(loss.gradient(x))

@@ -9,12 +9,12 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import require_positive
 from cvxonline.learners.ensembles.grids import DoublingSteps, first_span, widest
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import TINY, Grid, Reading, Scores, Turn, nothing
 from cvxonline.learners.ensembles.pools.stepped import SteppedPool
-from cvxonline.losses.rounds import Loss
 from cvxonline.regret.run import Run
 
 _NOT_SMOOTH = (
@@ -65,7 +65,7 @@ class OptimisticPool(SteppedPool[State]):
         return State(grid, ledger, anchors, 0.0 * start, zeros, zeros, zeros, 0.0, 0.0, span)
 
     def update(
-        self, state: State, turn: Turn, loss: Loss, context: Context
+        self, state: State, turn: Turn, loss: LossOracle, context: Context
     ) -> tuple[State, Array, Scores]:
         grid, ledger, anchors, earlier, taken, penalties, penalised, variation, most, span = state
         domain = context.domain

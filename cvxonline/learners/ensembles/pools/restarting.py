@@ -10,10 +10,10 @@ import numpy as np
 
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer, set_row
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import given, require_count, require_positive
 from cvxonline.learners.ensembles.grids import first_span, widest
 from cvxonline.learners.ensembles.parts import TINY, Pool, Scores, Turn, nothing
-from cvxonline.losses.rounds import Loss
 
 # The longest life is then eight million rounds.
 _LEVELS = 24
@@ -58,7 +58,7 @@ class RestartingPool(Pool[State]):
         return State(np.full(self.levels, TINY**2), first_span(self, self.diameter, context))
 
     def update(
-        self, state: State, turn: Turn, loss: Loss, context: Context
+        self, state: State, turn: Turn, loss: LossOracle, context: Context
     ) -> tuple[State, Array, Scores]:
         x, points, _ = turn
         span = widest(state.span, context) if self.diameter is None else state.span
