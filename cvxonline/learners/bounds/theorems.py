@@ -153,7 +153,7 @@ PERCEPTRON = Theorem(
     "after Freund and Schapire (1999)",
     "min((r |u| + |h|_2)^2, |h|_1 + r^2 |u|^2 + r |u| sqrt(|h|_1))",
 )
-_EXPLORING = "+ (3 + r_out / r_in) G sum delta_t"
+_EXPLORING = "plus (3 + r_out / r_in) G sum delta_t"
 ONE_POINT = Theorem(
     "One-point estimates",
     "after Flaxman, Kalai and McMahan (2005)",
