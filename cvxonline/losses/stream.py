@@ -55,7 +55,7 @@ class CachedBlock:
     places: slice
     losses: Losses
     parts: Sequence[CachedBlock] = ()
-    minimisers: Any = None
+    minimisers: dict[Any, Any] | None = None
     _tables: dict[tuple[str, bool], Array] = field(default_factory=dict)
     _kept: Block | None = None
 

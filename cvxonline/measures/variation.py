@@ -18,7 +18,7 @@ from cvxonline.losses.program import Program
 from cvxonline.losses.rounding import Terms
 from cvxonline.losses.stream import Losses
 from cvxonline.measures.peaks import Peaks, Quadratics
-from cvxonline.regret.spans import overlapping_spans
+from cvxonline.regret.overlaps import overlapping_blocks
 from cvxonline.sets.domain import Domain
 
 # Above this dimension the quadratics' Hessians are not formed.
@@ -168,7 +168,7 @@ class Variation:
         lower, upper = np.where(is_open, 0.0, exact), np.where(is_open, np.inf, exact)
         if is_open.any() and self._has_peaks:
             values, slopes = self._at_center
-            for span, some in overlapping_spans(self.losses, 8 * self.domain.dimension**2):
+            for span, some in overlapping_blocks(self.losses, 8 * self.domain.dimension**2):
                 forms = np.diff(some.hessians(self.domain.center), axis=0)
                 found = Quadratics(np.diff(values[span]), np.diff(slopes[span], axis=0), forms)
                 if (rows := np.flatnonzero(is_open[span.start : span.stop - 1])).size:
@@ -198,7 +198,7 @@ class Variation:
         """Whether each loss differs from the one before by an affine function."""
         is_affine = self._repeats(_curved_parts)
         if self.losses.is_quadratic and self.domain.dimension <= _LARGEST_EXACT:
-            for span, some in overlapping_spans(self.losses, self.domain.dimension**2):
+            for span, some in overlapping_blocks(self.losses, self.domain.dimension**2):
                 forms = np.diff(some.hessians(self.domain.center), axis=0)
                 is_affine[span.start : span.stop - 1] |= ~forms.any(axis=(1, 2))
         return is_affine & np.isfinite(np.diff(self._at_center[0]))

@@ -8,7 +8,7 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, matvec, norm, vecmat
 from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.losses.stream import Losses
-from cvxonline.regret.spans import overlapping_spans
+from cvxonline.regret.overlaps import overlapping_blocks
 from cvxonline.sets.barrier import Barrier
 
 # Anchors take up to this many Newton steps, while some decrement is above `_LOCATED`.
@@ -51,7 +51,7 @@ class LocalNorms:
         count = len(losses)
         decrements, blur, moves, ratios = *np.zeros((3, count)), np.ones(count)
         with np.errstate(all="ignore"):
-            for span, some in overlapping_spans(losses, len(basis) ** 2):
+            for span, some in overlapping_blocks(losses, len(basis) ** 2):
                 points, found = _polished(some, basis, scale, anchors[span], barrier)
                 later = slice(span.start + 1, span.stop)
                 decrements[span], blur[span] = found.decrements, found.blur
@@ -77,7 +77,7 @@ def newton_decrements(
     """The Newton decrement of each round's scale * loss + barrier at its row of `points`."""
     decrements, scales = np.empty(len(points)), np.broadcast_to(scales, len(points))
     with np.errstate(all="ignore"):
-        for span, some in overlapping_spans(losses, len(basis) ** 2):
+        for span, some in overlapping_blocks(losses, len(basis) ** 2):
             decrements[span] = _newton(some, basis, scales[span], points[span], barrier).decrements
     return decrements
 

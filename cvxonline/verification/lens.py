@@ -20,7 +20,7 @@ from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.solvers import calls
 from cvxonline.verification.model import Model, Values, dense, evaluate
 
-# The entries of an atom's argument are measured one by one up to this many, then in blocks.
+# The entries of an atom's argument are measured one by one up to this many, then in groups.
 _PROBES = 64
 # A solver finds its way along a direction that the loss feels at least this much.
 _VISIBLE = 1e-3
@@ -153,17 +153,17 @@ def _sizes(
     own = {id(each): values[id(each)] for node in atoms for each in node.args}
     level = np.sum(values[id(loss)])
     for part in parts:
-        centre, blocks = dense(values[id(part)]), np.arange(part.size) % _PROBES
+        centre, groups = dense(values[id(part)]), np.arange(part.size) % _PROBES
         sizes, guess = np.empty(part.size), float(np.abs(centre).max()) or 1.0
         for group in range(min(part.size, _PROBES)):
-            direction = (blocks == group).reshape(centre.shape)
+            direction = (groups == group).reshape(centre.shape)
 
             def change(
                 step: float, key: int = id(part), at: Array = centre, by: cp.Expression = direction
             ) -> cp.Expression:
                 return np.sum(evaluate(atoms, own | {key: at + step * by})[id(loss)]) - level
 
-            sizes[blocks == group] = size = _reach(change, guess, unit)
+            sizes[groups == group] = size = _reach(change, guess, unit)
             guess = size if size < np.inf else guess
         yield part, sizes
 

@@ -1,4 +1,4 @@
-"""Reading the rounds in pieces, for what compares each round with the one before."""
+"""Reading the rounds in blocks, for what compares each round with the one before."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 _FLOATS = 2_000_000
 
 
-def overlapping_spans(losses: Losses, floats_per_round: int) -> Iterator[tuple[slice, Losses]]:
-    """Runs of rounds that overlap by one, so that each pair of neighbours is in one of them."""
+def overlapping_blocks(losses: Losses, floats_per_round: int) -> Iterator[tuple[slice, Losses]]:
+    """Blocks of rounds that overlap by one, so that each pair of neighbours is in one of them."""
     count, length = len(losses), max(1, _FLOATS // floats_per_round)
     for start in range(0, max(count - 1, 1), length):
         stop = min(start + length + 1, count)
