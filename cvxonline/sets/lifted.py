@@ -37,8 +37,8 @@ NO_MEMBER = (
 )
 # A solver's point counts as it is if errors of this share of each entry's unit explain its excess.
 EXACT = 1e-13
-# Otherwise it is drawn towards the centre by the first of these shares that makes it a member.
-_PULLS = (1e-13, 1e-11, MEMBERSHIP)
+# If it is merely near, it is drawn towards the centre by the first of these shares that does.
+_PULLS = (1e-13, 1e-11, 1e-9, 1e-8, 1e-7, 1e-5, 1e-3)
 # At the edge of a domain slopes are unbounded, but no error explains more than this share.
 _MOST_EXPLAINED = 1e-4
 # An answer is a minimiser if its slope is this small beside the terms that it is the sum of.
@@ -101,12 +101,13 @@ class Lifted:
 
     def drawn_in(self, points: Array) -> tuple[Array, Array]:
         """Nearby points that are members up to rounding if they can be, and which are members."""
-        points, is_met = points.copy(), self.meets(points, EXACT, UNIT)
+        points, is_exact = points.copy(), self.meets(points, EXACT, UNIT)
+        is_near = is_exact if is_exact.all() else self.meets(points, MEMBERSHIP)
         for share in _PULLS:
-            if len(rows := np.flatnonzero(~is_met)):
-                is_met[rows] = self.meets((1 - share) * points[rows], EXACT, UNIT)
-                points[rows[is_met[rows]]] *= 1 - share
-        return points, is_met if is_met.all() else is_met | self.meets(points, MEMBERSHIP)
+            if len(rows := np.flatnonzero(is_near & ~is_exact)):
+                is_exact[rows] = self.meets((1 - share) * points[rows], EXACT, UNIT)
+                points[rows[is_exact[rows]]] *= 1 - share
+        return points, is_near
 
     def nearest(self, targets: Array, weights: Array) -> Array:
         """The members nearest targets, in a diagonal metric whose entries may differ hugely.
