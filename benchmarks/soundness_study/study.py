@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from soundness_study.draws import DEFAULTS, Draw
-from soundness_study.truth import Minimum
+from soundness_study.truth import FINER, Minimum
 
 import cvxonline as co
 
@@ -135,6 +135,8 @@ class Study:
         if points is not None:
             points = np.array([draw.coordinates.to_unit_scale(x) for x in points])
             earned = minimum.at(points, MEMBER + grain)
+        if exact is None and upper < min(truth, earned) - ROUNDING:
+            truth = min(truth, minimum.solved(FINER))
         detail = f"{name}: [{lower:.15g}, {upper:.15g}], truth {truth:.15g}, point {earned:.15g}"
         self._say(f"{detail}\n{points}")
         unit = max(1.0, abs(truth)) if truth < np.inf else 1.0

@@ -15,6 +15,11 @@ SOLVERS = {
     "ECOS": {"abstol": 1e-10, "reltol": 1e-10, "feastol": 1e-10},
     "SCS": {"eps": 1e-10, "max_iters": 20_000},
 }
+# Slower, for where the first answer is not close enough to confirm an upper end.
+FINER = {
+    "CLARABEL": {"tol_gap_abs": 1e-14, "tol_gap_rel": 1e-14, "tol_feas": 1e-14},
+    "SCS": {"eps": 1e-14, "max_iters": 200_000},
+}
 
 
 class Minimum:
@@ -40,11 +45,11 @@ class Minimum:
         rows = exactly(rows.reshape(-1, draw.size + 1))
         return float(least_squares(rows[:, 1:] - rows[:, :1] if draw.shape.has_sum else rows))
 
-    def solved(self) -> float:
+    def solved(self, solvers: dict[str, Any] = SOLVERS) -> float:
         """The loss at a solver's minimiser, once that is moved into the set."""
         sums = [cp.sum(z) == 1 for z in self.variables if self.draw.shape.has_sum]
         problem, least = cp.Problem(cp.Minimize(self.loss), self.limits + sums), np.inf
-        for solver, options in SOLVERS.items():
+        for solver, options in solvers.items():
             try:
                 problem.solve(solver=solver, **options)
             except cp.SolverError:
@@ -53,7 +58,7 @@ class Minimum:
                 points = np.array([z.value for z in self.variables])
                 values = (self._inside(points, share) for share in 10.0 ** np.arange(-14, -3))
                 least = min(least, next((each for each in values if each < np.inf), np.inf))
-                if least < np.inf and problem.status == cp.OPTIMAL:
+                if least < np.inf and problem.status == cp.OPTIMAL and solvers is SOLVERS:
                     break
         return least
 

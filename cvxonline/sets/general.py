@@ -163,7 +163,7 @@ class General(Domain):
                 if (finer.scales * _CLOSE >= lifted.scales).all():
                     break
                 lifted = finer
-            return lifted
+            return lifted if self.is_exact else self._at_member(lifted)
 
     @cached_property
     def center(self) -> Array:
@@ -231,12 +231,14 @@ class General(Domain):
     def _at_member(self, lifted: Lifted) -> Lifted:
         """The same about a member, unless the set is proved empty."""
         for _ in range(_LOOKS):
+            if lifted.meets(lifted.frame.origin, EXACT)[0]:
+                return lifted
             try:
                 points = lifted.nearest_in_norm(
                     lifted.frame.origin, np.ones(lifted.dimension), is_rough=True
                 )
             except SolverError:
-                lifted = self._moved(lifted, lifted.guess())
+                lifted = self._moved(lifted, lifted.guess(lifted.frame.origin))
                 points = lifted.least_violating(*self._local_box(lifted))
                 lifted = self._framed(lifted.frame.points(points), lifted)
             else:
@@ -249,8 +251,7 @@ class General(Domain):
             sides = np.eye(self.dimension)
         else:
             sides = np.linalg.qr(np.random.default_rng(0).normal(size=(self.dimension, 4)))[0].T
-        targets = 2 * np.concatenate([sides, -sides])
-        members = lifted.nearest_in_norm(targets, np.ones(self.dimension), is_rough=True)
+        members = lifted.guess(2 * np.concatenate([sides, -sides]))
         center = members.mean(axis=0)
         spread = np.abs(members - center)[:, : self.dimension].max()
         # Curved constraints that only touch leave a point that rounding blurs, and no multipliers.

@@ -131,14 +131,17 @@ class Lifted:
         """The members nearest in the 1-norm, which solvers find to all of their digits."""
         return self._from_scratch(_Distance(targets, None, is_rough))
 
-    def guess(self) -> Array:
-        """A solver's nearest point to the centre, member or not; the centre if it has none."""
-        distance, origin = (
-            _Distance(self.frame.origin, np.ones(self.dimension), True),
-            self.frame.origin,
-        )
-        answers = self._answers(distance, Frame(origin, origin + 1), self._solvers[0])
-        return next((answer.points for answer in answers), origin)
+    def guess(self, targets: Array) -> Array:
+        """A solver's nearest points, members or not; the centre where it has none."""
+        found = np.zeros((len(targets), self.dimension))
+        for rows in _batches(len(targets)):
+            distance = _Distance(targets[rows], np.ones(targets.shape[1]), is_rough=True)
+            frame = Frame(found[rows], np.ones((1, self.dimension)))
+            answers = (
+                a for solver in self._solvers for a in self._answers(distance, frame, solver)
+            )
+            found[rows] = next((answer.points for answer in answers), 0.0)
+        return found
 
     def climb(self, directions: Array) -> Iterator[tuple[Array, Answer]]:
         """Some rows at a time, the maximisers along those directions that a solver finds."""
