@@ -21,7 +21,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.saving.values import decode, encode
 
-FORMAT, VERSION = "cvxonline", 2
+FORMAT, VERSIONS = "cvxonline", {"result": 1, "live run": 2}
 _READERS = {"result": "co.load(path)", "live run": "problem.resume(path, learner)"}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError, RuntimeError)
 
@@ -35,7 +35,7 @@ def write_file(path: str | PathLike[str], kind: str, content: dict[str, Any]) ->
     arrays: dict[str, Any] = {}
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSIONS[kind],
         "kind": kind,
         "written_by": version("cvxonline"),
         "content": encode(content, arrays),
@@ -92,10 +92,10 @@ def read_file(path: str | PathLike[str], kind: str) -> dict[str, Any]:
 def _check_header(path: str | PathLike[str], header: dict[str, Any], kind: str) -> None:
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise FileError(f"{path} was not saved by cvxonline: it has no header.")
-    if header["version"] > VERSION:
+    if header["version"] > (known := VERSIONS.get(header["kind"], 0)):
         raise FileError(
             f"{path} is in format version {header['version']}, which is newer than the version "
-            f"{VERSION} that this cvxonline reads. Upgrade cvxonline."
+            f"{known} that this cvxonline reads. Upgrade cvxonline."
         )
     if header["kind"] != kind:
         raise FileError(
