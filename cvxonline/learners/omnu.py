@@ -133,6 +133,8 @@ class OMNU(Learner):
             x, count, decrement = _damped(x, scale, loss, domain, count, -1.0)
         if domain.barrier.nu > 0.0 and _has_run_away(start, x, loss, domain):
             raise Error(_RUNAWAY)
+        # Steps along an orthonormal basis keep an equality only to the digits of the largest entry.
+        x = x if domain.is_solid else domain.project(x)
         return State(x, scale, count, decrement, restarts)
 
     def _scale(self, before: float, x: Array, loss: LossOracle, domain: ConvexSet) -> float:

@@ -96,12 +96,12 @@ class General(Domain):
     def holds(self, points: Array) -> Array:
         if self.is_exact:
             return self.outline.holds(points)
-        lifted, is_finite = self.lifted, np.isfinite(points.sum(axis=1))
-        if not self.has_auxiliary:
-            return lifted.meets(lifted.local(points), MEMBERSHIP)
-        points = np.where(is_finite[:, None], points, self.center)
-        points = points + MEMBERSHIP * (self.center - points)
-        return is_finite & self._are_near(points, self._members_near(points), MEMBERSHIP)
+        local, is_finite = self.lifted.local(points), np.isfinite(points.sum(axis=1))
+        if self.has_auxiliary:
+            local = np.where(is_finite[:, None], local, 0.0)
+            nearest = self.lifted.nearby((1 - MEMBERSHIP) * local, is_rough=False)
+            local = np.column_stack([local, nearest[:, self.dimension :] / (1 - MEMBERSHIP)])
+        return is_finite & self.lifted.meets(local, MEMBERSHIP)
 
     @interpreted
     def project_in_norm(self, y: Array, metric: Array) -> Array:
