@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from streams import ROUNDS, stream
+from support.streams import ROUNDS, stream
 
 import cvxonline as co
 from cvxonline.comparators import dynamic

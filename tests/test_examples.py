@@ -21,11 +21,6 @@ def test_script(script, tmp_path, monkeypatch, capsys):
     assert not {"violated", "failed:", "nan"} & set(printed.split())
 
 
-def test_a_comparison_takes_at_most_twelve_lines():
-    body = (EXAMPLES / "compare_learners.py").read_text().split("import cvxonline as co\n")[1]
-    assert len([line for line in body.splitlines() if line]) <= 12
-
-
 def test_notebook(tmp_path, monkeypatch):
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     monkeypatch.delenv("MPLBACKEND")

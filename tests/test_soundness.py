@@ -21,7 +21,8 @@ def test_no_bracket_is_wrong_and_no_correct_learner_is_violated_at_unit_scale():
 @pytest.mark.parametrize("error", [1e-8, -1e-8])
 def test_the_study_notices_a_bracket_that_is_slightly_wrong(error):
     draw, found = Draw(2).plain(), Study(with_runs=False)
-    draw.factor *= 1 + error * bool(draw.problem)
+    draw.problem = Draw(2).plain().problem  # The library's, which keeps the true factor.
+    draw.factor *= 1 + error
     found.add(draw)
     assert found.counts[EXCLUDED] == found.counts["brackets"]
 

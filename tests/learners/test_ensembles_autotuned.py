@@ -1,0 +1,102 @@
+"""AutoTuned against the best constant step in hindsight, and on losses that break plain descent."""
+
+import importlib.util
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import cvxonline as co
+
+_spec = importlib.util.spec_from_file_location(
+    "autotuned_benchmark", Path(__file__).parents[2] / "benchmarks" / "autotuned.py"
+)
+benchmark = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(benchmark)
+
+
+def test_the_baseline_is_ogd():
+    stream = benchmark.drifting(7, "slow", 100.0, rounds=100)
+    step, total = stream.best_ogd()
+    assert stream.problem().run(co.OGD(step)).loss_values.sum() == pytest.approx(total)
+
+
+@pytest.mark.parametrize("scale", benchmark.SCALES)
+@pytest.mark.parametrize("drift", ["still", "slow", "fast"])
+def test_close_to_the_best_constant_step(drift, scale):
+    seed = [len(drift), ord(drift[1]), int(100 * scale)]
+    assert benchmark.drifting(seed, drift, scale, rounds=600).ratio(co.AutoTuned()) <= 1.05
+
+
+def test_beats_every_constant_step_when_calm_and_fast_alternate(rng):
+    speeds = np.arange(1200) // 200 % 2
+    truth = np.cumsum(speeds[:, None] * rng.standard_normal((1200, 3)), axis=0)
+    targets = truth + rng.standard_normal((1200, 3))
+    stream = benchmark.Stream(np.tile(np.eye(3), (1200, 1, 1)), targets)
+    assert stream.ratio(co.AutoTuned()) < 1
+
+
+def test_real_streams(shared_data):
+    for name, stream in benchmark.real_streams(shared_data / "streams"):
+        if len(stream.targets) < 2000:
+            assert stream.ratio(co.AutoTuned()) <= 1.05, name
+
+
+def test_inner_steps_pay_on_a_badly_conditioned_loss_without_noise():
+    x, c = cp.Variable(2), cp.Parameter(2)
+    path = np.outer(np.sin(np.arange(150) / 10), [1.0, 1.0])
+    problem = co.Problem(np.array([1.0, 0.05]) @ cp.square(x - c), data={c: path})
+    deep, flat = (problem.run(co.AutoTuned(inner_steps=k)).dynamic_regret for k in ((3, 8), ()))
+    assert deep < 0.7 * flat
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
+def test_a_kinked_loss_on_the_whole_space_at_any_scale(scale, rng):
+    x, c = cp.Variable(2), cp.Parameter(2)
+    centres = scale * (100 + rng.standard_normal((100, 2)))
+    result = co.Problem(cp.norm1(x - c), data={c: centres}).run(co.AutoTuned())
+    assert result.loss_values[50:].mean() < 2.5 * scale
+    assert result.certificate.verdict == "holds"
+
+
+def test_linear_losses_on_the_whole_space_do_not_run_away(rng):
+    x, a = cp.Variable(3), cp.Parameter(3)
+    result = co.Problem(a @ x, data={a: rng.standard_normal((400, 3))}).run(co.AutoTuned())
+    assert np.abs(result.decisions).max() < 4 * 400
+
+
+def test_stays_inside_a_domain_that_ogd_leaves(rng):
+    x, a = cp.Variable(4), cp.Parameter(4, nonneg=True)
+    counts = np.exp(1.5 * rng.standard_normal((200, 4)))
+    problem = co.Problem(-a @ cp.log(x), [x >= 0, cp.sum(x) == 1], data={a: counts})
+    with pytest.raises(co.Error, match="infinite"):
+        problem.run(co.OGD(1.0))
+    shares = counts.sum(axis=0) / counts.sum()
+    assert problem.run(co.AutoTuned()).loss_values.sum() < -1.1 * np.sum(counts @ np.log(shares))
+
+
+def test_leaves_an_edge_where_the_gradient_is_infinite():
+    x = cp.Variable(2)
+    problem = co.Problem([cp.sum(x) - 2 * cp.sum(cp.sqrt(x))] * 100, [x >= 0])
+    result = problem.run(co.AutoTuned(), x0=np.array([0.0, 3.0]))
+    np.testing.assert_allclose(result.next_decision, 1.0, atol=0.05)
+
+
+def test_a_domain_that_moves(rng):
+    x, wall = cp.Variable(), cp.Parameter()
+    walls = 1 + 0.1 * np.sin(np.arange(150) / 5)
+    result = co.Problem(-x - 0.3 * cp.log(wall - x), data={wall: walls}).run(co.AutoTuned(), x0=0.0)
+    assert result.gaps()[50:].mean() < 0.01
+    assert result.certificate.verdict == "holds"
+    jumping = co.Problem(-x - 0.3 * cp.log(wall - x), data={wall: np.append(walls, [-5.0, -5.0])})
+    with pytest.raises(co.Error, match=r"infinite .* round 151"):
+        jumping.run(co.AutoTuned(), x0=0.0)
+
+
+@pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm], ids=["smooth", "kinked"])
+def test_a_start_next_to_the_first_minimiser_does_not_slow_it(loss):
+    x, c = cp.Variable(2), cp.Parameter(2)
+    centres = np.vstack([[1e-11, 0.0], np.full((59, 2), 5.0)])
+    result = co.Problem(loss(x - c), data={c: centres}).run(co.AutoTuned())
+    assert result.loss_values[30:].mean() < 0.05 * result.loss_values[1]
