@@ -67,7 +67,8 @@ def bending_rows(
     def flags(node: Node) -> tuple[Array, Array]:
         shape = block.count, node.size, node.width
         is_fixed, slopes = fixed.get(node, (np.zeros(shape[:2], dtype=bool), np.zeros(shape)))
-        return is_fixed.reshape(*shape[:2], 1), slopes.reshape(shape)
+        is_finite = np.isfinite(slopes := slopes.reshape(shape)).all(axis=-1, keepdims=True)
+        return is_fixed.reshape(*shape[:2], 1) & is_finite, slopes
 
     def slope_size(node: Node) -> Array:
         is_fixed, slopes = flags(node)

@@ -52,6 +52,8 @@ _SHARPENING = (1e1, 1e3, 1e5, 1e7)
 # A violation this small beside the largest is rounding. The largest multiplier is made this large,
 # which leaves a proof room to turn them.
 _FAINT, _LARGE = 1e-9, 1e8
+# A direction is taken for unbounded if it gets a hundredth of the way to a box of this many units.
+_FAR = 1e6
 _AT_ONCE = 50
 
 
@@ -156,9 +158,19 @@ class Lifted:
                     yield rows, posed.restored(answer)
                     break
                 if len(rows) > 1:
-                    pending += np.array_split(rows, 2)
+                    pending += self._sorted_out(directions, rows, solver)
                 if len(rows) > 1 or answer == "unbounded":
                     break
+
+    def _sorted_out(self, directions: Array, rows: Array, solver: str) -> list[Array]:
+        """Rows that failed together: less those that reach a far box, or else in two halves."""
+        origin = np.zeros((len(rows), self.dimension))
+        posed = self._posed(quadratic_block(-directions[rows]), Frame(origin, origin[:1] + _FAR))
+        if isinstance(answer := posed.by_conic(solver, False, is_boxed=True), Answer):
+            is_near = np.vecdot(directions[rows], answer.points) < norm(directions[rows]) / 100
+            if not is_near.all():
+                return [rows[is_near]] * bool(is_near.any())
+        return np.array_split(rows, 2)
 
     def least_violating(self, lower: Array, upper: Array) -> Array:
         """The point where the squared violations are least, given a box around the set.
