@@ -52,7 +52,7 @@ class Minimum:
         for solver, options in solvers.items():
             try:
                 problem.solve(solver=solver, **options)
-            except cp.SolverError:
+            except (cp.SolverError, ValueError):  # SCS refuses a problem without constraints
                 continue
             if problem.status in cp.settings.SOLUTION_PRESENT:
                 points = np.array([z.value for z in self.variables])

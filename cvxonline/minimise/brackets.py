@@ -32,7 +32,8 @@ def bracket(
     """
     points, outer = lifted[:, : sets.dimension], sets.enclosure
     # A member is one up to rounding, and may lie that much below the minimum.
-    slack = ATOM_ROUNDINGS * UNIT * np.abs(points) + NOISE * np.abs(points - sets.center)
+    travelled = np.minimum(np.abs(points), np.abs(points - sets.center))
+    slack = ATOM_ROUNDINGS * UNIT * np.abs(points) + NOISE * travelled
     rounding = loss.rounding + np.vecdot(np.abs(loss.gradient), slack)
     # What a point gains just outside the loss's domain, or the set, is charged twice.
     lower, gain = _least(outer, points, loss, bend), np.fmax(loss.value - values, 0.0)
