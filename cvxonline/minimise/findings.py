@@ -24,7 +24,7 @@ from cvxonline.solvers.objective import Minorant, Objective
 TIGHT, _ROUNDINGS = 1e-10, 8
 # Wild multipliers bring wild rounding. It counts only up to this many times the loss's own.
 _TAME = 1e4
-# A point is placed to about this share of the way that led to it.
+# A solver places each entry of a point to about this share of it.
 _PLACED = 1e-13
 # A slope is the minimisers' own if the set and the minorant's shortfall leave this share of it.
 _BALANCED = 1e-6
@@ -164,7 +164,7 @@ class Findings:
         if len(left := np.flatnonzero((widths > allowed) & (widths < np.inf))):
             # A minimum of zero has no size of its own, but its point is found to all its digits.
             own, points = rows[left], best.points[rows[left]]
-            nearby = self.objective.take(own).value(points + _PLACED * (self.start[own] - points))
+            nearby = self.objective.take(own).value(points * (1 + _PLACED))
             allowed[left] += np.nan_to_num(nearby - values[left], posinf=0.0).clip(0)
         self.is_open[rows] = ~(widths <= allowed)
         return self.is_open[rows]

@@ -123,6 +123,8 @@ class Search:
         yield from (
             attempts[m] for m in methods if m != Method.SUBSPACE or not self.objective.pooled
         )
+        if self.sets.route is not Route.CONIC:
+            yield self._origin
         limits = self.sets.constraints(1).program
         is_small = limits.dimension <= LARGEST_NEWTON
         if Method.NEWTON in methods and limits.nodes and is_small and suits(limits):
@@ -145,6 +147,11 @@ class Search:
         """An attempt whose frame the problems would share, for each by itself if they must be."""
         for some in rows[:, None] if self.alone else [rows]:
             attempt(some)
+
+    def _origin(self, rows: Array) -> None:
+        """A minimum of zero there has no size that a solver's answer could be judged by."""
+        points = self.sets.take(rows).project_many(0.0 * self._found.start[rows])
+        self._found.offer(rows, self.objective.take(rows), points)
 
     def _newton(self, rows: Array) -> None:
         sets, start = self.sets.take(rows), self._found.best.points[rows]

@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from flint import fmpq, fmpq_mat
+from scipy.optimize import nnls
 
 import cvxonline as co
 from cvxonline.solvers.objective import Part
@@ -197,3 +198,12 @@ def test_a_best_sequence_with_no_set_and_no_curvature(atom, cost, rng):
     truth, best = cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL), problem.dynamic_comparator
     assert best.lower.sum() - 1e-6 <= truth <= best.upper.sum() + 1e-6
     assert best.upper.sum() - best.lower.sum() < 1e-5 * truth
+
+
+def test_a_start_that_is_far_out_in_one_entry_does_not_end_the_search(rng):
+    share = np.linspace(0.2, 1, 50)
+    features, targets = np.c_[share**0, share, share**2], 3 + share + 0.1 * rng.normal(size=50)
+    problem = regression(
+        ATOMS["square"], features * 2.0 ** np.array([0, 30, 60]), targets, lambda x: [x >= 0]
+    )
+    assert_encloses(problem.static_comparator, nnls(features, targets)[1] ** 2)
