@@ -18,8 +18,9 @@ from cvxonline.core.protocols import State
 from cvxonline.declaration.layout import Layout, Point
 from cvxonline.declaration.points import Points
 from cvxonline.measures import Measures
+from cvxonline.regret import REGRETS
 from cvxonline.regret.checks import NOT_APPLICABLE, Check, deciding, standing
-from cvxonline.regret.run import REGRETS, Run
+from cvxonline.regret.run import Run
 from cvxonline.report import figures
 from cvxonline.report.html import certificate_html, result_html
 from cvxonline.report.tables import result_frame

@@ -89,7 +89,7 @@ class ProximalOGD(Learner):
             constants.append(bounds.toll(run))
 
         def bound(measure: str) -> Interval:
-            points = bounds.compared_points(run, measure)
+            points = run.compared_points(measure)
             lag = _carried_lag(run, steps) if self.carry else _lag(run, steps, points)
             own = run.instance.switching_costs(points).sum()
             bracket = bounds.descent_bracket(run, measure, steps, squares)[-1] + (lag - own)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,27 +16,15 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
 from cvxonline.declaration.layout import Layout
 from cvxonline.losses.stream import Losses
-from cvxonline.measures.growth import growth_exponent
-from cvxonline.measures.intervals import Window, window, worst_window
+from cvxonline.measures.intervals import (
+    IntervalRegret,
+    growth_exponent,
+    require_whole,
+    window,
+    worst_window,
+)
 from cvxonline.measures.variation import Variation, gradient_changes, value_changes
-from cvxonline.regret.run import REGRETS, Run
-
-
-@dataclass(frozen=True)
-class IntervalRegret:
-    """Static regret on the rounds `start:stop`, counted from 0.
-
-    Attributes:
-        regret: The regret against `point`.
-        bracket: A proved bracket on the true regret.
-        point: The best fixed decision for these rounds, or None if no point attains the infimum.
-    """
-
-    start: int
-    stop: int
-    regret: float
-    bracket: Interval
-    point: Any = field(repr=False)
+from cvxonline.regret.run import Run
 
 
 @dataclass(frozen=True)
@@ -96,14 +84,14 @@ class Measures:
         """Static regret on the rounds `start:stop`, against the best fixed decision for those."""
         rounds = self._run.rounds
         stop = rounds if stop is None else stop
-        _require_whole("start", start, 0, rounds - 1)
-        _require_whole("stop", stop, start + 1, rounds)
+        require_whole("start", start, 0, rounds - 1)
+        require_whole("stop", stop, start + 1, rounds)
         return self._described(window(self._run, int(start), int(stop)))
 
     @quietly
     def worst_interval(self, length: int) -> IntervalRegret:
         """Of all runs of `length` consecutive rounds, the one with the most static regret."""
-        _require_whole("length", length, 1, self._run.rounds)
+        require_whole("length", length, 1, self._run.rounds)
         return self._described(worst_window(self._run, int(length)))
 
     @quietly
@@ -134,14 +122,7 @@ class Measures:
             measure: "dynamic_regret", or "static_regret" against the best point of each prefix.
             first_round: The least t in the fit, by default a tenth of the rounds.
         """
-        rounds = self._run.rounds
-        if measure not in REGRETS:
-            raise Error(f"The measure must be one of {REGRETS}, not {measure!r}.")
-        if rounds == 1:
-            raise Error("A growth exponent needs at least two rounds.")
-        first = math.ceil(rounds / 10) if first_round is None else first_round
-        _require_whole("first_round", first, 1, rounds - 1)
-        return growth_exponent(self._run, measure, first)
+        return growth_exponent(self._run, measure, first_round)
 
     def _at(self, changes: Callable[[Losses, Array], Array], points: Array) -> Interval:
         return Interval.of(changes(self._run.losses, points) if len(points) else np.zeros(0))
@@ -155,15 +136,10 @@ class Measures:
             )
         return Variation(run.losses, run.domain, run.domain.fresh().project_many(run.decisions))
 
-    def _described(self, found: Window) -> IntervalRegret:
+    def _described(self, found: IntervalRegret) -> IntervalRegret:
         point = None if found.point is None else self._layout.shaped(found.point.copy())
-        return IntervalRegret(found.start, found.stop, found.regret, found.bracket, point)
+        return replace(found, point=point)
 
 
 def _terms(later: Interval, by_round: bool) -> Interval:
     return later.increasing(lambda end: np.append(0.0, end) if by_round else float(end.sum()))
-
-
-def _require_whole(name: str, value: object, least: int, most: int) -> None:
-    if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
-        raise Error(f"The {name} must be a whole number from {least} to {most}; got {value!r}.")

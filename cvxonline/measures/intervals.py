@@ -1,30 +1,42 @@
-"""Static regret on a stretch of rounds, and the stretch where it is worst."""
+"""Regret on parts of a run: on a stretch, on the worst stretch, and as the prefixes grow."""
 
-from typing import NamedTuple
+import math
+import numbers
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from cvxonline.core.errors import EmptySetError, NotAttainedError
+from cvxonline.core.errors import EmptySetError, Error, NotAttainedError
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, norm
+from cvxonline.regret import REGRETS, STATIC
 from cvxonline.regret.run import Run, rounding_of
 
 # A window that could be worse than the worst one solved by only this share is not solved.
 _TIE = 1e-10
+_HORIZONS = 16
 
 
-class Window(NamedTuple):
-    """The regret from position `start` up to `stop`, with its bracket and its best point."""
+@dataclass(frozen=True)
+class IntervalRegret:
+    """Static regret on the rounds `start:stop`, counted from 0.
+
+    Attributes:
+        regret: The regret against `point`.
+        bracket: A proved bracket on the true regret.
+        point: The best fixed decision for these rounds, or None if no point attains the infimum.
+    """
 
     start: int
     stop: int
     regret: float
     bracket: Interval
-    point: Array | None
+    point: Any = field(repr=False)
 
 
-def window(run: Run, start: int, stop: int) -> Window:
-    """One stretch. The move into its first round is not charged, as it is not for a whole run."""
+def window(run: Run, start: int, stop: int) -> IntervalRegret:
+    """One stretch, with a flat point. As in a whole run, the move into its first round is free."""
     comparator = run.instance.interval_comparator(start, stop)
     try:
         point = comparator.point
@@ -41,10 +53,10 @@ def window(run: Run, start: int, stop: int) -> Window:
     costs = np.append(run.loss_values[start:stop], charged)
     total, rounding = float(costs.sum()), float(run.cost_roundings[start:stop].sum())
     bracket = Interval(total - comparator.upper - rounding, total - comparator.lower + rounding)
-    return Window(start, stop, total - float(comparator.values.sum()), bracket, point)
+    return IntervalRegret(start, stop, total - float(comparator.values.sum()), bracket, point)
 
 
-def worst_window(run: Run, length: int) -> Window:
+def worst_window(run: Run, length: int) -> IntervalRegret:
     """The stretch of this length with the most regret. Its bracket holds that maximum.
 
     Each window solved bounds its neighbours, so most of them are never solved.
@@ -67,8 +79,33 @@ def worst_window(run: Run, length: int) -> Window:
         ceilings[start], is_open[start] = found.bracket.upper, False
         is_open &= ceilings > worst.regret + _TIE * abs(worst.regret)
         if not is_open.any():
-            return worst._replace(bracket=Interval(worst.bracket.lower, float(ceilings.max())))
+            return replace(worst, bracket=Interval(worst.bracket.lower, float(ceilings.max())))
         start = int(np.where(is_open, ceilings, -np.inf).argmax())
+
+
+def growth_exponent(run: Run, measure: str, first_round: int | None = None) -> float:
+    """The least-squares slope of log regret on log t, at horizons evenly spaced in log t."""
+    if measure not in REGRETS:
+        raise Error(f"The measure must be one of {REGRETS}, not {measure!r}.")
+    if run.rounds == 1:
+        raise Error("A growth exponent needs at least two rounds.")
+    first = math.ceil(run.rounds / 10) if first_round is None else first_round
+    require_whole("first_round", first, 1, run.rounds - 1)
+    horizons = np.unique(np.geomspace(first, run.rounds, _HORIZONS).round().astype(int))
+    if measure == STATIC:
+        # The best point of the whole run is not that of a prefix, so each gets its own.
+        regrets = np.array([window(run, 0, stop).regret for stop in horizons])
+    else:
+        regrets = np.cumsum(run.gaps(measure))[horizons - 1]
+    is_usable = (regrets > run.allowance(measure)) & (regrets < np.inf)
+    if not is_usable.all():
+        last = np.flatnonzero(~is_usable)[-1]
+        raise Error(
+            f"The {measure.replace('_', ' ')} after {horizons[last]} rounds is "
+            f"{regrets[last]:.3g}, but a power of t fits only a regret that is positive and "
+            "finite. Give a later first_round, or look at regret_curve()."
+        )
+    return float(np.polyfit(np.log(horizons), np.log(regrets), 1)[0])
 
 
 def _least_sums(run: Run, point: Array, rounds: slice, length: int, curvatures: Array) -> Array:
@@ -99,3 +136,9 @@ def _sums(rows: Array, length: int) -> Array:
     heads = np.cumsum(blocks, axis=1)
     heads[:, -1] = 0.0
     return tails[:count] + heads.reshape(tails.shape)[length - 1 : length - 1 + count]
+
+
+def require_whole(name: str, value: object, least: int, most: int) -> None:
+    """Raise unless an argument is a whole number within these ends."""
+    if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
+        raise Error(f"The {name} must be a whole number from {least} to {most}; got {value!r}.")

@@ -115,8 +115,8 @@ class Variation:
 
     def _pair_errors(self, sizes: Callable[[Block, Array], Array], points: Array) -> Array:
         """The rounding of the difference of two neighbours, each pair at its own point."""
-        later = self.losses.gather(sizes, np.r_[points[:1], points])[1:]
-        return SAME * (later + self.losses.gather(sizes, np.r_[points, points[-1:]])[:-1])
+        later, earlier = (self.losses.gather(sizes, each) for each in _for_both(points))
+        return SAME * (later[1:] + earlier[:-1])
 
     @cached_property
     def _errors(self) -> tuple[Array, Array]:

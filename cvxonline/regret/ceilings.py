@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvxonline.core.primitives import Array, norm
-from cvxonline.regret.compared import STATIC, compared_points
+from cvxonline.regret import STATIC
 
 if TYPE_CHECKING:
     from cvxonline.regret.run import Run
@@ -26,7 +26,7 @@ def regret_ceiling(run: Run, measure: str, bound: float) -> float:
     if instance.costs is not None:
         fees = instance.costs.table("ceiling")[1:].sum()
         fees = fees if is_bounded and np.isfinite(fees) else run.switching_costs.sum()
-        ceiling += fees - instance.switching_costs(compared_points(run, measure)).sum()
+        ceiling += fees - instance.switching_costs(run.compared_points(measure)).sum()
     # Bounding the losses is slow, and cannot help if going up the tangents passes the bound.
     if is_bounded and paid + _climb(run) <= bound + abs(bound) * _NEAR and bound < ceiling:
         best = run.comparator(measure).values.sum()
@@ -50,7 +50,7 @@ def _far_tangents(run: Run, measure: str) -> Array:
     sqrt(T) decisions are, which a run that diverges cannot stretch. A round that is farther out
     costs at most what its tangent does.
     """
-    points = compared_points(run, measure)
+    points = run.compared_points(measure)
     offsets = run.decisions - points
     distances, count = norm(offsets), math.isqrt(run.rounds)
     early = distances[:count].max()

@@ -13,7 +13,8 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee, cause
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
-from cvxonline.regret.run import REGRETS, Run
+from cvxonline.regret import DYNAMIC, REGRETS
+from cvxonline.regret.run import Run
 from cvxonline.regret.wellformed import bracket, malformed, well_formed
 from cvxonline.report.text import check_text
 
@@ -135,7 +136,7 @@ def _guarantees(run: Run) -> Iterator[object]:
             yield from given
             return
     except Error as error:
-        yield Guarantee("Further theorems", REGRETS[1], None, [Assumption(cause(error), False)])
+        yield Guarantee("Further theorems", DYNAMIC, None, [Assumption(cause(error), False)])
         return
     raise Error(
         "A learner's guarantees must yield each co.Guarantee or return a list of them, but it "

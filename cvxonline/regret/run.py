@@ -17,12 +17,12 @@ from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.protocols import State
 from cvxonline.losses.block import Block
 from cvxonline.model.instance import Comparator, Instance
+from cvxonline.regret import DYNAMIC, STATIC
 from cvxonline.regret.ceilings import regret_ceiling
 from cvxonline.regret.evidence import Evidence, evidence
 from cvxonline.regret.local_norms import LocalNorms, newton_decrements
 from cvxonline.sets.barrier import Barrier
 
-REGRETS = ("static_regret", "dynamic_regret")
 # How far a projection may miss, relative to the set and the point, by the set's route.
 # A conic solver that gets the squared distance right to 1e-10 places the point only to its root.
 PROJECTION_ACCURACY = {Route.CLOSED_FORM: 64 * EPSILON, Route.DAQP: 1e-9, Route.CONIC: 1e-5}
@@ -80,7 +80,6 @@ class Path(NamedTuple):
         length: The path length, P.
         squared_length: The squared path length, S.
         pull: The sum of the squared gradients at the minimisers, W.
-        slopes: The length of the gradient at each minimiser.
         slack: What a bound must add, if the path is that of points which are nearly minimisers.
     """
 
@@ -88,7 +87,6 @@ class Path(NamedTuple):
     length: Interval
     squared_length: Interval
     pull: Interval
-    slopes: Interval
     slack: float = 0.0
 
 
@@ -107,11 +105,8 @@ class Run:
 
     def __init__(self, instance: Instance, learner: Learner, played: Played) -> None:
         self.instance, self.learner, self.played = instance, learner, played
-        self.domain, self.losses, self.rounds = (
-            instance.domain,
-            instance.losses,
-            len(played.decisions),
-        )
+        self.domain, self.losses = instance.domain, instance.losses
+        self.rounds = len(played.decisions)
         self.decisions, self.iterates = played.decisions, played.iterates
         self.state, self.trace = played.state, played.trace
         self._budgeted: dict[float, Any] = {}
@@ -161,15 +156,18 @@ class Run:
 
     def comparator(self, measure: str) -> Any:
         """The comparator of "static_regret" or "dynamic_regret"."""
-        return (
-            self.instance.static_comparator
-            if measure == REGRETS[0]
-            else self.instance.dynamic_comparator
-        )
+        instance = self.instance
+        return instance.static_comparator if measure == STATIC else instance.dynamic_comparator
+
+    def compared_points(self, measure: str) -> Array:
+        """That comparator's point in each round."""
+        if measure == DYNAMIC:
+            return self.minimisers
+        return np.broadcast_to(self.comparator(STATIC).point, self.decisions.shape)
 
     def gaps(self, measure: str) -> Array:
         """Each round's share of a regret, against the comparator's points."""
-        standing = self.instance.standing_costs if measure == REGRETS[0] else 0.0
+        standing = self.instance.standing_costs if measure == STATIC else 0.0
         return self.costs - self.comparator(measure).values - standing
 
     def regret(self, measure: str) -> Interval:
@@ -179,7 +177,7 @@ class Run:
     def regrets_so_far(self, measure: str) -> Interval:
         """A bracket on the regret of each prefix, against the comparator of the whole run."""
         comparator, rounding = self.comparator(measure), np.cumsum(self.cost_roundings)
-        if measure == REGRETS[1] and comparator is self.instance.round_minima:
+        if measure == DYNAMIC and comparator is self.instance.round_minima:
             gaps = self.costs - Interval(comparator.lower, comparator.upper)
         else:
             gaps = Interval.of(self.gaps(measure))
@@ -213,7 +211,7 @@ class Run:
         """That path."""
         comparator = self._within(budget)
         if comparator is self.instance.static_comparator:
-            return np.broadcast_to(comparator.point, self.decisions.shape)
+            return self.compared_points(STATIC)
         return comparator.points
 
     def _within(self, budget: float) -> Any:
@@ -322,7 +320,7 @@ class Run:
         """
         start, moves = self._chained()
         path = self._path(start, moves + np.append(0.0, noise[:-1]), np.zeros(self.rounds))
-        return path._replace(slack=self.slack(REGRETS[1]))
+        return path._replace(slack=self.slack(DYNAMIC))
 
     def _chained(self) -> tuple[float, Array]:
         own, following, onward = self.projections
@@ -380,9 +378,7 @@ class Run:
         return _ROUNDING * np.where(sizes < np.inf, sizes, 0.0)
 
     def _against(self, comparator: Comparator) -> Interval:
-        least = Interval(comparator.lower, comparator.upper).increasing(
-            lambda end: float(np.sum(end))
-        )
+        least = Interval(float(np.sum(comparator.lower)), float(np.sum(comparator.upper)))
         rounding = float(self.cost_roundings.sum())
         return float(self.costs.sum()) - least + Interval(-rounding, rounding)
 
@@ -396,4 +392,4 @@ class Run:
         length, squares, pull = (
             each.increasing(np.cumsum) for each in (steps, steps * steps, slopes * slopes)
         )
-        return Path(widened(start, errors[0]), length, squares, pull, slopes)
+        return Path(widened(start, errors[0]), length, squares, pull)

@@ -12,7 +12,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
-from cvxonline.regret.run import REGRETS
+from cvxonline.regret import REGRETS
 
 _SOURCES = ("derived", "measured", "stated")
 _FLAGS = ("in_expectation", "allows_moving_sets", "allows_switching_cost")

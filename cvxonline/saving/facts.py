@@ -16,9 +16,10 @@ from cvxonline.core.primitives import Array
 from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.model import Declaration
 from cvxonline.engine.executors import solve_comparator
-from cvxonline.measures.growth import growth_exponent
+from cvxonline.measures.intervals import growth_exponent
+from cvxonline.regret import DYNAMIC, REGRETS, STATIC
 from cvxonline.regret.checks import checks_of
-from cvxonline.regret.run import REGRETS, Run
+from cvxonline.regret.run import Run
 from cvxonline.saving.files import read_file, write_file
 from cvxonline.saving.indexes import index_record, restore_index
 
@@ -85,18 +86,12 @@ def _charges(run: Run) -> dict[str, Array]:
 
 
 def _competitive_ratio(run: Run, _: Layout) -> float:
-    comparator = _compared(run).comparator(REGRETS[1])
+    comparator = _compared(run).comparator(DYNAMIC)
     if not comparator.lower.sum() > 0:
         raise Error(
             "The best sequence's total cost is not positive, so no ratio to it has meaning."
         )
     return float(run.costs.sum() / comparator.values.sum())
-
-
-def _dynamic_exponent(run: Run, _: Layout) -> float:
-    if run.rounds == 1:
-        raise Error("A growth exponent needs at least two rounds.")
-    return growth_exponent(run, REGRETS[1], -(-run.rounds // 10))
 
 
 def _outlines(run: Run, layout: Layout) -> list[Array]:
@@ -135,16 +130,16 @@ _SAVED: dict[str, Callable[[Run, Layout], object]] = {
     "competitive_ratio": _competitive_ratio,
     "path_length": lambda run, _: float(_compared(run).moves.sum()),
     "squared_path_length": lambda run, _: float(_compared(run).moves @ run.moves),
-    "dynamic_exponent": _dynamic_exponent,
+    "dynamic_exponent": lambda run, _: growth_exponent(run, DYNAMIC),
     "names": lambda _, layout: layout.names,
     "named": lambda run, layout: by_name(layout, read_only(run.decisions)),
     "named_minimisers": lambda run, layout: by_name(layout, _compared(run).minimisers),
-    "static_gaps": lambda run, _: run.gaps(REGRETS[0]),
-    "dynamic_gaps": lambda run, _: _compared(run).gaps(REGRETS[1]),
+    "static_gaps": lambda run, _: run.gaps(STATIC),
+    "dynamic_gaps": lambda run, _: _compared(run).gaps(DYNAMIC),
     "outlines": _outlines,
     "checks": lambda run, _: checks_of(run),
-    "static_regret": lambda run, _: run.regret(REGRETS[0]),
-    "dynamic_regret": lambda run, _: run.regret(REGRETS[1]),
+    "static_regret": lambda run, _: run.regret(STATIC),
+    "dynamic_regret": lambda run, _: run.regret(DYNAMIC),
 }
 
 

@@ -12,7 +12,7 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.learners.bounds import theorems
-from cvxonline.regret.compared import DYNAMIC, STATIC, compared_points
+from cvxonline.regret import DYNAMIC, STATIC
 from cvxonline.regret.evidence import Evidence
 from cvxonline.regret.run import Path, Run
 
@@ -43,7 +43,7 @@ def span(run: Run, measure: str, margin: float = 0.0) -> float:
     """D, or on an unbounded set `margin` more than the run strays from the comparator."""
     if run.domain.is_bounded:
         return run.domain.diameter
-    points = compared_points(run, measure)
+    points = run.compared_points(measure)
     return max(norm(end - points).max() for end in (run.iterates[:-1], run.iterates[1:])) + margin
 
 
@@ -128,7 +128,7 @@ def distance_bound(run: Run, measure: str, steps: Array, margin: float = 0.0) ->
 
 
 def _start(run: Run, measure: str) -> float:
-    return norm(run.iterates[0] - compared_points(run, measure)[0])
+    return norm(run.iterates[0] - run.compared_points(measure)[0])
 
 
 def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cvxonline.core.guarantee import Guarantee
-from cvxonline.regret.compared import DYNAMIC, STATIC
+from cvxonline.regret import DYNAMIC, STATIC
 
 
 class Theorem(NamedTuple):

@@ -13,7 +13,6 @@ from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, largest, norm, scale_rows, set_row
 from cvxonline.core.protocols import LossOracle
-from cvxonline.learners.bounds import compared_points
 from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, capped, nothing
 from cvxonline.learners.ensembles.pools import safeguards
@@ -144,7 +143,7 @@ class DescentPool(SteppedPool[State]):
         )
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
-        away = np.max(norm(compared_points(run, measure) - state.origin))
+        away = np.max(norm(run.compared_points(measure) - state.origin))
         span = np.minimum(run.domain.diameter, np.sqrt(state.farthest) + away)
         regrets = descent_regrets(state.ledger, run, measure, span)
         regrets[len(state.grid.steps) :] = np.inf
