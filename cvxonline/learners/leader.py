@@ -29,9 +29,8 @@ from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC, inverses, theorems
-from cvxonline.learners.faces import Squares
 from cvxonline.learners.metrics import exp_concave_weight, is_same, zero_matrix
-from cvxonline.learners.quadratics import FAINT, diagonal_of, minimiser, resolution
+from cvxonline.learners.quadratics import FAINT, Squares, diagonal_of, minimiser, resolution
 from cvxonline.regret.run import Run
 from cvxonline.sets.domain import Domain
 

@@ -1,4 +1,4 @@
-"""Online gradient descent."""
+"""Online gradient descent, and its theorems, each for the steps that a run really took."""
 
 import math
 from collections.abc import Iterator
@@ -6,15 +6,22 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import Guarantee
+from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, norm
 from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, require_bounded, require_count, require_positive
-from cvxonline.learners.bounds.ogd import gradient_guarantees
+from cvxonline.learners import bounds
+from cvxonline.learners.bounds import DYNAMIC, STATIC, theorems
 from cvxonline.learners.steps import InverseRoot, InverseTime, Scheduled, SelfTuned, StepRule
 from cvxonline.regret.run import Run
+
+# Steps from one formula, times its inverse, agree to this share.
+_STEADY = 1e-13
 
 
 class State(NamedTuple):
@@ -93,4 +100,146 @@ class OGD(Learner):
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """The bounds for any steps, then those for the shape that the steps really had."""
-        return gradient_guarantees(run, self)
+        steps, t = run.trace["step"], np.arange(1.0, run.rounds + 1)
+        is_self_tuned = run.state.energy > 0
+        yield from bounds.descent_guarantees(run, steps)
+        if self.lipschitz is not None:
+            yield _known_gradients(run, steps, self.lipschitz)
+        if _is_steady(steps * np.sqrt(t)) and not is_self_tuned:
+            yield from _inverse_root(run, steps, t)
+        is_inverse = _is_steady(steps * t) and not is_self_tuned and run.rounds > 1
+        if self.strong_convexity or is_inverse:
+            yield _strongly_convex(run, steps, t, self.strong_convexity)
+        if self.path_budget is not None:
+            yield _within_budget(run, steps, self.path_budget)
+        if _is_steady(steps) and not is_self_tuned:
+            smooth = run.constant("smoothness", self.smoothness)
+            convex = run.constant("strong_convexity", self.strong_convexity)
+            yield bounds.contraction_guarantee(run, steps, np.ones(run.rounds), smooth, convex)
+            yield _small_loss(run, steps, is_self_tuned=False)
+            yield _flat_minimisers(run, steps)
+        elif is_self_tuned and not (self.path_budget or self.diameter):
+            yield _small_loss(run, steps, is_self_tuned=True)
+
+
+def _known_gradients(run: Run, steps: Array, lipschitz: float) -> Guarantee:
+    """The bound that could be written down before the run, from the G that set the step."""
+    within, limit = bounds.short_gradients(run, lipschitz)
+    return theorems.STATED_G(
+        STATIC,
+        lambda: bounds.descent_bracket(run, STATIC, steps, np.full(run.rounds, lipschitz**2)),
+        [bounds.positive_steps(steps, run.gradient_norms), within],
+        [*bounds.finite_diameter(run), limit],
+    )
+
+
+def _inverse_root(run: Run, steps: Array, t: Array) -> Iterator[Guarantee]:
+    """The closed forms for the step c / sqrt(t)."""
+    span, factor, root = run.domain.diameter, steps[0], np.sqrt(t)
+    largest = np.maximum.accumulate(run.gradient_norms)
+
+    def bound(measure: str) -> Interval:
+        length = np.cumsum(run.moves) if measure == DYNAMIC else 0.0
+        spread = bounds.travel(span, length) * root / (2 * factor)
+        exact = spread + factor * (root - 0.5) * largest**2 + run.slack(measure)
+        return bounds.projection_cost(run, measure, steps) + exact
+
+    constants = [bounds.diameter(run), bounds.largest_gradient(run)]
+    return theorems.INVERSE_ROOT.both(bound, [bounds.bounded(run)], constants)
+
+
+def _strongly_convex(run: Run, steps: Array, t: Array, stated: float | None) -> Guarantee:
+    if stated is None:
+        # A schedule is no statement about the losses, so its lambda must be derived.
+        curvature = 1.0 / steps[0]
+        source = "stated" if run.is_stated else "derived"
+        convex = Assumption.each_round(
+            f"every loss is strongly convex, with lambda = {curvature:.6g}",
+            run.losses.table("strong_convexity") >= curvature * (1 - bounds.ROUNDING),
+            source,
+        )
+        constant = Constant("lambda", curvature, source)
+    else:
+        curvature, (_, convex, constant) = stated, run.constant("strong_convexity", stated)
+    is_right = np.abs(steps * t * curvature - 1) <= bounds.ROUNDING
+
+    def bound() -> Interval:
+        exact = np.maximum.accumulate(run.gradient_norms) ** 2 * (1 + np.log(t)) / (2 * curvature)
+        return bounds.projection_cost(run, STATIC, steps) + exact
+
+    return theorems.STRONGLY_CONVEX(
+        STATIC,
+        bound,
+        [convex, Assumption.each_round("the step is 1/(lambda t)", is_right, "measured")],
+        [constant, bounds.largest_gradient(run)],
+    )
+
+
+def _within_budget(run: Run, steps: Array, budget: float) -> Guarantee:
+    span, squares = run.domain.diameter, run.gradient_norms**2
+    lowest = np.minimum.accumulate(np.where(steps > 0, steps, np.inf))
+    falling = Assumption.each_round("the steps never grow", steps <= lowest, "measured")
+
+    def bound() -> Interval:
+        exact = bounds.travel(span, budget) / (2 * lowest[-1]) + steps @ squares / 2
+        return bounds.projection_cost(run, STATIC, steps)[-1] + exact
+
+    return theorems.PATH_BUDGET(
+        "regret within the path budget",
+        bound,
+        [bounds.bounded(run), bounds.positive_steps(steps, run.gradient_norms), falling],
+        [bounds.diameter(run)],
+        lambda: run.budgeted_regret(budget),
+        ceiling=lambda: run.tangent_ranges.sum(),
+    )
+
+
+def _flat_minimisers(run: Run, steps: Array) -> Guarantee:
+    smooth = run.constant("smoothness", everywhere=True)
+    assumptions = [smooth.assumption, bounds.short_steps(steps, smooth.values)]
+    if bounds.is_worth_checking(run, assumptions):
+        assumptions.append(bounds.flat_minimisers(run))
+
+    def bound() -> Interval:
+        start = norm(run.decisions[0] - run.minimisers[0])
+        spread = start**2 + 2 * bounds.span(run, DYNAMIC) * np.cumsum(run.moves)
+        exact = spread / (2 * steps[0]) + run.slack(DYNAMIC)
+        # A slope that passed for rounding may not be.
+        tilted = Interval(0.0, np.cumsum(steps * run.minimiser_slopes * run.gradient_norms))
+        return bounds.projection_cost(run, DYNAMIC, steps) + tilted + exact
+
+    constants = [smooth.constant, *bounds.finite_diameter(run)]
+    return theorems.FLAT_MINIMISERS(DYNAMIC, bound, assumptions, constants)
+
+
+def _small_loss(run: Run, steps: Array, is_self_tuned: bool) -> Guarantee:
+    smooth = run.constant("smoothness", everywhere=True)
+    most, assumptions = smooth.constant.value, [smooth.assumption]
+    if smooth.assumption.established:
+        is_positive = run.losses.table("floor", everywhere=True) >= 0
+        statement = "every loss is non-negative on the whole space"
+        assumptions.append(Assumption.each_round(statement, is_positive))
+    if is_self_tuned:
+        assumptions.insert(0, bounds.bounded(run))
+    else:
+        is_short = steps * smooth.values < 1 - bounds.ROUNDING
+        assumptions.append(Assumption.each_round("the step is less than 1/L", is_short, "measured"))
+
+    def bound() -> Interval:
+        span, inexact = bounds.span(run, STATIC), bounds.projection_cost(run, STATIC, steps)
+        best = np.maximum(np.cumsum(run.comparator(STATIC).values), 0.0)
+        if is_self_tuned:
+            root = (inexact + best).increasing(np.sqrt)
+            total = root * (2 * span * math.sqrt(most)) + inexact + 4 * most * span**2
+        else:
+            step = steps[0]
+            total = (inexact + span**2 / (2 * step) + step * most * best) / (1 - step * most)
+        return total + run.slack(STATIC)
+
+    constants = [smooth.constant, *bounds.finite_diameter(run)]
+    theorem = theorems.SMALL_LOSS_SELF_TUNED if is_self_tuned else theorems.SMALL_LOSS
+    return theorem(STATIC, bound, assumptions, constants)
+
+
+def _is_steady(values: Array) -> bool:
+    return bool(values[0] > 0 and np.ptp(values) <= _STEADY * values[0])

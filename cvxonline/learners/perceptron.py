@@ -13,7 +13,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.kinds import Kind
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, dot, norm
-from cvxonline.core.protocols import ConvexSet, LossOracle
+from cvxonline.core.protocols import LossOracle
 from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.learners.bounds import STATIC, theorems
 from cvxonline.regret.run import Run
@@ -58,7 +58,9 @@ class Perceptron(Learner):
 
     def init(self, x: Array, context: Context) -> State:
         domain = context.domain
-        if not (domain.kind is Kind.SPACE or _is_centred_ball(domain)):
+        if not (
+            domain.kind is Kind.SPACE or (domain.kind is Kind.BALL and not domain.center.any())
+        ):
             raise Error(
                 "Perceptron needs the whole space or a ball about the origin: projecting on this "
                 f"set ({domain.name}) would change its predictions. Use OGD."
@@ -128,10 +130,6 @@ def _mistakes(run: Run, examples: Array) -> float:
     margins, rounding = terms.sum(axis=1), _TIE * np.abs(terms).sum(axis=1)
     is_counted = np.diff(run.trace["mistakes"], prepend=0.0) > 0
     return float(np.where(np.abs(margins) < rounding, is_counted, margins <= 0).sum())
-
-
-def _is_centred_ball(domain: ConvexSet) -> bool:
-    return domain.kind is Kind.BALL and not domain.center.any()
 
 
 def _is_hinge(loss: LossOracle, example: Array) -> bool:

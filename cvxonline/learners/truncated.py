@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +16,9 @@ from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, given, require_positive
 from cvxonline.learners.bounds import STATIC, distance_bound, positive_steps, theorems
+from cvxonline.learners.ogd import State
 from cvxonline.learners.steps import SelfTuned, StepRule, scheduled_or
 from cvxonline.regret.run import Run
-
-
-class State(NamedTuple):
-    x: Array
-    step: float  # the step just taken
-    energy: float  # these two serve the self-tuned step; see OGD
-    reach: float
-    origin: Array
 
 
 @dataclass(frozen=True)

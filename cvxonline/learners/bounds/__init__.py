@@ -131,12 +131,12 @@ def _start(run: Run, measure: str) -> float:
     return norm(run.iterates[0] - run.compared_points(measure)[0])
 
 
-def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array:
+def descent_bracket(run: Run, measure: str, steps: Array, squares: Array) -> Interval:
     """The regret of projected steps along vectors with these squared lengths, on every prefix.
 
     For steps that never grow it is (D^2 + 2 D P) / (2 eta_T) + sum(eta |g|^2) / 2. On an
     unbounded set D is the farthest that the run strays from the comparator, and the first step
-    is charged only for the distance at the start.
+    is charged only for the distance at the start. The upper end allows for inexact projections.
     """
     reach, weights = span(run, measure), inverses(steps)
     spread = telescoped(weights, reach if run.domain.is_bounded else _start(run, measure), reach)
@@ -144,11 +144,12 @@ def descent_bound(run: Run, measure: str, steps: Array, squares: Array) -> Array
         chase = Interval.of(2 * reach * np.cumsum(run.moves)) * telescoped(weights, 1.0, 1.0)
         spread = spread + chase.upper
     # Where a diverging run overflows, nothing is claimed.
-    return np.fmin(spread + np.cumsum(steps * squares) / 2 + run.slack(measure), np.inf)
+    exact = np.fmin(spread + np.cumsum(steps * squares) / 2 + run.slack(measure), np.inf)
+    return projection_cost(run, measure, steps) + exact
 
 
 def projection_cost(run: Run, measure: str, steps: Array, route: Route | None = None) -> Interval:
-    """What inexact projections may add to `descent_bound`: from 0 to D sum(eps / eta)."""
+    """What inexact projections may add to a descent bound: from 0 to D sum(eps / eta)."""
     is_step = (steps > 0) & (steps < np.inf)
     shares = np.where(is_step, run.projection_errors(steps, route) / steps, 0.0)
     return Interval(np.zeros(run.rounds), np.cumsum(shares)) * span(run, measure)
@@ -161,20 +162,13 @@ def solver_shortfalls(run: Run, values: Array) -> Array:
     return np.fmin(np.maximum(values - best.values, 0.0), excused)
 
 
-def descent_bracket(run: Run, measure: str, steps: Array, squares: Array) -> Interval:
-    """`descent_bound`, from exact projections up to those that the set's route allows."""
-    return projection_cost(run, measure, steps) + descent_bound(run, measure, steps, squares)
-
-
 def descent_guarantees(run: Run, steps: Array) -> Iterator[Guarantee]:
     """Both regrets of one projected gradient step a round."""
-    rest = (
-        [positive_steps(steps, run.gradient_norms)],
-        [*finite_diameter(run), largest_gradient(run)],
-    )
+    assumptions = [positive_steps(steps, run.gradient_norms)]
+    constants = [*finite_diameter(run), largest_gradient(run)]
     for theorem, measure in ((theorems.ANY_STEPS, STATIC), (theorems.ANY_SEQUENCE, DYNAMIC)):
         bound = partial(descent_bracket, run, measure, steps, run.gradient_norms**2)
-        yield theorem(measure, bound, *rest)
+        yield theorem(measure, bound, assumptions, constants)
 
 
 def drift_bound(run: Run) -> Interval:

@@ -39,7 +39,6 @@ class StronglyAdaptive(BoundedMixture):
     lipschitz: float | None = None
 
     mixer = SleepingProd()
-    counts_switching = False
 
     @cached_property
     def pool(self) -> RestartingPool:

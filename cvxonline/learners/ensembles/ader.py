@@ -34,8 +34,6 @@ class Ader(BoundedMixture):
 
     lipschitz: float | None = None
 
-    counts_switching = False
-
     @cached_property
     def grid(self) -> DoublingSteps:
         """The steps."""

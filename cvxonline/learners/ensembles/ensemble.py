@@ -142,6 +142,8 @@ class BoundedMixture(Mixture):
     horizon: int | None = None
     diameter: float | None = None
 
+    counts_switching = False
+
     def __post_init__(self) -> None:
         require_count(self, "horizon")
         require_positive(self, *(each.name for each in fields(self)))

@@ -28,11 +28,6 @@ def soft_weights(prior: Array, gains: Array, temperature: float) -> tuple[Array,
     return weights / mass, most + temperature * math.log(mass)
 
 
-def spread(values: Array) -> float:
-    """The largest entry less the smallest."""
-    return largest(values) + largest(-values)
-
-
 def _uncredited(run: Run, most: Array) -> float:
     """By how much the rounds' shares of the mixer's gap exceed these limits."""
     return float(np.fmax(np.diff(run.trace["mixer.gap"], prepend=0.0) - most, 0.0).sum())
@@ -96,7 +91,8 @@ class Hedge(Mixer[HedgeState]):
 
     def update(self, state: HedgeState, scores: Scores, context: Context) -> HedgeState:
         weights, prior, leads, hints, temperature, energy, gap = state
-        surprise, mean = spread(scores.losses - hints), dot(weights, scores.losses)
+        misses, mean = scores.losses - hints, dot(weights, scores.losses)
+        surprise = largest(misses) + largest(-misses)
         gap += scores.paid - mean + surprise * min(1.0, surprise / (8.0 * temperature))
         energy += surprise * surprise
         if self.rate is None and self.horizon is None:

@@ -35,7 +35,6 @@ class SwordPP(BoundedMixture):
     smoothness: float | None = None
 
     mixer = Hedge()
-    counts_switching = False
 
     @cached_property
     def grid(self) -> DoublingSteps:

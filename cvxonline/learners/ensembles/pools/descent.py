@@ -13,10 +13,15 @@ from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, largest, norm, scale_rows, set_row
 from cvxonline.core.protocols import LossOracle
-from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
 from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, capped, nothing
 from cvxonline.learners.ensembles.pools import safeguards
-from cvxonline.learners.ensembles.pools.stepped import SteppedPool
+from cvxonline.learners.ensembles.pools.stepped import (
+    Ledger,
+    SteppedPool,
+    descent_regrets,
+    empty_ledger,
+    entered,
+)
 from cvxonline.learners.ensembles.spanning import SpanningSteps
 from cvxonline.regret.run import Run
 

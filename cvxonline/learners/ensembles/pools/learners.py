@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,15 +75,13 @@ class LearnerPool(Pool[States]):
                     f"{describe(learner)} has {learner.feedback} feedback, but an ensemble shows "
                     "its experts the whole loss, after they have played. Run it on its own."
                 )
-        chain = None
-        for learner in reversed(given):
-            chain = Chain(learner, chain)
-        vars(self).update(learners=tuple(given), chain=chain)
+        object.__setattr__(self, "learners", tuple(given))
 
-    if TYPE_CHECKING:
-
-        @property
-        def chain(self) -> Chain: ...
+    @cached_property
+    def chain(self) -> Chain:
+        """The learners, linked."""
+        first, *rest = self.learners
+        return Chain(first, LearnerPool(tuple(rest)).chain if rest else None)
 
     @property
     def prior(self) -> Array:

@@ -8,10 +8,14 @@ import numpy as np
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer
 from cvxonline.core.protocols import LossOracle
-from cvxonline.learners.ensembles.grids import DoublingSteps
-from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
-from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, nothing
-from cvxonline.learners.ensembles.pools.stepped import SteppedPool
+from cvxonline.learners.ensembles.parts import Reading, Scores, Turn, nothing
+from cvxonline.learners.ensembles.pools.stepped import (
+    Ledger,
+    SteppedPool,
+    descent_regrets,
+    empty_ledger,
+    entered,
+)
 from cvxonline.regret.run import Run
 
 
@@ -27,8 +31,6 @@ class LinearisedPool(SteppedPool[State]):
     Args:
         grid: The steps.
     """
-
-    grid: Grid = DoublingSteps()  # noqa: RUF009
 
     def init(self, start: Array, context: Context) -> State:
         return State(self.grid.init(start, context), empty_ledger(len(self.prior)))

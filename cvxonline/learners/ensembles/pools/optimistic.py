@@ -11,10 +11,15 @@ from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, matvec, outer
 from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import require_positive
-from cvxonline.learners.ensembles.grids import DoublingSteps, first_span, widest
-from cvxonline.learners.ensembles.ledger import Ledger, descent_regrets, empty_ledger, entered
-from cvxonline.learners.ensembles.parts import TINY, Grid, Reading, Scores, Turn, nothing
-from cvxonline.learners.ensembles.pools.stepped import SteppedPool
+from cvxonline.learners.ensembles.grids import first_span, widest
+from cvxonline.learners.ensembles.parts import TINY, Reading, Scores, Turn, nothing
+from cvxonline.learners.ensembles.pools.stepped import (
+    Ledger,
+    SteppedPool,
+    descent_regrets,
+    empty_ledger,
+    entered,
+)
 from cvxonline.regret.run import Run
 
 _NOT_SMOOTH = (
@@ -49,7 +54,6 @@ class OptimisticPool(SteppedPool[State]):
         diameter: D, in place of the set's own bound, for the mixer's caution L D^2.
     """
 
-    grid: Grid = DoublingSteps()  # noqa: RUF009
     _: KW_ONLY
     smoothness: float | None = None
     diameter: float | None = None
