@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,8 +48,7 @@ class Comparison:
         self, names: list[str], seeds: list[int], outcomes: Mapping[tuple[str, int], Any]
     ) -> None:
         self.names, self.seeds = names, seeds
-        keys = ((name, seed) for name in names for seed in seeds)
-        runs = {key: outcomes[key] for key in keys if key in outcomes}
+        runs = {key: outcomes[key] for key in product(names, seeds) if key in outcomes}
         self.results = {key: each for key, each in runs.items() if isinstance(each, Result)}
         self.failures = [
             Failure(*key, each) for key, each in runs.items() if key not in self.results
@@ -143,22 +143,17 @@ class Runner:
 
     def play(self, problems: list[Prepared]) -> Comparison:
         """Solve each problem's comparators once, then play every run."""
-        runs = [
-            (problem, name, seed)
-            for problem in self._prepared(problems)
-            for name in self.learners
-            for seed in problem.seeds
-        ]
-        for position, outcome in self._outcomes_of(
-            self._jobs(runs), len(runs), "comparison", "runs"
-        ):
+        problems = self._prepared(problems)
+        runs = [(each, *key) for each in problems for key in product(self.learners, each.seeds)]
+        jobs = self._jobs(problems)
+        for position, outcome in self._outcomes_of(jobs, len(runs), "comparison", "runs"):
             problem, name, seed = runs[position]
             if not isinstance(outcome, Exception):
                 played, checks = outcome
-                facts = Facts.of(
-                    Run(problem.instance, self.learners[name], played), problem.declaration
+                run = Run(problem.instance, self.learners[name], played)
+                outcome = Result(
+                    Facts(Facts.of(run, problem.declaration).known | {"checks": checks})
                 )
-                outcome = Result(Facts(facts.known | {"checks": checks}))
             self._outcomes[name, seed] = outcome
         comparison = self.comparison
         if failures := comparison.failures:
@@ -191,15 +186,11 @@ class Runner:
                 if tick:
                     tick(1)
 
-    def _jobs(self, runs: list[tuple[Prepared, str, int]]) -> Iterator[Job]:
-        packed: dict[int, Any] = {}
-        for problem, name, seed in runs:
-            if id(problem) not in packed:
-                packed = {
-                    id(problem): Parcel(problem.instance) if self._executor else problem.instance
-                }
-            start = Start.of(self.learners[name], seed, self._feedback, problem.start)
-            yield _run, packed[id(problem)], start, self._compile
+    def _jobs(self, problems: list[Prepared]) -> Iterator[Job]:
+        for instance, _, x0, seeds in problems:
+            packed = Parcel(instance) if self._executor else instance
+            for learner, seed in product(self.learners.values(), seeds):
+                yield _run, packed, Start.of(learner, seed, self._feedback, x0), self._compile
 
 
 def _solved(instance: Instance) -> Instance:

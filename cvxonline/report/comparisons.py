@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,8 +39,7 @@ def runs_frame(comparison: Compared) -> DataFrame:
         for key, result in comparison.results.items()
     }
     rows |= {each[:2]: {"verdict": "failed", "error": _cause(each)} for each in comparison.failures}
-    keys = [(name, seed) for name in comparison.names for seed in comparison.seeds]
-    keys = [key for key in keys if key in rows]
+    keys = [key for key in product(comparison.names, comparison.seeds) if key in rows]
     index = pd.MultiIndex.from_tuples(keys, names=["learner", "seed"])
     columns = [*_columns(comparison), "verdict", "feedback", "error"]
     return pd.DataFrame([rows[key] for key in keys], index=index, columns=columns)

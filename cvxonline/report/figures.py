@@ -21,6 +21,14 @@ if TYPE_CHECKING:
 
 _MOST_LINES, _MOST_LAYERS = 3, 8
 _HATCHES = ("", "///", "...", "\\\\\\", "xx", "--", "||", "oo")
+_LAYER: dict[str, Any] = {"edgecolor": "0.25", "linewidth": 0.3, "hatch_linewidth": 0.4}
+_HOLLOW: dict[str, Any] = {
+    "linestyle": "",
+    "markerfacecolor": "none",
+    "markersize": 3,
+    "markeredgewidth": 0.6,
+    "markevery": None,
+}
 _FAR_ABOVE, _CROWDED = 15, 300
 # Anything below this share of the largest value is rounding, and is not drawn.
 _INVISIBLE = 1e-9
@@ -114,17 +122,8 @@ def plot_decisions(result: Reported, names: Sequence[str] | None, ax: Axes | Non
         return finish(ax, result_title(result), names[1], legend="beside")
     times = timeline(ax, result.index, result.rounds)
     shown = np.sort(np.argsort(-decisions.std(axis=0), kind="stable")[:_MOST_LINES])
-    hollow: dict[str, Any] = {
-        "linestyle": "",
-        "markerfacecolor": "none",
-        "markersize": 3,
-        "markeredgewidth": 0.6,
-    }
-    hollow |= {
-        "markevery": None,
-        "alpha": 0.8 if result.rounds < _CROWDED else 0.35,
-        "rasterized": result.rounds >= _CROWDED,
-    }
+    is_crowded = result.rounds >= _CROWDED
+    hollow: dict[str, Any] = dict(_HOLLOW, alpha=0.35 if is_crowded else 0.8, rasterized=is_crowded)
     for number, entry in enumerate(shown):
         style = marked(number, result.rounds)
         ax.plot(times, decisions[:, entry], label=literal(names[entry]), zorder=3, **style)
@@ -156,12 +155,7 @@ def plot_weights(result: Reported, names: Sequence[str] | None, ax: Axes | None)
                     "hatch": _HATCHES[number],
                 }
                 label = literal(name) if sign > 0 else None
-                edge: dict[str, Any] = {
-                    "edgecolor": "0.25",
-                    "linewidth": 0.3,
-                    "hatch_linewidth": 0.4,
-                }
-                ax.fill_between(times, level, level + sign * height, label=label, **fill, **edge)
+                ax.fill_between(times, level, level + sign * height, label=label, **fill, **_LAYER)
             level = level + sign * height
     ax.margins(0.0)
     return finish(ax, result_title(result), "weight", legend="beside")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from cvxonline.losses.program import Program
 from cvxonline.minimise.search import fast_methods
 from cvxonline.model.instance import Instance
 from cvxonline.model.template import Template
@@ -21,40 +22,21 @@ _CONSTANTS = (
 
 def problem_text(template: Template, instance: Instance | None) -> str:
     """The description of a problem, which may have no data yet."""
-    layout, programs = (
-        template.declaration.layout,
-        [family.program for family in template.data_blocks],
-    )
+    layout = template.declaration.layout
+    programs = [block.program for block in template.data_blocks]
     sets = instance.sets if instance else template.domain
-    kind = (
-        "quadratic"
-        if all(p.is_quadratic for p in programs)
-        else "with kinks"
-        if any(p.kinks for p in programs)
-        else "smooth"
-    )
-    atoms = ", ".join(dict.fromkeys(node.name for program in programs for node in program.nodes))
     routes = dict.fromkeys(
         route for p in programs for route in fast_methods([p], sets, template.solver)
     )
     conic = f"conic solver ({template.solver or ', then '.join(DEFAULT_SOLVERS)})"
     variables = zip(layout.names, layout.variables, strict=True)
+    extent = "not known to be bounded"
+    if np.isfinite(sets.diameter):
+        extent = f"diameter at most {number(sets.diameter)}"
     rows = [
         ("decision", ", ".join(f"{name} {variable.shape}" for name, variable in variables)),
-        (
-            "loss",
-            (f"{kind}: {atoms}" if atoms else "affine")
-            + f", in {len(programs)} forms" * (len(programs) > 1),
-        ),
-        (
-            "set",
-            f"{sets.name}, "
-            + (
-                f"diameter at most {number(sets.diameter)}"
-                if np.isfinite(sets.diameter)
-                else "not known to be bounded"
-            ),
-        ),
+        ("loss", _loss(programs)),
+        ("set", f"{sets.name}, {extent}"),
         ("projection", sets.method),
         ("minimisers", ", then ".join([*(f"batched {route}" for route in routes), conic])),
     ]
@@ -68,6 +50,14 @@ def problem_text(template: Template, instance: Instance | None) -> str:
     return f"Problem: {rounds}, dimension {layout.dimension}\n{facts(rows)}"
 
 
+def _loss(programs: list[Program]) -> str:
+    kind = "with kinks" if any(p.kinks for p in programs) else "smooth"
+    kind = "quadratic" if all(p.is_quadratic for p in programs) else kind
+    atoms = ", ".join(dict.fromkeys(node.name for program in programs for node in program.nodes))
+    forms = f", in {len(programs)} forms" * (len(programs) > 1)
+    return (f"{kind}: {atoms}" if atoms else "affine") + forms
+
+
 def _constants(instance: Instance) -> list[tuple[str, str]]:
     found, missing = [], []
     for symbol, name, worst, meaning in _CONSTANTS:
@@ -78,8 +68,5 @@ def _constants(instance: Instance) -> list[tuple[str, str]]:
             found.append("self-concordant" + (f" at scale {number(value)}" if value else ""))
         else:
             found.append(f"{symbol} = {number(value)}")
-    return [
-        (title, ", ".join(texts))
-        for title, texts in (("derived", found), ("not proved", missing))
-        if texts
-    ]
+    rows = ("derived", found), ("not proved", missing)
+    return [(title, ", ".join(texts)) for title, texts in rows if texts]

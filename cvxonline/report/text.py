@@ -128,16 +128,8 @@ def check_rows(checks: Sequence[Any]) -> list[list[str]]:
     for check in checks:
         measure = check.measure.removesuffix("_regret").replace("_", " ")
         ratio = "-" if check.ratio is None else f"{check.ratio:.3g}"
-        rows.append(
-            [
-                check.theorem,
-                measure,
-                number(check.measured),
-                number(check.bound),
-                ratio,
-                verdict_of(check),
-            ]
-        )
+        numbers = number(check.measured), number(check.bound), ratio
+        rows.append([check.theorem, measure, *numbers, verdict_of(check)])
     return rows
 
 
@@ -178,8 +170,6 @@ def check_text(check: Any) -> str:
         rows += [
             ("measured", f"{check.measured_interval:.9g}"),
             ("bound", f"{check.bound_interval:.9g}"),
-        ]
-        rows += [
             ("ratio", number(check.ratio)),
             ("allowance", f"{check.allowance:.1e} for rounding"),
         ]
