@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.errors import EmptySetError, SolverError
-from cvxonline.core.primitives import EPSILON, Array, Numbers, matvec, norm
+from cvxonline.core.primitives import EPSILON, Array, Numbers, matvec
 from cvxonline.core.rounding import finite_part, is_even, power_of_two
 from cvxonline.core.tolerances import LAST_DIGITS, MEMBERSHIP, NOISE
 from cvxonline.solvers.active_set import LARGEST_EXACT, ExactProgram, graded_projection
@@ -128,21 +128,17 @@ class Programs:
         """
         count, problem = self.dimension, (point, hessian, gradient)
         if np.isfinite(x).all():
-            ends = self.rows.ends(multipliers)
-            x = np.where(multipliers[:count], ends[:count], x)
-            if self._is_optimal(x, multipliers, ends, *problem, noise=LAST_DIGITS):
-                return x, multipliers
-            x = self._polished(x, multipliers, ends, point)
-            if self._is_optimal(x, multipliers, ends, *problem):
+            x = np.where(multipliers[:count], self.rows.ends(multipliers)[:count], x)
+            if self._is_optimal(x, multipliers, *problem):
                 return x, multipliers
         if not np.isfinite(np.sum(point + gradient) + (0.0 if hessian is None else hessian.sum())):
             return np.full(count, np.nan), multipliers
         guess = np.sign(np.nan_to_num(multipliers)) if guess is None else guess
         if hessian is None or np.count_nonzero(hessian) == count:
-            x, guess = self._graded(point, hessian, gradient, guess)
-            multipliers = guess
-            if np.isfinite(x).all() and self._is_optimal(x, guess, self.rows.ends(guess), *problem):
+            x, multipliers = self._graded(*problem, guess)
+            if np.isfinite(x).all() and self._is_optimal(x, multipliers, *problem):
                 return x, multipliers
+            guess = multipliers
         elif not self.is_even:
             # The diagonal alone finds most of the active constraints, at a fraction of the cost.
             guess = self._graded(point, hessian, gradient, guess)[1]
@@ -166,21 +162,15 @@ class Programs:
         return np.clip(found[0], self.lower, self.upper), found[1]
 
     def _is_optimal(
-        self,
-        x: Array,
-        multipliers: Array,
-        ends: Array,
-        point: Array,
-        hessian: Array | None,
-        gradient: Numbers,
-        noise: float = NOISE / 4,
+        self, x: Array, multipliers: Array, point: Array, hessian: Array | None, gradient: Numbers
     ) -> bool:
         """Whether x is the minimiser for data that differ only in each entry's last digits."""
         count, rows, sizes = self.dimension, self.rows, np.abs(x)
         weights, activity = multipliers[count:], rows.matrix.dot(x)
-        allowed = _SOLVED * self._variation[count:] + noise * self._sizes.dot(sizes)
+        allowed = _SOLVED * self._variation[count:] + NOISE / 4 * self._sizes.dot(sizes)
         inside = np.minimum(np.maximum(activity, self._low), self._high)
-        if not (np.abs(activity - np.where(weights, ends[count:], inside)) <= allowed).all():
+        wanted = np.where(weights, rows.ends(multipliers)[count:], inside)
+        if not (np.abs(activity - wanted) <= allowed).all():
             return False
         move = x - point
         blur = _SOLVED * (np.abs(move) + self.spans) + LAST_DIGITS * sizes
@@ -192,16 +182,3 @@ class Programs:
         missed = np.abs(move + pushes + weights.dot(rows.matrix))
         missed += EPSILON * np.abs(weights).dot(self._sizes)
         return bool((missed <= blur + _SOLVED * (np.abs(pushes) + np.abs(gradient))).all())
-
-    def _polished(self, x: Array, multipliers: Array, ends: Array, point: Array) -> Array:
-        """The point moved onto its active constraints, which rounding in a long move misses."""
-        count = self.dimension
-        is_active, scales = multipliers[count:] != 0, self.units * (multipliers[:count] == 0)
-        matrix, levels = self.rows.matrix[is_active], ends[count:][is_active]
-        lengths = power_of_two(np.abs(matrix) @ scales)
-        inverse = np.linalg.pinv(matrix * scales / lengths[:, None]) / lengths
-        for _ in range(2):
-            x = x + scales * (inverse @ (levels - matrix @ x))
-        # A row whose terms are all rounding is met only by exact zeros.
-        x = np.where(np.abs(x) <= EPSILON * self.units * norm((x - point) / self.units), 0.0, x)
-        return np.clip(x, self.lower, self.upper)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import daqp
 import numpy as np
 
@@ -15,7 +17,7 @@ _FAR = 1e30
 _ACTIVE, _AT_LOWER, _EQUALITY = 1, 2, 5
 # DAQP's tolerances are absolute, so every problem is scaled to unit size first.
 _TOLERANCES = (1e-13, 1e-11, 1e-9)
-_SECONDS = 60.0
+_SETTINGS = {"time_limit": 60.0, "eq_reduction": -1}
 # Unless it is rescaled, DAQP takes a matrix with a more uneven diagonal for singular.
 _EVEN = 1e7
 # A constraint with less room than this, at unit size, is guessed to be active.
@@ -85,21 +87,13 @@ def _steps(
     touching = np.where(upper < _TOUCHING, _ACTIVE, at_lower)
     guesses = np.maximum(touching, kinds).astype(np.intc)
     steps, multipliers = np.full(gradients.shape, np.nan), np.full(upper.shape, np.nan)
-    model = _model(matrix, upper[0], lower[0], kinds) if len(sizes) > 1 else None
-    for k in range(len(sizes)):
-        flag = 0
-        if model is not None:
-            model.update(
-                H=hessians[k], f=gradients[k], bupper=upper[k], blower=lower[k], sense=guesses[k]
-            )
-            step, _, flag, info = model.solve()
-        for tolerance in _TOLERANCES:
+    for k, guess in enumerate(guesses):
+        problem = hessians[k], gradients[k], matrix, upper[k], lower[k]
+        for start, tolerance in [(guess, _TOLERANCES[0]), *((kinds, each) for each in _TOLERANCES)]:
+            step, _, flag, info = daqp.solve(*problem, start, primal_tol=tolerance, **_SETTINGS)
             if flag > 0:
+                steps[k], multipliers[k] = step, info["lam"]
                 break
-            problem = hessians[k], gradients[k], matrix, upper[k], lower[k], kinds
-            step, _, flag, info = daqp.solve(*problem, primal_tol=tolerance, time_limit=_SECONDS)
-        if flag > 0:
-            steps[k], multipliers[k] = step, info["lam"]
     return steps * sizes[:, None], multipliers * units
 
 
@@ -114,7 +108,6 @@ class Projector:
         self._kinds = _kinds(rows)
         self._flags = np.array([0, _ACTIVE, _ACTIVE | _AT_LOWER], dtype=np.intc)
         self.warm_start = self._kinds
-        self._model: daqp.Model | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return Projector, (self.rows, self.size)
@@ -126,11 +119,19 @@ class Projector:
             is_there = np.isfinite(np.where(is_lower, self.rows.lower, self.rows.upper))
             self.warm_start = other.warm_start * is_there
 
+    @cached_property
+    def _model(self) -> daqp.Model | None:
+        """DAQP's workspace, or None if it takes the equalities for contradictory."""
+        model, identity = daqp.Model(), np.eye(self.rows.matrix.shape[1])
+        model.settings = _SETTINGS | {"primal_tol": _TOLERANCES[0]}
+        lower, upper = (np.clip(end / self.size, -_FAR, _FAR) for end in self.rows[1:])
+        flag, _ = model.setup(
+            identity, 0 * identity[0], self.rows.matrix, upper, lower, self._kinds
+        )
+        return model if flag >= 0 else None
+
     def __call__(self, y: Array) -> tuple[Array, Array]:
         """The nearest point and the multipliers, which are NaN where DAQP fails."""
-        if self._model is None:
-            lower, upper = (np.clip(end / self.size, -_FAR, _FAR) for end in self.rows[1:])
-            self._model = _model(self.rows.matrix, upper, lower, self._kinds)
         if self._model is not None:
             self._model.update(f=y / -self.size, sense=self.warm_start)
             x, _, flag, info = self._model.solve()
@@ -149,14 +150,3 @@ class Projector:
     @signs.setter
     def signs(self, signs: Array) -> None:
         self.warm_start = np.maximum(self._flags[signs.astype(np.intp)], self._kinds)
-
-
-def _model(matrix: Array, upper: Array, lower: Array, kinds: Array) -> daqp.Model | None:
-    """A DAQP workspace for projecting the origin; `update` makes it any other problem.
-
-    There is none if DAQP takes the equalities for contradictory.
-    """
-    model, dimension = daqp.Model(), matrix.shape[1]
-    model.settings = {"primal_tol": _TOLERANCES[0], "time_limit": _SECONDS, "eq_reduction": -1}
-    flag, _ = model.setup(np.eye(dimension), np.zeros(dimension), matrix, upper, lower, kinds)
-    return model if flag >= 0 else None
