@@ -9,7 +9,7 @@ import numpy as np
 from cvxonline.core.kinds import Kind
 from cvxonline.core.primitives import Array, dot, matvec, norm, vecmat
 from cvxonline.core.projections import MILD, PASSES
-from cvxonline.core.rounding import box_support, is_even, upper_norm, upper_sum, without_idle
+from cvxonline.core.rounding import box_support, upper_norm, upper_sum, without_idle
 from cvxonline.core.tolerances import NOISE
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.active_set import exact_support
@@ -24,9 +24,12 @@ class Box(Domain):
     """lower <= x <= upper; ends may be infinite."""
 
     name, kind = "box", Kind.BOX
+    rows: Rows
 
     def __init__(self, lower: Array, upper: Array) -> None:
         self.lower, self.upper, self.dimension = lower, upper, len(lower)
+        self.bounds, self.rows = (lower, upper), Rows(np.zeros((0, len(lower))), lower, upper)
+        self.degrees_of_freedom = int(np.count_nonzero(lower < upper))
 
     @staticmethod
     def everything(dimension: int) -> Box:
@@ -69,16 +72,8 @@ class Box(Domain):
         return np.where(is_closed, np.where(is_closed, lower, 0.0) / 2 + upper / 2, above + below)
 
     @cached_property
-    def bounds(self) -> tuple[Array, Array]:
-        return self.lower, self.upper
-
-    @cached_property
     def diameter(self) -> float:
         return upper_norm(upper_sum(self.upper, -self.lower))
-
-    @cached_property
-    def degrees_of_freedom(self) -> int:
-        return int(np.count_nonzero(self.lower < self.upper))
 
     @cached_property
     def normals(self) -> Array:
@@ -93,10 +88,6 @@ class Box(Domain):
     @cached_property
     def is_affine(self) -> bool:
         return self.rows.is_affine
-
-    @cached_property
-    def rows(self) -> Rows:
-        return Rows(np.zeros((0, self.dimension)), self.lower, self.upper)
 
 
 class Space(Box):
@@ -157,15 +148,6 @@ class AffineSet(Domain):
             missed = missed * is_off
         return x
 
-    def project_many(self, rows: Array) -> Array:
-        points = np.clip(rows, self._lower, self._upper)
-        missed = points @ self._matrix.T - self._levels
-        points -= missed @ self._inverse
-        if (dot(missed, missed) > self._trusted).any():
-            is_off = ~self.programs.holds(points)
-            points[is_off] = Domain.project_many(self, points[is_off])
-        return points
-
     def support(self, directions: Array) -> Array:
         return span_support(self.rows, directions, self.tangent(directions))
 
@@ -175,23 +157,6 @@ class AffineSet(Domain):
     @cached_property
     def center(self) -> Array:
         return self.project(np.zeros(self.dimension))
-
-    def minimise_quadratics(
-        self, hessians: Array, gradients: Array, points: Array, damping: Array
-    ) -> tuple[Array, Cut | None]:
-        if not self.programs.is_even:
-            return super().minimise_quadratics(hessians, gradients, points, damping)
-        base, basis = self.project_many(points), self.basis
-        if self.degrees_of_freedom:
-            reduced = (gradients + matvec(hessians, base - points)) @ basis
-            base = base - newton_steps(basis.T @ hessians @ basis, reduced, damping) @ basis.T
-        return base, None
-
-    def _nearest_in_norm(self, y: Array, metric: Array) -> Array:
-        if not (self.programs.is_even and is_even(metric.diagonal())):
-            return super()._nearest_in_norm(y, metric)
-        found, _ = self.minimise_quadratics(metric[None], 0 * y[None], y[None], np.zeros(1))
-        return self.project(found[0])
 
 
 def span_support(rows: Rows, directions: Array, across: Array) -> Array:

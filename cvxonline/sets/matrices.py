@@ -35,6 +35,9 @@ class SpectralSet(Domain):
         self.name, self.inner, self.shift, self.shape = name, inner, shift, shape
         self.embedding = embedding.toarray() if len(shift) <= _LARGEST_DENSE else embedding
         self._back, self.dimension = self.embedding.T, len(shift)
+        self._identity = self._back @ np.eye(*shape).ravel()
+        # Two members can be as far apart as two spectra in opposite orders, and no farther.
+        self.radius, self.inradius, self.diameter = inner.radius, inner.inradius, inner.diameter
 
     @abstractmethod
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
@@ -96,25 +99,8 @@ class SpectralSet(Domain):
         return self._identity[None][: len(self.inner.normals)] / np.sqrt(self.shape[0])
 
     @cached_property
-    def radius(self) -> float:
-        return self.inner.radius
-
-    @cached_property
-    def inradius(self) -> float:
-        return self.inner.inradius
-
-    @cached_property
-    def diameter(self) -> float:
-        # Two members can be as far apart as two spectra in opposite orders, and no farther.
-        return self.inner.diameter
-
-    @cached_property
     def bounds(self) -> tuple[Array, Array]:
         return outer_box(self.center, self.radius * (1 + sum_error(0)))
-
-    @cached_property
-    def _identity(self) -> Array:
-        return self._back @ np.eye(*self.shape).ravel()
 
     def _matrices(self, rows: Array) -> Array:
         return (self.embedding @ finite_part(rows).T).T.reshape(-1, *self.shape)

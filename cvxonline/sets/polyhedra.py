@@ -11,23 +11,20 @@ from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
 from cvxonline.core.tolerances import EVEN
-from cvxonline.sets.boxes import Box
-from cvxonline.sets.domain import Domain, project_outsiders
-from cvxonline.sets.programs import NEAR, Programs
+from cvxonline.sets.domain import project_outsiders
+from cvxonline.sets.programs import NEAR
 from cvxonline.sets.surveys import Survey
 from cvxonline.solvers.linear import Rows
 from cvxonline.solvers.quadratic import Projector
 
 
-class Polyhedron(Domain):
+class Polyhedron(Survey):
     """The set of `rows`, whose equalities are independent."""
 
     route, method = Route.DAQP, "DAQP"
-    rows: Rows
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, self.dimension, self._survey = rows, rows.matrix.shape[1], Survey(rows)
-        self._lower, self._upper = rows.lower[: self.dimension], rows.upper[: self.dimension]
+        super().__init__(rows)
         self.is_affine, count = rows.is_affine, len(rows.matrix)
         self.name = "affine set" if self.is_affine else f"polyhedron of {count} linear constraints"
 
@@ -61,7 +58,7 @@ class Polyhedron(Domain):
     @cached_property
     def _projection(self) -> tuple[Projector, Array | None, float]:
         """A projector, its origin, and the squared multipliers below which it needs no check."""
-        chart, spans = self._survey.chart, self.programs.spans[self.programs.widths > 0]
+        chart, spans = self.chart, self.programs.spans[self.programs.widths > 0]
         rows, _ = self.rows.rescaled(chart.origin, np.ones(self.dimension))
         size, origin = chart.size * np.median(chart.units), chart.origin
         is_plain = self.programs.is_even and not origin.any() and len(spans) > 0
@@ -71,16 +68,6 @@ class Polyhedron(Domain):
 
     def project_many(self, rows: Array) -> Array:
         return project_outsiders(self.fresh(), rows)
-
-    def support(self, directions: Array) -> Array:
-        return self._survey.support(directions)
-
-    @interpreted
-    def extreme(self, direction: Array) -> Array:
-        return self.repair(self._survey.climb(self._survey.chart, direction[None]).points)[0]
-
-    def require_member(self) -> None:
-        _ = self._survey.member
 
     def fresh(self) -> Polyhedron:
         twin = object.__new__(Polyhedron)
@@ -92,31 +79,3 @@ class Polyhedron(Domain):
     @property
     def projectors(self) -> list[Projector]:
         return [self._projection[0]]
-
-    @property
-    def enclosure(self) -> Domain:
-        return Box.between(*self.bounds)
-
-    @cached_property
-    def programs(self) -> Programs:
-        return self._survey.programs
-
-    @cached_property
-    def bounds(self) -> tuple[Array, Array]:
-        return self._survey.boxes[0]
-
-    @cached_property
-    def real_bounds(self) -> tuple[Array, Array]:
-        return self._survey.boxes[1]
-
-    @cached_property
-    def normals(self) -> Array:
-        return self._survey.interior.normals
-
-    @cached_property
-    def inradius(self) -> float:
-        return self._survey.interior.inradius
-
-    @cached_property
-    def center(self) -> Array:
-        return self._survey.interior.center

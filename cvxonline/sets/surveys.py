@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr
 
+from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.rounding import finite_part, without_idle
 from cvxonline.core.tolerances import EVEN, IDLE, LAST_DIGITS, MEMBERSHIP, NOISE
 from cvxonline.sets.boxes import Box
+from cvxonline.sets.domain import Domain
 from cvxonline.sets.programs import Programs
 from cvxonline.sets.proofs import box_from_cuts, support_from_cut
 from cvxonline.solvers.active_set import ExactProgram, exact_support
@@ -100,20 +102,45 @@ class Ascent(NamedTuple):
     is_endless: Array
 
 
-class Interior(NamedTuple):
-    """The orthonormal normals of a set's affine hull, its centre, and the room around that."""
-
-    normals: Array
-    center: Array
-    inradius: float
-
-
-class Survey:
+class Survey(Domain):
     """The bounds, support function and interior of the set of `rows`, none of which has state."""
+
+    rows: Rows
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.dimension = rows, rows.matrix.shape[1]
-        self._declared = Box(rows.lower[: self.dimension], rows.upper[: self.dimension])
+        self._lower, self._upper = rows.lower[: self.dimension], rows.upper[: self.dimension]
+
+    def require_member(self) -> None:
+        _ = self.member
+
+    @property
+    def enclosure(self) -> Domain:
+        return Box.between(*self.bounds)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        return self._boxes[0]
+
+    @cached_property
+    def real_bounds(self) -> tuple[Array, Array]:
+        return self._boxes[1]
+
+    @cached_property
+    def normals(self) -> Array:
+        return self._interior[0]
+
+    @cached_property
+    def center(self) -> Array:
+        return self._interior[1]
+
+    @cached_property
+    def inradius(self) -> float:
+        return self._interior[2]
+
+    @interpreted
+    def extreme(self, direction: Array) -> Array:
+        return self.repair(self.climb(self.chart, direction[None]).points)[0]
 
     @cached_property
     def _first(self) -> Chart:
@@ -136,9 +163,9 @@ class Survey:
         return self._first.origin + self._first.start * self._first.units
 
     @cached_property
-    def boxes(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def _boxes(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         """A proved box around the set, and the same without the ends that idle limits set."""
-        (lower, upper), chart, count = self._declared.bounds, self._first, self.dimension
+        lower, upper, chart, count = self._lower, self._upper, self._first, self.dimension
         if count > _LARGEST_TIGHTENED and np.isfinite(upper - lower).all():
             return (lower, upper), without_idle(lower, upper)
         axes = np.concatenate([-np.eye(count), np.eye(count)])
@@ -151,8 +178,7 @@ class Survey:
 
     @cached_property
     def programs(self) -> Programs:
-        """Membership and quadratic programs."""
-        lower, upper = self.boxes[1]
+        lower, upper = self.real_bounds
         terms, first = np.abs(self.member), self._first
         is_fixed = upper - lower <= NOISE * terms + EPSILON**2 * first.size * first.units
         # The room around one member may be an offset, and then says nothing of the set's scale.
@@ -168,8 +194,7 @@ class Survey:
     def support(self, directions: Array) -> Array:
         """A proved bound on each direction's inner product with a member."""
         found = self.climb(self.chart, directions)
-        cut, box = self.rows.cut(found.multipliers), Box.between(*self.boxes[0])
-        bounds = support_from_cut(directions, cut, box)
+        bounds = support_from_cut(directions, self.rows.cut(found.multipliers), self.enclosure)
         return self._sharpened(self.chart, directions, bounds, found)
 
     def climb(self, chart: Chart, directions: Array) -> Ascent:
@@ -209,8 +234,8 @@ class Survey:
         return bounds
 
     @cached_property
-    def interior(self) -> Interior:
-        """The affine hull, and a deepest point in it."""
+    def _interior(self) -> tuple[Array, Array, float]:
+        """The orthonormal normals of the affine hull, a deepest point, and the room around it."""
         chart, normals = self.chart, self.chart.rows.normals()
         matrix = np.concatenate([normals, -normals])
         upper = np.append(chart.rows.upper, -chart.rows.lower)
@@ -241,11 +266,11 @@ class Survey:
         along = norm(declared[kept] - declared[kept] @ across.T @ across)
         along = np.maximum(along, EPSILON * norm(declared[kept]))
         left = (room - walls @ move) * lengths[kept] / along
-        return Interior(across, center, float(left.min(initial=np.inf)))
+        return across, center, float(left.min(initial=np.inf))
 
     def _middle(self, basis: Array, walls: Array, room: Array, deepest: Array) -> Array:
         """Deepest points are seldom unique: take the one nearest the middle of the set's box."""
-        chart, (lower, upper) = self.chart, self.boxes[1]
+        chart, (lower, upper) = self.chart, self.real_bounds
         is_closed = np.isfinite(upper - lower) & (upper - lower < _GAP * chart.size * chart.units)
         middle = np.where(is_closed, finite_part(lower) / 2 + finite_part(upper) / 2, chart.origin)
         free = np.full(basis.shape[1] + len(walls), np.inf)
