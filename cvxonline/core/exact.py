@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from flint import fmpq, fmpq_mat, fmpz_mat
+from flint import fmpq, fmpq_mat
 from numpy.typing import ArrayLike
 
 from cvxonline.core.primitives import Array
@@ -108,15 +108,6 @@ def annulled(rows: Array, vector: Array) -> Array:
     return exact
 
 
-def _whole_numbers(matrix: Array) -> fmpz_mat:
-    """The matrix with each column multiplied by a power of two that makes its entries whole."""
-    fractions, exponents = np.frexp(matrix)
-    lowest = np.where(matrix != 0, exponents, exponents.max(initial=0)).min(axis=0, initial=2000)
-    digits = np.ldexp(fractions, 53).astype(np.int64).astype(object)
-    shifted = digits << np.where(matrix != 0, exponents - lowest, 0).astype(object)
-    return fmpz_mat(len(matrix), matrix.shape[1], shifted.ravel().tolist())
-
-
 def rank_bound(matrix: Array, wanted: int = 0) -> int:
     """A proved upper bound on the rank: the rank itself, unless that takes too long.
 
@@ -129,5 +120,5 @@ def rank_bound(matrix: Array, wanted: int = 0) -> int:
     least = min(rows.shape)
     if least <= wanted or rows.size * least > _MOST_WORK:
         return least
-    whole = _whole_numbers(rows)
-    return (whole.transpose() * whole if len(rows) > 2 * least else whole).rank()
+    exact = as_matrix(fractions(rows))
+    return (exact.transpose() * exact if len(rows) > 2 * least else exact).rank()

@@ -27,8 +27,6 @@ _LARGEST_LISTED = 500
 _CONIC_ROUNDING = 1e-12
 # A projection within this many roundings of its argument gives no direction to cut along.
 _CLEAR_GAP = 4
-# A retreat by one of these shares of a move often takes back what a projection added to the loss.
-_HAIRS = (0.0, 1e-12, 1e-10, 1e-8)
 _HALVINGS = 40
 # The relative error of a slope or a multiplier that a solver found.
 _SLOPE_ERROR = 1e-9
@@ -129,9 +127,8 @@ class Minimisers:
 
     def last_towards(self, member: Array) -> Array:
         """The last minimiser on the way from the anchor to a member."""
-        hairs = (member + hair * (self.anchor - member) for hair in _HAIRS)
-        if (near := next(filter(self.includes, hairs), None)) is not None:
-            return near
+        if self.includes(member):
+            return member
         best, low, high = self.anchor, 0.0, 1.0
         for _ in range(_HALVINGS):
             share = (low + high) / 2

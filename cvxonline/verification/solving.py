@@ -13,6 +13,7 @@ from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
 
 from cvxonline.core.primitives import Array
+from cvxonline.core.rounding import finite_part
 from cvxonline.declaration.trees import nodes, substituted
 from cvxonline.solvers import calls
 from cvxonline.verification.lens import Lens
@@ -55,11 +56,11 @@ class View:
         # An infinite number is in a row that is left out.
         for node in nodes(self._roots):
             if id(node) in lens.rows:
-                offset = _finite(dense(self._values[id(node)]).ravel())
+                offset = finite_part(dense(self._values[id(node)]).ravel())
                 entries = images[lens.rows[id(node)]] @ self.w + offset
                 stand_ins[id(node)] = like(node, entries.reshape(node.shape, order="C"))
             elif isinstance(node, cp.Constant) and np.isinf(abs(node.value).sum()):
-                stand_ins[id(node)] = cp.Constant(_finite(dense(node.value)))
+                stand_ins[id(node)] = cp.Constant(finite_part(dense(node.value)))
         copies = substituted(self._roots, stand_ins, self._balanced)
         self._copies = dict(zip(map(id, self._roots), copies, strict=True))
 
@@ -91,11 +92,11 @@ class View:
         """About how much a step changes each entry of a node."""
         own = dense(self._values[id(node)])
         changes = np.abs([dense(each[id(node)]) - own for each in self._nudged]) / _NUDGE
-        return _finite(changes).max(axis=0).reshape(node.shape)
+        return finite_part(changes).max(axis=0).reshape(node.shape)
 
     def _size(self, node: cp.Expression | cp.Constraint) -> Array:
         own = np.abs(dense(self._values[id(node)])).reshape(node.shape)
-        return np.maximum(_finite(own), self._change(node))
+        return np.maximum(finite_part(own), self._change(node))
 
     def _rows(self, constraint: cp.Constraint) -> Array:
         """The entries of a constraint that could bind within reach."""
@@ -148,7 +149,3 @@ class View:
 
 def _positive(sizes: Array) -> Array:
     return np.where(sizes > 0, sizes, 1.0)[()]
-
-
-def _finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, 0.0)
