@@ -12,8 +12,6 @@ from cvxonline.solvers.linear import Cut
 _PASSES = 4
 # Stands in for an infinite extent where it must be safe to multiply by zero.
 _HUGE = 1e150
-# A pass that changes no end by this share leaves the next nothing to gain.
-_SETTLED = 1e-3
 
 
 def support_from_cut(directions: Array, cut: Cut, enclosure: Domain) -> Array:
@@ -35,9 +33,7 @@ def box_from_cuts(cuts: Cut, lower: Array, upper: Array) -> tuple[Array, Array]:
         ends = np.minimum(ends, _extents(ends, cuts.level, leaks))
     for _ in range(_PASSES):
         left = box_support(rest, -ends[:dimension], ends[dimension:], errors)
-        ends, before = np.fmin(ends, _raised(cuts.level, left)), ends
-        if np.allclose(ends, before, rtol=_SETTLED, atol=0):
-            break
+        ends = np.fmin(ends, _raised(cuts.level, left))
     return -ends[:dimension], ends[dimension:]
 
 
