@@ -8,9 +8,12 @@ import numpy as np
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.guarantee import SWITCHING_COST
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.protocols import Charge, Plays
+from cvxonline.losses.affine import Term
 from cvxonline.losses.atoms.extremes import Abs, Pos
+from cvxonline.losses.atoms.norms import Norm2
 from cvxonline.losses.atoms.powers import Square
 from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import shifted
@@ -26,6 +29,7 @@ from cvxonline.solvers.quadratic import minimise_quadratics
 
 # An entry of a step is known to this share of its unhindered move, and this share of its size.
 _STEP_ERROR, _ROUNDING = 2e-13, 4 * EPSILON
+_MOST_ALTERNATIONS = 200
 # A move so short that only the slope at 0, on its side, is left of the gradient.
 _TINY_MOVE = 1e-200
 
@@ -115,17 +119,10 @@ class ChargedMoves(FreeMoves):
                 if is_round
                 else self.domain.project_in_norm(target, metric)
             )
-        y, fees = None, np.zeros_like(x)
-        if self._fees:
-            up, down, curvature = self._fees
-            excess = np.minimum(gradient + up, 0.0) + np.maximum(gradient + down, 0.0)
-            if isinstance(self.domain, Box):
-                return self.domain.project(x - excess / (curvature + 1 / length))
-            if not excess.any() and self.domain.contains(x):
-                return x
-            fees = np.maximum(np.abs(up), np.abs(down))
-            y = self._split_step(x, gradient, length) if self.domain.rows else None
-        if y is None or not self.domain.contains(y):
+        if self._fees and isinstance(self.domain, Box):
+            return self.domain.project(self._free_step(x, gradient, length))
+        y = self._short_step(x, gradient, length)
+        if y is None or np.isnan(y).any():
             # In terms of the move, so that a large entry of x does not swamp the values.
             near = quadratic_block(gradient[None], ridge=0.5 / length)
             parts = [Part(shifted(block, -x)) for block in (near, self._block)]
@@ -134,9 +131,58 @@ class ChargedMoves(FreeMoves):
             )
             y = search().points[0]
         # Inside the no-trade region an entry stays exactly as it is.
+        return np.where(np.abs(y - x) <= 2 * self._blur(x, gradient, length), x, y)
+
+    def _blur(self, x: Array, gradient: Array, length: float) -> Array:
+        """How well each entry of a step's answer can be known."""
         lower, upper = self.domain.enclosure.bounds
+        fees = np.maximum(*np.abs(self._fees[:2])) if self._fees else self._toll
         reach = np.minimum(length * (np.abs(gradient) + fees), upper - lower)
-        return np.where(np.abs(y - x) <= 2 * (_STEP_ERROR * reach + _ROUNDING * np.abs(x)), x, y)
+        return _STEP_ERROR * reach + _ROUNDING * np.abs(x)
+
+    def _short_step(self, x: Array, gradient: Array, length: float) -> Array | None:
+        """The step without a general solve, where the cost and the set allow that."""
+        domain = self.domain
+        is_simple = self._fees or self._toll
+        if is_simple and (self._free_step(x, gradient, length) == x).all() and domain.contains(x):
+            return x
+        if self._fees and domain.rows:
+            y = self._split_step(x, gradient, length)
+            return y if np.isfinite(y).all() and domain.contains(y) else None
+        if not is_simple or domain.route is Route.CONIC:
+            return None
+        # Dykstra's method: the set's normal joins the gradient until both steps agree.
+        normal, blur = np.zeros_like(x), self._blur(x, gradient, length)
+        for _ in range(_MOST_ALTERNATIONS):
+            free = self._free_step(x, gradient + normal / length, length)
+            y = domain.project(free + normal)
+            if (np.abs(y - free) <= blur + _ROUNDING * np.abs(normal)).all():
+                return y
+            normal += free - y
+        return None
+
+    def _free_step(self, x: Array, gradient: Array, length: float) -> Array:
+        """The step if there were no set."""
+        if self._fees:
+            up, down, curvature = self._fees
+            excess = np.minimum(gradient + up, 0.0) + np.maximum(gradient + down, 0.0)
+            return x - excess / (curvature + 1 / length)
+        return x - length * gradient * (1 - self._toll / max(norm(gradient), self._toll))
+
+    @cached_property
+    def _toll(self) -> float:
+        """The c of a cost c |move|, or 0 for any other cost."""
+        block, (node, *others) = self._block, self._block.program.nodes
+        is_plain = node.argument.offset is None and node.argument.terms == (Term(None),)
+        if (
+            node.rule is not Norm2
+            or others
+            or not is_plain
+            or node.size > 1
+            or None in block.program.weights
+        ):
+            return 0.0
+        return float(np.ravel(block.values[block.program.weights[node]])[0])
 
     @cached_property
     def _fees(self) -> tuple[Array, Array, Array] | None:
