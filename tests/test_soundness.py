@@ -9,10 +9,10 @@ from soundness_study.study import EXCLUDED, Study
 from soundness_study.truth import Minimum, least_squares
 
 
-def test_no_bracket_is_wrong_and_no_correct_learner_is_violated_at_unit_scale():
+def test_no_bracket_is_wrong_and_no_correct_learner_is_violated():
     found = Study()
-    for seed in range(1, 28):
-        found.add(Draw(seed).plain())
+    for seed in range(1, 21):
+        found.add(Draw(seed))
     assert list(map(str, found.faults)) == []
     assert found.counts["checks: holds"] > 30
     assert found.counts["brackets within 1e-6"] >= 0.97 * found.counts["brackets"]
@@ -45,3 +45,11 @@ def test_least_squares_in_fractions():
     for draw in draws:
         minimum = Minimum(draw, range(draw.rounds))
         assert minimum.exact() == pytest.approx(minimum.solved(), rel=1e-7, abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", [3407, 4543, 5464, 5674, 5918, 5976])
+def test_uneven_units_put_no_learner_outside_a_set_or_off_its_leader(seed):
+    found = Study()
+    found.add(Draw(seed))
+    assert list(map(str, found.faults)) == []
+    assert found.counts["runs: violated"] == 0

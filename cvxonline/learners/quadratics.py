@@ -230,10 +230,7 @@ def _on_round_set(squares: Squares, ball: Quadric) -> Array:
     pull = sum(norm(each) for each in squares.gradient(ball.middle)) * ball.radius
     high = np.log(4 * pull + LEAST_DIVISOR) / 2
     # A multiplier this small gains less than the rounding of the residuals.
-    low = (
-        min(high, np.log(norm(offset) + np.sqrt(norm(tilt) * ball.radius) + LEAST_DIVISOR**0.5))
-        - 16.0
-    )
+    low = min(high, np.log(norm(offset) + np.sqrt(ball.dual(tilt)) + LEAST_DIVISOR**0.5)) - 16.0
     found = low if excess(low) <= 0 else brentq(excess, low, high, xtol=_LOCATED)
     return ball.project(ball.middle + away(found))
 

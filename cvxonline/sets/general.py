@@ -96,12 +96,11 @@ class General(Domain):
     def holds(self, points: Array) -> Array:
         if self.is_exact:
             return self.outline.holds(points)
-        local, is_finite = self.lifted.local(points), np.isfinite(points.sum(axis=1))
+        lifted, is_finite = self.lifted, np.isfinite(points.sum(axis=1))
+        local = np.where(is_finite[:, None], lifted.local(points), 0.0)
         if self.has_auxiliary:
-            local = np.where(is_finite[:, None], local, 0.0)
-            nearest = self.lifted.nearby((1 - MEMBERSHIP) * local, is_rough=False)
-            local = np.column_stack([local, nearest[:, self.dimension :] / (1 - MEMBERSHIP)])
-        return is_finite & self.lifted.meets(local, MEMBERSHIP)
+            return is_finite & lifted.can_complete(local)
+        return is_finite & lifted.meets(local, MEMBERSHIP)
 
     @interpreted
     def project_in_norm(self, y: Array, metric: Array) -> Array:

@@ -37,6 +37,8 @@ NO_MEMBER = (
 )
 # A solver's point counts as it is if errors of this share of each entry's unit explain its excess.
 EXACT = 1e-13
+# A solver comes within this share of each entry's size of a point that is a member.
+_NEAR_MISS = 1e-4
 # If it is merely near, it is drawn towards the centre by the first of these shares that does.
 _PULLS = (1e-13, 1e-11, 1e-9, 1e-8, 1e-7, 1e-5, 1e-3)
 # At the edge of a domain slopes are unbounded, but no error explains more than this share.
@@ -104,12 +106,29 @@ class Lifted:
     def drawn_in(self, points: Array) -> tuple[Array, Array]:
         """Nearby points that are members up to rounding if they can be, and which are members."""
         points, is_exact = points.copy(), self.meets(points, EXACT, UNIT)
-        is_near = is_exact if is_exact.all() else self.meets(points, MEMBERSHIP)
+        is_near = self.meets(points, MEMBERSHIP)
         for share in _PULLS:
             if len(rows := np.flatnonzero(is_near & ~is_exact)):
                 is_exact[rows] = self.meets((1 - share) * points[rows], EXACT, UNIT)
                 points[rows[is_exact[rows]]] *= 1 - share
         return points, is_near
+
+    def can_complete(self, decisions: Array) -> Array:
+        """Whether a solver finds auxiliary variables that make each of these a member."""
+        width, sizes = decisions.shape[1], 1 + np.abs(decisions)
+        distance = _Distance((1 - MEMBERSHIP) * decisions, None)
+        found = self._from_scratch(distance)
+        completed = np.column_stack([decisions, found[:, width:] / (1 - MEMBERSHIP)])
+        misses = (np.abs(found[:, :width] - distance.targets) / sizes).max(axis=1)
+        misses[self.meets(completed, MEMBERSHIP)] = 0.0
+        # A solver misses members by its tolerance, so a near miss is solved again from close by.
+        for row in np.flatnonzero((misses > MEMBERSHIP) & (misses <= _NEAR_MISS)):
+            frame = Frame(found[[row]], np.full((1, self.dimension), _NEAR_MISS))
+            for answer in self._answers(distance.take(np.array([row])), frame, self._solvers[0]):
+                (closer,), (is_member,) = self.drawn_in(answer.points)
+                miss = (np.abs(closer[:width] - distance.targets[row]) / sizes[row]).max()
+                misses[row] = min(misses[row], miss if is_member else np.inf)
+        return misses <= MEMBERSHIP
 
     def nearest(self, targets: Array, weights: Array) -> Array:
         """The members nearest targets, in a diagonal metric whose entries may differ hugely.

@@ -135,7 +135,7 @@ class Projector:
         if self._model is not None:
             self._model.update(f=y / -self.size, sense=self.warm_start)
             x, _, flag, info = self._model.solve()
-            if flag > 0:
+            if flag > 0 and np.isfinite(info["lam"].sum()):
                 self.signs = np.sign(info["lam"])
                 return x * self.size, info["lam"] * self.size
         self.warm_start, identity = self._kinds, np.eye(len(y))[None]
