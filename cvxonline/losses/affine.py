@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 class Term(NamedTuple):
     """A chain of linear maps applied to a node's output, or to the decision if `source` is None.
 
-    Until `Affine.finished`, constant links are plain matrices, so that they can merge.
+    Until `Affine.finished`, constant links are plain matrices, so that they can merge, and
+    the last may be a number, so that scaling a sum of thousands of terms again and again is cheap.
     """
 
     source: Node | None
@@ -89,6 +90,11 @@ class Affine:
         return self.offset or Coefficient.constant(np.zeros(self.size))
 
     @property
+    def plain_terms(self) -> list[Term]:
+        """The terms, with each number taken into a matrix."""
+        return [_plain(term, self.size) for term in self.terms]
+
+    @property
     def sources(self) -> list[Node]:
         """The nodes whose outputs it uses."""
         return [term.source for term in self.terms if term.source is not None]
@@ -126,8 +132,7 @@ class Affine:
             return Affine(self.size, (), offset)
         if factors.size == 1:
             number = float(factors.value.item())
-            terms = tuple(_scaled(term, number, self.size) for term in self.terms)
-            return Affine(self.size, terms, offset)
+            return Affine(self.size, tuple(_scaled(term, number) for term in self.terms), offset)
         link = sp.diags_array(np.broadcast_to(factors.value, self.size), format="csr")
         return Affine(self.size, self._extended(link), offset)
 
@@ -136,7 +141,7 @@ class Affine:
         offset = self.offset and operator.coefficient.map(
             operator.apply, self.offset, size=operator.size
         )
-        terms = tuple(Term(source, (*chain, operator)) for source, chain in self.terms)
+        terms = tuple(Term(source, (*chain, operator)) for source, chain in self.plain_terms)
         return Affine(operator.size, terms, offset)
 
     def mapped(self, matrix: ConstantMatrix) -> Affine:
@@ -171,7 +176,7 @@ class Affine:
     def finished(self) -> Affine:
         """The same function with every link an operator, ready to evaluate."""
         terms = []
-        for source, chain in self.terms:
+        for source, chain in self.plain_terms:
             links = (each if _is_operator(each) else constant_operator(each) for each in chain)
             terms.append(Term(source, tuple(link for link in links if link is not None)))
         offset = None if self.offset is None or self.offset.is_uniformly(0.0) else self.offset
@@ -179,7 +184,7 @@ class Affine:
 
     def _extended(self, matrix: ConstantMatrix) -> tuple[Term, ...]:
         terms = []
-        for source, chain in self.terms:
+        for source, chain in self.plain_terms:
             if chain and not _is_operator(chain[-1]) and _merges(matrix, chain[-1]):
                 terms.append(Term(source, (*chain[:-1], matrix @ chain[-1])))
             else:
@@ -205,19 +210,34 @@ def _is_operator(link: object) -> bool:
     return isinstance(link, Scale | Product)
 
 
-def _scaled(term: Term, number: float, size: int) -> Term:
+def _has_number(term: Term) -> bool:
+    return bool(term.chain) and type(term.chain[-1]) is float
+
+
+def _scaled(term: Term, number: float) -> Term:
     source, chain = term
-    if chain and not _is_operator(chain[-1]):
-        return Term(source, (*chain[:-1], number * chain[-1]))
-    return Term(source, (*chain, number * sp.eye_array(size, format="csr")))
+    return Term(
+        source, (*chain[:-1], chain[-1] * number) if _has_number(term) else (*chain, number)
+    )
+
+
+def _plain(term: Term, size: int) -> Term:
+    if not _has_number(term):
+        return term
+    *chain, number = term.chain
+    last = (
+        chain.pop() if chain and not _is_operator(chain[-1]) else sp.eye_array(size, format="csr")
+    )
+    return Term(term.source, (*chain, number * last))
 
 
 def _is_constant(term: Term) -> bool:
-    return len(term.chain) < 2 and not any(map(_is_operator, term.chain))
+    length = len(term.chain) - _has_number(term)
+    return length == 0 or (length == 1 and not _is_operator(term.chain[0]))
 
 
 def _matrix(term: Term, size: int) -> ConstantMatrix:
-    return term.chain[0] if term.chain else sp.eye_array(size, format="csr")
+    return _plain(term, size).chain[0] if term.chain else sp.eye_array(size, format="csr")
 
 
 def _merges(left: Any, right: Any) -> bool:
