@@ -45,11 +45,16 @@ class Problem:
 
     Args:
         loss: One round's loss as a scalar CVXPY expression, or a sequence of them, one a round.
+            A `cp.Minimize`, a `cp.Maximize` or a whole `cp.Problem` also serves.
         constraints: CVXPY constraints. One whose parameters have data changes by the round.
         data: For each `cp.Parameter` that changes, its values with rounds along axis 0: an array,
             a list, a Series, a frame or a sparse matrix, lined up by any labels. An iterable with
             a `{parameter: value}` a round also serves. A parameter with a `.value` and no data is
-            a constant.
+            a constant. A name serves wherever its parameter or variable does.
+        decision: The variables that are played; by default, those of the loss. The others are
+            chosen after the round's data, so a decision's loss is the least over them.
+        known: The parameters whose data is seen before the decision. If neither this nor
+            `decision` is given, they are those of the constraints.
         solver: A CVXPY solver's name. It forces the general route, for projections and minimisers.
         switching_cost: A function from the move x_t - x_(t-1), shaped like a point, to a convex
             CVXPY expression. It is charged from the second round on.
@@ -64,15 +69,17 @@ class Problem:
     @quietly
     def __init__(
         self,
-        loss: cp.Expression | Iterable[cp.Expression],
+        loss: cp.Expression | cp.Minimize | cp.Maximize | cp.Problem | Iterable[cp.Expression],
         constraints: cp.Constraint | Iterable[cp.Constraint] = (),
         *,
         data: object = None,
+        decision: Iterable[cp.Variable | str] | None = None,
+        known: Iterable[cp.Parameter | str] | None = None,
         solver: str | None = None,
         switching_cost: Callable[..., cp.Expression] | None = None,
         charges: Sequence[Charge] = (),
     ) -> None:
-        declaration = declare(loss, constraints, data, switching_cost, charges)
+        declaration = declare(loss, constraints, data, switching_cost, charges, decision, known)
         self._template, self._layout = (
             Template(declaration, check_solver(solver)),
             declaration.layout,

@@ -22,10 +22,6 @@ _REWRITES = (
 
 def check_loss(loss: cp.Expression, name: str = "The loss") -> None:
     """Raise unless `loss` is a real, scalar, DCP-convex expression."""
-    if isinstance(loss, cp.Minimize | cp.Maximize):
-        raise DeclarationError(
-            f"{name} must be the expression to minimise, without cp.{type(loss).__name__}."
-        )
     if not isinstance(loss, cp.Expression):
         raise DeclarationError(f"{name} must be a CVXPY expression, not {type(loss).__name__}.")
     if loss.size != 1:
@@ -39,14 +35,19 @@ def check_loss(loss: cp.Expression, name: str = "The loss") -> None:
         )
 
 
-def check_constraints(constraints: cp.Constraint | Iterable[cp.Constraint]) -> list[Any]:
-    """The constraints as a list, once each is known to be DCP."""
+def as_list(constraints: cp.Constraint | Iterable[cp.Constraint]) -> list[Any]:
+    """One constraint, many or None as a new list."""
     if isinstance(constraints, Mapping):
         raise DeclarationError(
             "The second argument is the constraints. Give the data as data={...}."
         )
     is_many = isinstance(constraints, Iterable) and not isinstance(constraints, cp.Expression)
-    listed = list(constraints) if is_many else [] if constraints is None else [constraints]
+    return list(constraints) if is_many else [] if constraints is None else [constraints]
+
+
+def check_constraints(constraints: cp.Constraint | Iterable[cp.Constraint]) -> list[Any]:
+    """The constraints as a list, once each is known to be DCP."""
+    listed = as_list(constraints)
     for position, constraint in enumerate(listed):
         name = f"constraints[{position}]"
         if not isinstance(constraint, Constraint):

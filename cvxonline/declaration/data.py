@@ -21,6 +21,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.declaration.alignment import Aligner, Orders
 from cvxonline.declaration.attributes import broken_attribute
 from cvxonline.declaration.labels import mismatch, order_of, require_forwards
+from cvxonline.declaration.names import keyed
 from cvxonline.declaration.tables import long_axes, read_table, refitted, reordered
 from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.trees import label
@@ -62,7 +63,7 @@ class Rounds(NamedTuple):
 def read_data(data: object, parameters: Sequence[Any], ties: Ties) -> Data:
     """Check `data` against the problem's parameters, and line it up by its labels."""
     by_parameter = data if isinstance(data, Mapping) else _by_parameter(data)
-    check_keys(by_parameter, parameters)
+    by_parameter = by_parameters(by_parameter, parameters)
     columns = [read_rounds(key, values) for key, values in by_parameter.items()]
     _require_one_round_axis(columns)
     lengths = [(label(each.parameter), each.array.shape[0]) for each in columns]
@@ -121,16 +122,18 @@ def entries_of(aligner: Aligner, orders: Orders) -> Entries:
     return entries
 
 
-def check_keys(data: Mapping[Any, Any], parameters: Sequence[Any]) -> None:
-    """Raise unless every key is one of the problem's parameters."""
+def by_parameters(data: Mapping[Any, Any], parameters: Sequence[Any]) -> dict[Any, Any]:
+    """The data by parameter. Every key must be one of the problem's parameters, or name one."""
+    data = keyed(data, parameters)
     for key in data:
         if not isinstance(key, cp.Parameter):
             raise DataError(
-                f"The keys of the data must be cp.Parameter objects, not {type(key).__name__} "
-                f"({key})."
+                f"The keys of the data must be cp.Parameter objects or their names, not "
+                f"{type(key).__name__} ({key})."
             )
         if not any(key is parameter for parameter in parameters):
             raise DataError(f"There is data for {label(key)}, which the problem does not use.")
+    return data
 
 
 def read_rounds(parameter: cp.Parameter, values: object) -> Rounds:
@@ -179,13 +182,17 @@ def _by_parameter(rounds: object) -> dict[Any, list[Any]]:
     for position, row in enumerate(rounds):
         if not isinstance(row, Mapping):
             raise DataError(f"{expected}, but round {position + 1} is {type(row).__name__}.")
-        if position and set(map(id, row)) != set(map(id, columns)):
+        if position and set(map(_identity, row)) != set(map(_identity, columns)):
             raise DataError(f"Round {position + 1} has other parameters than round 1.")
         for key, value in row.items():
             columns.setdefault(key, []).append(value.copy() if hasattr(value, "copy") else value)
     if not columns:
         raise DataError("The data has no rounds.")
     return columns
+
+
+def _identity(key: object) -> object:
+    return key if isinstance(key, str) else id(key)
 
 
 def _require_one_round_axis(columns: list[Rounds]) -> None:

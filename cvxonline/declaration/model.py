@@ -1,7 +1,7 @@
 """The checked form of everything that the user declared."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from cvxonline.declaration.layout import Layout, hidden_constraints
 from cvxonline.declaration.sequences import ExpressionBlock, expression_blocks
 from cvxonline.declaration.switching import declare_switching
 from cvxonline.declaration.ties import Ties
+from cvxonline.declaration.timing import chosen, require_responsive, require_unambiguous, unwrapped
 from cvxonline.declaration.trees import leaves, operands
 
 
@@ -44,14 +45,16 @@ class Declaration:
         loss: The loss as the user gave it: one expression, or a list with one a round.
         blocks: The losses. A loss over parameters is one block; before any data it has no rounds.
         constraints: The user's constraints, then those that attributes stand for.
-        layout: The decision, which is every variable of a loss.
-        lifted_layout: The decision, then the variables that only constraints use.
+        layout: The decision.
+        lifted_layout: The decision, then the other variables.
         data: The parameters' data. Without any, a parameter that has no value has zero rounds.
         parameters: Every parameter that the losses and the constraints use.
         fixed: The value that each other parameter had at declaration, by `id()`.
         switching: The cost of a move, and the layout of the move's own variables, if any.
         rounds: How many rounds there are.
         charges: The user's own charges.
+        known: The `id()` of each parameter that is seen before the decision.
+        is_timed: Whether the user said what is decided or what is known.
         symmetry: The symmetry that atoms imply, once the expressions have been read.
     """
 
@@ -66,7 +69,25 @@ class Declaration:
     switching: tuple[Any, Layout] | None
     rounds: int
     charges: tuple[Charge, ...] = ()
+    known: frozenset[int] = frozenset()
+    is_timed: bool = False
     symmetry: Symmetry | None = None
+
+    @property
+    def unknown(self) -> set[int]:
+        """The `id()` of each parameter whose data arrives after the decision."""
+        return self.data.arrays.keys() - self.known
+
+    @property
+    def responding(self) -> tuple[Any, ...]:
+        """The variables that are not decided, but chosen once the round's data has arrived."""
+        return self.lifted_layout.variables[len(self.layout.variables) :]
+
+    def check_timing(self) -> None:
+        """Raise if the data that changes could reach the decision of its own round unasked."""
+        if not self.is_timed:
+            require_unambiguous(self.constraints, self.data.arrays)
+        require_responsive(self.constraints, set(map(id, self.layout.variables)), self.unknown)
 
     def head(self, count: int) -> "Declaration":
         """The problem cut off after `count` rounds."""
@@ -88,26 +109,35 @@ def declare(
     data: object,
     switching_cost: Callable[..., cp.Expression] | None = None,
     charges: Sequence[Charge] = (),
+    decision: object = None,
+    known: object = None,
 ) -> Declaration:
     """Check a loss, or a sequence of them, with its constraints and data."""
+    loss, constraints = unwrapped(loss, constraints)
     constraints = check_constraints(constraints)
-    single = isinstance(loss, cp.Expression | str | Mapping) or not isinstance(loss, Iterable)
-    if single:
+    if single := not isinstance(loss, list):
         check_loss(loss)
         templates = [loss]
     else:
-        loss = list(loss)
         blocks = expression_blocks(loss)
         if not blocks:
             raise DeclarationError("The sequence of losses is empty.")
         templates = [block.expression for block in blocks]
 
+    variables, decided = (
+        leaves(constraints + templates, cp.Variable),
+        leaves(templates, cp.Variable),
+    )
+    if decision is not None and not (
+        decided := chosen("decision", decision, variables, cp.Variable)
+    ):
+        raise DeclarationError("decision= has no variable, so there is nothing to decide.")
     # In order of creation, so that rewriting the loss does not reorder the flat vector.
-    decided = sorted(leaves(templates, cp.Variable), key=lambda variable: variable.id)
+    decided.sort(key=lambda variable: variable.id)
     if not any(variable.size for variable in decided):
         raise DeclarationError("The loss has no variable, so there is nothing to decide.")
-    known = set(map(id, decided))
-    auxiliary = [v for v in leaves(constraints, cp.Variable) if id(v) not in known]
+    played = set(map(id, decided))
+    auxiliary = [each for each in variables if id(each) not in played]
     check_distinct(decided, auxiliary)
     constraints += check_constraints(hidden_constraints(decided + auxiliary))
 
@@ -125,6 +155,10 @@ def declare(
         _check_beside_sequence(checked, rounds, templates)
     fixed = {id(p): copy.copy(p.value) for p in parameters if _has_value(p, checked)}
     layouts = Layout(tuple(decided)), Layout(tuple(decided + auxiliary))
+    is_timed = decision is not None or known is not None
+    seen = leaves(constraints, cp.Parameter)
+    if is_timed:
+        seen = chosen("known", () if known is None else known, parameters, cp.Parameter)
     return Declaration(
         loss,
         blocks,
@@ -136,6 +170,8 @@ def declare(
         switching,
         rounds,
         _checked(charges),
+        known=frozenset(map(id, seen)),
+        is_timed=is_timed,
     )
 
 

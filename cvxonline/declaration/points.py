@@ -41,6 +41,7 @@ class Points:
     def sequence(self, points: Point, rounds: int) -> Array:
         """A point a round as the rows of a matrix, or one point for all as a flat vector."""
         name, first = "The sequence", self.layout.variables[0]
+        points = self._keyed(points)
         part = points.get(first, ()) if isinstance(points, Mapping) else points
         if fit_shape(read_table(part, name).values, first.shape) is not None and rounds > 1:
             return self.flat(points)
@@ -77,10 +78,16 @@ class Points:
                 values = reordered(values, axis, order)
             return values
 
-        if not isinstance(point, Mapping):
+        if not isinstance(point := self._keyed(point), Mapping):
             return part(0, point) if len(self.layout.variables) == 1 else point, labels
         variables = enumerate(self.layout.variables)
         return {v: part(k, point[v]) for k, v in variables if v in point}, labels
+
+    def _keyed(self, point: Point) -> Point:
+        if not isinstance(point, Mapping):
+            return point
+        named = dict(zip(self.layout.names, self.layout.variables, strict=True))
+        return {named.get(key, key) if isinstance(key, str) else key: v for key, v in point.items()}
 
     def _order_of_rounds(self, own: Index, name: str) -> Array | slice:
         index = self.data.labels

@@ -22,6 +22,7 @@ from cvxonline.losses.reader import Implied, Reader
 from cvxonline.losses.stream import DataBlock, round_name
 from cvxonline.losses.symmetry import none_implied, with_symmetry
 from cvxonline.model.instance import Instance
+from cvxonline.model.settling import settled
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.conflicts import naming_conflicts
 from cvxonline.sets.domain import Domain
@@ -42,7 +43,7 @@ class Template:
     """
 
     def __init__(self, declaration: Declaration, solver: str | None) -> None:
-        declaration = with_symmetry(declaration)
+        declaration = with_symmetry(settled(declaration))
         self.declaration, self.solver = declaration, solver
         data, fixed = declaration.data.arrays, declaration.fixed
         self.data_blocks, implied = zip(*map(self.read, declaration.blocks), strict=True)

@@ -78,7 +78,7 @@ def test_nothing_of_the_users_is_changed_or_shared():
         (lambda: co.Problem(y * cp.norm(x), data={y: TARGETS}), "nonneg=True"),
         (lambda: co.Problem(cp.log(x[0])), "concave"),
         (lambda: co.Problem(cp.square(x)), r"scalar, but has shape \(2,\)"),
-        (lambda: co.Problem(cp.Minimize(cp.norm(x))), "without cp.Minimize"),
+        (lambda: co.Problem(cp.Maximize(cp.norm(x))), "needs a concave"),
         (lambda: co.Problem(lambda z: z @ z), "CVXPY expression, not function"),
         (lambda: co.Problem([cp.norm(x), -cp.norm(x)]), "round 2 is concave"),
         (
@@ -121,7 +121,7 @@ def test_nothing_of_the_users_is_changed_or_shared():
         (lambda: co.Problem(-cp.log(x[0]), [x <= -1]), "empty"),
         (lambda: co.Problem(LOSS, data={a: FEATURES}), "no data for the parameter y"),
         (lambda: co.Problem(LOSS).run(co.OGD()), "no data for the parameter a"),
-        (lambda: co.Problem(LOSS, data={"a": FEATURES}), "cp.Parameter objects"),
+        (lambda: co.Problem(LOSS, data={0: FEATURES}), "cp.Parameter objects"),
         (lambda: co.Problem(LOSS, data=FEATURES), "parameter: values"),
         (
             lambda: co.Problem(cp.norm(x), data={y: TARGETS}),

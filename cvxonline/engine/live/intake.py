@@ -125,7 +125,7 @@ class Intake:
         self, values: Mapping[Any, Any], position: int, orders: Orders, announced: Data
     ) -> tuple[Intake, Data, Orders]:
         """The intake in which the given parameters change, their values, and the labels now."""
-        declared.check_keys(values, list(self.parameters.values()))
+        values = declared.by_parameters(values, list(self.parameters.values()))
         columns = [declared.read_rounds(parameter, [value]) for parameter, value in values.items()]
         # A parameter stays dense or sparse, as it first came.
         given = {id(each.parameter): sp.issparse(each.array) for each in columns}

@@ -1,0 +1,33 @@
+"""A name serves wherever its parameter or variable does."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cvxonline.core.errors import DataError, Error
+
+
+def resolved(key: object, candidates: Sequence[Any], error: type[Error] = DataError) -> Any:
+    """The one of the candidates that a text names. Any other key is returned as it is."""
+    if not isinstance(key, str):
+        return key
+    found = [each for each in candidates if each.name() == key]
+    if len(found) > 1:
+        raise error(f"The name {key!r} is used {len(found)} times. Give the object itself.")
+    if not found:
+        raise error(f"The name {key!r} is not one of these: {listed(candidates) or 'none'}.")
+    return found[0]
+
+
+def keyed(values: Mapping[Any, Any], candidates: Sequence[Any]) -> dict[Any, Any]:
+    """A mapping with each name replaced by what it names."""
+    own = {resolved(key, candidates): value for key, value in values.items()}
+    if len(own) < len(values):
+        twice = [key for key in values if isinstance(key, str)]
+        twice = [key for key in twice if resolved(key, candidates) in values]
+        raise DataError(f"{twice[0]!r} is given twice: by its name, and as the object.")
+    return own
+
+
+def listed(leaves: Iterable[Any]) -> str:
+    """The names of some parameters or variables."""
+    return ", ".join(each.name() for each in leaves)
