@@ -1,9 +1,10 @@
-"""The best sequence of decisions when moving costs something, or is rationed."""
+"""The best sequence of decisions when rounds are linked, as by a cost or a budget of moves."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,13 +37,27 @@ _TIGHT = 1e-8
 _SOLVERS, _MOST_SOLVES = installed("CLARABEL", "ECOS", "SCS")[:2], 8
 
 
+class Link(NamedTuple):
+    """Costs, or constraints if it `is_limit`, of some rounds; `mixing` is that of a `Piece`."""
+
+    rounds: Array
+    block: Block
+    mixing: sp.csr_array
+    is_limit: bool = False
+
+    @property
+    def piece(self) -> Piece:
+        """The same for a solver."""
+        return Piece(self.block, self.mixing)
+
+
 class CoupledComparator:
     """One sparse conic problem over all rounds, solved on first use. Points are flat.
 
     Only the sums of `lower` and `upper` are bounds: they bracket the least total cost.
 
     Args:
-        losses: The rounds; there are at least two.
+        losses: The rounds.
         sets: The feasible set, or `MovingSets`.
         solver: The solver that the user named, if any.
         costs: The cost of the move into each round, of which the first is not charged.
@@ -93,9 +108,9 @@ class CoupledComparator:
                 if status == "unbounded":
                     self._raise_if_unbounded(solvers[0], centers)
                 if status == "solved":
-                    found = self._judged(model)
-                    has_gained = best is None or _width(_better(best, found)) < _width(best) / 2
-                    best = found if best is None else _better(best, found)
+                    if (found := self._judged(model)) is not None:
+                        has_gained = best is None or _width(_better(best, found)) < _width(best) / 2
+                        best = found if best is None else _better(best, found)
                     # An answer shows where the sequence lies, and gives the next a better frame.
                     centers, before = model.frame.points(model.conic.points()), model.frame.basis[0]
                 solvers = solvers if has_gained else solvers[1:]
@@ -104,49 +119,65 @@ class CoupledComparator:
         if best is None or np.isinf(best[1]).any():
             raise SolverError(
                 "No solver found the best sequence of decisions. Name another with solver=."
+                + " There may be no feasible one." * (status == "infeasible")
             )
         return best
 
+    def _moves(self) -> list[Link]:
+        """The cost or the length of the move into each round but the first."""
+        count, identity = len(self.losses), sp.eye_array(len(self.losses), format="csr")
+        blocks = []
+        if self.budget is not None:
+            blocks = [(np.arange(count - 1), length_block(self.sets.dimension, count - 1))]
+        elif self.costs is not None:
+            blocks = list(self.costs.between(1, count).blocks())
+        return [Link(t + 1, block, identity[t + 1] - identity[t]) for t, block in blocks]
+
     @cached_property
-    def _move_blocks(self) -> list[tuple[Array, Block]]:
-        """The rounds that are moved into, and the cost of those moves."""
-        count = len(self.losses)
-        if self.costs is None:
-            return [(np.arange(1, count), length_block(self.sets.dimension, count - 1))]
-        return [(rounds + 1, block) for rounds, block in self.costs.between(1, count).blocks()]
+    def _links(self) -> list[Link]:
+        """All that keeps the rounds from being solved one by one."""
+        return self._moves()
 
     @cached_property
     def _pieces(self) -> list[Piece]:
-        """The losses, then the moves, then the constraints."""
+        """The losses, then the links, then the constraints of each round alone."""
         identity = sp.eye_array(len(self.losses), format="csr")
         pieces = [Piece(block, identity[rounds]) for rounds, block in self.losses.blocks()]
-        pieces += [Piece(block, identity[t] - identity[t - 1]) for t, block in self._move_blocks]
+        pieces += [link.piece for link in self._links]
         return [*pieces, Piece(self.sets.constraints(len(self.losses)), identity)]
 
     def _framed(self, frame: Frame) -> list[Piece]:
         return [
             piece._replace(
-                block=Frame(piece.mixing @ frame.centers, frame.basis).block(piece.block)
+                block=Frame(piece.at(frame.centers), np.tile(frame.basis, piece.taps)).block(
+                    piece.block
+                )
             )
             for piece in self._pieces
         ]
 
     def _model(self, centers: Array, before: Any = 0.0, zoom: float = 1.0) -> _Model:
-        count, charged = len(self.losses), len(self.losses.short_blocks)
-        local = self._framed(Frame(centers, np.ones((1, centers.shape[1]))))
-        blocks = [piece.block for piece in (*local[:charged], local[-1])]
+        count, width = centers.shape
+        is_limit = [False] * len(self.losses.short_blocks) + [k.is_limit for k in self._links]
+        # What a round's own point takes part in sets the units. A move does not.
+        is_own = [piece.taps > 1 or piece.mixing.min() >= 0 for piece in self._pieces]
+        blocks = [
+            _of_own_point(piece, width)
+            for piece in compress(self._framed(Frame(centers, np.ones((1, width)))), is_own)
+        ]
         frame = Frame(centers, zoom * equilibrated(blocks, 0.0 * centers[:1], before)[None])
         *pieces, constraints = self._framed(frame)
-        unit = sum(Scales(piece.block).value.sum() for piece in pieces[:charged]) / count or 1.0
+        paid = (p for p, own, limit in zip(pieces, is_own, is_limit, strict=False) if own > limit)
+        unit = sum(Scales(piece.block).value.sum() for piece in paid) / count or 1.0
         length = unit if self.budget is None else norm(frame.basis[0, : self.sets.dimension])
         pieces = [
             piece._replace(
-                weights=np.full(piece.block.count, 1 / (unit if k < charged else length))
+                weights=None if limit else np.full(piece.block.count, 1 / (unit if own else length))
             )
-            for k, piece in enumerate(pieces)
+            for piece, own, limit in zip(pieces, is_own, is_limit, strict=False)
         ]
         budget = None if self.budget is None else self.budget / length
-        return _Model(Conic([constraints, *pieces], centers.shape[1], budget), frame, unit, length)
+        return _Model(Conic([constraints, *pieces], width, budget), frame, unit, length)
 
     def _raise_if_unbounded(self, solver: str, centers: Array) -> None:
         """Check a solver's word by the ray through its best sequence within a large box."""
@@ -164,8 +195,12 @@ class CoupledComparator:
         if is_finite and has_ray(whole, far.ravel(), (far - centers).ravel(), scales):
             raise UnboundedError(f"The total cost of a sequence is unbounded below. {BOUND_IT}")
 
-    def _judged(self, model: _Model) -> tuple[Array, ...]:
-        """A feasible sequence with its costs, and a lower bound from the prices of its moves."""
+    def _repaired(self, lifted: Array) -> Array | None:
+        """A feasible sequence near a solver's, if one is found."""
+        return self.sets.repair(lifted)
+
+    def _judged(self, model: _Model) -> tuple[Array, ...] | None:
+        """A feasible sequence with its costs, and a lower bound from the prices of its links."""
         conic, frame, unit, length = model
         count, dimension, charged = (
             len(self.losses),
@@ -173,7 +208,9 @@ class CoupledComparator:
             len(self.losses.short_blocks),
         )
         lifted = frame.points(conic.points())
-        points, price, units = self.sets.repair(lifted), 1.0, [unit] * len(conic.pieces)
+        points, price, units = self._repaired(lifted), 1.0, [unit] * len(conic.pieces)
+        if points is None:
+            return None
         if self.budget is not None:
             middle, path = points.mean(axis=0), norm(np.diff(points, axis=0)).sum()
             points = middle + (points - middle) * min(1.0, self.budget / max(path, 1e-300))
@@ -186,17 +223,22 @@ class CoupledComparator:
         values, lifted[:, :dimension] = self.losses.values(points), points
         lower, rounding = np.zeros((2, count))
         tilt, blur = np.zeros((2, count, dimension))
-        for (rounds, block), part in zip(self._move_blocks, parts[charged:], strict=True):
-            # Each move's cost is above an affine function, which makes the rounds separate again.
-            moves = points[rounds] - points[rounds - 1]
-            value, slope, error, doubt = (price * each for each in part.minorant(moves))
-            doubt = doubt + (dimension + 4) * UNIT * np.abs(slope)
-            values[rounds] += block.value(moves) * (self.budget is None)
-            rounding[rounds] = error + np.vecdot(doubt, np.abs(moves))
-            lower[rounds] = value - np.vecdot(slope, moves) - rounding[rounds]
-            for side, sign in ((rounds, 1.0), (rounds - 1, -1.0)):
-                tilt[side] += sign * slope
-                blur[side] += doubt
+        for link, part in zip(self._links, parts[charged:], strict=True):
+            # Each link is above an affine function, which makes the rounds separate again.
+            rounds, here, height = link.rounds, link.piece.at(points), link.mixing.shape[0]
+            value, slope, error, doubt = (price * each for each in part.minorant(here))
+            doubt = doubt + (here.shape[1] + 4) * UNIT * np.abs(slope)
+            error = error + np.vecdot(doubt, np.abs(here))
+            lower[rounds] += value - np.vecdot(slope, here) - error
+            if link.is_limit:
+                # What a point gains just outside a constraint is charged twice.
+                error = error + 2 * np.maximum(value, 0.0)
+            elif self.budget is None:
+                values[rounds] += link.block.value(here)
+            rounding[rounds] += error
+            own = slice(here.shape[1] // link.piece.taps)
+            tilt[:, own] += link.mixing.T @ slope.reshape(height, -1)
+            blur[:, own] += abs(link.mixing).T @ doubt.reshape(height, -1)
         lower[0] -= price * (self.budget or 0.0)
         least, residuals = np.empty(count), Minorant(*np.zeros((4, count, lifted.shape[1])))
         residuals = residuals._replace(value=np.zeros(count), rounding=np.zeros(count))
@@ -232,7 +274,7 @@ class CoupledComparator:
             path = (self.budget or 0.0) / scales.min()
         else:
             spare = total - self._least_losses.sum()
-            path = longest_path([block for _, block in self._move_blocks], scales, spare)
+            path = longest_path([link.block for link in self._links], scales, spare)
             total -= self.costs.table("floor")[1:].sum()
         if not np.isfinite(path + total):
             return unknown
@@ -279,6 +321,14 @@ class _Model(NamedTuple):
     frame: Frame
     unit: float
     length: float
+
+
+def _of_own_point(piece: Piece, width: int) -> Block:
+    """A piece as a function of its round's point, with the earlier ones at 0."""
+    if piece.taps == 1:
+        return piece.block
+    basis = np.eye(piece.block.program.dimension, width)[None]
+    return Frame(np.zeros((1, basis.shape[1])), basis).block(piece.block)
 
 
 def _tilted(part: Part, tilt: Array, blur: Array) -> Objective:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-MOVING_SETS, SWITCHING_COST = "moving_sets", "switching_cost"
+MOVING_SETS, SWITCHING_COST, MEMORY = "moving_sets", "switching_cost", "memory"
 _WITHOUT = {
+    MEMORY: "no loss or constraint depends on an earlier decision",
     MOVING_SETS: "the feasible set is the same in every round",
     SWITCHING_COST: "there is no switching cost",
 }
@@ -78,8 +79,8 @@ class Guarantee:
             certificate knows one for each regret.
         source: Where the theorem comes from, by author and year.
         formula: The bound in symbols, as one line of plain text.
-        covers: The settings that the proof allows: "moving_sets", "switching_cost", or the name of
-            a `Feedback` or a `Charge`. In any other setting the theorem does not apply.
+        covers: The settings that the proof allows: "moving_sets", "switching_cost", "memory", or
+            the name of a `Feedback` or a `Charge`. In any other, the theorem does not apply.
     """
 
     theorem: str

@@ -24,7 +24,8 @@ def unrolled(block: Block, shared: int) -> Block:
 
 def mixed(block: Block, mixing: sp.sparray, width: int) -> Block:
     """All the rounds at once, at points that `mixing` combines from stacked rows of this width."""
-    matrix = sp.kron(mixing, sp.eye_array(block.program.dimension, width), "csr")
+    own = block.program.dimension * block.count // mixing.shape[0]
+    matrix = sp.kron(mixing, sp.eye_array(own, width), "csr")
     dimension = matrix.shape[1]
     return _substituted(block, Affine(dimension, (Term(None),)).mapped(matrix), dimension)
 

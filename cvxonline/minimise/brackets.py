@@ -56,7 +56,7 @@ def _on_decisions(limits: Minorant, lifted: Array, sets: Sets) -> Minorant:
     value, slopes, rounding, blur = limits
     if blur[:, others].any():
         down, up = ((end - lifted)[:, others] for end in sets.lifted_bounds)
-        value = value + _least_in_box(slopes[:, others], 2 * blur[:, others], down, up)
+        value = value + least_in_box(slopes[:, others], 2 * blur[:, others], down, up)
     return Minorant(value, slopes[:, own], rounding, blur[:, own])
 
 
@@ -75,7 +75,7 @@ def _least(outer: Sets, points: Array, minorant: Minorant, bend: Array) -> Array
     share = (points.shape[1] + ATOM_ROUNDINGS) * UNIT
     down, up = (end - points for end in outer.bounds)
     if isinstance(outer, Box):
-        fall = _least_in_box(slopes, blur + share * np.abs(slopes), down, up)
+        fall = least_in_box(slopes, blur + share * np.abs(slopes), down, up)
     else:
         reach = np.where(blur > 0, np.maximum(-down, up), 0.0)
         fall = -outer.support(-slopes) - np.vecdot(slopes, points) - np.vecdot(blur, reach)
@@ -93,7 +93,7 @@ def _least(outer: Sets, points: Array, minorant: Minorant, bend: Array) -> Array
     return np.fmax(minorant.value - rounding + fall, -np.inf)
 
 
-def _least_in_box(slopes: Array, blur: Array, down: Array, up: Array) -> Array:
+def least_in_box(slopes: Array, blur: Array, down: Array, up: Array) -> Array:
     """The least of slopes @ move for down <= move <= up, whatever the blur hides."""
     steepest, gentlest = slopes + blur, slopes - blur
     falls = np.where(steepest > 0, steepest * down, 0.0), np.where(gentlest < 0, gentlest * up, 0.0)

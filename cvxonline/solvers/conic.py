@@ -24,13 +24,24 @@ _Duals = dict[Node, tuple[list[cp.Constraint], Array]]
 class Piece(NamedTuple):
     """A block, and where its rounds are evaluated.
 
-    `mixing` has a row for each round and a column for each point. Each round counts `weights`
-    times in the objective; it is None for a block of constraints.
+    `mixing` has a column for each point, and a row for each round, or several rows whose points
+    stand side by side. Each round counts `weights` times in the objective; it is None for a block
+    of constraints.
     """
 
     block: Block
     mixing: sp.sparray
     weights: Array | None = None
+
+    @property
+    def taps(self) -> int:
+        """How many rows of `mixing` a round has."""
+        return self.mixing.shape[0] // self.block.count
+
+    def at(self, points: Array) -> Array:
+        """Where each round is evaluated."""
+        own = points[:, : self.block.program.dimension // self.taps]
+        return (self.mixing @ own).reshape(self.block.count, -1)
 
 
 class Conic:
@@ -74,7 +85,8 @@ class Conic:
     def _declare(self, piece: Piece) -> cp.Expression | float:
         block, mixing, weights = piece
         program, count, scales = block.program, block.count, Scales(block)
-        by_variable = sp.kron(mixing, sp.eye_array(program.dimension, self.shape[1]), "csr")
+        own = sp.eye_array(program.dimension // piece.taps, self.shape[1])
+        by_variable = sp.kron(mixing, own, "csr")
         # Each source is matrix @ expression + shift.
         sources: dict[Node | None, tuple[sp.csr_array, cp.Expression, Array]] = {
             None: (by_variable, self.variable, np.zeros(count * program.dimension))
@@ -122,7 +134,7 @@ class Conic:
 
 def _with_slopes(piece: Piece, duals: _Duals, points: Array, unit: Array) -> Part:
     block = piece.block
-    sweep, slopes = Part(block).sweep(piece.mixing @ points), {}
+    sweep, slopes = Part(block).sweep(piece.at(points)), {}
 
     def slope_of(node: Node, weight: Array) -> Array:
         rule, settings = node.rule, sweep.settings(node)

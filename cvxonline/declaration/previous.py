@@ -1,0 +1,123 @@
+"""An earlier round's value of a variable: a parameter whose data is what was played."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cvxonline.core.errors import DeclarationError
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.attributes import broken_attribute
+from cvxonline.declaration.tables import read_table
+from cvxonline.declaration.trees import excerpt, label, leaves, nodes, substituted
+
+
+class Previous(cp.Parameter):
+    """What `previous` gives. `initial` has a value for each of `lag` rounds, oldest first."""
+
+    variable: cp.Variable
+    lag: int
+    initial: Array
+
+
+def previous(variable: cp.Variable, *, initial: ArrayLike, lag: int = 1) -> cp.Expression:
+    """The value that a variable had `lag` rounds ago, for use in the loss and the constraints.
+
+    Args:
+        variable: A variable that is played.
+        initial: Its value before the first round: a number for every entry, an array of its
+            shape, or `lag` such arrays along axis 0, oldest first.
+        lag: How many rounds to look back.
+    """
+    if not isinstance(variable, cp.Variable):
+        raise DeclarationError(
+            f"co.previous takes a cp.Variable, not {type(variable).__name__}. Index or combine "
+            "what it gives, as in co.previous(x, initial=x0)[0], and look further back with lag=."
+        )
+    if isinstance(lag, bool) or not isinstance(lag, numbers.Integral) or int(lag) < 1:
+        raise DeclarationError(f"The lag must be a whole number, at least 1; got {lag!r}.")
+    name = f"previous({variable.name()}{f', lag={lag}' * (lag > 1)})"
+    earlier = Previous(variable.shape, name=name, **_attributes(variable))
+    earlier.variable, earlier.lag = variable, int(lag)
+    earlier.initial = _initial(earlier, initial)
+    return earlier
+
+
+def recalled(roots: Iterable[Any]) -> list[Previous]:
+    """Each `previous` in some expressions or constraints."""
+    return leaves(roots, Previous)
+
+
+def as_variable(earlier: Previous) -> cp.Variable:
+    """A variable of which the DCP rules know as much."""
+    return cp.Variable(earlier.shape, name=earlier.name(), **_attributes(earlier.variable))
+
+
+def check_memory(loss: object, constraints: Sequence[Any], data: object) -> None:
+    """Raise unless a model with `previous` is convex in the whole sequence of decisions."""
+    if not isinstance(loss, cp.Expression):
+        raise DeclarationError(
+            "co.previous needs one loss whose parameters have data, not a sequence of losses."
+        )
+    if isinstance(data, Mapping):
+        refuse_values(data)
+    free = {id(each): as_variable(each) for each in recalled([loss, *constraints])}
+    for root in (each for each in (loss, *constraints) if recalled([each])):
+        try:
+            (joint,) = substituted([root], free)
+            # Children first, which keeps CVXPY's recursion shallow.
+            is_convex = all(node.is_dcp() for node in nodes([joint]))
+        except (ValueError, TypeError):  # an atom that takes only a constant there
+            is_convex = False
+        if not is_convex or (root is loss and not joint.is_convex()):
+            raise DeclarationError(
+                f"{excerpt(root)} is not convex by the DCP rules in this round's and the earlier "
+                "decisions together, so no best sequence could be found."
+            )
+
+
+def refuse_values(values: Iterable[object]) -> None:
+    """Raise if the user gives data for a `previous`."""
+    for key in (each for each in values if isinstance(each, Previous)):
+        raise DeclarationError(f"{key.name()} takes no data: its values are the decisions played.")
+
+
+def placeholders(parameters: Iterable[Any], rounds: int) -> dict[int, Array]:
+    """Data that holds the place of each `previous` until there are decisions."""
+    own = (each for each in parameters if isinstance(each, Previous))
+    return {id(each): np.broadcast_to(each.initial[0], (rounds, *each.shape)) for each in own}
+
+
+def _attributes(variable: cp.Variable) -> dict[str, bool]:
+    """The one attribute that the DCP rules may rely on."""
+    has = variable.attributes
+    signs = {"nonneg": variable.is_nonneg(), "nonpos": variable.is_nonpos()}
+    shapes = {name: has[name] for name in ("PSD", "NSD", "symmetric")}
+    return next(({name: True} for name, is_so in (shapes | signs).items() if is_so), {})
+
+
+def _initial(earlier: Previous, initial: Any) -> Array:
+    name, shape = f"The initial value of {label(earlier.variable)}", earlier.shape
+    if isinstance(initial, cp.Expression):
+        raise DeclarationError(f"{name} must be numbers, not a CVXPY expression.")
+    values = read_table(initial, name).merged(name).values
+    whole = (earlier.lag, *shape)
+    fitting = [own for own in ((), shape, whole) if _squeezed(own) == _squeezed(values.shape)]
+    if not fitting:
+        needs = f"{shape}" + f" or {whole}" * (earlier.lag > 1)
+        raise DeclarationError(f"{name} has shape {values.shape}, but needs {needs}.")
+    values = np.broadcast_to(values.reshape(fitting[0]), whole).copy()
+    if not np.isfinite(values).all():
+        raise DeclarationError(f"{name} has missing or infinite entries.")
+    if fault := broken_attribute(earlier, values):
+        raise DeclarationError(f"{name} {fault[1]}.")
+    return values
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
