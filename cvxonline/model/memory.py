@@ -6,7 +6,7 @@ To a learner the past is data. The best sequence chooses it, and a fixed decisio
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets, Sets
 
 Data = Mapping[int, Any]
+_PAST = "the initial values leave", "the decisions played so far leave"
 
 
 class Recall(NamedTuple):
@@ -169,11 +170,16 @@ def one_round(data: Data, position: int) -> dict[int, Any]:
     return {key: values[position : position + 1] for key, values in data.items()}
 
 
-def stranded(error: EmptySetError, position: int) -> EmptySetError:
-    """The error for a round whose set is empty, given the past."""
-    where, _, cause = str(error).partition(": ")
-    past = "the decisions played so far leave" if position else "the initial values leave"
-    return EmptySetError(f"{where}, {past} no feasible decision. {cause}")
+@contextmanager
+def stranding(memory: Memory | None, position: int) -> Iterator[None]:
+    """Add to the error about a round's empty set that the past has a part in it."""
+    try:
+        yield
+    except EmptySetError as error:
+        if memory is None or not memory.in_limits:
+            raise
+        cause = str(error).replace(": ", f", {_PAST[position > 0]} no feasible decision. ", 1)
+        raise EmptySetError(cause) from None
 
 
 def read_memory(
