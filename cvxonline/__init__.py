@@ -15,6 +15,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.protocols import Charge, Feedback
+from cvxonline.declaration.previous import previous
 from cvxonline.learners import *  # noqa: F403
 from cvxonline.learners import __all__ as _learners
 from cvxonline.learners.ensembles import *  # noqa: F403
@@ -53,6 +54,7 @@ __all__ = [
     "atoms",
     "compare",
     "load",
+    "previous",
     "scenarios",
     "testing",
 ]

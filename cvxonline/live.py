@@ -13,18 +13,19 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxonline.core.errors import DataError, Error
+from cvxonline.core.errors import DataError, EmptySetError, Error
 from cvxonline.core.learner import Learner, describe
 from cvxonline.declaration.alignment import Orders
 from cvxonline.declaration.data import entries_of
 from cvxonline.declaration.labels import latest_date
 from cvxonline.declaration.layout import Point
+from cvxonline.declaration.previous import refuse_values
 from cvxonline.declaration.trees import label as name_of
 from cvxonline.engine.feedback import feedback_for
 from cvxonline.engine.live.forms import Data, Form
 from cvxonline.engine.live.history import ObservedBlock, is_due
 from cvxonline.engine.live.intake import Intake, MissingData, differ
-from cvxonline.engine.live.opening import Arrival, Opening, open_round
+from cvxonline.engine.live.opening import Arrival, Opening, open_round, recollection
 from cvxonline.engine.player import Start
 from cvxonline.losses.rounds import ORACLES
 from cvxonline.regret.run import Run
@@ -44,7 +45,9 @@ class Live:
     def __init__(self, point: Checkpoint) -> None:
         self._now = point
         self._opening: Opening | None = None
-        with np.errstate(all="ignore"), suppress(MissingData):
+        # A run whose past leaves it no decision still resumes, for the rounds that it has played.
+        later = (MissingData, EmptySetError) if point.player else (MissingData,)
+        with np.errstate(all="ignore"), suppress(*later):
             self._opened()
 
     def __repr__(self) -> str:
@@ -181,6 +184,7 @@ class Live:
         intake, data, orders = self._now.intake.read(
             values, self.rounds, self._now.orders, self._now.announced
         )
+        refuse_values(each for key, each in intake.parameters.items() if key in data)
         if self._now.player and intake.shared != self._now.intake.shared:
             # The set or the cost begins to change, which the learner's init may refuse.
             open_round(self._now.start, None, intake, self._now.first)
@@ -194,11 +198,14 @@ class Live:
         if loss is None:
             loss = self._now.intake.current_values(self._now.announced)
         if isinstance(loss, cp.Expression):
+            if self._now.intake.template.memory:
+                raise DataError("With co.previous, observe takes {parameter: value}, not a loss.")
             intake, known, orders = self._now.intake, self._now.announced, self._now.orders
             shared = intake.complete(known, intake.shared, position)
             form, data = intake.read_expression(loss, known | shared, position)
         elif isinstance(loss, Mapping):
             intake, known, orders = self._read(loss)
+            known |= recollection(self._now.player, intake)
             data = shared = intake.complete(known, intake.kinds, position)
         else:
             raise DataError(

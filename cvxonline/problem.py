@@ -13,7 +13,7 @@ import numpy as np
 
 from cvxonline.comparison import Comparison, Prepared, Runner
 from cvxonline.core.arrays import quietly
-from cvxonline.core.errors import DataError, Error
+from cvxonline.core.errors import DataError, EmptySetError, Error
 from cvxonline.core.learner import Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Charge, Feedback
@@ -39,6 +39,8 @@ from cvxonline.sets.moving import MovingSets
 from cvxonline.solvers.calls import check_solver
 from cvxonline.views import BestPoint, BestSequence, FeasibleSet, RoundLosses
 
+_DEPENDS = "With co.previous, each round's {} depends on the decisions played before it."
+
 
 class Problem:
     """A stream of convex losses over a convex set.
@@ -61,7 +63,8 @@ class Problem:
         charges: Further costs of each round, each a `co.Charge`.
 
     Attributes:
-        interrupted: What the last `run` or `compare` that Ctrl-C stopped had finished, or None.
+        interrupted: What the last `run` or `compare` had finished when Ctrl-C stopped it, or when
+            a run's past left it no feasible decision; else None.
     """
 
     interrupted: Result | Comparison | None = None
@@ -85,7 +88,7 @@ class Problem:
             declaration.layout,
         )
         self._points = Points(declaration.layout, declaration.data)
-        if self.rounds:
+        if self.rounds and not self._has_memory_in_loss:
             self._instance.losses.require_defined()
 
     @quietly
@@ -101,11 +104,14 @@ class Problem:
     @property
     def losses(self) -> RoundLosses:
         """Each round's loss, counted from 0."""
+        if self._has_memory_in_loss:
+            raise Error(_DEPENDS.format("loss"))
         return RoundLosses(self._instance.losses, self._points)
 
     @property
     def domain(self) -> FeasibleSet:
         """The feasible set."""
+        self._require_own_sets()
         if self._template.moving:
             raise Error("The feasible set changes by the round. Use problem.domains[i].")
         return FeasibleSet(self._template.domain, self._points)
@@ -113,9 +119,8 @@ class Problem:
     @property
     def domains(self) -> list[FeasibleSet]:
         """Each round's feasible set, counted from 0."""
-        return [
-            FeasibleSet(self._instance.sets.at(k), self._points) for k in range(len(self.losses))
-        ]
+        self._require_own_sets()
+        return [FeasibleSet(self._instance.sets.at(k), self._points) for k in range(self.rounds)]
 
     @cached_property
     def dynamic_comparator(self) -> BestSequence:
@@ -160,9 +165,9 @@ class Problem:
                 # A comparator that does not exist says so when it is asked for.
                 with suppress(Error):
                     solve_comparator(instance, executor)
-        except KeyboardInterrupt as interrupt:
+        except (KeyboardInterrupt, EmptySetError) as stop:
             self.interrupted = self._so_far(batch)
-            _hand_over(interrupt, self.interrupted, "problem.interrupted")
+            _hand_over(stop, self.interrupted, "problem.interrupted")
             raise
         return Result(Facts.of(run, declaration))
 
@@ -243,6 +248,14 @@ class Problem:
         )
         return Result(Facts.of(Run(instance, batch.player.learner, played), head))
 
+    @property
+    def _has_memory_in_loss(self) -> bool:
+        return bool(self._template.memory and self._template.memory.in_loss)
+
+    def _require_own_sets(self) -> None:
+        if self._template.memory and self._template.memory.in_limits:
+            raise Error(_DEPENDS.format("feasible set"))
+
     def _flat(self, x0: Point) -> Array | None:
         return None if x0 is None else self._points.flat(x0, "The start x0")
 
@@ -261,7 +274,9 @@ class Problem:
                 "constant's .value before declaring the problem, or play live with problem.start."
             )
         template, data = self._template, declaration.data
-        sets = template.moving_sets(data.arrays, self.rounds, data.labels)
+        sets = None
+        if not (template.memory and template.memory.in_limits):
+            sets = template.moving_sets(data.arrays, self.rounds, data.labels)
         return template.instance(template.data_blocks, data.arrays, sets, data.labels)
 
 
@@ -311,8 +326,8 @@ def compare(
         raise
 
 
-def _hand_over(interrupt: KeyboardInterrupt, partial: object, place: str) -> None:
-    """Let Ctrl-C stop the program as usual, but with the work done so far attached."""
+def _hand_over(interrupt: BaseException, partial: object, place: str) -> None:
+    """Let Ctrl-C or an error stop the program as usual, but with the work done so far attached."""
     interrupt.partial = partial  # type: ignore[attr-defined]
     if partial is not None:
         interrupt.add_note(f"The work done so far is in {place}.")

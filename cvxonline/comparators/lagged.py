@@ -46,7 +46,7 @@ class Lagged(NamedTuple):
 
 
 class LaggedComparator(CoupledComparator):
-    """A `CoupledComparator` with further links. `losses` and `sets` have what does not look back."""
+    """A `CoupledComparator` with further links. `losses` and `sets` do not look back."""
 
     def __init__(
         self, losses: Losses, sets: Sets, solver: str | None, costs: Losses | None, lagged: Lagged

@@ -1,7 +1,7 @@
 """The checked form of everything that the user declared."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +10,18 @@ import numpy as np
 
 from cvxonline.core.errors import DataError, DeclarationError
 from cvxonline.core.graph import postorder
-from cvxonline.core.guarantee import MOVING_SETS, SWITCHING_COST
+from cvxonline.core.guarantee import MEMORY, MOVING_SETS, SWITCHING_COST
 from cvxonline.core.protocols import Charge
 from cvxonline.declaration.checks import check_constraints, check_distinct, check_loss
 from cvxonline.declaration.data import Data, read_data
 from cvxonline.declaration.layout import Layout, hidden_constraints
+from cvxonline.declaration.previous import (
+    Previous,
+    check_memory,
+    placeholders,
+    recalled,
+    with_recalled,
+)
 from cvxonline.declaration.sequences import ExpressionBlock, expression_blocks
 from cvxonline.declaration.switching import declare_switching
 from cvxonline.declaration.ties import Ties
@@ -83,10 +90,21 @@ class Declaration:
         """The variables that are not decided, but chosen once the round's data has arrived."""
         return self.lifted_layout.variables[len(self.layout.variables) :]
 
+    @property
+    def recalled(self) -> list[Previous]:
+        """The parameters that stand for earlier decisions."""
+        return [each for each in self.parameters if isinstance(each, Previous)]
+
+    def with_data(self, arrays: Mapping[int, Any]) -> "Declaration":
+        """The problem of one loss, with other data for the same rounds."""
+        blocks = [replace(each, data=dict(arrays)) for each in self.blocks]
+        return replace(self, blocks=blocks, data=self.data._replace(arrays=dict(arrays)))
+
     def check_timing(self) -> None:
         """Raise if the data that changes could reach the decision of its own round unasked."""
         if not self.is_timed:
-            require_unambiguous(self.constraints, self.data.arrays)
+            given = self.data.arrays.keys() - set(map(id, self.recalled))
+            require_unambiguous(self.constraints, given)
         require_responsive(self.constraints, set(map(id, self.layout.variables)), self.unknown)
 
     def head(self, count: int) -> "Declaration":
@@ -132,6 +150,9 @@ def declare(
         decided := chosen("decision", decision, variables, cp.Variable)
     ):
         raise DeclarationError("decision= has no variable, so there is nothing to decide.")
+    if earlier := recalled(templates + constraints):
+        check_memory(loss, constraints, data)
+        decided = with_recalled(decided, earlier, is_chosen=decision is not None)
     # In order of creation, so that rewriting the loss does not reorder the flat vector.
     decided.sort(key=lambda variable: variable.id)
     if not any(variable.size for variable in decided):
@@ -147,6 +168,7 @@ def declare(
     plain = [node for node in postorder(roots, operands) if isinstance(node, cp.Parameter)]
     parameters = list({id(p): p for p in plain + leaves(roots, cp.Parameter)}.values())
     checked = _read(data, parameters, Ties(templates + constraints, decided, switching))
+    checked.arrays.update(placeholders(earlier, checked.rounds))
     if single:
         rounds = checked.rounds if checked.arrays else 1
         blocks = [ExpressionBlock(loss, checked.arrays, np.arange(rounds))]
@@ -170,7 +192,7 @@ def declare(
         switching,
         rounds,
         _checked(charges),
-        known=frozenset(map(id, seen)),
+        known=frozenset(map(id, seen + earlier)),
         is_timed=is_timed,
     )
 
@@ -180,7 +202,7 @@ def _checked(charges: Sequence[Charge]) -> tuple[Charge, ...]:
         isinstance(each, type) or not isinstance(each, Charge) for each in charges
     ):
         raise DeclarationError("charges must be a list of co.Charge instances, each with a name.")
-    if len({MOVING_SETS, SWITCHING_COST, *(each.name for each in charges)}) < len(charges) + 2:
+    if len({MEMORY, MOVING_SETS, SWITCHING_COST, *(c.name for c in charges)}) < len(charges) + 3:
         raise DeclarationError("Each charge needs a name that no other setting has.")
     return tuple(charges)
 

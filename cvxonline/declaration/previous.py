@@ -53,7 +53,20 @@ def recalled(roots: Iterable[Any]) -> list[Previous]:
     return leaves(roots, Previous)
 
 
-def as_variable(earlier: Previous) -> cp.Variable:
+def with_recalled(decided: list[Any], earlier: Sequence[Previous], is_chosen: bool) -> list[Any]:
+    """The decision with each variable that is looked back on, unless the user left one out."""
+    variables = {id(each): each for each in decided}
+    for variable in (each.variable for each in earlier):
+        if is_chosen and id(variable) not in variables:
+            raise DeclarationError(
+                f"co.previous looks back on {label(variable)}, so that must be played, and cannot "
+                "respond to the round's data. Add it to decision=[...]."
+            )
+        variables[id(variable)] = variable
+    return list(variables.values())
+
+
+def _as_variable(earlier: Previous) -> cp.Variable:
     """A variable of which the DCP rules know as much."""
     return cp.Variable(earlier.shape, name=earlier.name(), **_attributes(earlier.variable))
 
@@ -66,7 +79,7 @@ def check_memory(loss: object, constraints: Sequence[Any], data: object) -> None
         )
     if isinstance(data, Mapping):
         refuse_values(data)
-    free = {id(each): as_variable(each) for each in recalled([loss, *constraints])}
+    free = {id(each): _as_variable(each) for each in recalled([loss, *constraints])}
     for root in (each for each in (loss, *constraints) if recalled([each])):
         try:
             (joint,) = substituted([root], free)
@@ -115,7 +128,7 @@ def _initial(earlier: Previous, initial: Any) -> Array:
     if not np.isfinite(values).all():
         raise DeclarationError(f"{name} has missing or infinite entries.")
     if fault := broken_attribute(earlier, values):
-        raise DeclarationError(f"{name} {fault[1]}.")
+        raise DeclarationError(f"{name} {fault[1].replace('parameter', 'variable')}.")
     return values
 
 

@@ -8,6 +8,7 @@ import cvxpy as cp
 from cvxonline.core.errors import DeclarationError
 from cvxonline.declaration.checks import check_loss
 from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.previous import recalled
 from cvxonline.declaration.trees import label, leaves
 
 
@@ -22,7 +23,7 @@ def declare_switching(
     moves = [_move(variable) for variable in decided]
     expression = cost(moves[0] if len(moves) == 1 else dict(zip(decided, moves, strict=True)))
     check_loss(expression, "The switching cost")
-    for variable in leaves([expression], cp.Variable):
+    for variable in leaves([expression], cp.Variable) + recalled([expression]):
         if not any(variable is move for move in moves):
             raise DeclarationError(
                 f"The switching cost may depend on the move only, but uses {label(variable)}."

@@ -14,6 +14,7 @@ from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import Error
 from cvxonline.core.notices import warn
 from cvxonline.engine.player import Player, Start
+from cvxonline.model.faced import Unfolding
 from cvxonline.model.instance import Instance
 from cvxonline.regret.run import Played, Run
 from cvxonline.report.progress import progress
@@ -27,8 +28,10 @@ class Batch:
 
     @quietly
     def __init__(self, instance: Instance, start: Start) -> None:
+        instance = Unfolding(instance) if instance.memory else instance
         self.instance, first, has_domain = instance, instance.sets.at(0), instance.losses.has_domain
         self.player = Player(start, first, has_domain, lambda own: instance.switching(0, own))
+        self.player.require_decisions_played(instance.memory is not None)
         self.player.record.reserve(len(instance.losses) + 1)
         self._began = perf_counter()
 
@@ -36,7 +39,7 @@ class Batch:
     def run(self, compile: bool, is_watched: bool) -> Run:
         """Play every round, under a progress bar if `is_watched`."""
         instance, player, losses = self.instance, self.player, self.instance.losses
-        compiled, (owners, places) = self._compiled() if compile else None, losses.locations
+        compiled, (owners, _) = self._compiled() if compile else None, losses.locations
         count, is_steady, moves = len(losses), instance.is_steady, None
         bar = progress(type(player.learner).__name__, count, "rounds")
         with bar if is_watched else nullcontext() as tick:
@@ -45,16 +48,20 @@ class Batch:
             cuts = {1, count, *range(0, count, step if is_steady else 1)}
             cuts.update((np.flatnonzero(np.diff(owners)) + 1).tolist())
             for start, stop in pairwise(sorted(cuts)):
+                if isinstance(instance, Unfolding):
+                    instance.open(player.latest_decisions)
                 if instance.sets_move:
                     player.enter(instance.sets.at(start))
                     player.move_in()
                 if not (moves and is_steady):
                     moves = instance.switching(start, player.domain)
-                oracles, place = losses.oracles(owners[start]), int(places[start])
+                oracles, place = instance.oracles(start)
                 (compiled or player.play)(oracles, (place, place + stop - start), moves)
                 if tick:
                     tick(stop - start)
-        run = Run(instance, player.learner, self.finished())
+        played = self.finished()
+        whole = instance.finished(played.decisions) if isinstance(instance, Unfolding) else instance
+        run = Run(whole, player.learner, played)
         if losses.has_domain:
             # An infinite loss is an error now, and not whenever the values are first asked for.
             _ = run.loss_values
@@ -69,6 +76,9 @@ class Batch:
     def _compiled(self) -> Callable[..., None] | None:
         if find_spec("numba") is None:
             raise Error('compile=True needs Numba. Install the extra: pip install ".[compile]".')
+        if self.instance.memory:
+            warn("The run is not compiled: with co.previous, each round depends on the last.")
+            return None
         if not self.instance.is_steady:
             warn(
                 "The run is not compiled: its feasible set or switching cost changes by the round."

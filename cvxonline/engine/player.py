@@ -86,6 +86,20 @@ class Player:
         """Move the decision into the set."""
         self.state = self.state._replace(x=self.domain.project(self.state.x))
 
+    @property
+    def latest_decisions(self) -> Array:
+        """The decisions that the record still holds, up to that of the last round."""
+        shift = self.feedback.foresees
+        return self.record.iterates[shift : shift + self.rounds + 1 - self.record.first]
+
+    def require_decisions_played(self, has_memory: bool) -> None:
+        """Refuse a bandit where later rounds depend on the one point that was played."""
+        if has_memory and self.feedback.queries:
+            raise Error(
+                f"{describe(self.learner)} plays the points that it asks about, so co.previous has "
+                "no one decision to look back on. Use full feedback, or switching_cost=."
+            )
+
     def mark(self) -> Mark:
         """All that a round changes."""
         starts = [each.warm_start for each in self._projectors] if self._projectors else []

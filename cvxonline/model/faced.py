@@ -34,13 +34,15 @@ class Faced(Instance):
 
     memory: Memory
 
-    def __init__(self, origin: Instance, decisions: Array, built: list[Domain] | None = None) -> None:
+    def __init__(
+        self, origin: Instance, decisions: Array, built: list[Domain] | None = None
+    ) -> None:
         self.origin: Instance = getattr(origin, "origin", origin)
         derived = ("sets", "round_minima", "dynamic_comparator", "static_comparator")
         vars(self).update((k, v) for k, v in vars(self.origin).items() if k not in derived)
         self.decisions, self._built = decisions, built or []
         self.data = {**origin.data, **self.memory.along(decisions)}
-        self.known = {key: self.data[key] for key in self.known}
+        self.known = {key: self.data[key] for key in getattr(self, "known", ())}
         blocks = [replace(each, data=self.data) for each in origin.losses.data_blocks]
         self.losses = Losses(blocks, self.domain, self._minimiser, origin.losses.labels)
         self._builder = SetBuilder(self.domain.dimension, self.solver)
@@ -66,7 +68,9 @@ class Faced(Instance):
         block = Block.of(self.memory.moving, one_round(self.data, position), 1)
         name = self.losses.name(position)
         with stranding(self.memory, position):
-            return MovingSets.build(block, self._builder, lambda _: name, lambda _: nullcontext()).at(0)
+            return MovingSets.build(
+                block, self._builder, lambda _: name, lambda _: nullcontext()
+            ).at(0)
 
 
 class Unfolding(Faced):

@@ -16,10 +16,12 @@ from cvxonline.comparators.dynamic import DynamicComparator, round_minimiser
 from cvxonline.comparators.static import StaticComparator
 from cvxonline.core.arrays import read_only
 from cvxonline.core.errors import Error
-from cvxonline.core.guarantee import MOVING_SETS
+from cvxonline.core.guarantee import MEMORY, MOVING_SETS
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Charge, Plays
+from cvxonline.losses.rounds import Oracles
 from cvxonline.losses.stream import CachedBlock, DataBlock, Losses
+from cvxonline.model.memory import Data, Memory
 from cvxonline.model.switching import ChargedMoves, FreeMoves, SwitchingCost
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
@@ -41,6 +43,9 @@ class Instance:
         costs: Each round's switching cost as a function of the move, or None.
         charges: What a round costs besides its loss: any switching cost, then the user's own.
         solver: The solver that the user named, if any.
+        memory: What `previous` calls for, if it is used. `losses` and `sets` then depend on the
+            decisions, and are those of a run only once `faced`.
+        data: With a memory, all the data by `id()`.
     """
 
     def __init__(
@@ -54,9 +59,12 @@ class Instance:
         charges: Sequence[Charge] = (),
         labels: Index | None = None,
         first: int = 0,
+        memory: Memory | None = None,
+        data: Data | None = None,
     ) -> None:
         self.domain, self.solver, self.sets = domain, solver, moving or domain
         self.losses = Losses(data_blocks, domain, self._minimiser, labels, first)
+        self.memory, self.data = memory, {**data_blocks[0].data, **(data or {})} if memory else {}
         self.costs: Losses | None = None
         self.charges, self._own_charges = list(charges), charges
         if cost is not None:
@@ -66,7 +74,8 @@ class Instance:
     @property
     def settings(self) -> list[str]:
         """The names of all that sets it apart from losses on a fixed set."""
-        return [each.name for each in self.charges] + [MOVING_SETS] * self.sets_move
+        names = [each.name for each in self.charges]
+        return names + [MOVING_SETS] * self.sets_move + [MEMORY] * (self.memory is not None)
 
     @property
     def sets_move(self) -> bool:
@@ -80,11 +89,16 @@ class Instance:
 
     @property
     def is_steady(self) -> bool:
-        """Whether the set and the switching cost are the same in every round."""
+        """Whether the set and the switching cost are the same in every round, with no memory."""
         varying = self.costs is not None and any(
             c.varies for c in self.costs.data_blocks[0].program.coefficients
         )
-        return not (self.sets_move or varying)
+        return not (self.sets_move or varying or self.memory)
+
+    def oracles(self, position: int) -> tuple[Oracles, int]:
+        """The oracles that hold a round's loss, and its place in them."""
+        owners, places = self.losses.locations
+        return self.losses.oracles(owners[position]), int(places[position])
 
     def switching(self, position: int, domain: Domain) -> FreeMoves:
         """The cost of moving in one round, for a learner that plays on `domain`."""
@@ -116,6 +130,10 @@ class Instance:
     def dynamic_comparator(self) -> DynamicComparator | CoupledComparator:
         """The best sequence."""
         self._require_comparable()
+        if self.memory:
+            return self.memory.best_sequence(
+                self.losses, self.domain, self.data, self.solver, self.costs
+            )
         if self.costs is None or len(self.losses) == 1:
             return self.round_minima
         return CoupledComparator(self.losses, self.sets, self.solver, self.costs)
@@ -130,11 +148,17 @@ class Instance:
         """The best fixed decision."""
         self._require_comparable()
         standing = 0.0 if self.costs is None else self.standing_costs.sum()
+        if self.memory:
+            return self.memory.best_point(
+                self.losses, self.domain, self.data, self.solver, standing
+            )
         return StaticComparator(self.losses, self.sets, self.solver, standing)
 
     def interval_comparator(self, start: int, stop: int) -> StaticComparator:
         """The best fixed decision for the losses from position `start` up to `stop`."""
         self._require_comparable()
+        if self.memory:
+            raise Error("With co.previous, an interval of rounds has no best decision of its own.")
         return StaticComparator(
             self.losses.between(start, stop), self.sets.take(np.arange(start, stop)), self.solver
         )
@@ -142,8 +166,10 @@ class Instance:
     def budgeted_comparator(self, budget: float) -> CoupledComparator:
         """The best sequence whose path is no longer than `budget`."""
         self._require_comparable()
-        if self.sets_move or self.costs is not None:
-            raise Error("A path budget needs a fixed feasible set and no switching cost.")
+        if self.sets_move or self.costs is not None or self.memory:
+            raise Error(
+                "A path budget needs a fixed feasible set and no switching cost or co.previous."
+            )
         return CoupledComparator(self.losses, self.sets, self.solver, None, budget)
 
     def _require_comparable(self) -> None:

@@ -124,7 +124,11 @@ class Memory:
         self, losses: Losses, domain: Domain, data: Data, solver: str | None, costs: Losses | None
     ) -> LaggedComparator:
         """The best sequence, likewise. It takes every variable for a decision."""
-        count, width, start = len(losses), self.alone.loss.dimension, self._at_start(data, len(losses))
+        count, width, start = (
+            len(losses),
+            self.alone.loss.dimension,
+            self._at_start(data, len(losses)),
+        )
         limits, builder = Block.of(self.alone.limits, start, count), SetBuilder(width, solver)
         sets: Sets
         if any(each.varies for each in limits.program.coefficients):
@@ -200,7 +204,10 @@ def read_memory(
 
     terms, nothing = list(_terms(loss)), 0.0 * cp.sum(layout.variables[0])
     (own_terms, own_limits), (lagged_terms, lagged_limits) = (
-        [[each for each in roots if bool(recalled([each])) == is_lagged] for roots in (terms, constraints)]
+        [
+            [each for each in roots if bool(recalled([each])) == is_lagged]
+            for roots in (terms, constraints)
+        ]
         for is_lagged in (False, True)
     )
     alone = read(lifted, [_sum(own_terms, nothing), *own_limits], lifted)
@@ -215,10 +222,14 @@ def read_memory(
     lagged = read(wide, substituted([_sum(lagged_terms, nothing), *lagged_limits], chosen), wide)
 
     recalls = [
-        Recall(id(each), id(gate), each.initial, layout.embedding(layout.position(each.variable) or 0))
+        Recall(
+            id(each), id(gate), each.initial, layout.embedding(layout.position(each.variable) or 0)
+        )
         for each, gate in zip(earlier, gates, strict=True)
     ]
-    memory = Memory(recalls, bool(lagged_terms), bool(lagged_limits), moving, standing, alone, lagged)
+    memory = Memory(
+        recalls, bool(lagged_terms), bool(lagged_limits), moving, standing, alone, lagged
+    )
     return memory, gates
 
 

@@ -22,6 +22,7 @@ from cvxonline.losses.reader import Implied, Reader
 from cvxonline.losses.stream import DataBlock, round_name
 from cvxonline.losses.symmetry import none_implied, with_symmetry
 from cvxonline.model.instance import Instance
+from cvxonline.model.memory import read_memory, stranding
 from cvxonline.model.settling import settled
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.conflicts import naming_conflicts
@@ -40,6 +41,7 @@ class Template:
         domain: The set of the constraints that have no data, within the domains of the atoms.
         moving: The program of all the constraints, if any of them has data.
         cost: The program of the switching cost, if there is one.
+        memory: The programs that `previous` calls for, if it is used.
     """
 
     def __init__(self, declaration: Declaration, solver: str | None) -> None:
@@ -56,7 +58,9 @@ class Template:
             self.domain, needed = self._steady_domain(steady, shared)
         self._limits = declared, needed
         self.moving = None if len(steady) == len(declared) else self._program([*declared, *needed])
-        self.cost = None
+        self.cost = self.memory = None
+        if declaration.recalled:
+            self.memory, self._gates = read_memory(declaration, [*declared, *needed], self.moving)
         if declaration.switching is not None:
             expression, moves = declaration.switching
             self.cost = Reader(moves, data, fixed, none_implied(moves)).program(expression)
@@ -89,6 +93,8 @@ class Template:
             charges=self.declaration.charges,
             labels=labels,
             first=first,
+            memory=self.memory if data_blocks else None,
+            data=data,
         )
 
     def moving_sets(
@@ -103,12 +109,13 @@ class Template:
             own = Block.of(self._program(constraints), data, count).take(np.array([position]))
             return SetBuilder(self._builder.dimension, self.solver)(own)
 
-        return MovingSets.build(
-            block,
-            self._builder,
-            lambda k: round_name(k, labels, first),
-            lambda k: naming_conflicts(*self._limits, partial(build, k)),
-        )
+        with stranding(self.memory, first):
+            return MovingSets.build(
+                block,
+                self._builder,
+                lambda k: round_name(k, labels, first),
+                lambda k: naming_conflicts(*self._limits, partial(build, k)),
+            )
 
     def _program(self, constraints: Sequence[Any]) -> Program:
         declaration = self.declaration

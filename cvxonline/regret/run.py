@@ -16,6 +16,7 @@ from cvxonline.core.learner import Learner, outside_domain
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.protocols import State
 from cvxonline.losses.block import Block
+from cvxonline.model.faced import faced
 from cvxonline.model.instance import Comparator, Instance
 from cvxonline.regret import DYNAMIC, STATIC
 from cvxonline.regret.ceilings import regret_ceiling
@@ -104,6 +105,7 @@ class Run:
     """
 
     def __init__(self, instance: Instance, learner: Learner, played: Played) -> None:
+        instance = faced(instance, played.decisions)
         self.instance, self.learner, self.played = instance, learner, played
         self.domain, self.losses = instance.domain, instance.losses
         self.rounds = len(played.decisions)
@@ -190,7 +192,7 @@ class Run:
 
         It is only as sharp as it takes to tell whether `bound` is one too.
         """
-        return regret_ceiling(self, measure, bound)
+        return np.inf if self.instance.memory else regret_ceiling(self, measure, bound)
 
     @cached_property
     def tangent_ends(self) -> Interval:
@@ -364,7 +366,7 @@ class Run:
     def regret_against(self, points: Array) -> float:
         """The regret against any flat sequence, or one point."""
         points = np.broadcast_to(points, self.decisions.shape)
-        values = self.losses.values(points)
+        values = faced(self.instance, points).losses.values(points)
         if np.isinf(values).any():
             name = self.losses.name(int(np.isinf(values).argmax()))
             raise Error(f"The loss of {name} is infinite at the point given.")

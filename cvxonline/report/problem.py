@@ -42,9 +42,15 @@ def problem_text(template: Template, instance: Instance | None) -> str:
     ]
     if template.cost:
         rows[-1] = "best sequence", f"with the switching cost, one sparse solve by a {conic}"
+    if memory := template.memory:
+        rows[-1] = "best sequence", f"one sparse solve by a {conic}"
+        rows.append(("looks back", ", ".join(e.name() for e in template.declaration.recalled)))
+        if memory.in_limits:
+            rows = [row for row in rows if row[0] != "projection"]
+            rows = [(k, "depends on the decisions played" if k == "set" else v) for k, v in rows]
     if charges := template.declaration.charges:
         rows[-1] = "charges", ", ".join(each.name for each in charges) + "; so no comparator"
-    if instance:
+    if instance and not (memory and memory.in_loss):
         rows += _constants(instance)
     rounds = f"{len(instance.losses):,} rounds" if instance else "no data yet"
     return f"Problem: {rounds}, dimension {layout.dimension}\n{facts(rows)}"

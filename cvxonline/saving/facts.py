@@ -41,6 +41,8 @@ class Facts:
     @staticmethod
     def of(run: Run, declaration: Declaration) -> Facts:
         """The facts of a run, each worked out on first use."""
+        if run.instance.memory:
+            declaration = declaration.with_data(run.instance.data)
         return Facts({"run": run, "declaration": declaration})
 
     @quietly

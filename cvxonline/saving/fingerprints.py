@@ -21,6 +21,7 @@ import scipy.sparse as sp
 from cvxonline.core.learner import Learner
 from cvxonline.core.protocols import Feedback
 from cvxonline.declaration.model import Declaration
+from cvxonline.declaration.previous import Previous
 from cvxonline.declaration.recipes import recipe_of
 
 
@@ -38,6 +39,8 @@ def problem_fingerprint(
     def describe(leaf: cp.Expression) -> object:
         if isinstance(leaf, cp.Variable):
             return "variable", places[id(leaf)], leaf.shape
+        if isinstance(leaf, Previous):
+            return "previous", places[id(leaf)], places[id(leaf.variable)], leaf.initial
         if isinstance(leaf, cp.Parameter):
             return "parameter", places[id(leaf)], leaf.shape, fixed.get(id(leaf))
         return "constant", leaf.value

@@ -137,7 +137,10 @@ class History:
         paid = run.loss_values, run.switching_costs, *(run.charges[each.name] for each in charges)
         sums = (float(values[self.counted :].sum()) for values in paid)
         totals = tuple(map(sum, zip_longest(self.totals, sums, fillvalue=0.0)))
-        kept = min(count, max(1, player.feedback.memory, *(each.lags for each in charges)))
+        lags = [each.lags for each in charges] + [
+            e.lag for e in intake.template.declaration.recalled
+        ]
+        kept = min(count, max(1, player.feedback.memory, *lags))
         return History(False, (whole.tail(kept),), [], totals, kept)
 
     @staticmethod

@@ -42,15 +42,25 @@ class Opening(NamedTuple):
     switching: Moves | None
 
 
+def recollection(last: Player | None, intake: Intake) -> Data:
+    """The value of each `previous` in the round after `last`'s, or in the first."""
+    if (memory := intake.template.memory) is None:
+        return {}
+    return (
+        memory.after(last.latest_decisions, last.rounds) if last else memory.after(np.empty(0), 0)
+    )
+
+
 def open_round(start: Start, last: Player | None, intake: Intake, known: Data) -> Opening:
     """Begin the round after `last`'s, or the first."""
-    position = last.rounds if last else 0
+    position, known = last.rounds if last else 0, recollection(last, intake) | known
     limits, template = intake.complete(known, intake.limits, position), intake.template
     sets = template.moving_sets(limits, 1, first=position)
     domain = sets.at(0) if sets else template.domain
     if last is None:
         has_domain = any(each.program.has_domain for each in template.data_blocks)
         player = Player(start, domain, has_domain, lambda own: _FirstCost(intake, known, own))
+        player.require_decisions_played(template.memory is not None)
     else:
         player = copy.copy(last)
     if sets or last:
