@@ -1,21 +1,73 @@
-"""Bounds on a sequence that follow from its linear constraints, such as ramps, round by round."""
+"""A box around a best sequence, round by round, where the sets alone give none.
 
-from collections.abc import Sequence
+Constraints such as ramps limit how far it gets. So does its cost: it is no dearer than a sequence
+that is known, which caps each norm and square in it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.primitives import Array
 from cvxonline.core.tolerances import MEMBERSHIP
+from cvxonline.losses.atoms.extremes import Abs, Pos
+from cvxonline.losses.atoms.norms import Norm2, NormInf, NormP
+from cvxonline.losses.atoms.powers import Huber, Square
 from cvxonline.losses.rewriting import mixed
 from cvxonline.sets.description import Description, ShapeKind
 from cvxonline.solvers.conic import Piece
 
+# matrix @ points + offset <= 0, over the points of all the rounds.
+Rows = tuple[sp.csr_array, Array]
+# For atoms that are never negative: how large an entry of the argument can be, if the value is c.
+_REACH: dict[type, Callable[..., Array]] = {
+    **dict.fromkeys((Abs, Pos, Norm2, NormInf, NormP), lambda c, *_: c),
+    Square: np.sqrt,
+    Huber: lambda c, threshold: np.sqrt(c) + c / threshold,
+}
 
-def reachable_box(limits: Sequence[Piece], lower: Array, upper: Array) -> tuple[Array, Array]:
-    """A box for each round with the infinite ends filled in, where the constraints give any."""
+
+def limit_rows(limits: Piece, width: int) -> Iterator[Rows]:
+    """Inequalities that every feasible sequence meets."""
+    block = mixed(limits.block, limits.mixing, width)
+    own = Description(block)
+    offsets = own.offsets(block)[0]
+    for rows in (own.inequalities, own.equalities, -own.equalities):
+        yield rows[:, : own.dimension], rows @ offsets
+    for kind, inner, level, *_ in own.shapes:
+        matrix, offset = inner[:, : own.dimension], inner @ offsets
+        if kind in (ShapeKind.NORM, ShapeKind.L1):
+            level = level[np.zeros(len(offset), dtype=np.intp)]
+            for rows in (level + inner, level - inner):
+                yield rows[:, : own.dimension], rows @ offsets
+        elif kind is ShapeKind.SQUARES and not level[:, : own.dimension].nnz:
+            radius = np.sqrt(np.abs(level @ offsets))
+            yield from ((matrix, offset - radius), (-matrix, -offset - radius))
+
+
+def cost_rows(costs: Piece, most: float, lower: Array, upper: Array) -> Iterator[Rows]:
+    """Inequalities that a sequence in a box meets if these costs add up to at `most`."""
+    block = mixed(costs.block, costs.mixing, lower.shape[1])
+    weights = {node: np.ravel(block.values[own]) for node, own in block.program.weights.items()}
+    slopes = weights.pop(None, np.zeros(lower.size))
+    least = np.where(slopes == 0, 0.0, slopes * np.where(slopes > 0, lower.ravel(), upper.ravel()))
+    parts = np.array([most, -float(np.sum(block.values[block.program.constant])), -least.sum()])
+    spare = parts.sum() + MEMBERSHIP * np.abs(parts).sum()
+    if not all(node.rule in _REACH and (own >= 0).all() for node, own in weights.items()):
+        return
+    for node, own in weights.items():
+        if not node.is_nested:
+            reach = _REACH[node.rule](spare / own, *block.settings_by_output(node))
+            reach, offset = np.repeat(reach, node.width), block.offset(node.argument)[0]
+            for sign in (1.0,) if node.rule is Pos else (1.0, -1.0):
+                yield sign * block.explicit(node.argument)[None], sign * offset - reach
+
+
+def bounded_by(inequalities: Sequence[Rows], lower: Array, upper: Array) -> tuple[Array, Array]:
+    """A box for each round, with the infinite ends filled in where the inequalities give any."""
     count, width = lower.shape
-    matrices, offsets = zip(*(_rows(piece, width) for piece in limits), strict=True)
+    matrices, offsets = zip(*inequalities, strict=True)
     matrix, offset = sp.vstack(matrices, format="csr"), np.concatenate(offsets)
     matrix.eliminate_zeros()
     matrix.sort_indices()
@@ -33,20 +85,6 @@ def reachable_box(limits: Sequence[Piece], lower: Array, upper: Array) -> tuple[
         while _tighten(ends, rows, columns, weights, offset[first:last]):
             pass
     return ends[0].reshape(count, width), ends[1].reshape(count, width)
-
-
-def _rows(piece: Piece, width: int) -> tuple[sp.csr_array, Array]:
-    """Inequalities matrix @ points + offset <= 0 that every feasible sequence meets."""
-    block = mixed(piece.block, piece.mixing, width)
-    own = Description(block)
-    rows = [own.inequalities, own.equalities, -own.equalities]
-    for shape in own.shapes:
-        if shape.kind in (ShapeKind.NORM, ShapeKind.L1):
-            # No entry of a vector exceeds its norm.
-            level = shape.level[np.zeros(shape.inner.shape[0], dtype=np.intp)]
-            rows += [level + shape.inner, level - shape.inner]
-    stacked = sp.csr_array(sp.vstack(rows))
-    return stacked[:, : own.dimension], stacked @ own.offsets(block)[0]
 
 
 def _tighten(ends: Array, rows: Array, columns: Array, weights: Array, offset: Array) -> bool:

@@ -20,6 +20,7 @@ from cvxonline.declaration.labels import (
     require_forwards,
 )
 from cvxonline.declaration.layout import Layout, Point
+from cvxonline.declaration.previous import Previous
 from cvxonline.declaration.tables import read_table, refitted, reordered
 from cvxonline.declaration.ties import Axis
 
@@ -46,6 +47,14 @@ class Points:
         if fit_shape(read_table(part, name).values, first.shape) is not None and rounds > 1:
             return self.flat(points)
         return self.layout.flat(self.lined_up(points, name, rounds)[0], name, rounds)
+
+    def initial(self, earlier: Previous) -> Array:
+        """The initial values of a `previous`, in the data's order."""
+        values, position = earlier.initial, self.layout.position(earlier.variable) or 0
+        for axis, own in earlier.labels.items():
+            order = self._order_of_entries(own, (position, axis), f"The initial {earlier.name()}")
+            values = reordered(values, axis + 1, order)
+        return values
 
     def metric(self, matrix: ArrayLike) -> Array:
         """A matrix over the entries of all the variables. For one vector, its labels count."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 import numpy as np
@@ -13,16 +13,25 @@ from numpy.typing import ArrayLike
 from cvxonline.core.errors import DeclarationError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.attributes import broken_attribute
-from cvxonline.declaration.tables import read_table
+from cvxonline.declaration.tables import read_table, refitted
 from cvxonline.declaration.trees import excerpt, label, leaves, nodes, substituted
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 
 class Previous(cp.Parameter):
-    """What `previous` gives. `initial` has a value for each of `lag` rounds, oldest first."""
+    """What `previous` gives.
+
+    Attributes:
+        initial: A value for each of `lag` rounds, oldest first.
+        labels: Those that the initial values came with, by axis of the variable.
+    """
 
     variable: cp.Variable
     lag: int
     initial: Array
+    labels: dict[int, Index]
 
 
 def previous(variable: cp.Variable, *, initial: ArrayLike, lag: int = 1) -> cp.Expression:
@@ -44,7 +53,7 @@ def previous(variable: cp.Variable, *, initial: ArrayLike, lag: int = 1) -> cp.E
     name = f"previous({variable.name()}{f', lag={lag}' * (lag > 1)})"
     earlier = Previous(variable.shape, name=name, **_attributes(variable))
     earlier.variable, earlier.lag = variable, int(lag)
-    earlier.initial = _initial(earlier, initial)
+    earlier.initial, earlier.labels = _initial(earlier, initial)
     return earlier
 
 
@@ -114,11 +123,11 @@ def _attributes(variable: cp.Variable) -> dict[str, bool]:
     return next(({name: True} for name, is_so in (shapes | signs).items() if is_so), {})
 
 
-def _initial(earlier: Previous, initial: Any) -> Array:
+def _initial(earlier: Previous, initial: Any) -> tuple[Array, dict[int, Index]]:
     name, shape = f"The initial value of {label(earlier.variable)}", earlier.shape
     if isinstance(initial, cp.Expression):
         raise DeclarationError(f"{name} must be numbers, not a CVXPY expression.")
-    values = read_table(initial, name).merged(name).values
+    values = (table := read_table(initial, name).merged(name)).values
     whole = (earlier.lag, *shape)
     fitting = [own for own in ((), shape, whole) if _squeezed(own) == _squeezed(values.shape)]
     if not fitting:
@@ -129,7 +138,9 @@ def _initial(earlier: Previous, initial: Any) -> Array:
         raise DeclarationError(f"{name} has missing or infinite entries.")
     if fault := broken_attribute(earlier, values):
         raise DeclarationError(f"{name} {fault[1].replace('parameter', 'variable')}.")
-    return values
+    labels = refitted(table.labels, table.values.shape, fitting[0])
+    extra = len(fitting[0]) - len(shape)
+    return values, {axis - extra: own for axis, own in labels.items() if axis >= extra}
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

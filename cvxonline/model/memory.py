@@ -23,6 +23,7 @@ from cvxonline.core.errors import EmptySetError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.model import Declaration
+from cvxonline.declaration.points import Points
 from cvxonline.declaration.previous import recalled
 from cvxonline.declaration.trees import substituted
 from cvxonline.losses.block import Block
@@ -221,10 +222,9 @@ def read_memory(
     chosen = {id(each): each + copies[each.lag, id(each.variable)] for each in earlier}
     lagged = read(wide, substituted([_sum(lagged_terms, nothing), *lagged_limits], chosen), wide)
 
+    initial, place = Points(layout, declaration.data).initial, layout.position
     recalls = [
-        Recall(
-            id(each), id(gate), each.initial, layout.embedding(layout.position(each.variable) or 0)
-        )
+        Recall(id(each), id(gate), initial(each), layout.embedding(place(each.variable) or 0))
         for each, gate in zip(earlier, gates, strict=True)
     ]
     memory = Memory(

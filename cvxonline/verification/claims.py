@@ -65,8 +65,6 @@ def claims_of(run: Run) -> Claims:
 
 
 def _optimum(run: Run, measure: str, name: str) -> Optimum | str:
-    if run.instance.memory:
-        return "verify cannot yet follow co.previous through a comparator"
     comparator, points = run.comparator(measure), None
     try:
         lower, upper = np.atleast_1d(comparator.lower, comparator.upper)

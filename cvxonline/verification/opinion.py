@@ -92,7 +92,8 @@ class _Opinion:
         self, declaration: Declaration, claims: Claims, solvers: Sequence[str], tolerance: float
     ) -> None:
         self.claims, self.solvers, self.tolerance = claims, solvers, tolerance
-        self.replica, self.is_coupled = Replica(declaration), declaration.switching is not None
+        self.replica, self.has_fees = Replica(declaration), declaration.switching is not None
+        self.is_coupled = self.has_fees or bool(declaration.recalled)
         optima = (each for each in (claims.dynamic, claims.static) if isinstance(each, Optimum))
         points = np.vstack([claims.decisions, *(o.points for o in optima if o.points is not None)])
         # How far an entry may be off: a share of how much that entry varies, whatever its size.
@@ -106,7 +107,7 @@ class _Opinion:
         claims, model = self.claims, self.replica.model([t])
         paid = [self._cost(model, x) for x in claims.played[t]]
         self._compare("loss", t, claims.losses[t], Cost(*np.mean(paid, axis=0)))
-        if self.is_coupled:
+        if self.has_fees:
             self._compare("switching cost", t, claims.switching_costs[t], self._moving(t))
         self._check_decision(t, model)
         if isinstance(best := claims.dynamic, Optimum) and not self.is_coupled:
@@ -115,7 +116,7 @@ class _Opinion:
             self._check_optimum(DYNAMIC, t + 1, optimum, model, claims.decisions[t])
 
     def check_whole_run(self) -> None:
-        """The best fixed decision, and with a switching cost the best sequence."""
+        """The best fixed decision, and if rounds are coupled the best sequence."""
         decisions = self.claims.decisions
         for subject, best in ((DYNAMIC, self.claims.dynamic), (STATIC, self.claims.static)):
             if isinstance(best, str):

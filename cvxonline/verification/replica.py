@@ -51,9 +51,15 @@ class Replica:
         losses, constraints, fees = [], [], []
         for k, t in enumerate(rounds):
             point, loss = points[min(k, sets - 1)], self.declaration.loss
-            losses += self._copies([loss if isinstance(loss, cp.Expression) else loss[t]], t, point)
+            # A past from before these rounds is data.
+            given = point | {
+                id(each): points[min(k - each.lag, sets - 1)][id(each.variable)]
+                for each in self.declaration.recalled
+                if k >= each.lag
+            }
+            losses += self._copies([loss if isinstance(loss, cp.Expression) else loss[t]], t, given)
             if k < sets:
-                constraints += self._copies(self.declaration.constraints, t, point)
+                constraints += self._copies(self.declaration.constraints, t, given)
             if k and self.declaration.switching is not None:
                 before = points[min(k - 1, sets - 1)]
                 fees.append(self._fee(t, [point[key] - before[key] for key in point]))
@@ -87,7 +93,7 @@ class Replica:
 
     def _copies(self, roots: Sequence[Any], t: int, variables: dict[int, Any]) -> list[Any]:
         constants = {id(each): self._constant(each, t) for each in leaves(roots, cp.Parameter)}
-        return substituted(roots, variables | constants, _as_solved)
+        return substituted(roots, constants | variables, _as_solved)
 
     def _constant(self, parameter: cp.Parameter, t: int) -> cp.Expression:
         arrays, key = self.declaration.data.arrays, id(parameter)
