@@ -13,7 +13,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxonline.core.errors import DataError, EmptySetError, Error
+from cvxonline.core.errors import DataError, Error
 from cvxonline.core.learner import Learner, describe
 from cvxonline.declaration.alignment import Orders
 from cvxonline.declaration.data import entries_of
@@ -25,7 +25,14 @@ from cvxonline.engine.feedback import feedback_for
 from cvxonline.engine.live.forms import Data, Form
 from cvxonline.engine.live.history import ObservedBlock, is_due
 from cvxonline.engine.live.intake import Intake, MissingData, differ
-from cvxonline.engine.live.opening import Arrival, Opening, open_round, recollection
+from cvxonline.engine.live.opening import (
+    Arrival,
+    Opening,
+    foreknown,
+    open_round,
+    planning,
+    recollection,
+)
 from cvxonline.engine.player import Start
 from cvxonline.losses.rounds import ORACLES
 from cvxonline.regret.run import Run
@@ -46,8 +53,8 @@ class Live:
         self._now = point
         self._opening: Opening | None = None
         # A run whose past leaves it no decision still resumes, for the rounds that it has played.
-        later = (MissingData, EmptySetError) if point.player else (MissingData,)
-        with np.errstate(all="ignore"), suppress(*later):
+        later = Error if point.player else MissingData
+        with np.errstate(all="ignore"), suppress(later):
             self._opened()
 
     def __repr__(self) -> str:
@@ -78,7 +85,7 @@ class Live:
         if not isinstance(values, Mapping):
             raise DataError(f"announce takes {{parameter: value}}, not {type(values).__name__}.")
         intake, data, orders = self._read(values)
-        opening = open_round(self._now.start, self._now.player, intake, data)
+        opening = self._open(intake, data)
         self._now.intake, self._opening, self._now.orders = intake, opening, orders
         self._now.announced, self._now.is_shown = data, False
 
@@ -102,7 +109,7 @@ class Live:
             raise DataError(f"A label is a date, a number or a text, not {type(label).__name__}.")
         date = now.date if label is None else latest_date([label], now.date, self.rounds)
         intake = now.intake
-        is_usual = intake.is_steady and not now.announced
+        is_usual = self._is_steady(intake) and not now.announced
         if is_usual and opening and type(loss) is dict and (data := intake.quick(loss)) is not None:
             self._play(intake, opening, None, data, data, label, True)
         else:
@@ -112,7 +119,7 @@ class Live:
             if self.rounds == 1:
                 now.first = {key: shared[key] for key in intake.shared}
             now.intake, now.limits, now.orders = intake, opening.limits, orders.ended()
-            now.announced, self._opening = {}, opening if intake.is_steady else None
+            now.announced, self._opening = {}, opening if self._is_steady(intake) else None
         now.is_shown, now.date = False, date
         now.seconds += perf_counter() - began
 
@@ -175,10 +182,22 @@ class Live:
     @np.errstate(all="ignore")
     def _opened(self) -> Opening:
         if self._opening is None:
-            self._opening = open_round(
-                self._now.start, self._now.player, self._now.intake, self._now.announced
-            )
+            self._opening = self._open(self._now.intake, self._now.announced)
         return self._opening
+
+    def _open(self, intake: Intake, known: Data) -> Opening:
+        now = self._now
+        opening = open_round(now.start, now.player, intake, known)
+        if now.player and now.player.plans and not self._is_steady(intake):
+            opening = opening._replace(limits=foreknown(now.player, intake, known) | opening.limits)
+            opening.player.plan(planning(opening, intake, now.history))
+        return opening
+
+    def _is_steady(self, intake: Intake) -> bool:
+        """Whether a round's opening serves the next: nothing arrives that the decision needs."""
+        plans = self._now.start.learner.feedback == "planning"
+        known = intake.template.declaration.known
+        return intake.is_steady and not (plans and known & intake.kinds.keys())
 
     def _read(self, values: Mapping[Any, Any]) -> tuple[Intake, Data, Orders]:
         intake, data, orders = self._now.intake.read(
@@ -218,12 +237,13 @@ class Live:
         """The opening that agrees with a round's data, and with any decision already given out."""
         shown = self._opening
         if shown is None:
-            return open_round(self._now.start, self._now.player, intake, data)
+            return self._open(intake, data)
         limits = intake.defaults | shown.limits
-        moved = [key for key in intake.limits if differ(limits[key], data[key])]
+        given = (key for key in dict.fromkeys([*intake.limits, *shown.limits]) if key in data)
+        moved = [key for key in given if differ(limits[key], data[key])]
         if intake is self._now.intake and not moved and (self.rounds or not intake.fees):
             return shown
-        opening = open_round(self._now.start, self._now.player, intake, data)
+        opening = self._open(intake, data)
         if self._now.is_shown and (moved or differ(shown.player.state.x, opening.player.state.x)):
             names = ", ".join(name_of(intake.parameters[key]) for key in moved or intake.kinds)
             raise DataError(
@@ -253,6 +273,8 @@ class Live:
         try:
             latest.append(observed)
             mark = Arrival(intake, opening, observed, is_moderate).play(form or intake.form, data)
+            if player.plans and self._is_steady(intake):
+                player.plan_ahead(planning(opening, intake, now.history))
             now.player = player
         except BaseException:
             del latest[count:]

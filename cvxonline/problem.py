@@ -27,6 +27,7 @@ from cvxonline.engine.executors import as_executor, solve_comparator
 from cvxonline.engine.live.history import History
 from cvxonline.engine.live.intake import Intake
 from cvxonline.engine.player import Seed, Start
+from cvxonline.engine.replay import replay
 from cvxonline.live import Live, playable
 from cvxonline.model.instance import Instance
 from cvxonline.model.template import Template
@@ -37,6 +38,7 @@ from cvxonline.saving.checkpoints import Checkpoint, read_checkpoint
 from cvxonline.saving.facts import Facts
 from cvxonline.sets.moving import MovingSets
 from cvxonline.solvers.calls import check_solver
+from cvxonline.verification.prices import Prices
 from cvxonline.views import BestPoint, BestSequence, FeasibleSet, RoundLosses
 
 _DEPENDS = "With co.previous, each round's {} depends on the decisions played before it."
@@ -125,7 +127,8 @@ class Problem:
     @cached_property
     def dynamic_comparator(self) -> BestSequence:
         """Each round's minimiser, worked out on first use and shared by all runs."""
-        return BestSequence(self._instance.dynamic_comparator, self._layout)
+        prices = Prices(self._template.declaration, self._instance)
+        return BestSequence(self._instance.dynamic_comparator, self._layout, prices)
 
     @cached_property
     def static_comparator(self) -> BestPoint:
@@ -170,6 +173,20 @@ class Problem:
             _hand_over(stop, self.interrupted, "problem.interrupted")
             raise
         return Result(Facts.of(run, declaration))
+
+    @quietly
+    def replay(self, decisions: Point, *, name: str = "Replayed decisions") -> Result:
+        """Score decisions that were made elsewhere. Nothing can check that they did not look ahead.
+
+        A decision outside its set gives a warning, and the certificate "violated".
+
+        Args:
+            decisions: An array or a frame with rounds along axis 0, `{variable: array}`, a list of
+                a dict a round, or one point for all rounds. Labels are lined up with the data's.
+            name: What the result is called.
+        """
+        run = replay(self._instance, self._points, decisions)
+        return Result(Facts.of(run, self._template.declaration, name=str(name)))
 
     def start(
         self,

@@ -17,6 +17,9 @@ from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import State
 from cvxonline.declaration.layout import Layout, Point
 from cvxonline.declaration.points import Points
+from cvxonline.declaration.previous import recalled
+from cvxonline.declaration.trees import leaves, nodes
+from cvxonline.losses.evaluation import by_round
 from cvxonline.measures import Measures
 from cvxonline.regret import REGRETS
 from cvxonline.regret.checks import NOT_APPLICABLE, Check, deciding, standing
@@ -33,6 +36,11 @@ from cvxonline.verification.report import Verification
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
+
+_LOADED_NAMES = (
+    " A loaded result knows its variables only by name, and one saved by version 0.1.0 has only "
+    "the decision."
+)
 
 
 class Result(Measures):
@@ -68,15 +76,45 @@ class Result(Measures):
         return result_html(self)
 
     def __getitem__(self, variable: cp.Variable | str) -> Array:
-        """The decisions of one variable, or of the one with this name, with rounds along axis 0."""
-        named = self._facts["named"]
-        if isinstance(variable, str) or "run" not in self._facts.known:
-            if (name := variable if isinstance(variable, str) else variable.name()) not in named:
-                raise Error(f"There is no variable {name!r}. There are: {', '.join(named)}.")
+        """The values of any variable, or of the one with this name, with rounds along axis 0.
+
+        One that is not decided has values that go with the decisions: of least loss, and where
+        that leaves a choice, the nearest to 0.
+        """
+        name, named = self._name_of(variable), self._facts["named"]
+        if name in named:
             return named[name]
-        if (position := self._layout.position(variable)) is None:
-            raise Error(f"{variable} is not a variable of the loss, so it has no decisions.")
-        return named[self._layout.names[position]]
+        if name not in (others := self._facts["others"] if self.rounds else {}):
+            hint = "" if self._has_problem or not self.rounds else _LOADED_NAMES
+            raise Error(
+                f"There is no variable {name!r}. There are: {', '.join([*named, *others])}.{hint}"
+            )
+        if isinstance(values := others[name], Error):
+            raise type(values)(*values.args)
+        return values
+
+    @quietly
+    def evaluate(self, expression: cp.Expression | cp.Minimize | cp.Maximize) -> Array:
+        """Any expression of the variables and the parameters, with rounds along axis 0.
+
+        It need not be convex, and is NaN where an atom has no value.
+        """
+        if isinstance(expression, cp.Minimize | cp.Maximize):
+            expression = expression.expr
+        if not isinstance(expression, cp.Expression):
+            raise Error(
+                f"evaluate takes a CVXPY expression, not {type(expression).__name__}. For a "
+                "constraint, give its .expr; for a name, use result[name]."
+            )
+        if any(each.is_complex() for each in nodes([expression])):
+            raise Error("evaluate takes an expression of real numbers only.")
+        data, fixed = {id(each): self[each] for each in leaves([expression], cp.Variable)}, {}
+        for each in (earlier := recalled([expression])):
+            data[id(each)] = np.concatenate([each.initial, self[each.variable]])[: self.rounds]
+        if len(leaves([expression], cp.Parameter)) > len(earlier):
+            declaration = self._facts["declaration"]
+            data, fixed = declaration.data.arrays | data, declaration.fixed
+        return by_round(expression, data, fixed, self.rounds)
 
     @property
     def decisions(self) -> Point:
@@ -215,6 +253,27 @@ class Result(Measures):
         `names` has one for each entry. The smallest entries are drawn as one.
         """
         return figures.plot_weights(self, names, ax)
+
+    def _name_of(self, variable: cp.Variable | str) -> str:
+        if isinstance(variable, str):
+            return variable
+        if not isinstance(variable, cp.Variable):
+            raise Error(
+                f"result[...] takes a variable or its name, not {type(variable).__name__}. For an "
+                "expression or a parameter, use result.evaluate."
+            )
+        if not self._has_problem:
+            return variable.name()
+        if (position := self._layout.position(variable)) is not None:
+            return self._layout.names[position]
+        for name, each in self._facts["others"].variables.items():
+            if each is variable:
+                return name
+        raise Error(f"{variable} is not a variable of the problem, so it has no values.")
+
+    @property
+    def _has_problem(self) -> bool:
+        return "run" in self._facts.known
 
     @property
     def _run(self) -> Run:  # type: ignore[override]

@@ -150,7 +150,7 @@ class _Watched(Learner):
 
     def __init__(self, learner: Learner) -> None:
         self.learner, self.fault = learner, ""
-        for name in ("feedback", "queries", "recovers"):
+        for name in ("feedback", "memory", "queries", "recovers"):
             setattr(self, name, getattr(learner, name))
 
     def init(self, x: Array, context: Context) -> State:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -152,8 +153,20 @@ class BestSequence:
     With a switching cost, only the sums of `lower` and `upper` are bounds.
     """
 
-    def __init__(self, comparator: DynamicComparator | CoupledComparator, layout: Layout) -> None:
-        self._comparator, self._layout = comparator, layout
+    def __init__(
+        self,
+        comparator: DynamicComparator | CoupledComparator,
+        layout: Layout,
+        prices: Callable[[cp.Constraint], Array | list[Array]],
+    ) -> None:
+        self._comparator, self._layout, self._prices = comparator, layout, prices
+
+    def dual(self, constraint: cp.Constraint) -> Array | list[Array]:
+        """A constraint's multipliers: CVXPY's `dual_value`, with rounds along axis 0.
+
+        For a cone such as `cp.SOC` that is a list, with an array for each of its arguments.
+        """
+        return self._prices(constraint)
 
     @property
     @quietly

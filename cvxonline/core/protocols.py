@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -104,6 +105,21 @@ class Moves(Protocol):
     def step(self, x: Array, gradient: Array, length: float) -> Array: ...
     @property
     def lipschitz(self) -> float: ...
+
+
+class Forecast(Protocol):
+    """A guess at a round's cost. `model.today.Forecast` documents each member."""
+
+    def value(self, x: Array) -> float: ...
+    def minimum(self) -> tuple[Array, float]: ...
+
+
+class Today(Protocol):
+    """A round before its decision. `model.today.Today` documents each member."""
+
+    def forecast(self, *, with_known: bool) -> Forecast: ...
+    @property
+    def losses(self) -> Sequence[LossOracle]: ...
 
 
 class Context(NamedTuple):

@@ -12,10 +12,12 @@ import numpy as np
 
 from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import Error
+from cvxonline.core.learner import describe
 from cvxonline.core.notices import warn
 from cvxonline.engine.player import Player, Start
 from cvxonline.model.faced import Unfolding
 from cvxonline.model.instance import Instance
+from cvxonline.model.today import Today
 from cvxonline.regret.run import Played, Run
 from cvxonline.report.progress import progress
 
@@ -41,11 +43,12 @@ class Batch:
         instance, player, losses = self.instance, self.player, self.instance.losses
         compiled, (owners, _) = self._compiled() if compile else None, losses.locations
         count, is_steady, moves = len(losses), instance.is_steady, None
+        is_foreseen = is_steady and not instance.known
         bar = progress(type(player.learner).__name__, count, "rounds")
         with bar if is_watched else nullcontext() as tick:
             # The rounds between two cuts share their oracles and their context.
             step = count // _TICKS + 1 if tick and not compiled else count
-            cuts = {1, count, *range(0, count, step if is_steady else 1)}
+            cuts = {1, count, *range(0, count, step if is_steady and not player.plans else 1)}
             cuts.update((np.flatnonzero(np.diff(owners)) + 1).tolist())
             for start, stop in pairwise(sorted(cuts)):
                 if isinstance(instance, Unfolding):
@@ -55,8 +58,12 @@ class Batch:
                     player.move_in()
                 if not (moves and is_steady):
                     moves = instance.switching(start, player.domain)
+                if player.plans and start and not is_foreseen:
+                    player.plan(self._today(start))
                 oracles, place = instance.oracles(start)
                 (compiled or player.play)(oracles, (place, place + stop - start), moves)
+                if player.plans and is_foreseen:
+                    player.plan_ahead(self._today(stop))
                 if tick:
                     tick(stop - start)
         played = self.finished()
@@ -73,11 +80,19 @@ class Batch:
         player.rounds, player.state, player.record.calls[:] = player.record.latest
         return player.played(player.rounds, perf_counter() - self._began)
 
+    def _today(self, position: int) -> Today:
+        return self.instance.today(
+            position, self.player.learner.memory, self.player.latest_decisions
+        )
+
     def _compiled(self) -> Callable[..., None] | None:
         if find_spec("numba") is None:
             raise Error('compile=True needs Numba. Install the extra: pip install ".[compile]".')
         if self.instance.memory:
             warn("The run is not compiled: with co.previous, each round depends on the last.")
+            return None
+        if self.player.plans:
+            warn(f"{describe(self.player.learner)} goes on uncompiled: each round is a solve.")
             return None
         if not self.instance.is_steady:
             warn(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 
 from cvxonline.core.errors import Error
-from cvxonline.core.learner import Context, Learner
+from cvxonline.core.learner import Context, Learner, describe
 from cvxonline.core.protocols import Feedback, Listener, LossOracle, Past, State
 from cvxonline.losses.rounds import BanditLoss
 
@@ -25,6 +25,20 @@ class Clairvoyant(Full):
     """The whole loss, before the decision."""
 
     name, foresees = "clairvoyant", True
+
+
+class Planning(Feedback):
+    """Nothing after a round: `Player.plan` tells the learner, before the next."""
+
+    name = "planning"
+
+    def __init__(self, memory: int) -> None:
+        self.memory = memory
+
+    def tell(
+        self, learner: Listener, state: State, loss: LossOracle, context: Context, past: Past
+    ) -> State:
+        return state
 
 
 class Bandit(Feedback):
@@ -66,7 +80,8 @@ def feedback_for(learner: Learner, given: Feedback | None = None) -> Feedback:
         raise Error(
             f"The learner must be a co.Learner, such as co.OGD(), not {type(learner).__name__}."
         )
-    kinds = {each.name: each for each in (Full(), Bandit(learner.queries), Clairvoyant())}
+    offered = Full(), Bandit(learner.queries), Clairvoyant(), Planning(learner.memory)
+    kinds = {each.name: each for each in offered}
     if learner.feedback not in (names := tuple(kinds)):
         raise Error(f"A learner's feedback must be one of {names}, not {learner.feedback!r}.")
     own = kinds[learner.feedback]
@@ -76,5 +91,10 @@ def feedback_for(learner: Learner, given: Feedback | None = None) -> Feedback:
         raise Error(
             f"feedback must be an instance of a co.Feedback that has a name, not {given!r}. "
             "Bandit and clairvoyant feedback come with the learner."
+        )
+    if type(own) is Planning:
+        raise Error(
+            f"{describe(learner)} plans from the data of the latest rounds, which the feedback "
+            f"{given.name!r} cannot hold back or change. Run it without feedback=."
         )
     return given if type(own) is Full and not given.memory else Relayed(given, own)

@@ -13,9 +13,10 @@ from cvxonline.core.learner import Context, Learner, describe, outside_domain
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.protocols import Feedback, Moves, State
 from cvxonline.engine import game
-from cvxonline.engine.feedback import feedback_for
+from cvxonline.engine.feedback import Planning, feedback_for
 from cvxonline.engine.record import leaves, record_class
 from cvxonline.losses.rounds import ORACLES, Oracles
+from cvxonline.model.today import Today
 from cvxonline.regret.run import Played
 from cvxonline.sets.domain import Domain
 
@@ -67,7 +68,7 @@ class Player:
         self.learner, self.feedback = start.learner, feedback_for(start.learner, start.feedback)
         x, self._told = first_decision(domain, has_domain, start.x0), start.told
         self.domain, self.rng, self.rounds = domain.fresh(), copy.deepcopy(start.rng), 0
-        self._projectors = self.domain.projectors
+        self._projectors, self.plans = self.domain.projectors, type(self.feedback) is Planning
         context = Context(self.domain, 1, self.rng, moves(self.domain))
         self.state = self.learner.init(x.copy(), context)
         _check_state(self.learner, self.state, len(x))
@@ -99,6 +100,18 @@ class Player:
                 f"{describe(self.learner)} plays the points that it asks about, so co.previous has "
                 "no one decision to look back on. Use full feedback, or switching_cost=."
             )
+
+    def plan(self, today: Today) -> None:
+        """Have a planning learner choose the coming round's decision."""
+        # A live round may be planned again, from a copy of the player that shares the generator.
+        rng = copy.deepcopy(self.rng)
+        context = Context(self.domain, self.rounds + 1, rng, today.switching)
+        self.state, self.rng = self.learner.update(self.state, today, context), rng  # type: ignore[arg-type]
+
+    def plan_ahead(self, today: Today) -> None:
+        """`plan` as the end of the last round, where nothing more will be known."""
+        self.plan(today)
+        self.record.write(self.rounds + 1 - self.record.first, self.state)
 
     def mark(self) -> Mark:
         """All that a round changes."""

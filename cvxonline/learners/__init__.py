@@ -14,7 +14,9 @@ from cvxonline.learners.ons import ONS
 from cvxonline.learners.optimistic import OptimisticOGD
 from cvxonline.learners.perceptron import Perceptron
 from cvxonline.learners.proximal import ProximalOGD
+from cvxonline.learners.resolve import Resolve
 from cvxonline.learners.restarted import RestartedOGD
+from cvxonline.learners.rolling import RollingFit
 from cvxonline.learners.truncated import TruncatedGradient
 
 __all__ = [
@@ -32,7 +34,9 @@ __all__ = [
     "OptimisticOGD",
     "Perceptron",
     "ProximalOGD",
+    "Resolve",
     "RestartedOGD",
+    "RollingFit",
     "TruncatedGradient",
     "TwoPointBandit",
 ]

@@ -42,7 +42,7 @@ class Faced(Instance):
         vars(self).update((k, v) for k, v in vars(self.origin).items() if k not in derived)
         self.decisions, self._built = decisions, built or []
         self.data = {**origin.data, **self.memory.along(decisions)}
-        self.known = {key: self.data[key] for key in getattr(self, "known", ())}
+        self.known = {key: self.data[key] for key in self.known}
         blocks = [replace(each, data=self.data) for each in origin.losses.data_blocks]
         self.losses = Losses(blocks, self.domain, self._minimiser, origin.losses.labels)
         self._builder = SetBuilder(self.domain.dimension, self.solver)

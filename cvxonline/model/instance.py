@@ -5,8 +5,8 @@ It pickles, so it is what goes to another process.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +23,7 @@ from cvxonline.losses.rounds import Oracles
 from cvxonline.losses.stream import CachedBlock, DataBlock, Losses
 from cvxonline.model.memory import Data, Memory
 from cvxonline.model.switching import ChargedMoves, FreeMoves, SwitchingCost
+from cvxonline.model.today import Today
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
@@ -42,6 +43,7 @@ class Instance:
         sets: Each round's set: `domain` itself, or `MovingSets`.
         costs: Each round's switching cost as a function of the move, or None.
         charges: What a round costs besides its loss: any switching cost, then the user's own.
+        known: The data that is seen before each decision, by `id()`.
         solver: The solver that the user named, if any.
         memory: What `previous` calls for, if it is used. `losses` and `sets` then depend on the
             decisions, and are those of a run only once `faced`.
@@ -61,7 +63,9 @@ class Instance:
         first: int = 0,
         memory: Memory | None = None,
         data: Data | None = None,
+        known: Mapping[int, Array] | None = None,
     ) -> None:
+        self.known = known or {}
         self.domain, self.solver, self.sets = domain, solver, moving or domain
         self.losses = Losses(data_blocks, domain, self._minimiser, labels, first)
         self.memory, self.data = memory, {**data_blocks[0].data, **(data or {})} if memory else {}
@@ -107,6 +111,22 @@ class Instance:
         number, place = (each[position] for each in self.costs.locations)
         block = self.costs.long_blocks[number].block().take(np.array([place]))
         return ChargedMoves(domain, self.costs[position], block, self.solver)
+
+    def today(self, position: int, memory: int, decisions: Array) -> Today:
+        """A round before its decision, with `memory` earlier ones, after those `decisions`."""
+        known = {key: values[[position]] for key, values in self.known.items()}
+        rounds = max(position - memory, 0), position
+        return self.following(*rounds, known, self.sets.at(position), decisions[position - 1])
+
+    def following(
+        self, start: int, stop: int, known: Mapping[int, Array], domain: Domain, last: Array
+    ) -> Today:
+        """The round after those from `start` up to `stop`. See `Today` for the rest."""
+        costs = self.costs and self.costs.between(stop - 1, stop)
+        latest = self.losses.between(start, stop)
+        latest.minimise = partial(round_minimiser, sets=domain, solver=self.solver)
+        past = {each.key: known[each.key] for each in self.memory.recalls} if self.memory else {}
+        return Today(latest, costs, known, past, domain, last, self.solver)
 
     def paid(self, decisions: Array, queried: Array | None = None) -> dict[str, Array]:
         """What a sequence pays for each charge, by round."""

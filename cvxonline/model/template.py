@@ -95,6 +95,7 @@ class Template:
             first=first,
             memory=self.memory if data_blocks else None,
             data=data,
+            known={key: data[key] for key in self.declaration.known if key in data},
         )
 
     def moving_sets(

@@ -84,6 +84,7 @@ def _regret(result: Reported, name: str) -> str:
 def result_title(result: Reported) -> str:
     """Who played, and for how long."""
     notes = {"full": "", "clairvoyant": " (clairvoyant: it sees each loss before it plays)"}
+    notes["planning"] = ""
     note = notes.get(result.feedback, f" ({result.feedback} feedback)")
     rounds = f"{result.rounds:,} round" + "s" * (result.rounds != 1)
     return f"{result.name}{note}, {rounds}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any
 
@@ -22,6 +22,7 @@ from cvxonline.regret.checks import checks_of
 from cvxonline.regret.run import Run
 from cvxonline.saving.files import read_file, write_file
 from cvxonline.saving.indexes import index_record, restore_index
+from cvxonline.verification.others import Others
 
 # A file has these under "certificate", and the next only if the problem has charges of its own.
 _OF_CERTIFICATE, _OF_CHARGES = ("checks", *REGRETS), ("charges", "total_charges")
@@ -39,11 +40,11 @@ class Facts:
         self.known, self._lacking = known, lacking
 
     @staticmethod
-    def of(run: Run, declaration: Declaration) -> Facts:
+    def of(run: Run, declaration: Declaration, **known: object) -> Facts:
         """The facts of a run, each worked out on first use."""
         if run.instance.memory:
             declaration = declaration.with_data(run.instance.data)
-        return Facts({"run": run, "declaration": declaration})
+        return Facts({"run": run, "declaration": declaration, **known})
 
     @quietly
     def __getitem__(self, name: str) -> Any:
@@ -55,6 +56,10 @@ class Facts:
         run, layout = self.known["run"], self.known["declaration"].layout
         if name == "decisions":
             return layout.shaped(read_only(run.decisions))
+        if name == "others":
+            declaration = self.known["declaration"]
+            others = Others(declaration, run.decisions, run.loss_values, run.losses.name)
+            return self.known.setdefault(name, others)
         value = _SAVED[name](run, layout)
         if name == "checks":
             self.known[name] = value
@@ -148,6 +153,9 @@ _SAVED: dict[str, Callable[[Run, Layout], object]] = {
 def write_result(path: str | PathLike[str], facts: Facts) -> None:
     """Save a result. What is undefined is saved as the error that says why."""
     content = {name: _value(facts, name) for name in _SAVED}
+    others = _value(facts, "others")
+    if isinstance(others, Mapping) and others:
+        content["others"] = {name: _value(others, name) for name in others}
     content["index"] = index_record(facts["index"])
     if isinstance(following := content["next_decision"], dict):
         content["next_decision"] = dict(zip(facts["names"], following.values(), strict=True))
@@ -159,7 +167,8 @@ def write_result(path: str | PathLike[str], facts: Facts) -> None:
 
 def read_result(path: str | PathLike[str]) -> Facts:
     """The facts in a file."""
-    content: dict[str, Any] = {name: {} for name in _OF_CHARGES} | read_file(path, "result")
+    content: dict[str, Any] = {name: {} for name in (*_OF_CHARGES, "others")}
+    content |= read_file(path, "result")
     content |= content.pop("certificate")
     named = content["named"]
     is_single = isinstance(named, dict) and len(named) == 1
@@ -171,7 +180,7 @@ def read_result(path: str | PathLike[str]) -> Facts:
     )
 
 
-def _value(facts: Facts, name: str) -> object:
+def _value(facts: Facts | Mapping[str, Array], name: str) -> object:
     try:
         return facts[name]
     except Error as error:

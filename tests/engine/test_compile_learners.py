@@ -24,7 +24,7 @@ NAMES = [
     name
     for name in co.__all__
     if isinstance(kind := getattr(co, name), type) and issubclass(kind, co.Learner)
-    if kind not in (co.Learner, co.Ensemble, *ELSEWHERE)
+    if kind not in (co.Learner, co.Ensemble, *ELSEWHERE) and kind.feedback != "planning"
 ]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cvxpy as cp
@@ -21,7 +21,9 @@ from cvxonline.engine.live.intake import Intake
 from cvxonline.engine.player import Player
 from cvxonline.losses.stream import DataBlock
 from cvxonline.model.instance import Instance
+from cvxonline.model.today import Today
 from cvxonline.regret.run import Run
+from cvxonline.sets.domain import Domain
 
 if TYPE_CHECKING:
     from pandas import Index
@@ -125,6 +127,20 @@ class History:
     def whole(self, intake: Intake) -> ObservedBlock:
         """The rounds that are kept, as one block."""
         return _join([*self.joined, *self.latest], intake)
+
+    def today(self, player: Player, intake: Intake, limits: Data, domain: Domain) -> Today:
+        """The round after the player's last, whose known data is `limits`."""
+        memory, blocks = player.learner.memory, list[ObservedBlock]()
+        for each in chain(reversed(self.latest), reversed(self.joined)):
+            blocks.insert(0, each.tail(memory))
+            if (memory := memory - len(each.forms)) <= 0:
+                break
+        recent, last = _join(blocks, intake), player.latest_decisions[-1]
+        # A loss that came as an expression holds its own numbers.
+        for form in filter(None, recent.data):
+            limits = {key: values for key, values in limits.items() if key not in form.keys}
+        instance = self.instance(recent, player, intake)
+        return instance.following(0, len(recent.forms), limits, domain, last)
 
     def packed(self, player: Player, intake: Intake) -> History:
         """With the latest rounds joined, or added to the totals if rounds are not to be kept."""

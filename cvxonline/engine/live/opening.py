@@ -13,12 +13,14 @@ from cvxonline.core.errors import DataError
 from cvxonline.core.learner import outside_domain
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Moves
+from cvxonline.declaration.trees import label
 from cvxonline.engine.live.forms import Data, Form
-from cvxonline.engine.live.history import ObservedBlock
-from cvxonline.engine.live.intake import Intake
+from cvxonline.engine.live.history import History, ObservedBlock
+from cvxonline.engine.live.intake import Intake, MissingData
 from cvxonline.engine.player import Mark, Player, Start
 from cvxonline.losses.rounds import Oracles
 from cvxonline.model.instance import Instance
+from cvxonline.model.today import Today
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets
 
@@ -69,6 +71,24 @@ def open_round(start: Start, last: Player | None, intake: Intake, known: Data) -
         player.move_in()
     switching = _switching(intake, {}, player.domain) if intake.is_steady else None
     return Opening(player, limits, sets, switching)
+
+
+def foreknown(last: Player, intake: Intake, given: Data) -> Data:
+    """The known data of the round after `last`'s, all of which a planning learner is shown."""
+    given = intake.defaults | given | recollection(last, intake)
+    keys = [key for key in intake.kinds if key in intake.template.declaration.known]
+    if missing := [label(intake.parameters[key]) for key in keys if key not in given]:
+        raise MissingData(
+            f"Round {last.rounds + 1} has no value for {', '.join(missing)}. Give it to "
+            "announce({parameter: value}) before the decision."
+        )
+    return {key: given[key] for key in keys}
+
+
+def planning(opening: Opening, intake: Intake, history: History) -> Today:
+    """The round after the last of `history`, for `Player.plan`."""
+    domain = opening.sets.at(0) if opening.sets else intake.template.domain
+    return history.today(opening.player, intake, opening.limits, domain)
 
 
 class Arrival:

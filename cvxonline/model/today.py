@@ -1,0 +1,104 @@
+"""A round's problem before its decision, as far as the latest rounds and the known data show it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cvxonline.comparators.dynamic import not_attained, require_minima
+from cvxonline.core.primitives import Array
+from cvxonline.losses.rewriting import shifted
+from cvxonline.losses.rounds import Loss
+from cvxonline.losses.stream import DataBlock, Losses
+from cvxonline.minimise.findings import Outcome
+from cvxonline.minimise.search import Search
+from cvxonline.model.switching import ChargedMoves, FreeMoves
+from cvxonline.sets.domain import Domain
+from cvxonline.solvers.objective import Objective, Part
+
+
+@dataclass(frozen=True)
+class Today:
+    """What a planning learner is given. It holds no unknown data of its own round.
+
+    Attributes:
+        latest: The losses of the rounds just before, at least one.
+        costs: The switching cost of the last of them, if there is one.
+        known: One round of each parameter that is known before the decision, by `id()`.
+        past: Those of them that stand for earlier decisions.
+        domain: The round's set.
+        last: The decision of the round before.
+        solver: The solver that the user named, if any.
+    """
+
+    latest: Losses
+    costs: Losses | None
+    known: Mapping[int, Array]
+    past: Mapping[int, Array]
+    domain: Domain
+    last: Array
+    solver: str | None
+
+    @property
+    def losses(self) -> Sequence[Loss]:
+        """The latest losses, the oldest first. Their minimisers are over today's set."""
+        return [self.latest[k] for k in range(len(self.latest))]
+
+    @cached_property
+    def switching(self) -> FreeMoves:
+        """The cost of today's move, with the known data and the last values of the rest."""
+        if self.cost is None:
+            return FreeMoves(self.domain.fresh())
+        ((_, block),) = self.cost.blocks()
+        return ChargedMoves(self.domain.fresh(), self.cost[0], block, self.solver)
+
+    @cached_property
+    def cost(self) -> Losses | None:
+        """The same as a function of the move."""
+        return self.costs and _with(self.costs, self.known)
+
+    def forecast(self, *, with_known: bool) -> Forecast:
+        """The mean of the latest losses, plus the cost of today's move.
+
+        `with_known` puts today's known data in the place of theirs. `previous` is always today's.
+        """
+        return Forecast(self, _with(self.latest, self.known if with_known else self.past))
+
+
+class Forecast:
+    """A guess at a round's cost."""
+
+    def __init__(self, today: Today, losses: Losses) -> None:
+        self._today, self._losses, self._count = today, losses, len(losses)
+        parts = [Part(block) for _, block in losses.blocks()]
+        if today.cost is not None:
+            ((_, cost),) = today.cost.blocks()
+            parts.append(Part(shifted(cost, -today.last).take(np.zeros(self._count, np.intp))))
+        self._total = Objective(parts, 1, today.domain.dimension, pooled=True)
+
+    def value(self, x: Array) -> float:
+        """Its value at a flat point."""
+        return float(self._total.value(x[None])[0]) / self._count
+
+    def minimum(self) -> tuple[Array, float]:
+        """A minimiser over today's set, and a proved bound on how far it is above the minimum."""
+        today, curvature = self._today, self._losses.table("strong_convexity").sum(keepdims=True)
+        found = Search(self._total, today.domain.fresh(), curvature, today.solver)()
+        name = f"The forecast of the round after {self._losses.name(self._count - 1)}"
+        require_minima(found, lambda _: name)
+        if found.outcome[0] == Outcome.UNATTAINED:
+            raise not_attained(name)
+        return found.points[0], float(found.upper[0] - found.lower[0]) / self._count
+
+
+def _with(losses: Losses, known: Mapping[int, Array]) -> Losses:
+    def placed(block: DataBlock) -> DataBlock:
+        rows = np.zeros(len(block.rounds), np.intp)
+        own = {key: known[key][rows] for key in block.data.keys() & known.keys()}
+        return replace(block, data={**block.data, **own})
+
+    blocks = list(map(placed, losses.data_blocks))
+    return Losses(blocks, losses.region, losses.minimise, losses.labels, losses.first)
