@@ -68,7 +68,7 @@ class Prices:
             slack = _CONFIRMED * unit * len(rows)
             view = Reading(Lens(model, best.points[rows].ravel(), unit * len(rows)))
             for value, multipliers in view.multipliers():
-                if max(lower, upper - slack) - slack <= value <= upper + slack:
+                if lower - slack <= value <= upper + slack:
                     return multipliers
         raise SolverError(
             f"No solver found multipliers for {name}. There may be none, as where no point is "
