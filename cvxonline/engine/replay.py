@@ -50,7 +50,7 @@ def replay(instance: Instance, points: Points, given: Point) -> Run:
     if instance.memory:
         instance = _unfolded(Unfolding(instance), flat)
     else:
-        for t in np.flatnonzero(~instance.sets.contains(flat)):
+        for t in np.flatnonzero(~instance.sets.contains(flat)).tolist():
             flat[t] = _drawn_in(flat[t], instance.sets.at(t))
     iterates, calls = np.vstack([flat, flat[-1]]), dict.fromkeys(ORACLES, 0)
     played = Played(iterates, flat, None, {}, State(flat[-1]), calls, 0.0, None)

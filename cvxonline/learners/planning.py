@@ -50,11 +50,10 @@ class Planner(Learner):
         def bound(measure: str) -> Interval:
             best = run.comparator(measure)
             rivals = best.point if measure == STATIC else best.points
-            pairs = np.stack(np.broadcast_arrays(rivals, run.decisions), axis=1)
-            margins = np.zeros(run.rounds)
+            rivals, margins = np.broadcast_to(rivals, run.decisions.shape), np.zeros(run.rounds)
             for t in range(1, run.rounds):
                 forecast = self.forecast(run.instance.today(t, self.memory, run.decisions))
-                margins[t] = np.subtract(*map(forecast.value, pairs[t]))
+                margins[t] = forecast.value(rivals[t]) - forecast.value(run.decisions[t])
             errors = np.cumsum(run.gaps(measure) + margins)
             return Interval.of(errors + run.trace["shortfall"] + run.slack(measure))
 

@@ -16,8 +16,8 @@ from cvxonline.verification.solving import View
 _FINE = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
 # On a curved cone an interior-point method leaves multipliers off by the root of its gap. SCS does
 # not, if it converges, and one that has not within this many steps seldom will.
-_SPLITTING = {"eps_abs": 1e-13, "eps_rel": 1e-13, "max_iters": 5000}
-_ATTEMPTS = ("SCS", _SPLITTING), ("CLARABEL", _FINE), ("CLARABEL", {})
+_SPLITTING = [{"eps_abs": eps, "eps_rel": eps, "max_iters": 3000} for eps in (1e-13, 1e-10)]
+_ATTEMPTS = *(("SCS", each) for each in _SPLITTING), ("CLARABEL", _FINE), ("CLARABEL", {})
 # A member of a set may miss it by rounding, so fixed entries may give way by these many steps.
 _LEEWAYS = 0.0, 1e-9, 1e-7
 
