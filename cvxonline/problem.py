@@ -161,7 +161,8 @@ class Problem:
         """
         instance, declaration = self._instance, self._template.declaration
         executor = as_executor(executor)
-        batch = Batch(instance, Start.of(learner, seed, feedback, self._flat(x0)))
+        start = Start.of(learner, seed, feedback, self._flat(x0))
+        batch = Batch(instance, start, self._template.moving_sets)
         try:
             run = batch.run(compile, is_watched=True)
             if executor is not None:

@@ -15,7 +15,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.learner import describe
 from cvxonline.core.notices import warn
 from cvxonline.engine.player import Player, Start
-from cvxonline.model.faced import Unfolding
+from cvxonline.model.faced import Explain, Unfolding
 from cvxonline.model.instance import Instance
 from cvxonline.model.today import Today
 from cvxonline.regret.run import Played, Run
@@ -26,11 +26,11 @@ _TICKS = 500
 
 
 class Batch:
-    """One run of an instance."""
+    """One run of an instance. For `explain`, see `Unfolding`."""
 
     @quietly
-    def __init__(self, instance: Instance, start: Start) -> None:
-        instance = Unfolding(instance) if instance.memory else instance
+    def __init__(self, instance: Instance, start: Start, explain: Explain | None = None) -> None:
+        instance = Unfolding(instance, explain) if instance.memory else instance
         self.instance, first, has_domain = instance, instance.sets.at(0), instance.losses.has_domain
         self.player = Player(start, first, has_domain, lambda own: instance.switching(0, own))
         self.player.require_decisions_played(instance.memory is not None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from cvxonline.comparators.dynamic import round_minimiser
+from cvxonline.core.errors import EmptySetError
 from cvxonline.core.primitives import Array
 from cvxonline.losses.block import Block
 from cvxonline.losses.rounds import Oracles
@@ -18,6 +20,8 @@ from cvxonline.model.memory import Memory, one_round, stranding
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import MovingSets, Sets
+
+Explain = Callable[..., object]
 
 
 def faced(instance: Instance, decisions: Array) -> Instance:
@@ -74,9 +78,13 @@ class Faced(Instance):
 
 
 class Unfolding(Faced):
-    """The same while it is played. Only the rounds that have been opened may be read."""
+    """The same while it is played. Only the rounds that have been opened may be read.
 
-    def __init__(self, origin: Instance) -> None:
+    `explain` is `Template.moving_sets`, which can name the constraints that make a set empty.
+    """
+
+    def __init__(self, origin: Instance, explain: Explain | None = None) -> None:
+        self._explain = explain
         super().__init__(origin, np.zeros((len(origin.losses), origin.domain.dimension)))
         if self.memory.moving is not None:
             self._built = [self._set(0)]
@@ -100,6 +108,16 @@ class Unfolding(Faced):
     def finished(self, decisions: Array) -> Faced:
         """The whole, once every round has been played."""
         return Faced(self.origin, decisions, self._built)
+
+    def _set(self, position: int) -> Domain:
+        try:
+            return super()._set(position)
+        except EmptySetError as error:
+            plain = error
+        if self._explain:
+            labels = self.losses.between(position, position + 1).labels
+            self._explain(one_round(self.data, position), 1, labels, position)
+        raise plain
 
     def _minimiser(self, block: CachedBlock, place: int) -> Array:
         position = block.losses.first + int(block.rounds[place])
