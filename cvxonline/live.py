@@ -109,7 +109,7 @@ class Live:
             raise DataError(f"A label is a date, a number or a text, not {type(label).__name__}.")
         date = now.date if label is None else latest_date([label], now.date, self.rounds)
         intake = now.intake
-        is_usual = self._is_steady(intake) and not now.announced
+        is_usual = self._is_steady(intake) and not (now.announced or intake.template.memory)
         if is_usual and opening and type(loss) is dict and (data := intake.quick(loss)) is not None:
             self._play(intake, opening, None, data, data, label, True)
         else:

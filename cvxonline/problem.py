@@ -208,6 +208,8 @@ class Problem:
             feedback: See `run`.
         """
         labels = {} if x0 is None else self._points.lined_up(x0, "The start x0")[1]
+        for earlier in self._template.declaration.recalled:
+            labels = self._points.initial(earlier)[1] | labels
         start = playable(Start.of(learner, seed, feedback, self._flat(x0)))
         intake = Intake(self._template)
         return Live(Checkpoint(start, intake, History(bool(history)), orders=Orders(labels)))
@@ -284,9 +286,13 @@ class Problem:
     def _instance(self) -> Instance:
         declaration = self._template.declaration
         if not self.rounds:
-            names = ", ".join(
-                label(p) for p in declaration.parameters if id(p) in declaration.data.arrays
-            )
+            lacking = declaration.data.arrays.keys() - set(map(id, declaration.recalled))
+            names = ", ".join(label(p) for p in declaration.parameters if id(p) in lacking)
+            if not names:
+                raise DataError(
+                    "No parameter has data, so there is no number of rounds. Give one some, or "
+                    "play live with problem.start."
+                )
             raise DataError(
                 f"There is no data for {names}. Give it as data={{parameter: values}}, set a "
                 "constant's .value before declaring the problem, or play live with problem.start."

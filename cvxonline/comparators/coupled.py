@@ -186,7 +186,7 @@ class CoupledComparator:
             _ = StaticComparator(self.losses, self.sets, self.solver).lower
             return
         conic, frame, *_ = self._model(centers, zoom=FAR)
-        if conic.solve(solver, [abs(conic.variable) <= 1]) != "solved":
+        if conic.solve(solver, [conic.variable <= 1, conic.variable >= -1]) != "solved":
             return
         far, width = frame.points(conic.points()), centers.shape[1]
         parts = [Part(mixed(block, mixing, width)) for block, mixing, _ in self._pieces]

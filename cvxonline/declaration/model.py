@@ -18,8 +18,8 @@ from cvxonline.declaration.layout import Layout, hidden_constraints
 from cvxonline.declaration.previous import (
     Previous,
     check_memory,
-    placeholders,
     recalled,
+    with_past,
     with_recalled,
 )
 from cvxonline.declaration.sequences import ExpressionBlock, expression_blocks
@@ -168,7 +168,7 @@ def declare(
     plain = [node for node in postorder(roots, operands) if isinstance(node, cp.Parameter)]
     parameters = list({id(p): p for p in plain + leaves(roots, cp.Parameter)}.values())
     checked = _read(data, parameters, Ties(templates + constraints, decided, switching))
-    checked.arrays.update(placeholders(earlier, checked.rounds))
+    checked = with_past(checked, earlier, decided)
     if single:
         rounds = checked.rounds if checked.arrays else 1
         blocks = [ExpressionBlock(loss, checked.arrays, np.arange(rounds))]

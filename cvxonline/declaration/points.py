@@ -48,13 +48,15 @@ class Points:
             return self.flat(points)
         return self.layout.flat(self.lined_up(points, name, rounds)[0], name, rounds)
 
-    def initial(self, earlier: Previous) -> Array:
-        """The initial values of a `previous`, in the data's order."""
+    def initial(self, earlier: Previous) -> tuple[Array, dict[Axis, Index]]:
+        """The initial values of a `previous` in the data's order, and the labels that they have."""
         values, position = earlier.initial, self.layout.position(earlier.variable) or 0
+        labels = {}
         for axis, own in earlier.labels.items():
             order = self._order_of_entries(own, (position, axis), f"The initial {earlier.name()}")
             values = reordered(values, axis + 1, order)
-        return values
+            labels[id(earlier.variable), axis] = own[order]
+        return values, labels
 
     def metric(self, matrix: ArrayLike) -> Array:
         """A matrix over the entries of all the variables. For one vector, its labels count."""

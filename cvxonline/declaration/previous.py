@@ -13,11 +13,14 @@ from numpy.typing import ArrayLike
 from cvxonline.core.errors import DeclarationError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.attributes import broken_attribute
+from cvxonline.declaration.data import Data
 from cvxonline.declaration.tables import read_table, refitted
 from cvxonline.declaration.trees import excerpt, label, leaves, nodes, substituted
 
 if TYPE_CHECKING:
     from pandas import Index
+
+NEEDS_ONE_LOSS = "co.previous needs one loss whose parameters have data, not a sequence of losses."
 
 
 class Previous(cp.Parameter):
@@ -83,9 +86,7 @@ def _as_variable(earlier: Previous) -> cp.Variable:
 def check_memory(loss: object, constraints: Sequence[Any], data: object) -> None:
     """Raise unless a model with `previous` is convex in the whole sequence of decisions."""
     if not isinstance(loss, cp.Expression):
-        raise DeclarationError(
-            "co.previous needs one loss whose parameters have data, not a sequence of losses."
-        )
+        raise DeclarationError(NEEDS_ONE_LOSS)
     if isinstance(data, Mapping):
         refuse_values(data)
     free = {id(each): _as_variable(each) for each in recalled([loss, *constraints])}
@@ -109,10 +110,19 @@ def refuse_values(values: Iterable[object]) -> None:
         raise DeclarationError(f"{key.name()} takes no data: its values are the decisions played.")
 
 
-def placeholders(parameters: Iterable[Any], rounds: int) -> dict[int, Array]:
-    """Data that holds the place of each `previous` until there are decisions."""
-    own = (each for each in parameters if isinstance(each, Previous))
-    return {id(each): np.broadcast_to(each.initial[0], (rounds, *each.shape)) for each in own}
+def with_past(data: Data, earlier: Sequence[Previous], decided: Sequence[Any]) -> Data:
+    """The data with values that hold the place of each `previous` until there are decisions.
+
+    Where the data has no labels for a variable's entries, those of an initial value serve.
+    """
+    arrays, entries = dict(data.arrays), dict(data.entries)
+    for each in earlier:
+        arrays[id(each)] = np.broadcast_to(each.initial[0], (data.rounds, *each.shape))
+        position = list(map(id, decided)).index(id(each.variable))
+        for axis, own in each.labels.items():
+            tied, kindred = entries.get((position, axis), ([], []))
+            entries[position, axis] = tied, [*kindred, own]
+    return data._replace(arrays=arrays, entries=entries)
 
 
 def _attributes(variable: cp.Variable) -> dict[str, bool]:

@@ -13,10 +13,11 @@ from cvxpy.atoms.elementwise.power import Power, PowerApprox
 from cvxpy.atoms.quad_form import QuadForm
 
 from cvxonline.core.arrays import DenseOrSparse
-from cvxonline.core.errors import DataError
+from cvxonline.core.errors import DataError, DeclarationError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.checks import check_loss
 from cvxonline.declaration.compatibility import settings_of
+from cvxonline.declaration.previous import NEEDS_ONE_LOSS, Previous
 from cvxonline.declaration.trees import children, label, nodes
 
 
@@ -108,6 +109,8 @@ def lift(column: Sequence[Any], positions: Array) -> DenseOrSparse:
 def constant_value(leaf: cp.Expression) -> DenseOrSparse:
     """The value of a constant, or of a parameter that has no data."""
     value = leaf.value
+    if isinstance(leaf, Previous):
+        raise DeclarationError(NEEDS_ONE_LOSS)
     if value is None:
         raise DataError(
             f"There is no data for {label(leaf)}. Give it in data={{parameter: values}}, or set "

@@ -31,7 +31,6 @@ from cvxpy.expressions.leaf import Leaf
 from scipy.cluster.hierarchy import DisjointSet
 
 from cvxonline.core.primitives import Array
-from cvxonline.declaration.previous import Previous
 from cvxonline.declaration.tables import long_axes
 from cvxonline.declaration.trees import nodes
 
@@ -132,8 +131,9 @@ def _ties(node: cp.Expression | cp.Constraint) -> list[tuple[Axis, Axis]]:
 def _of_leaf(leaf: cp.Expression) -> Iterator[tuple[Axis, Axis]]:
     if any(getattr(leaf, "attributes", {}).get(each) for each in ("symmetric", "PSD", "NSD")):
         yield (id(leaf), leaf.ndim - 2), (id(leaf), leaf.ndim - 1)
-    if isinstance(leaf, Previous):
-        yield from _entrywise([leaf, leaf.variable])
+    # `co.previous` runs over the entries of its variable.
+    if isinstance(variable := getattr(leaf, "variable", None), cp.Variable):
+        yield from _entrywise([leaf, variable])
     if isinstance(leaf, cp.Constant) and leaf.size:
         for axis in _axes(leaf):
             if sp.issparse(value := leaf.value) or (value != value.take([0], axis[1])).any():

@@ -224,7 +224,7 @@ def read_memory(
 
     initial, place = Points(layout, declaration.data).initial, layout.position
     recalls = [
-        Recall(id(each), id(gate), initial(each), layout.embedding(place(each.variable) or 0))
+        Recall(id(each), id(gate), initial(each)[0], layout.embedding(place(each.variable) or 0))
         for each, gate in zip(earlier, gates, strict=True)
     ]
     memory = Memory(

@@ -110,7 +110,9 @@ def test_a_switching_cost_is_a_loss_with_memory_whose_first_move_is_free():
     moved = fee * cp.norm1(x - co.previous(x, initial=0))
     long = co.Problem(loss + moved, data={a: TARGETS, fee: fees})
     for name in ("dynamic_comparator", "static_comparator"):
-        assert np.sum(getattr(long, name).lower) == pytest.approx(np.sum(getattr(short, name).upper))
+        assert np.sum(getattr(long, name).lower) == pytest.approx(
+            np.sum(getattr(short, name).upper)
+        )
 
 
 @pytest.mark.parametrize("name", ["storage", "jerk"])
@@ -149,6 +151,24 @@ def test_initial_values_go_oldest_first_and_by_their_labels():
         _ = problem.static_comparator.point
 
 
+def test_live_data_follows_the_labels_of_an_initial_value():
+    x, a = cp.Variable(2), cp.Parameter(2)
+    last = co.previous(x, initial=pd.Series({"south": 1.0, "north": 2.0}))
+    live = co.Problem(a @ x, [x == last]).start(co.OGD(0.1))
+    live.observe({a: pd.Series({"north": 10.0, "south": 1.0})})
+    assert live.result().total_loss == 21
+
+
+def test_an_unbounded_total_is_called_so():
+    x, a = cp.Variable(), cp.Parameter()
+    for problem in (
+        co.Problem(a * x, [x <= co.previous(x, initial=0) + 1], data={a: np.ones(5)}),
+        co.Problem(a * x, data={a: np.ones(5)}, switching_cost=cp.abs),
+    ):
+        with pytest.raises(co.UnboundedError):
+            _ = problem.dynamic_comparator.points
+
+
 def stranding(demands):
     x, demand = cp.Variable(name="x"), cp.Parameter(name="demand")
     limits = [x >= demand, x <= co.previous(x, initial=0) + 1]
@@ -178,10 +198,11 @@ def test_a_live_run_survives_a_round_with_no_decision():
     assert (live.rounds, live.decision) == (1, 1)
 
 
+@pytest.mark.parametrize("learner", [co.OGD(0.2), co.Resolve()], ids=str)
 @pytest.mark.parametrize("history", [True, False])
 @pytest.mark.parametrize("name", ["storage", "lag 3 in the loss", "lag 3 in the set"])
-def test_live_equals_batch_and_resumes_exactly(name, history, tmp_path):
-    batch, played = declared(name)[0].run(learner := co.OGD(0.2)), []
+def test_live_equals_batch_and_resumes_exactly(name, history, learner, tmp_path):
+    batch, played = declared(name)[0].run(learner), []
     problem, a = declared(name, None)
     live = problem.start(learner, history=history)
     for t, target in enumerate(TARGETS):
@@ -233,7 +254,7 @@ REFUSED = {
     "missing or infinite": lambda: co.previous(X, initial=np.nan),
     "nonneg": lambda: co.previous(X, initial=-1),
     "decisions together": lambda: co.Problem(LAST @ X),
-    "earlier decisions": lambda: co.Problem(cp.sum(X), [X <= cp.square(LAST)]),
+    "earlier decisions": lambda: co.Problem(cp.sum(X), [cp.square(LAST) >= X]),
     "takes no data": lambda: co.Problem(cp.sum(X - LAST), data={LAST: TARGETS**2}),
     "not a sequence": lambda: co.Problem([cp.sum(X - LAST)] * 2),
     "must be played": lambda: co.Problem(cp.sum(Y), [Y == X - LAST], decision=[Y]),

@@ -198,7 +198,7 @@ def _reread(original: Template, kinds: dict[int, bool]) -> Template:
         blocks=[ExpressionBlock(declaration.loss, arrays, np.arange(0))]
         if is_single
         else declaration.blocks,
-        data=declared.Data(arrays, 0, None),
+        data=declared.Data(arrays, 0, None, declaration.data.entries),
         fixed={key: value for key, value in declaration.fixed.items() if key not in kinds},
     )
     return Template(changed, original.solver)
