@@ -7,6 +7,7 @@ from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
+from scipy.linalg import pinv
 
 from cvxonline.core.arrays import quietly, read_only
 from cvxonline.core.errors import SolverError
@@ -130,6 +131,6 @@ def _inverse(matrix: Array) -> Array:
         sizes = np.sqrt(np.abs(rows * matrix * columns))
         rows = rows / np.where(sizes.any(axis=1), sizes.max(axis=1), 1.0)[:, None]
         columns = columns / np.where(sizes.any(axis=0), sizes.max(axis=0), 1.0)
-    inverse = np.linalg.pinv(balanced := rows * matrix * columns, rtol=None)
+    inverse = pinv(balanced := rows * matrix * columns)
     inverse[np.abs(inverse @ balanced - np.eye(len(columns))).max(axis=1) > _FIXED] = np.nan
     return columns[:, None] * inverse * rows.T
