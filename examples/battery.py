@@ -1,7 +1,7 @@
 """Power a pumping station from a generator that ramps slowly, a battery and the grid.
 
-The station's load follows river's WaterFlow, measured hourly on a pipeline in 2022. The tariff and
-the equipment are made up.
+The station's load follows river's WaterFlow, measured hourly on a pipeline in 2022 and given by
+Tecnojest. The tariff and the equipment are made up.
 """
 
 import cvxpy as cp
@@ -50,5 +50,5 @@ for name, expression in power.items():
 bottom.plot(result[level], label="Resolve()")
 bottom.plot(problem.dynamic_comparator.points[level], label="best in hindsight")
 top.set(ylabel="kW"), bottom.set(xlabel="hour", ylabel="kWh in the battery")
-top.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1)), bottom.legend()
+top.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1)), bottom.legend(loc="center")
 plt.savefig("battery.png", dpi=150)

@@ -104,7 +104,7 @@ def _labels(comparison: Compared) -> dict[str, str]:
     kinds = {name: result.feedback for (name, _), result in comparison.results.items()}
     return {
         name: name
-        if (kind := kinds.get(name, "full")) in f"full {name.lower()}"
+        if (kind := kinds.get(name, "full")) in f"full planning {name.lower()}"
         else f"{name} ({kind})"
         for name in comparison.names
     }

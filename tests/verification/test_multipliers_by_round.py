@@ -101,3 +101,17 @@ def test_only_the_problems_own_constraints_have_any():
         best.dual(x >= 1)
     with pytest.raises(co.Error, match="one CVXPY constraint, not list"):
         best.dual([floor])
+
+
+def test_the_best_sequence_with_ramps_and_a_lag():
+    targets, start = 2 * np.random.default_rng(0).normal(size=(8, 2)), np.array([[0.1, 0], [1, 0]])
+    x, c, path = cp.Variable(2), cp.Parameter(2), cp.Variable((8, 2))
+    ramp = cp.norm(x - co.previous(x, initial=start[1])) <= 0.5
+    older = x - co.previous(x, initial=start, lag=2)
+    problem = co.Problem(cp.sum_squares(x - c) + cp.sum_squares(older), [ramp], data={c: targets})
+    whole = cp.vstack([start, path])
+    ramps = cp.norm(path - whole[1:-1], axis=1) <= 0.5
+    total = cp.sum_squares(path - targets) + cp.sum_squares(path - whole[:-2])
+    cp.Problem(cp.Minimize(total), [ramps]).solve(**EXACT)
+    assert ramps.dual_value.max() > 1
+    assert_allclose(problem.dynamic_comparator.dual(ramp), ramps.dual_value, atol=1e-6)

@@ -130,3 +130,14 @@ def test_an_infeasible_replay_is_never_fine():
     for bad, message in ((points[1:], "has shape"), (points * np.nan, "missing")):
         with pytest.raises(co.DataError, match=message):
             problem.replay(bad)
+
+
+def test_earlier_decisions_in_expressions_and_replays():
+    w, *_, problem = regression(lambda w: [cp.abs(w - co.previous(w, initial=0)) <= 0.2])
+    result = problem.run(co.OGD(1.0))
+    older = np.vstack([np.ones((2, 3)), result[w][:-2]])
+    assert_array_equal(result.evaluate(w - co.previous(w, initial=1, lag=2)), result[w] - older)
+    assert problem.replay(result[w]).dynamic_regret == pytest.approx(result.dynamic_regret)
+    assert problem.replay(result[w] * (1 + 1e-8)).certificate.verdict == "not applicable"
+    with pytest.warns(RuntimeWarning, match="outside the feasible set"):
+        assert problem.replay(2 * result[w]).certificate.verdict == "violated"
