@@ -51,8 +51,11 @@ class Prices:
     @cached_property
     def _all(self) -> list[list[Array]]:
         """For each constraint of each round in turn, its multipliers."""
-        instance, replica = self._instance, Replica(self._declaration)
-        rounds = range(len(instance.losses))
+        instance, declaration = self._instance, self._declaration
+        if instance.memory:
+            past = instance.memory.along(instance.dynamic_comparator.points)
+            declaration = declaration.with_data(declaration.data.arrays | past)
+        replica, rounds = Replica(declaration), range(len(instance.losses))
         if instance.dynamic_comparator is not instance.round_minima:
             return self._solved(replica, rounds, "the best sequence")
         return [
