@@ -20,6 +20,7 @@ from cvxonline.declaration.data import entries_of
 from cvxonline.declaration.labels import latest_date
 from cvxonline.declaration.layout import Point
 from cvxonline.declaration.previous import refuse_values
+from cvxonline.declaration.timing import as_loss
 from cvxonline.declaration.trees import label as name_of
 from cvxonline.engine.feedback import feedback_for
 from cvxonline.engine.live.forms import Data, Form
@@ -159,6 +160,7 @@ class Live:
             "feedback": feedback_name(now.start.learner, now.start.told),
             "rounds": self.rounds,
             "names": layout.names,
+            "timing": intake.template.declaration.timing,
             "index": None,
             "seconds": now.seconds,
             "trace": {},
@@ -216,7 +218,7 @@ class Live:
         position, form = self.rounds, None
         if loss is None:
             loss = self._now.intake.current_values(self._now.announced)
-        if isinstance(loss, cp.Expression):
+        if isinstance(loss := as_loss(loss), cp.Expression):
             if self._now.intake.template.memory:
                 raise DataError("With co.previous, observe takes {parameter: value}, not a loss.")
             intake, known, orders = self._now.intake, self._now.announced, self._now.orders

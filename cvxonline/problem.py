@@ -127,7 +127,7 @@ class Problem:
     @cached_property
     def dynamic_comparator(self) -> BestSequence:
         """Each round's minimiser, worked out on first use and shared by all runs."""
-        prices = Prices(self._template.declaration, self._instance)
+        prices = Prices(self._template.declaration.as_written, self._instance)
         return BestSequence(self._instance.dynamic_comparator, self._layout, prices)
 
     @cached_property

@@ -78,8 +78,8 @@ class Result(Measures):
     def __getitem__(self, variable: cp.Variable | str) -> Array:
         """The values of any variable, or of the one with this name, with rounds along axis 0.
 
-        One that is not decided has values that go with the decisions: of least loss, and where
-        that leaves a choice, the nearest to 0.
+        One that is not decided has values that go with the decisions: they meet the
+        constraints, at the least loss.
         """
         name, named = self._name_of(variable), self._facts["named"]
         if name in named:
@@ -253,6 +253,14 @@ class Result(Measures):
         `names` has one for each entry. The smallest entries are drawn as one.
         """
         return figures.plot_weights(self, names, ax)
+
+    @property
+    def timing(self) -> dict[str, list[str]]:
+        """The names of what was "known first", "decided" and "chosen after" the round's data.
+
+        It is empty for a problem in which only the loss has data, and no variable responds.
+        """
+        return self._facts["timing"]
 
     def _name_of(self, variable: cp.Variable | str) -> str:
         if isinstance(variable, str):

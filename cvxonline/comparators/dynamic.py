@@ -7,7 +7,7 @@ from operator import call
 import numpy as np
 
 from cvxonline.comparators.stillness import stilled
-from cvxonline.core.errors import NotAttainedError, SolverError, UnboundedError
+from cvxonline.core.errors import EmptySetError, NotAttainedError, SolverError, UnboundedError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.tolerances import TERMS_ROUNDING
@@ -17,6 +17,7 @@ from cvxonline.losses.stream import CachedBlock, Losses
 from cvxonline.minimise.findings import Minima, Outcome
 from cvxonline.minimise.nearest import Minimisers
 from cvxonline.minimise.outlines import Outline, outlines
+from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.search import Method, Search, fast_methods
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.moving import Sets
@@ -86,6 +87,8 @@ class DynamicComparator:
     def points(self) -> Array:
         """Each x*_t: of many, the one nearest the last, and at first nearest the set's centre."""
         points = self._attained().points.copy()
+        if self._responds:
+            return points
         with np.errstate(all="ignore"):
             for t, minimisers in self._choices():
                 points[t] = minimisers.nearest(points[t - 1] if t else self.sets.at(0).center)
@@ -132,6 +135,11 @@ class DynamicComparator:
             rounding += is_moved * accuracy * (norm(targets) + norm(sets.center))
         return excess, np.where(is_smooth, norm(projected - points) + rounding, np.inf)
 
+    @property
+    def _responds(self) -> bool:
+        """Whether the loss takes a solve. Its minimisers are then those that the search found."""
+        return any(response_of(each.program) for each in self.losses.data_blocks)
+
     def _attained(self) -> Minima:
         found = self.solve()
         if (escaping := np.flatnonzero(found.outcome == Outcome.UNATTAINED)).size:
@@ -148,7 +156,7 @@ class DynamicComparator:
         """In order, each round that may have many minimisers, and those."""
         found, losses, sets = self.solve(), self.losses, self.sets.without_solver()
         is_open = (losses.table("strong_convexity") == 0) & ~found.is_unique
-        if not is_open.any():
+        if not is_open.any() or self._responds:
             return
         found = found._replace(gradients=self._real_slopes)
         if sets.is_round:
@@ -208,6 +216,11 @@ def require_minima(found: Minima, name: Callable[[int], str]) -> None:
     if (unbounded := np.flatnonzero(found.outcome == Outcome.UNBOUNDED)).size:
         raise UnboundedError(
             f"{name(unbounded[0])} is unbounded below on the feasible set. {BOUND_IT}"
+        )
+    if (empty := np.flatnonzero(found.outcome == Outcome.EMPTY)).size:
+        raise EmptySetError(
+            f"{name(empty[0])} is infinite on the feasible set: no decision leaves a feasible "
+            "response."
         )
     if (failed := np.flatnonzero(np.isinf(found.values))).size:
         raise SolverError(

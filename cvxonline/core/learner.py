@@ -66,8 +66,9 @@ def outside_domain(learner: Learner, name: str) -> Error:
     """The error for a decision whose loss is infinite."""
     return Error(
         f"The loss is infinite at the decision of {describe(learner)} in {name}: the decision is "
-        "outside the loss's domain or on its edge, or the loss overflows. Keep the feasible set "
-        "inside the domain, as with x >= 1e-6 for log(x), start inside it, or use OMNU."
+        "outside the loss's domain or on its edge, it leaves no feasible response, or the loss "
+        "overflows. Keep the feasible set inside the domain, as with x >= 1e-6 for log(x), start "
+        "inside it, or use OMNU. Give a response that may fall short a slack with a price."
     )
 
 

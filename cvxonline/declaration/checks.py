@@ -103,10 +103,7 @@ def _check_tree(root: cp.Expression | cp.Constraint, name: str) -> None:
     # Children first: it finds the smallest culprit, and CVXPY's caches keep recursion shallow.
     for node in nodes([root]):
         if isinstance(node, indicator):
-            raise DeclarationError(
-                f"{name} holds an indicator, which is infinite off a set. Pass its constraints "
-                "to the problem."
-            )
+            continue  # its constraints are checked as it is opened
         if not node.args and node.is_complex():
             raise DeclarationError(f"{name} is complex in {excerpt(node)}; only reals can run.")
         if isinstance(node, cp.Variable):

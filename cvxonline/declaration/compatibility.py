@@ -14,10 +14,13 @@ import cvxpy as cp
 from cvxpy.atoms.quad_form import decomp_quad
 from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.reductions import Dcp2Cone
+from cvxpy.reductions.cone2cone import approx
+from cvxpy.reductions.dcp2cone.canonicalizers.suppfunc_canon import suppfunc_canon
 from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
 from cvxpy.reductions.solvers.solver_inverse_data import SolverInverseData
 from cvxpy.reductions.solvers.solving_chain import SolvingChain, resolve_and_build_chain
 from cvxpy.utilities.power_tools import fracify
+from cvxpy.utilities.solver_context import SolverInfo
 
 from cvxonline.core.primitives import Array
 
@@ -43,6 +46,12 @@ ARC_TANGENTS = [_class("atoms.elementwise.trig", name) for name in ("atan", "ata
 RSOC = _class("constraints.second_order", "RSOC")
 # In 1.9, `get_data`, `copy` and the reduction for a solver lose their `keepdims`.
 _FORGETFUL = cp.norm1, cp.norm_inf
+QUADRATURES = {
+    cp.RelEntrConeQuad: approx.RelEntrConeQuad_canon,
+    cp.OpRelEntrConeQuad: approx.OpRelEntrConeQuad_canon,
+}
+_CONES = cp.Zero, cp.NonNeg, cp.SOC, cp.ExpCone, cp.constraints.PSD, cp.PowCone3D, cp.PowConeND
+_EVERY_CONE = SolverInfo(solver="cvxonline", supported_constraints=frozenset(_CONES))
 
 
 class Compiled(NamedTuple):
@@ -91,6 +100,19 @@ def compiled(problem: cp.Problem, solver: str, options: dict[str, Any] | None = 
         chain.solver = copy(chain.solver)
         chain.solver.ALLOWED_SOLVER_OPTS = (*(options or ()), "eps_prox")
     return Compiled(data, chain, inverse)
+
+
+def conic_form(
+    objective: cp.Expression, constraints: Sequence[cp.Constraint]
+) -> tuple[cp.Expression, list[cp.Constraint]]:
+    """An affine objective and cones of affine arguments, over the same variables and more."""
+    problem = Dcp2Cone().apply(problem_of(objective, constraints))[0]
+    return problem.objective.expr, problem.constraints
+
+
+def support_graph(atom: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
+    """A support function as the least of an expression under constraints, by duality."""
+    return suppfunc_canon(copy(atom), atom.args, _EVERY_CONE)
 
 
 def first_column(data: dict[str, Any], variable: cp.Variable) -> int:

@@ -14,7 +14,9 @@ from cvxonline.core.guarantee import MEMORY, MOVING_SETS, SWITCHING_COST
 from cvxonline.core.protocols import Charge
 from cvxonline.declaration.checks import check_constraints, check_distinct, check_loss
 from cvxonline.declaration.data import Data, read_data
+from cvxonline.declaration.graphs import Graphs, closed_atoms
 from cvxonline.declaration.layout import Layout, hidden_constraints
+from cvxonline.declaration.names import plain_name
 from cvxonline.declaration.previous import (
     Previous,
     check_memory,
@@ -23,6 +25,7 @@ from cvxonline.declaration.previous import (
     with_recalled,
 )
 from cvxonline.declaration.sequences import ExpressionBlock, expression_blocks
+from cvxonline.declaration.slacks import Reduced
 from cvxonline.declaration.switching import declare_switching
 from cvxonline.declaration.ties import Ties
 from cvxonline.declaration.timing import chosen, require_responsive, require_unambiguous, unwrapped
@@ -45,6 +48,27 @@ class Symmetry:
 
 
 @dataclass(frozen=True)
+class Written:
+    """What a declaration was before variables were minimised out of it.
+
+    Attributes:
+        loss: The loss, or None if it is still the same.
+        blocks: Its blocks.
+        constraints: The constraints.
+        lifted_layout: The decision, then all the other variables.
+        reduced: The distinct losses and the constraints without the variables that have formulas.
+        responding: The variables that the loss or unknown data has a bearing on.
+    """
+
+    loss: Any
+    blocks: list[ExpressionBlock]
+    constraints: list[Any]
+    lifted_layout: Layout
+    reduced: Reduced
+    responding: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
 class Declaration:
     """A problem as declared.
 
@@ -62,6 +86,8 @@ class Declaration:
         charges: The user's own charges.
         known: The `id()` of each parameter that is seen before the decision.
         is_timed: Whether the user said what is decided or what is known.
+        of_loss: The `id()` of each constraint that came from an atom in the loss.
+        written: What it was, if variables have been minimised out of the loss or the constraints.
         symmetry: The symmetry that atoms imply, once the expressions have been read.
     """
 
@@ -78,7 +104,37 @@ class Declaration:
     charges: tuple[Charge, ...] = ()
     known: frozenset[int] = frozenset()
     is_timed: bool = False
+    of_loss: frozenset[int] = frozenset()
+    written: Written | None = None
     symmetry: Symmetry | None = None
+
+    @property
+    def as_written(self) -> "Declaration":
+        """The same rounds with every variable still in the loss and the constraints."""
+        if (own := self.written) is None:
+            return self
+        loss, blocks = self.loss, self.blocks
+        if isinstance(own.loss, list):
+            loss, blocks = own.loss[: self.rounds], own.blocks
+        elif own.loss is not None:
+            loss, blocks = own.loss, [replace(each, expression=own.loss) for each in blocks]
+        whole = replace(self, constraints=own.constraints, lifted_layout=own.lifted_layout)
+        return replace(whole, loss=loss, blocks=blocks, written=None, symmetry=None)
+
+    @property
+    def timing(self) -> dict[str, list[str]]:
+        """The names of what is known beforehand, decided, and chosen afterwards, in that order.
+
+        It is empty if nothing comes before or after the decision but the loss's data.
+        """
+        changing = [each for each in self.parameters if id(each) in self.data.arrays]
+        names = {id(each): plain_name(each, "parameter ", k) for k, each in enumerate(changing)}
+        others = {id(v): plain_name(v, "aux", k) for k, v in enumerate(self.as_written.responding)}
+        known = [name for key, name in names.items() if key in self.known]
+        later = [others[id(each)] for each in (self.written.responding if self.written else ())]
+        if not (known or later or self.is_timed):
+            return {}
+        return {"known first": known, "decided": self.layout.names, "chosen after": later}
 
     @property
     def unknown(self) -> set[int]:
@@ -102,10 +158,11 @@ class Declaration:
 
     def check_timing(self) -> None:
         """Raise if the data that changes could reach the decision of its own round unasked."""
+        own = [each for each in self.constraints if id(each) not in self.of_loss]
         if not self.is_timed:
             given = self.data.arrays.keys() - set(map(id, self.recalled))
-            require_unambiguous(self.constraints, given)
-        require_responsive(self.constraints, set(map(id, self.layout.variables)), self.unknown)
+            require_unambiguous(own, given)
+        require_responsive(own, set(map(id, self.layout.variables)), self.unknown)
 
     def head(self, count: int) -> "Declaration":
         """The problem cut off after `count` rounds."""
@@ -142,10 +199,18 @@ def declare(
             raise DeclarationError("The sequence of losses is empty.")
         templates = [block.expression for block in blocks]
 
-    variables, decided = (
-        leaves(constraints + templates, cp.Variable),
-        leaves(templates, cp.Variable),
-    )
+    graphs, within = Graphs(), Graphs()
+    constraints = graphs.of_constraints(constraints) + graphs.constraints
+    seen = leaves(constraints, cp.Parameter)
+    if closed_atoms(templates) and single:
+        templates = [loss] = within.of_losses(templates)
+    elif closed_atoms(templates):
+        blocks = expression_blocks(loss := within.of_losses(loss))
+        templates = [block.expression for block in blocks]
+    constraints += within.constraints
+    variables = leaves(constraints + templates, cp.Variable)
+    decided = leaves(templates + within.constraints, cp.Variable)
+    decided = [each for each in decided if id(each) not in within.hidden]
     if decision is not None and not (
         decided := chosen("decision", decision, variables, cp.Variable)
     ):
@@ -178,7 +243,7 @@ def declare(
     fixed = {id(p): copy.copy(p.value) for p in parameters if _has_value(p, checked)}
     layouts = Layout(tuple(decided)), Layout(tuple(decided + auxiliary))
     is_timed = decision is not None or known is not None
-    seen = leaves(constraints, cp.Parameter)
+    seen += leaves(hidden_constraints(decided + auxiliary), cp.Parameter)
     if is_timed:
         seen = chosen("known", () if known is None else known, parameters, cp.Parameter)
     return Declaration(
@@ -194,6 +259,7 @@ def declare(
         _checked(charges),
         known=frozenset(map(id, seen + earlier)),
         is_timed=is_timed,
+        of_loss=frozenset(map(id, within.constraints)),
     )
 
 

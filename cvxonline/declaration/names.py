@@ -28,6 +28,12 @@ def keyed(values: Mapping[Any, Any], candidates: Sequence[Any]) -> dict[Any, Any
     return own
 
 
+def plain_name(leaf: Any, kind: str, position: int) -> str:
+    """A leaf's own name, or else one that is the same in every process."""
+    is_unnamed = leaf.name() in (f"var{leaf.id}", f"param{leaf.id}")
+    return f"{kind}{position + 1}" if is_unnamed else leaf.name()
+
+
 def listed(leaves: Iterable[Any]) -> str:
     """The names of some parameters or variables."""
     return ", ".join(each.name() for each in leaves)

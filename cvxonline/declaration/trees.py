@@ -1,7 +1,7 @@
 """Walking and copying CVXPY expression trees."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import SimpleNamespace
+from types import SimpleNamespace, UnionType
 from typing import Any
 
 import cvxpy as cp
@@ -100,7 +100,7 @@ def nodes(roots: Iterable[Any]) -> list[Any]:
     return postorder(roots, children)
 
 
-def leaves(roots: Iterable[Any], kind: type) -> list[Any]:
+def leaves(roots: Iterable[Any], kind: type | UnionType) -> list[Any]:
     """The leaves of one kind, in order of first appearance."""
     return [node for node in nodes(roots) if isinstance(node, kind)]
 

@@ -52,6 +52,14 @@ class Implied(NamedTuple):
     is_guarded: bool
 
 
+class OwnAtom(Atom):
+    """An atom that the library puts into an expression, and that reads itself."""
+
+    def lower(self, read: "Reader") -> Affine:
+        """Its entries."""
+        raise NotImplementedError
+
+
 class Reader:
     """Turns expressions into `Affine` functions of nodes. Rules call it on their arguments.
 
@@ -245,6 +253,8 @@ class Reader:
             return Affine(node.size, (Term(None, (self._layout.embedding(position),)),))
         if isinstance(node, Leaf):
             return Affine(node.size, (), Coefficient(node.size, key=id(node)).map(flat_rounds))
+        if isinstance(node, OwnAtom):
+            return node.lower(self)
         entry = RULES.get(type(node))
         # The rules of affine atoms serve for data too; the others' domains do not apply to it.
         takes_data = getattr(entry, "on_data", entry and isinstance(node, AffAtom))

@@ -1,5 +1,7 @@
 """Rewriting a block as a function of other variables."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -36,8 +38,20 @@ def shifted(block: Block, shift: Array) -> Block:
     return _substituted(block, points, len(shift))
 
 
+def joined(placed: Sequence[tuple[Block, Array]], dimension: int) -> Block:
+    """The sum of several blocks as one round. Each has a row of columns for each of its rounds."""
+    every = Affine(dimension, (Term(None),))
+    total = Affine.sum([_total(block, every.gathered(columns)) for block, columns in placed])
+    is_stated = any(block.program.is_stated for block, _ in placed)
+    return Block.of(Program.of(total, dimension, is_stated), {}, 1)
+
+
 def _substituted(block: Block, points: Affine, dimension: int) -> Block:
-    """The sum of the rounds as one round, with `points` in place of their stacked decisions."""
+    return Block.of(Program.of(_total(block, points), dimension, block.program.is_stated), {}, 1)
+
+
+def _total(block: Block, points: Affine) -> Affine:
+    """The sum of the rounds, with `points` in place of their stacked decisions."""
     outputs: dict[Node | None, Affine] = {None: points}
     for node in block.program.nodes:
         offset = Coefficient.constant(block.offset(node.argument).ravel())
@@ -54,8 +68,7 @@ def _substituted(block: Block, points: Affine, dimension: int) -> Block:
     for source, weights in block.program.weights.items():
         row = block.by_round(block.values[weights], 1).reshape(1, -1)
         terms.append(outputs[source].mapped(row))
-    total = Affine.sum(terms)
-    return Block.of(Program.of(total, dimension, block.program.is_stated), {}, 1)
+    return Affine.sum(terms)
 
 
 def _output(

@@ -77,7 +77,7 @@ class CachedBlock:
             raise DataError(
                 f"The loss is undefined in {self.name(place)}: its data "
                 "leads to a division by zero, the logarithm or root of a negative number, the "
-                "inverse of a singular matrix, or an overflow."
+                "inverse of a singular matrix or an overflow, or it leaves no feasible response."
             )
         if self.losses.fits_in_memory:
             self._kept = block

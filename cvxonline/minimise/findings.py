@@ -33,9 +33,12 @@ _PULLS = (1e-12, 1e-8)
 
 
 class Outcome(IntEnum):
-    """Whether a problem has a minimiser. UNBOUNDED is proved; UNATTAINED means none was found."""
+    """Whether a problem has a minimiser. UNATTAINED means none was found.
 
-    ATTAINED, UNATTAINED, UNBOUNDED = range(3)
+    UNBOUNDED is proved, and so is EMPTY: no decision leaves a feasible response.
+    """
+
+    ATTAINED, UNATTAINED, UNBOUNDED, EMPTY = range(4)
 
 
 class Minima(NamedTuple):

@@ -15,10 +15,13 @@ from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.tolerances import IDLE
 from cvxonline.losses.cones import moving_domains
+from cvxonline.losses.constants import Constants
 from cvxonline.losses.program import Program
 from cvxonline.minimise.brackets import as_minorant
 from cvxonline.minimise.findings import TIGHT, Findings, Minima, Outcome
 from cvxonline.minimise.rays import FAR, escapes, has_ray, may_level_off
+from cvxonline.minimise.recourse import response_of
+from cvxonline.minimise.stages import staged_minima
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
 from cvxonline.sets.moving import Sets
@@ -56,7 +59,7 @@ class Method(StrEnum):
 
 def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> list[Method]:
     """Those that apply, in the order in which they are tried."""
-    if solver is not None:
+    if solver is not None or any(map(response_of, programs)):
         return []
     is_smooth, is_small = not any(p.kinks for p in programs), sets.dimension <= LARGEST_NEWTON
     has_newton = is_smooth and is_small and sets.has_quadratic_route
@@ -98,6 +101,8 @@ class Search:
     def __call__(self) -> Minima:
         """Run the search."""
         self._found = found = Findings(self.objective, self.sets, self.curvature)
+        if any(map(response_of, found.programs)):
+            return staged_minima(self.objective, self.sets, self.solver, self._joint)
         self._stalls = np.zeros(self.objective.count, dtype=int)
         self._last_scales = np.zeros((1, 1))
         with np.errstate(all="ignore"):
@@ -111,6 +116,11 @@ class Search:
             if len(rows := self._unconfined(np.flatnonzero(found.is_open))):
                 found.best.outcome[rows[np.logical_or(*self._escapes(rows))]] = Outcome.UNATTAINED
         return found.best
+
+    def _joint(self, objective: Objective, domain: Sets) -> Minima:
+        (part,) = objective.parts
+        curvature = Constants(part.block, domain.whole_space).table("strong_convexity")
+        return Search(objective, domain, curvature, self.solver)()
 
     def _attempts(self) -> Iterator[Callable[[Array], None]]:
         methods = fast_methods(self._found.programs, self.sets, self.solver)

@@ -16,6 +16,7 @@ from cvxonline.core.learner import Learner, outside_domain
 from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.core.protocols import State
 from cvxonline.losses.block import Block
+from cvxonline.minimise.recourse import response_of, value_errors
 from cvxonline.model.faced import faced
 from cvxonline.model.instance import Comparator, Instance
 from cvxonline.regret import DYNAMIC, STATIC
@@ -184,7 +185,8 @@ class Run:
         else:
             gaps = Interval.of(self.gaps(measure))
         so_far, whole = gaps.increasing(np.cumsum), self.regret(measure)
-        lower, upper = so_far.lower - rounding, so_far.upper + rounding
+        below = np.cumsum(self._solve_errors[:, 0])
+        lower, upper = so_far.lower + below - rounding, so_far.upper + rounding
         return Interval(np.append(lower[:-1], whole.lower), np.append(upper[:-1], whole.upper))
 
     def ceiling(self, measure: str, bound: float) -> float:
@@ -377,12 +379,22 @@ class Run:
         """The allowance for rounding in each round's cost."""
         sizes = self.losses.gather(_term_sizes, self.decisions)
         sizes = np.fmax(np.abs(self.costs), np.where(sizes < np.inf, sizes, 0.0))
-        return _ROUNDING * np.where(sizes < np.inf, sizes, 0.0)
+        return _ROUNDING * np.where(sizes < np.inf, sizes, 0.0) + self._solve_errors[:, 1]
+
+    @cached_property
+    def _solve_errors(self) -> Array:
+        """For each loss that took a solve, how far below and above it the true one may be."""
+        if not any(response_of(each.program) for each in self.losses.data_blocks):
+            return np.zeros((self.rounds, 2))
+        queried = () if self.played.queried is None else self.played.queried.swapaxes(0, 1)
+        found = np.array([self.losses.gather(value_errors, x) for x in (self.decisions, *queried)])
+        return np.column_stack([found[..., 0].min(axis=0), found[..., 1].max(axis=0)])
 
     def _against(self, comparator: Comparator) -> Interval:
         least = Interval(float(np.sum(comparator.lower)), float(np.sum(comparator.upper)))
         rounding = float(self.cost_roundings.sum())
-        return float(self.costs.sum()) - least + Interval(-rounding, rounding)
+        below = float(self._solve_errors[:, 0].sum())
+        return float(self.costs.sum()) - least + Interval(below - rounding, rounding)
 
     def _path(self, start: float, moves: Array, errors: Array) -> Path:
         def widened(sizes: Array | float, by: Array | float) -> Interval:

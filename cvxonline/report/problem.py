@@ -8,7 +8,7 @@ from cvxonline.losses.program import Program
 from cvxonline.minimise.search import fast_methods
 from cvxonline.model.instance import Instance
 from cvxonline.model.template import Template
-from cvxonline.report.text import facts, number
+from cvxonline.report.text import facts, number, timing_rows
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
 
 _CONSTANTS = (
@@ -40,6 +40,8 @@ def problem_text(template: Template, instance: Instance | None) -> str:
         ("projection", sets.method),
         ("minimisers", ", then ".join([*(f"batched {route}" for route in routes), conic])),
     ]
+    if timing := timing_rows(template.declaration.timing):
+        rows[:1] = timing[0], rows[0], timing[2]
     if template.cost:
         rows[-1] = "best sequence", f"with the switching cost, one sparse solve by a {conic}"
     if memory := template.memory:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -61,9 +61,14 @@ def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> list[st
     return [("  " + "  ".join(row)).rstrip() for row in cells]
 
 
+def timing_rows(timing: Mapping[str, list[str]]) -> list[tuple[str, str]]:
+    """What is known beforehand, what is decided, and what is chosen after the data."""
+    return [(title, ", ".join(names) or "nothing") for title, names in timing.items()]
+
+
 def result_facts(result: Reported) -> list[tuple[str, str]]:
     """The headline numbers of a result."""
-    rows = [("total loss", number(result.total_loss))]
+    rows = [*timing_rows(result.timing), ("total loss", number(result.total_loss))]
     if result.has_switching_cost:
         rows.append(("switching cost", number(result.total_switching_cost)))
     rows += [(name, number(total)) for name, total in result.total_charges.items()]

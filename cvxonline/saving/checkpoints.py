@@ -228,7 +228,9 @@ def _player(
             f"{', '.join(saved['state'])}. Resume it with the code that saved it."
         )
     state = _refilled(player.state, iter(saved["state"].values()))
-    player.restore((state, saved["rounds"], saved["calls"], saved["warm_starts"], content["rng"]))
+    # A file from when its set took the general route has no warm starts.
+    starts = saved["warm_starts"] or player.mark()[3]
+    player.restore((state, saved["rounds"], saved["calls"], starts, content["rng"]))
     return player
 
 

@@ -56,9 +56,11 @@ class Facts:
         run, layout = self.known["run"], self.known["declaration"].layout
         if name == "decisions":
             return layout.shaped(read_only(run.decisions))
+        if name == "timing":
+            return self.known["declaration"].timing
         if name == "others":
             declaration = self.known["declaration"]
-            others = Others(declaration, run.decisions, run.loss_values, run.losses.name)
+            others = Others(declaration, run.decisions)
             return self.known.setdefault(name, others)
         value = _SAVED[name](run, layout)
         if name == "checks":
@@ -153,6 +155,8 @@ _SAVED: dict[str, Callable[[Run, Layout], object]] = {
 def write_result(path: str | PathLike[str], facts: Facts) -> None:
     """Save a result. What is undefined is saved as the error that says why."""
     content = {name: _value(facts, name) for name in _SAVED}
+    if timing := facts["timing"]:
+        content["timing"] = timing
     others = _value(facts, "others")
     if isinstance(others, Mapping) and others:
         content["others"] = {name: _value(others, name) for name in others}
@@ -167,7 +171,7 @@ def write_result(path: str | PathLike[str], facts: Facts) -> None:
 
 def read_result(path: str | PathLike[str]) -> Facts:
     """The facts in a file."""
-    content: dict[str, Any] = {name: {} for name in (*_OF_CHARGES, "others")}
+    content: dict[str, Any] = {name: {} for name in (*_OF_CHARGES, "others", "timing")}
     content |= read_file(path, "result")
     content |= content.pop("certificate")
     named = content["named"]

@@ -23,12 +23,14 @@ from cvxonline.core.protocols import Feedback
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.previous import Previous
 from cvxonline.declaration.recipes import recipe_of
+from cvxonline.declaration.trees import leaves
 
 
 def problem_fingerprint(
     declaration: Declaration, solver: str | None, observed: Collection[int] = ()
 ) -> dict[str, str]:
     """A digest of each part of a problem. Data and `observed` parameters' values are left out."""
+    declaration = declaration.as_written
     cost, moves = declaration.switching or (None, None)
     variables = [*declaration.lifted_layout.variables, *(moves.variables if moves else ())]
     places = {
@@ -54,6 +56,9 @@ def problem_fingerprint(
         "switching cost": recipe_of([cost] if moves else [], describe, fixed),
         "solver": solver,
     } | ({"charges": declaration.charges} if declaration.charges else {})
+    used = map(id, leaves(declaration.constraints, cp.Parameter))
+    if late := [places[key] for key in used if key not in declaration.known and key not in fixed]:
+        parts["timing"] = late
     return {name: _digest(_plain(part)) for name, part in parts.items()}
 
 

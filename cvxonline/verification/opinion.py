@@ -12,6 +12,8 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.model import Declaration
+from cvxonline.declaration.trees import leaves
+from cvxonline.minimise.recourse import Least
 from cvxonline.solvers.calls import installed
 from cvxonline.verification.claims import Claims, Optimum
 from cvxonline.verification.lens import Lens
@@ -47,6 +49,11 @@ def second_opinion(
     count = len(claims.decisions)
     if not (isinstance(tolerance, numbers.Real) and 0 < float(tolerance) < 1):
         raise Error(f"The tolerance must be a number between 0 and 1; got {tolerance!r}.")
+    if leaves([block.expression for block in declaration.blocks], Least):
+        raise Error(
+            "verify cannot check a loss that takes a solve for the variables that respond. "
+            "result.evaluate gives the loss and each constraint at the responses."
+        )
     positions = _positions(rounds, count)
     opinion = _Opinion(declaration, claims, solvers, tolerance)
     with np.errstate(all="ignore"):

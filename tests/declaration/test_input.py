@@ -104,7 +104,7 @@ def test_nothing_of_the_users_is_changed_or_shared():
         (lambda: co.Problem(cp.norm(cp.Variable(2, integer=True))), "integer"),
         (lambda: co.Problem(cp.norm(cp.Variable(2, boolean=True))), "boolean"),
         (lambda: co.Problem(cp.norm(cp.Variable(2, complex=True))), "complex"),
-        (lambda: co.Problem(cp.transforms.indicator(BALL)), "Pass its constraints"),
+        (lambda: co.Problem(-cp.transforms.indicator(BALL)), "is concave"),
         (lambda: co.Problem(cp.norm(x), solver="NONESUCH"), "not installed"),
         (lambda: co.Problem(cp.norm(x), [x >= 1e-6, x <= 0]), "empty"),
         (lambda: co.Problem(cp.norm(x), [x >= 0, cp.sum(x) <= -1e-9]), "empty"),

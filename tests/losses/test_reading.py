@@ -293,7 +293,7 @@ def test_what_has_no_value_is_refused_with_an_error_of_ours():
     x, y, P = cp.Variable(3), cp.Variable(3), cp.Parameter((3, 3))
     support = cp.suppfunc(y, [cp.norm(y) <= 1])
     inner = partial_optimize(cp.Problem(cp.Minimize(cp.sum(y)), [y >= x, y >= -x]), [y])
-    for loss in (support(x), support(TARGET) * x[0], inner, cp.sum(cp.Variable(0))):
+    for loss in (-support(x), support(TARGET) * x[0], -inner, cp.sum(cp.Variable(0))):
         for given in (loss, [loss, loss]):
             with pytest.raises(co.DeclarationError):
                 co.Problem(given)

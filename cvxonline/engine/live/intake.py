@@ -56,7 +56,7 @@ class Intake:
         self.template = original if self.kinds == own else _reread(original, self.kinds)
         self.layout, self.is_single = declaration.layout, not isinstance(declaration.loss, list)
         self.parameters = {id(each): each for each in declaration.parameters}
-        self.limits = self._changing(declaration.constraints)
+        self.limits = self._changing(self.template.declaration.constraints)
         self.fees = self._changing(list(declaration.switching or ())[:1])
         self.shared = list(dict.fromkeys(self.limits + self.fees))
         self.is_steady = not self.shared
@@ -89,7 +89,7 @@ class Intake:
     @cached_property
     def aligner(self) -> Aligner:
         """Lines up the labels of the parameters that change."""
-        declaration = self.original.declaration
+        declaration = self.original.declaration.as_written
         roots = [block.expression for block in declaration.blocks] + declaration.constraints
         ties = Ties(roots, self.layout.variables, declaration.switching)
         return Aligner(ties, {key: self.parameters[key] for key in self.kinds})
@@ -139,6 +139,12 @@ class Intake:
     ) -> tuple[Form, Data]:
         """The form of one round's loss, and its numbers. `known` overrides parameters' values."""
         check_loss(expression, f"The loss of round {position + 1}")
+        written = self.template.declaration.written
+        if written and written.loss is not None:
+            raise DataError(
+                "The loss of this problem is the least over variables that respond, so observe "
+                "each round as {parameter: value}, not as an expression."
+            )
         key, slots = structure(expression)
         values = [
             known[id(slot)] if id(slot) in known else lift([slot], np.array([position]))
@@ -186,7 +192,7 @@ class Intake:
 
 
 def _reread(original: Template, kinds: dict[int, bool]) -> Template:
-    declaration = original.declaration
+    declaration = original.declaration.as_written
     arrays = {
         id(each): sp.csr_array((0, each.size)) if kinds[id(each)] else np.zeros((0, *each.shape))
         for each in declaration.parameters

@@ -5,10 +5,8 @@ from cvxpy.atoms.elementwise import hyperbolic, logic, trig
 from cvxpy.atoms.elementwise.ceil import ceil, floor
 from cvxpy.atoms.elementwise.normcdf import normcdf
 from cvxpy.atoms.quad_form import SymbolicQuadForm
-from cvxpy.atoms.suppfunc import SuppFuncAtom
-from cvxpy.transforms.partial_optimize import PartialProblem
 
-from cvxonline.declaration.compatibility import ARC_TANGENTS, PerspectiveAtom
+from cvxonline.declaration.compatibility import ARC_TANGENTS
 from cvxonline.losses.rules import REFUSALS
 
 _NOT_DCP = (
@@ -20,12 +18,6 @@ _NOT_DCP = (
 
 REFUSALS.update(
     {
-        PerspectiveAtom: "it hides its function from the expression tree. Write it with "
-        "quad_over_lin, rel_entr or huber(x, t=...).",
-        SuppFuncAtom: "each of its values is a solver's answer, not a formula. Write the support "
-        "function out, for instance as a norm.",
-        PartialProblem: "each of its values is a solver's answer, not a formula. Put its "
-        "variables and constraints in the problem itself.",
         SymbolicQuadForm: "it is internal to CVXPY's reductions. Use quad_form.",
         **dict.fromkeys(_NOT_DCP, "it is neither convex nor concave, so it may hold no variable."),
         **dict.fromkeys(

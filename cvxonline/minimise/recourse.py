@@ -1,0 +1,310 @@
+"""The least cost of responding to a decision, as an atom whose value and slope take a solve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from cvxonline.core.errors import DeclarationError, Error, SolverError, UnboundedError
+from cvxonline.core.primitives import Array
+from cvxonline.declaration.layout import Layout
+from cvxonline.declaration.trees import leaves, nodes, symmetric_arguments
+from cvxonline.losses.affine import Affine, Term
+from cvxonline.losses.block import Block
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.cones import NonPositive, Zero, moving_domains, read_constraints
+from cvxonline.losses.program import Node, Program
+from cvxonline.losses.reader import OwnAtom, Reader
+from cvxonline.losses.rules import HUGE, Rowwise
+from cvxonline.sets.lifted import Lifted
+from cvxonline.solvers.conic import DEFAULT_SOLVERS
+from cvxonline.solvers.enclosing import Enclosure
+from cvxonline.solvers.equilibration import equilibrated
+from cvxonline.solvers.frames import Frame
+from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
+from cvxonline.solvers.objective import Objective, Part
+from cvxonline.solvers.scaling import Scales
+
+# Beside the size of the cost, an answer is final once its multipliers balance to the first share,
+# and of no use unless they do to the second.
+_BALANCED, _USABLE = 1e-10, 1e-6
+# In units of the problem's size, how far a response may miss its constraints, and how far
+# a decision may have been projected short of those that have a response.
+_MISS, _REACH = 1e-9, 1e-8
+# A run asks again for the value and the slope at each decision.
+_REMEMBERED = 2**14
+# The keys of a pin's data.
+_CENTRE, _WIDTH = 0, 1
+ONLY_ALONE = (
+    "The loss takes a solve for the variables that respond, so it cannot be minimised together "
+    "with moves between rounds or any other term. Write the response with atoms such as cp.pos."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """What follows a decision: a cost and constraints over it and the variables that respond."""
+
+    cost: cp.Expression
+    constraints: list[Any]
+    decided: Layout
+
+    @cached_property
+    def parameters(self) -> list[Any]:
+        """Its parameters."""
+        return leaves([self.cost, *self.constraints], cp.Parameter)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The decision, then the variables that respond."""
+        variables = leaves([self.cost, *self.constraints], cp.Variable)
+        own = (each for each in variables if self.decided.position(each) is None)
+        return Layout((*self.decided.variables, *own))
+
+
+class Least(OwnAtom):
+    """The least cost of a `Stage`, as a function of the decided variables and its parameters."""
+
+    def __init__(self, *arguments: Any) -> None:
+        *inputs, self.stage = arguments
+        super().__init__(*inputs)
+
+    @staticmethod
+    def of(stage: Stage) -> Least:
+        """The atom of a stage."""
+        return Least(*stage.decided.variables, *stage.parameters, stage)
+
+    def get_data(self) -> list[Any]:
+        return [self.stage]
+
+    def shape_from_args(self) -> tuple[int, ...]:
+        return ()
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return False, False
+
+    def is_atom_convex(self) -> bool:
+        return True
+
+    def is_atom_concave(self) -> bool:
+        return False
+
+    def is_incr(self, idx: int) -> bool:
+        return False
+
+    is_decr = is_incr
+
+    def _grad(self, values: Any) -> Any:
+        raise NotImplementedError
+
+    def lower(self, read: Reader) -> Affine:
+        """The atom as a node, whose settings are a `Recourse` and the round's data in one row."""
+        stage, size = self.stage, self.stage.decided.dimension
+        given = list(zip(stage.parameters, self.args[len(stage.decided.variables) :], strict=True))
+        if any(read.has_variables(each) for _, each in given):
+            raise DeclarationError(ONLY_ALONE)
+        fixed = {id(p): value for p, each in given if (value := read.constant(each)) is not None}
+        changing = [(p, each) for p, each in given if id(p) not in fixed]
+        recourse = Recourse(stage, [p for p, _ in changing], fixed)
+        row = Affine.stack([*(read(each) for _, each in changing), Affine(1)]).constant_part
+        x = Affine(read.dimension, (Term(None),)).gathered(np.arange(size))
+        read.is_stated |= recourse.cost.is_stated or recourse.limits.is_stated
+        return Affine(1, (Term(Node(Response, x.finished(), (recourse, row), size, "response")),))
+
+
+class Reply(NamedTuple):
+    """The best response to one decision. Where none is feasible, it costs `HUGE`.
+
+    Attributes:
+        value: Its cost.
+        slope: A subgradient of the least cost at the decision.
+        point: The decision, then the response.
+        excess: How far the least cost may be above `value`.
+        lower: A proved lower bound on the least cost, if one was asked for.
+    """
+
+    value: float
+    slope: Array
+    point: Array
+    excess: float = 0.0
+    lower: float = -np.inf
+
+
+class Recourse:
+    """Solves a stage, always for one round by itself and from a cold start. It pickles.
+
+    Args:
+        stage: The stage.
+        changing: The parameters whose entries make up a row of data.
+        fixed: The values of the others, by `id()`.
+    """
+
+    def __init__(self, stage: Stage, changing: list[Any], fixed: dict[int, Any]) -> None:
+        self._shapes = {id(each): each.shape for each in changing}
+        self._starts = np.cumsum([0, *(each.size for each in changing)])
+        self.decided, self.dimension = stage.decided.dimension, stage.layout.dimension
+        costs, limits = (Reader(stage.layout, dict.fromkeys(self._shapes), fixed) for _ in range(2))
+        self.cost = costs.program(stage.cost)
+        matrices = (
+            m for n in nodes([stage.cost, *stage.constraints]) for m in symmetric_arguments(n)
+        )
+        mirrored = [m == cp.swapaxes(m, -1, -2) for m in matrices if not m.is_constant()]
+        domains = [each.constraint for each in costs.implied if not each.is_guarded]
+        self.limits = read_constraints(limits, [*stage.constraints, *mirrored, *domains])
+        move = Affine(self.dimension, (Term(None),)).gathered(np.arange(self.decided))
+        move -= Affine(self.decided, (), Coefficient(self.decided, key=_CENTRE))
+        width = Affine(self.decided, (), Coefficient(self.decided, key=_WIDTH))
+        pins = (
+            limits.node(Zero, move),
+            limits.node(NonPositive, Affine.stack([move - width, -move - width])),
+        )
+        self._pins = [Program.of(each.row_sums(each.size), self.dimension) for each in pins]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_remembered"}
+
+    def __call__(self, x: Array, row: Array, is_proved: bool = False) -> Reply:
+        """The reply to a decision, given a row of data."""
+        return self._remembered(x.astype(float).tobytes(), row.tobytes(), is_proved)
+
+    def blocks(self, rows: Array) -> tuple[Block, Block]:
+        """The cost and the constraints in some rounds."""
+        spans = zip(self._shapes.items(), pairwise(self._starts), strict=True)
+        data = {key: rows[:, a:b].reshape(len(rows), *shape) for (key, shape), (a, b) in spans}
+        return Block.of(self.cost, data, len(rows)), Block.of(self.limits, data, len(rows))
+
+    @cached_property
+    def _remembered(self) -> Any:
+        return lru_cache(_REMEMBERED)(self._reply)
+
+    @np.errstate(all="ignore")
+    def _reply(self, decision: bytes, row: bytes, is_proved: bool) -> Reply:
+        x, (cost, limits) = np.frombuffer(decision), self.blocks(np.frombuffer(row)[None])
+        centers = np.pad(x, (0, self.dimension - self.decided))[None]
+        none = Reply(HUGE, np.nan * x, np.nan * centers[0])
+        if not np.isfinite(x).all() or {cost.first_undefined(), limits.first_undefined()} != {None}:
+            return none
+        blocks = [each for each in (cost, moving_domains(cost), limits) if each]
+        scales, statuses = np.zeros((1, self.dimension)), set()
+        least, best = _USABLE, None
+        # The second look is in the units that suit the first one's answer.
+        for solver in (DEFAULT_SOLVERS[0], *DEFAULT_SOLVERS):
+            scales = equilibrated(blocks, centers, scales[0])[None]
+            for program in self._pins:
+                data = {_CENTRE: x[None], _WIDTH: _REACH * scales[:, : self.decided]}
+                parts = [*map(Part, blocks), Part(Block.of(program, data, 1))]
+                posed = Posed(Objective(parts, 1, self.dimension), Frame(centers, scales))
+                if isinstance(rough := posed.by_conic(solver, False), Answer):
+                    for answer in map(posed.restored, (polished(rough), rough)):
+                        if (error := _imbalance(posed, answer)) <= least:
+                            least, best = error, (answer, scales)
+                        if least <= _BALANCED:
+                            return self._from(answer, scales, x, is_proved)
+                    if best:
+                        centers = best[0].points
+                        break
+                else:
+                    statuses.add(rough)
+        if best:
+            return self._from(*best, x, is_proved)
+        if "infeasible" in statuses:
+            return none
+        if "unbounded" in statuses:
+            raise UnboundedError(
+                "The solver finds the loss unbounded below over the variables that respond. "
+                "Bound them, or add them to decision=[...]."
+            )
+        raise SolverError("No solver found the best response to a decision.")
+
+    def _from(self, answer: Answer, scales: Array, x: Array, is_proved: bool) -> Reply:
+        (cost, *others, _), points = answer.whole.parts, answer.points
+        value = cost.block.value(points)[0]
+        tangent = replace(answer.whole, parts=[cost, *others]).minorant(points)
+        slope = tangent.gradient[0, : self.decided]
+        # What a response gains by missing its constraints, or the decision, is charged twice.
+        shift = slope @ (x - points[0, : self.decided])
+        excess = tangent.rounding[0] + 2 * (abs(tangent.value[0] - value) + abs(shift))
+        lower = np.array([-np.inf])
+        if is_proved and self.dimension <= LARGEST_NEWTON:
+            enclosure = Enclosure(answer.whole, Frame(points, scales))
+            if not (lower := enclosure.directly(lower))[0] > -np.inf:
+                lower = enclosure.from_inside(np.array([-np.inf]))
+        return Reply(value + shift, slope, points[0], excess, np.fmax(lower[0], -np.inf))
+
+
+def _imbalance(posed: Posed, answer: Answer) -> float:
+    """How far an answer is from the conditions of optimality, beside the size of the cost."""
+    (cost, *limits), points = answer.whole.parts, answer.points
+    for each in (Lifted(part.block, posed.frame, None) for part in limits):
+        if not each.meets(each.local(points), _MISS)[0]:
+            return np.inf
+    tangent = answer.whole.minorant(points)
+    error = np.abs(cost.block.value(points) - tangent.value) - tangent.rounding
+    error += np.abs(tangent.gradient * posed.frame.basis).sum()
+    return float(error[0] / (Scales(next(iter(posed.local.parts)).block).value[0] or 1.0))
+
+
+class Response(Rowwise):
+    """The least cost over the variables that respond."""
+
+    kinked = True
+
+    @staticmethod
+    def value(u: Array, recourse: Recourse, rows: Array) -> Array:
+        return _each(u, recourse, rows, "value")
+
+    @staticmethod
+    def slope(u: Array, recourse: Recourse, rows: Array) -> Array:
+        return _each(u, recourse, rows, "slope")
+
+    @staticmethod
+    def curvature(u: Array, recourse: Recourse, rows: Array) -> Array:
+        return np.zeros((*u.shape, u.shape[-1]))
+
+    @classmethod
+    def is_restricted(cls) -> bool:
+        return True
+
+    @classmethod
+    def degree(cls, *settings: Any) -> float | None:
+        # Whatever would take it for a kink with a formula asks this first.
+        raise Error(ONLY_ALONE)
+
+
+def _each(u: Array, recourse: Recourse, rows: Array, field: str) -> Array:
+    shape = np.broadcast_shapes(u.shape[:-2], rows.shape[:-1])
+    pairs = (
+        np.broadcast_to(a, (*shape, a.shape[-1])).reshape(-1, a.shape[-1])
+        for a in (u[..., 0, :], rows)
+    )
+    found = [getattr(recourse(x, row), field) for x, row in zip(*pairs, strict=True)]
+    return np.reshape(found, (*shape, 1, -1))
+
+
+def response_of(program: Program) -> Node | None:
+    """The node of a loss that takes a solve, if it has one."""
+    return next((node for node in program.nodes if node.rule is Response), None)
+
+
+def rows_of(block: Block, node: Node) -> tuple[Recourse, Array]:
+    """The solver of a block's response, and its data by round."""
+    recourse, rows = block.settings(node)
+    return recourse, block.by_round(rows, 1)
+
+
+def value_errors(block: Block, points: Array) -> Array:
+    """For each round, the ends of a bracket on the true loss less the one that a solve gave."""
+    errors = np.zeros((block.count, 2))
+    if node := response_of(block.program):
+        recourse, rows = rows_of(block, node)
+        for k, reply in enumerate(
+            recourse(x, row, True) for x, row in zip(points, rows, strict=True)
+        ):
+            if reply.value < HUGE:
+                errors[k] = min(reply.lower - reply.value, 0.0), reply.excess
+    return errors

@@ -1,0 +1,224 @@
+"""The minima of losses that take a solve: the decision and the responses are chosen together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxonline.core.errors import EmptySetError, Error
+from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.core.rounding import power_of_two
+from cvxonline.losses.affine import Affine, Term
+from cvxonline.losses.block import Block
+from cvxonline.losses.cones import Zero
+from cvxonline.losses.program import Node, Program
+from cvxonline.losses.rewriting import joined
+from cvxonline.losses.simple import quadratic_block
+from cvxonline.minimise.findings import Minima, Outcome
+from cvxonline.minimise.recourse import ONLY_ALONE, response_of, rows_of, value_errors
+from cvxonline.sets.building import SetBuilder
+from cvxonline.sets.domain import Domain
+from cvxonline.sets.moving import Sets
+from cvxonline.solvers.conic import DEFAULT_SOLVERS
+from cvxonline.solvers.equilibration import equilibrated
+from cvxonline.solvers.frames import Frame
+from cvxonline.solvers.general import Answer, Posed
+from cvxonline.solvers.objective import Objective, Part
+
+# Up to this many entries in all, the sum of the rounds is minimised and proved as one problem.
+_LARGEST_WHOLE = 60
+# A tilt that is a hair too steep leaves a round unbounded, so it is eased by one of these shares.
+_EASINGS = (1e-9, 1e-7, 1e-5, 1e-3)
+# Tilts are multiples of this share of the largest, so that their sum is exact.
+_GRID = 2.0**-36
+
+Minimise = Callable[[Objective, Domain], Minima]
+
+
+class Rounds(NamedTuple):
+    """A block of losses, taken apart.
+
+    Attributes:
+        plain: The terms of the decision alone.
+        cost: The others, over the decision and the response; None if there is no response.
+        limits: The response's constraints, likewise.
+    """
+
+    plain: Block
+    cost: Block | None = None
+    limits: Block | None = None
+
+    @staticmethod
+    def of(block: Block, dimension: int) -> Rounds:
+        """Take a block apart."""
+        if not (node := response_of(program := block.program)):
+            return Rounds(block)
+        is_of_decision = node.argument.terms == (Term(None),) and node.argument.offset is None
+        weights = block.values[program.weights[node]]
+        if not is_of_decision or program.dimension != dimension or np.any(weights != 1):
+            raise Error(ONLY_ALONE)
+        plain = replace(
+            program,
+            nodes=tuple(each for each in program.nodes if each is not node),
+            weights={source: w for source, w in program.weights.items() if source is not node},
+        )
+        values = {each: block.values.get(each, each.value) for each in plain.coefficients}
+        recourse, rows = rows_of(block, node)
+        return Rounds(replace(block, program=plain, values=values), *recourse.blocks(rows))
+
+    def at(self, row: int) -> Rounds:
+        """One of the rounds."""
+        return Rounds(*(each and each.take(np.array([row])) for each in self))
+
+
+def staged_minima(
+    objective: Objective, sets: Sets, solver: str | None, minimise: Minimise
+) -> Minima:
+    """What a `Search` finds, for losses with responses. `minimise` searches any other loss."""
+    parts = [Rounds.of(part.block, sets.dimension) for part in objective.parts]
+    if not objective.pooled:
+        found = [
+            _whole([each.at(row) for each in parts], sets.at(row), solver, minimise)
+            for row in range(objective.count)
+        ]
+        return Minima(*map(np.concatenate, zip(*found, strict=True)))
+    if _Joint(parts, sets.dimension).width <= _LARGEST_WHOLE:
+        return _whole(parts, sets.at(0), solver, minimise)
+    return _by_rounds(objective, parts, sets.at(0), solver, minimise)
+
+
+class _Joint:
+    """The sum of some rounds, over the decision and then every round's response.
+
+    With `copies`, each round also has its own copy of the decision, at the columns in `own`.
+    """
+
+    def __init__(self, parts: Sequence[Rounds], size: int, copies: bool = False) -> None:
+        self.width, self.own = size, []
+        self.costs: list[tuple[Block, Array]] = []
+        self._limits: list[tuple[Block, Array]] = []
+        for plain, cost, limits in parts:
+            count = plain.count
+            x = self._new(count, size) if copies else np.tile(np.arange(size), (count, 1))
+            self.own.append(x)
+            self.costs.append((plain, x))
+            if cost and limits:
+                columns = np.hstack([x, self._new(count, cost.program.dimension - size)])
+                self.costs.append((cost, columns))
+                self._limits.append((limits, columns))
+
+    def limits(self, domain: Domain) -> Block:
+        """The responses' constraints and the set's, whose auxiliary variables come last."""
+        block, size = domain.constraints(1), domain.dimension
+        hidden = self.width + np.arange(block.program.dimension - size)
+        own = block, np.append(np.arange(size), hidden)[None]
+        return joined([*self._limits, own], self.width + len(hidden))
+
+    def _new(self, count: int, size: int) -> Array:
+        self.width += count * size
+        return self.width - count * size + np.arange(count * size).reshape(count, size)
+
+
+def _whole(
+    parts: Sequence[Rounds], domain: Domain, solver: str | None, minimise: Minimise
+) -> Minima:
+    joint, size = _Joint(parts, domain.dimension), domain.dimension
+    try:
+        together = SetBuilder(joint.width, solver)(joint.limits(domain))
+        together.require_member()
+    except EmptySetError:
+        return _no_response(domain)
+    found = minimise(Objective([Part(joined(joint.costs, joint.width))], 1, joint.width), together)
+    points = found.points[:, :size]
+    return found._replace(points=points, gradients=0 * points)
+
+
+def _no_response(domain: Domain) -> Minima:
+    return Minima.unknown(domain.center[None].copy())._replace(outcome=np.array([Outcome.EMPTY]))
+
+
+def _by_rounds(
+    objective: Objective,
+    parts: Sequence[Rounds],
+    domain: Domain,
+    solver: str | None,
+    minimise: Minimise,
+) -> Minima:
+    """One sparse solve, and a proof a round.
+
+    Tilts that add up to 0 leave the sum as it is, so the tilted rounds' minima add up to a lower
+    bound. With the solve's multipliers as tilts, it is tight.
+    """
+    best = Minima.unknown(domain.center[None].copy())
+    for answer in _answers(parts, domain, solver):
+        if isinstance(answer, str):
+            # Only the search itself can prove that there is no point, or no bound.
+            return _whole(parts, domain, solver, minimise)
+        point, tilts = (
+            domain.repair(answer[0][None, : domain.constraints(1).program.dimension]),
+            answer[1],
+        )
+        if np.isfinite(values := objective.value(point))[0]:
+            break
+    else:
+        return best
+    errors = [value_errors(part.block, part.own_points(point))[:, 1] for part in objective.parts]
+    rounds, lower = [each.at(row) for each in parts for row in range(each.plain.count)], -np.inf
+    for easing in _EASINGS:
+        ends = []
+        for own, tilt in zip(rounds, _balanced((1 - easing) * tilts), strict=True):
+            ends.append(
+                _whole([own, Rounds(quadratic_block(tilt[None]))], domain, solver, minimise).lower[
+                    0
+                ]
+            )
+            if ends[-1] == -np.inf:
+                break
+        rounding = len(ends) * EPSILON * np.abs(ends).sum()
+        if (lower := np.sum(ends) - rounding) > -np.inf:
+            break
+    sizes = sum(np.abs(part.block.value(point)).sum() for part in objective.parts)
+    rounding = np.concatenate(errors).sum() + len(rounds) * EPSILON * sizes
+    lower, upper = np.fmin(lower, values), values + rounding
+    return best._replace(
+        points=point, values=values, lower=lower, upper=upper, rounding=upper - values
+    )
+
+
+def _answers(
+    parts: Sequence[Rounds], domain: Domain, solver: str | None
+) -> Iterator[tuple[Array, Array] | str]:
+    """Solvers' best decisions with each round's multipliers, or why the first found none."""
+    size = domain.dimension
+    joint = _Joint(parts, size, copies=True)
+    limits, own = joint.limits(domain), np.concatenate(joint.own)
+    width = limits.program.dimension
+    every = Affine(width, (Term(None),))
+    apart = every.gathered(own) - every.gathered(np.tile(np.arange(size), len(own)))
+    ties = Node(Zero, apart.finished(), (), 1, "constraint")
+    tied = Block.of(Program.of(Affine(own.size, (Term(ties),)).row_sums(own.size), width), {}, 1)
+    blocks, centers = [joined(joint.costs, width), limits, tied], np.zeros((1, width))
+    centers[0, :size] = centers[0, own] = domain.center
+    frame = Frame(centers, equilibrated(blocks, centers)[None])
+    posed = Posed(Objective(list(map(Part, blocks)), 1, width), frame)
+    for name in [solver] if solver else DEFAULT_SOLVERS:
+        if isinstance(found := posed.by_conic(name, bool(solver)), Answer):
+            whole, (point,) = posed.restored(found)
+            tilts = list(whole.parts)[-1].slopes[ties].reshape(own.shape)
+            yield np.append(point[:size], point[joint.width :]), tilts
+        elif found in ("infeasible", "unbounded"):
+            yield found
+
+
+def _balanced(tilts: Array) -> Array:
+    """Nearly the same less their mean, with a sum of exactly 0."""
+    tilts = tilts - tilts.mean(axis=0)
+    sizes = np.abs(tilts).sum(axis=0)
+    step = _GRID * power_of_two(np.where(sizes > 0, sizes, 1.0) / len(tilts))
+    # Rounding the running sum spreads the remainder over all the rounds.
+    sums = np.round(np.cumsum(tilts, axis=0) / step)
+    sums[-1] = 0.0
+    return step * np.diff(sums, axis=0, prepend=0.0)
