@@ -20,7 +20,7 @@ from cvxonline.declaration.compatibility import (
 from cvxonline.declaration.layout import hidden_constraints
 from cvxonline.declaration.trees import excerpt, leaves, nodes, substituted
 
-_GRAPHS = (PartialProblem, PerspectiveAtom, SuppFuncAtom, indicator)
+GRAPHS = (PartialProblem, PerspectiveAtom, SuppFuncAtom, indicator)
 
 
 class Graphs:
@@ -89,7 +89,7 @@ class Graphs:
 
 def closed_atoms(roots: Sequence[Any]) -> list[Any]:
     """The atoms in some expressions or constraints that hide a problem."""
-    return [node for node in nodes(roots) if type(node) in _GRAPHS]
+    return [node for node in nodes(roots) if type(node) in GRAPHS]
 
 
 def _perspective(node: Any) -> tuple[cp.Expression, list[Any]]:

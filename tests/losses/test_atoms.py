@@ -8,6 +8,7 @@ from support.catalogue import ATOMS, OF_SYMMETRIC, atom_case
 from support.oracles import assert_derivatives, cvxpy_minimum, cvxpy_value, like
 
 import cvxonline as co
+from cvxonline.declaration.graphs import GRAPHS
 from cvxonline.declaration.trees import nodes
 from cvxonline.losses.rules import REFUSALS, RULES
 
@@ -25,7 +26,11 @@ def concrete_atoms(base=Atom):
 
 def test_every_atom_has_a_rule_or_a_reason():
     is_base = lambda atom: atom.__abstractmethods__ or atom.__name__ in BASES  # noqa: E731
-    missing = {atom for atom in concrete_atoms() if not is_base(atom)} - set(RULES) - set(REFUSALS)
+    missing = {atom for atom in concrete_atoms() if not is_base(atom)} - {
+        *RULES,
+        *REFUSALS,
+        *GRAPHS,
+    }
     assert not sorted(atom.__name__ for atom in missing)
 
 
