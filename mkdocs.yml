@@ -11,6 +11,7 @@ exclude_docs: "*.py"
 nav:
   - index.md
   - tutorial.md
+  - from-cvxpy.md
   - How to:
       - declaring.md
       - learners.md
