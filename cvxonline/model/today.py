@@ -87,7 +87,7 @@ class Forecast:
         """A minimiser over today's set, and a proved bound on how far it is above the minimum."""
         today, curvature = self._today, self._losses.table("strong_convexity").sum(keepdims=True)
         found = Search(self._total, today.domain.fresh(), curvature, today.solver)()
-        name = f"The forecast of the round after {self._losses.name(self._count - 1)}"
+        name = f"The forecast for round {self._losses.first + self._count + 1}"
         require_minima(found, lambda _: name)
         if found.outcome[0] == Outcome.UNATTAINED:
             raise not_attained(name)

@@ -97,7 +97,7 @@ def test_with_nothing_known_the_next_decision_is_the_latest_fit():
 def test_a_round_that_leaves_no_plan_is_refused_and_undone():
     x, c = cp.Variable(nonneg=True), cp.Parameter()
     live = co.Problem(c * x).start(co.Resolve())
-    with pytest.raises(co.UnboundedError, match="after round 1 is unbounded"):
+    with pytest.raises(co.UnboundedError, match="for round 2 is unbounded"):
         live.observe({c: -1.0})
     live.observe({c: 1.0})
     assert (live.rounds, live.decision) == (1, 0)
