@@ -16,7 +16,7 @@ from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.trees import excerpt
 from cvxonline.model.instance import Instance
 from cvxonline.verification.lens import Lens
-from cvxonline.verification.reading import Reading
+from cvxonline.verification.multipliers import PricedView
 from cvxonline.verification.replica import Replica
 
 # Multipliers count if their solver's minimum is within this share of a unit of the proved bracket.
@@ -69,7 +69,7 @@ class Prices:
         # A minimum of zero has no size, so another round's stands in.
         for unit in filter(None, dict.fromkeys([sizes[rows].mean(), sizes.max(), 1.0])):
             slack = _CONFIRMED * unit * len(rows)
-            view = Reading(Lens(model, best.points[rows].ravel(), unit * len(rows)))
+            view = PricedView(Lens(model, best.points[rows].ravel(), unit * len(rows)))
             for value, multipliers in view.multipliers():
                 if lower - slack <= value <= upper + slack:
                     return multipliers
