@@ -257,12 +257,17 @@ class CoupledComparator:
                 whole[rounds] = own
         shares = [lower + least, self._floors]
         is_confined = np.isfinite(least).all()
-        if not _is_tight(values, shares[0], rounding) and np.isinf(self.sets.widths).any():
+        if not _is_tight(values, shares[0], rounding) and self._may_be_vast:
             total = (values + rounding).sum()
             shares.append(lower + self._tethered(points, frame.basis[0], total, residuals))
         if is_confined and not _is_tight(values, max(shares, key=np.sum), rounding):
             shares.append(lower + np.maximum(least, self._tilted_minima(tilt, blur)))
         return points, values, max(shares, key=np.sum), rounding
+
+    @property
+    def _may_be_vast(self) -> bool:
+        """Whether the sets may hold far more than a good sequence can reach."""
+        return bool(np.isinf(self.sets.widths).any())
 
     def _tethered(self, points: Array, scales: Array, total: float, residuals: Minorant) -> Array:
         """Shares of the least that the rounds' minorants add up to, near enough to `points`."""

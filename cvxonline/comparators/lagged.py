@@ -56,6 +56,8 @@ class LaggedComparator(CoupledComparator):
 
     points = property(lambda self: self._found[0][:, : self.lagged.decided])
 
+    _may_be_vast = True
+
     @cached_property
     def _links(self) -> list[Link]:
         costs, limits = self.lagged.costs, self.lagged.limits
@@ -90,9 +92,7 @@ class LaggedComparator(CoupledComparator):
 
     def _tethered(self, points: Array, scales: Array, total: float, residuals: Minorant) -> Array:
         """Shares of the least that the rounds' minorants add up to, on all that can be reached."""
-        lower, upper = self._reachable
-        if np.isinf(upper - lower).any():
-            lower, upper = self._affordable(total)
+        lower, upper = self._affordable(total)
         fall = least_in_box(residuals.gradient, 2 * residuals.blur, lower - points, upper - points)
         return np.fmax(residuals.value - residuals.rounding + fall, -np.inf)
 

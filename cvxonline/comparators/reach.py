@@ -1,7 +1,7 @@
-"""A box around a best sequence, round by round, where the sets alone give none.
+"""A box around a best sequence, round by round, where the sets alone give none or a vast one.
 
 Constraints such as ramps limit how far it gets. So does its cost: it is no dearer than a sequence
-that is known, which caps each norm and square in it.
+that is known, which caps each term in it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -53,9 +53,10 @@ def cost_rows(costs: Piece, most: float, lower: Array, upper: Array) -> Iterator
     slopes = weights.pop(None, np.zeros(lower.size))
     least = np.where(slopes == 0, 0.0, slopes * np.where(slopes > 0, lower.ravel(), upper.ravel()))
     parts = np.array([most, -float(np.sum(block.values[block.program.constant])), -least.sum()])
-    spare = parts.sum() + MEMBERSHIP * np.abs(parts).sum()
+    spare = parts.sum() + MEMBERSHIP * (np.abs(parts).sum() + np.abs(least).sum())
     if not all(node.rule in _REACH and (own >= 0).all() for node, own in weights.items()):
         return
+    yield sp.diags_array(slopes, format="csr"), -least - spare
     for node, own in weights.items():
         if not node.is_nested:
             reach = _REACH[node.rule](spare / own, *block.settings_by_output(node))
@@ -65,7 +66,7 @@ def cost_rows(costs: Piece, most: float, lower: Array, upper: Array) -> Iterator
 
 
 def bounded_by(inequalities: Sequence[Rows], lower: Array, upper: Array) -> tuple[Array, Array]:
-    """A box for each round, with the infinite ends filled in where the inequalities give any."""
+    """A box for each round, made as small as the inequalities readily show."""
     count, width = lower.shape
     matrices, offsets = zip(*inequalities, strict=True)
     matrix, offset = sp.vstack(matrices, format="csr"), np.concatenate(offsets)
@@ -82,13 +83,14 @@ def bounded_by(inequalities: Sequence[Rows], lower: Array, upper: Array) -> tupl
         entries = slice(matrix.indptr[first], matrix.indptr[last])
         rows = np.repeat(np.arange(last - first), np.diff(matrix.indptr[first : last + 1]))
         columns, weights = matrix.indices[entries], matrix.data[entries]
-        while _tighten(ends, rows, columns, weights, offset[first:last]):
-            pass
+        for _ in range(2 * width):
+            if not _tighten(ends, rows, columns, weights, offset[first:last]):
+                break
     return ends[0].reshape(count, width), ends[1].reshape(count, width)
 
 
 def _tighten(ends: Array, rows: Array, columns: Array, weights: Array, offset: Array) -> bool:
-    """Bound each entry whose row has bounds on all the others. Whether an end became finite."""
+    """Bound each entry whose row has bounds on all the others. Whether an end moved far."""
     sides = (weights < 0).astype(np.intp)
     least = weights * ends[sides, columns]
     is_free = np.isinf(least)
@@ -97,8 +99,9 @@ def _tighten(ends: Array, rows: Array, columns: Array, weights: Array, offset: A
         np.bincount(rows, each, len(offset))[rows] for each in (is_free, least, np.abs(least))
     )
     room = least - total - offset[rows] + MEMBERSHIP * (size + np.abs(offset[rows]))
-    is_new = (free == is_free) & np.isinf(ends[1 - sides, columns]) & np.isfinite(room / weights)
+    found, old = room / weights, ends[1 - sides, columns]
+    is_new = (free == is_free) & np.isfinite(found)
     for side, tightest in enumerate((np.minimum, np.maximum)):
         own = is_new & (sides == side)
-        tightest.at(ends[1 - side], columns[own], (room / weights)[own])
-    return bool(is_new.any())
+        tightest.at(ends[1 - side], columns[own], found[own])
+    return bool((is_new & (np.sign(weights) * (old - found) > np.abs(found))).any())
