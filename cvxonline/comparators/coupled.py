@@ -236,9 +236,9 @@ class CoupledComparator:
             elif self.budget is None:
                 values[rounds] += link.block.value(here)
             rounding[rounds] += error
-            own = slice(here.shape[1] // link.piece.taps)
-            tilt[:, own] += link.mixing.T @ slope.reshape(height, -1)
-            blur[:, own] += abs(link.mixing).T @ doubt.reshape(height, -1)
+            used = slice(here.shape[1] // link.piece.taps)
+            tilt[:, used] += link.mixing.T @ slope.reshape(height, -1)
+            blur[:, used] += abs(link.mixing).T @ doubt.reshape(height, -1)
         lower[0] -= price * (self.budget or 0.0)
         least, residuals = np.empty(count), Minorant(*np.zeros((4, count, lifted.shape[1])))
         residuals = residuals._replace(value=np.zeros(count), rounding=np.zeros(count))

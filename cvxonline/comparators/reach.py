@@ -49,8 +49,9 @@ def limit_rows(limits: Piece, width: int) -> Iterator[Rows]:
 def cost_rows(costs: Piece, most: float, lower: Array, upper: Array) -> Iterator[Rows]:
     """Inequalities that a sequence in a box meets if these costs add up to at `most`."""
     block = mixed(costs.block, costs.mixing, lower.shape[1])
-    weights = {node: np.ravel(block.values[own]) for node, own in block.program.weights.items()}
-    slopes = weights.pop(None, np.zeros(lower.size))
+    sources = {node: np.ravel(block.values[own]) for node, own in block.program.weights.items()}
+    slopes = sources.get(None, np.zeros(lower.size))
+    weights = {node: own for node, own in sources.items() if node is not None}
     least = np.where(slopes == 0, 0.0, slopes * np.where(slopes > 0, lower.ravel(), upper.ravel()))
     parts = np.array([most, -float(np.sum(block.values[block.program.constant])), -least.sum()])
     spare = parts.sum() + MEMBERSHIP * (np.abs(parts).sum() + np.abs(least).sum())

@@ -54,7 +54,8 @@ def previous(variable: cp.Variable, *, initial: ArrayLike, lag: int = 1) -> cp.E
     if isinstance(lag, bool) or not isinstance(lag, numbers.Integral) or int(lag) < 1:
         raise DeclarationError(f"The lag must be a whole number, at least 1; got {lag!r}.")
     name = f"previous({variable.name()}{f', lag={lag}' * (lag > 1)})"
-    earlier = Previous(variable.shape, name=name, **_attributes(variable))
+    shapes = {each: True for each in ("symmetric", "PSD", "NSD") if variable.attributes[each]}
+    earlier = Previous(variable.shape, name=name, **shapes or _sign(variable))
     earlier.variable, earlier.lag = variable, int(lag)
     earlier.initial, earlier.labels = _initial(earlier, initial)
     return earlier
@@ -78,9 +79,19 @@ def with_recalled(decided: list[Any], earlier: Sequence[Previous], is_chosen: bo
     return list(variables.values())
 
 
-def _as_variable(earlier: Previous) -> cp.Variable:
-    """A variable of which the DCP rules know as much."""
-    return cp.Variable(earlier.shape, name=earlier.name(), **_attributes(earlier.variable))
+def copy_of(variable: cp.Variable, name: str, is_signed: bool = True) -> cp.Variable:
+    """A variable with the same flat entries and, if it `is_signed`, the same sign."""
+    has = variable.attributes
+    pattern: dict[str, Any] = {}
+    if has["diag"]:
+        pattern = {"diag": True}
+    elif has["sparsity"] is not False:
+        pattern = {"sparsity": variable.sparse_idx}
+    elif has["symmetric"] or has["PSD"] or has["NSD"]:
+        pattern = {"symmetric": True}
+    return cp.Variable(
+        variable.shape, name=name, **pattern | (_sign(variable) if is_signed else {})
+    )
 
 
 def check_memory(loss: object, constraints: Sequence[Any], data: object) -> None:
@@ -89,7 +100,9 @@ def check_memory(loss: object, constraints: Sequence[Any], data: object) -> None
         raise DeclarationError(NEEDS_ONE_LOSS)
     if isinstance(data, Mapping):
         refuse_values(data)
-    free = {id(each): _as_variable(each) for each in recalled([loss, *constraints])}
+    free = {
+        id(each): copy_of(each.variable, each.name()) for each in recalled([loss, *constraints])
+    }
     for root in (each for each in (loss, *constraints) if recalled([each])):
         try:
             (joint,) = substituted([root], free)
@@ -125,12 +138,10 @@ def with_past(data: Data, earlier: Sequence[Previous], decided: Sequence[Any]) -
     return data._replace(arrays=arrays, entries=entries)
 
 
-def _attributes(variable: cp.Variable) -> dict[str, bool]:
-    """The one attribute that the DCP rules may rely on."""
-    has = variable.attributes
-    signs = {"nonneg": variable.is_nonneg(), "nonpos": variable.is_nonpos()}
-    shapes = {name: has[name] for name in ("PSD", "NSD", "symmetric")}
-    return next(({name: True} for name, is_so in (shapes | signs).items() if is_so), {})
+def _sign(variable: cp.Variable) -> dict[str, bool]:
+    if variable.is_nonneg():
+        return {"nonneg": True}
+    return {"nonpos": True} if variable.is_nonpos() else {}
 
 
 def _initial(earlier: Previous, initial: Any) -> tuple[Array, dict[int, Index]]:

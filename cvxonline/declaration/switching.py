@@ -8,7 +8,7 @@ import cvxpy as cp
 from cvxonline.core.errors import DeclarationError
 from cvxonline.declaration.checks import check_loss
 from cvxonline.declaration.layout import Layout
-from cvxonline.declaration.previous import recalled
+from cvxonline.declaration.previous import copy_of, recalled
 from cvxonline.declaration.trees import label, leaves
 
 
@@ -20,7 +20,8 @@ def declare_switching(
         raise DeclarationError(
             "switching_cost must be a function of the move, such as lambda move: cp.norm1(move)."
         )
-    moves = [_move(variable) for variable in decided]
+    # A difference of two values keeps the variable's pattern, but not its sign or its bounds.
+    moves = [copy_of(variable, "move", is_signed=False) for variable in decided]
     expression = cost(moves[0] if len(moves) == 1 else dict(zip(decided, moves, strict=True)))
     check_loss(expression, "The switching cost")
     for variable in leaves([expression], cp.Variable) + recalled([expression]):
@@ -29,16 +30,3 @@ def declare_switching(
                 f"The switching cost may depend on the move only, but uses {label(variable)}."
             )
     return expression, Layout(tuple(moves))
-
-
-def _move(variable: cp.Variable) -> cp.Variable:
-    """A difference of two values keeps the variable's pattern, but not its sign or its bounds."""
-    has = variable.attributes
-    pattern: dict[str, Any] = {}
-    if has["diag"]:
-        pattern = {"diag": True}
-    elif has["sparsity"] is not False:
-        pattern = {"sparsity": variable.sparse_idx}
-    elif has["symmetric"] or has["PSD"] or has["NSD"]:
-        pattern = {"symmetric": True}
-    return cp.Variable(variable.shape, name="move", **pattern)

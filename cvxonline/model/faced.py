@@ -51,8 +51,8 @@ class Faced(Instance):
         self.losses = Losses(blocks, self.domain, self._minimiser, origin.losses.labels)
         self._builder = SetBuilder(self.domain.dimension, self.solver)
 
-    dynamic_comparator = property(lambda self: self.origin.dynamic_comparator)  # type: ignore[assignment]
-    static_comparator = property(lambda self: self.origin.static_comparator)  # type: ignore[assignment]
+    dynamic_comparator = property(lambda self: self.origin.dynamic_comparator)
+    static_comparator = property(lambda self: self.origin.static_comparator)
 
     @property
     def sets_move(self) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -24,7 +25,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.points import Points
-from cvxonline.declaration.previous import recalled
+from cvxonline.declaration.previous import copy_of, recalled
 from cvxonline.declaration.trees import substituted
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import read_constraints
@@ -139,35 +140,27 @@ class Memory:
         region = domain if width == domain.dimension else sets.whole_space
         lagged = Lagged(
             self.lags,
-            _rounds(self.lagged.loss, start, _whole_space(self.lagged.loss), losses)
+            _rounds(self.lagged.loss, start, Box.everything(self.lagged.loss.dimension), losses)
             if self.in_loss
             else None,
             Block.of(self.lagged.limits, start, count) if self.in_limits else None,
-            _Faced(self, data, SetBuilder(width, solver)),
+            partial(self._faced, data, SetBuilder(width, solver)),
             domain.dimension,
         )
         return LaggedComparator(
             _rounds(self.alone.loss, start, region, losses), sets, solver, costs, lagged
         )
 
+    def _faced(self, data: Data, builder: SetBuilder, latest: Array, position: int) -> Domain:
+        assert self.moving is not None
+        own = one_round(data, position) | self.after(latest, position)
+        return builder(Block.of(self.moving, own, 1))
+
     def _at_start(self, data: Data, count: int) -> Data:
         """With only the initial values as the past, and zeros once those have run out."""
         zeros = np.zeros((count, self.recalls[0].embedding.shape[1]))
         gates = {each.gate: 1.0 * (np.arange(count) >= len(each.initial)) for each in self.recalls}
         return {**data, **self.along(zeros), **gates}
-
-
-class _Faced(NamedTuple):
-    """Gives a round's set after some decisions."""
-
-    memory: Memory
-    data: Data
-    builder: SetBuilder
-
-    def __call__(self, latest: Array, position: int) -> Domain:
-        assert self.memory.moving is not None
-        data = one_round(self.data, position) | self.memory.after(latest, position)
-        return self.builder(Block.of(self.memory.moving, data, 1))
 
 
 def one_round(data: Data, position: int) -> dict[int, Any]:
@@ -214,7 +207,7 @@ def read_memory(
     alone = read(lifted, [_sum(own_terms, nothing), *own_limits], lifted)
 
     copies = {
-        (lag, id(variable)): cp.Variable(variable.shape, **_pattern(variable))
+        (lag, id(variable)): copy_of(variable, variable.name())
         for lag in sorted({each.lag for each in earlier})
         for variable in lifted.variables
     }
@@ -231,16 +224,6 @@ def read_memory(
         recalls, bool(lagged_terms), bool(lagged_limits), moving, standing, alone, lagged
     )
     return memory, gates
-
-
-def _pattern(variable: cp.Variable) -> dict[str, Any]:
-    """The attributes of a copy with the same flat entries, and the same sign."""
-    has = variable.attributes
-    kept = {name: True for name in ("diag", "symmetric", "PSD", "NSD") if has[name]}
-    if has["sparsity"] is not False:
-        return {"sparsity": variable.sparse_idx}
-    signs = {"nonneg": variable.is_nonneg(), "nonpos": variable.is_nonpos()}
-    return kept or next(({name: True} for name, is_so in signs.items() if is_so), {})
 
 
 def _terms(loss: cp.Expression) -> Iterator[cp.Expression]:
@@ -263,10 +246,6 @@ def _terms(loss: cp.Expression) -> Iterator[cp.Expression]:
 
 def _sum(terms: list[cp.Expression], nothing: cp.Expression) -> cp.Expression:
     return AddExpression([nothing, *map(cp.sum, terms)])
-
-
-def _whole_space(program: Program) -> Domain:
-    return Box.everything(program.dimension)
 
 
 def _rounds(program: Program, data: Data, region: Domain, like: Losses) -> Losses:

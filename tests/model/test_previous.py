@@ -35,6 +35,11 @@ MODELS = {
     ),
     "one atom": lambda x, a, ago: (cp.sum_squares(cp.hstack([x - a, x - ago(1)])), []),
     "filter": lambda x, a, ago: (cp.sum(cp.huber(x - 0.5 * ago(1) - a)) + cp.norm1(x), []),
+    "idle box": lambda x, a, ago: (a @ x, [cp.abs(x - ago(1)) <= 0.1, cp.abs(x) <= 1e5]),
+    "orders that take 3 rounds": lambda x, a, ago: (
+        x[1] + 0.1 * cp.pos(x[0] - a[0]) + 3 * cp.pos(a[0] - x[0]),
+        [x[0] == ago(1)[0] + ago(3)[1] - 0.01, x[1] >= 0],
+    ),
     "slack ramp": lambda x, a, ago: (
         cp.sum_squares(x - a),
         [cp.abs(x - ago(1)) <= (u := cp.Variable(2)), u <= 0.2],
@@ -69,8 +74,12 @@ def test_optima_agree_with_cvxpy(name):
         (problem.dynamic_comparator, [cp.Variable(2) for _ in TARGETS]),
         (problem.static_comparator, [cp.Variable(2)] * ROUNDS),
     ):
+        if (best := least(*by_hand(name, points))) == np.inf:
+            with pytest.raises(co.EmptySetError, match="no static comparator"):
+                _ = comparator.lower
+            continue
         ends = [np.sum(comparator.lower), np.sum(comparator.upper)]
-        assert ends == pytest.approx([least(*by_hand(name, points))] * 2, rel=1e-6, abs=1e-6)
+        assert ends == pytest.approx([best, best], rel=1e-6, abs=1e-6)
         assert ends[0] <= ends[1]
 
 
@@ -83,8 +92,8 @@ def test_a_run_pays_for_its_own_past_and_keeps_its_limits(name):
         np.testing.assert_allclose(paid, [each.value for each in losses], atol=1e-12)
         assert all(np.max(each.violation()) <= 1e-12 for each in constraints)
     assert result.regret(against=best.points) == pytest.approx(result.dynamic_regret)
-    fixed = problem.static_comparator.point
-    assert result.regret(against=fixed) == pytest.approx(result.static_regret)
+    losses, _ = by_hand(name, [cp.Constant(fixed := np.array([0.1, 0.7]))] * ROUNDS)
+    assert result.total_loss - result.regret(against=fixed) == pytest.approx(cp.sum(losses).value)
     assert result.certificate.verdict == "not applicable"
 
 
