@@ -48,11 +48,26 @@ ONLY_ALONE = (
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """What follows a decision: a cost and constraints over it and the variables that respond."""
+    """What follows a decision: a cost and constraints over it and the variables that respond.
+
+    `hidden` has the feasible set's auxiliary variables, some of which may be among those.
+    """
 
     cost: cp.Expression
     constraints: list[Any]
     decided: Layout
+    hidden: tuple[Any, ...] = ()
+
+    @property
+    def shared(self) -> Array:
+        """For each auxiliary entry of the set, its place in `layout`, or -1."""
+        places = [np.zeros(0, dtype=int)]
+        for each in self.hidden:
+            if (position := self.layout.position(each)) is None:
+                places.append(np.full(Layout((each,)).dimension, -1))
+            else:
+                places.append(np.unique(self.layout.embedding(position).indices))
+        return np.concatenate(places)
 
     @cached_property
     def parameters(self) -> list[Any]:
@@ -148,6 +163,7 @@ class Recourse:
         self._shapes = {id(each): each.shape for each in changing}
         self._starts = np.cumsum([0, *(each.size for each in changing)])
         self.decided, self.dimension = stage.decided.dimension, stage.layout.dimension
+        self.shared = stage.shared
         costs, limits = (Reader(stage.layout, dict.fromkeys(self._shapes), fixed) for _ in range(2))
         self.cost = costs.program(stage.cost)
         matrices = (

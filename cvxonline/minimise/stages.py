@@ -45,11 +45,13 @@ class Rounds(NamedTuple):
         plain: The terms of the decision alone.
         cost: The others, over the decision and the response; None if there is no response.
         limits: The response's constraints, likewise.
+        shared: See `Stage.shared`.
     """
 
     plain: Block
     cost: Block | None = None
     limits: Block | None = None
+    shared: Array = np.zeros(0, dtype=int)
 
     @staticmethod
     def of(block: Block, dimension: int) -> Rounds:
@@ -67,11 +69,14 @@ class Rounds(NamedTuple):
         )
         values = {each: block.values.get(each, each.value) for each in plain.coefficients}
         recourse, rows = rows_of(block, node)
-        return Rounds(replace(block, program=plain, values=values), *recourse.blocks(rows))
+        cost, limits = recourse.blocks(rows)
+        return Rounds(replace(block, program=plain, values=values), cost, limits, recourse.shared)
 
     def at(self, row: int) -> Rounds:
         """One of the rounds."""
-        return Rounds(*(each and each.take(np.array([row])) for each in self))
+        own = np.array([row])
+        cost, limits = (each and each.take(own) for each in (self.cost, self.limits))
+        return Rounds(self.plain.take(own), cost, limits, self.shared)
 
 
 def staged_minima(
@@ -100,7 +105,8 @@ class _Joint:
         self.width, self.own = size, []
         self.costs: list[tuple[Block, Array]] = []
         self._limits: list[tuple[Block, Array]] = []
-        for plain, cost, limits in parts:
+        self._shared = np.zeros(0, dtype=int)
+        for plain, cost, limits, shared in parts:
             count = plain.count
             x = self._new(count, size) if copies else np.tile(np.arange(size), (count, 1))
             self.own.append(x)
@@ -109,13 +115,20 @@ class _Joint:
                 columns = np.hstack([x, self._new(count, cost.program.dimension - size)])
                 self.costs.append((cost, columns))
                 self._limits.append((limits, columns))
+                self._shared = np.where(shared < 0, -1, columns[0, shared])
 
     def limits(self, domain: Domain) -> Block:
-        """The responses' constraints and the set's, whose auxiliary variables come last."""
-        block, size = domain.constraints(1), domain.dimension
-        hidden = self.width + np.arange(block.program.dimension - size)
-        own = block, np.append(np.arange(size), hidden)[None]
-        return joined([*self._limits, own], self.width + len(hidden))
+        """The responses' constraints and the set's."""
+        columns = self.columns(domain)
+        own = domain.constraints(1), columns[None]
+        return joined([*self._limits, own], max(self.width, columns.max() + 1))
+
+    def columns(self, domain: Domain) -> Array:
+        """Where the set's entries lie. A response serves for an auxiliary copy of itself."""
+        count = domain.constraints(1).program.dimension - domain.dimension
+        hidden = self._shared.copy() if len(self._shared) == count else np.full(count, -1)
+        hidden[hidden < 0] = self.width + np.arange(np.count_nonzero(hidden < 0))
+        return np.append(np.arange(domain.dimension), hidden)
 
     def _new(self, count: int, size: int) -> Array:
         self.width += count * size
@@ -157,10 +170,7 @@ def _by_rounds(
         if isinstance(answer, str):
             # Only the search itself can prove that there is no point, or no bound.
             return _whole(parts, domain, solver, minimise)
-        point, tilts = (
-            domain.repair(answer[0][None, : domain.constraints(1).program.dimension]),
-            answer[1],
-        )
+        point, tilts = domain.repair(answer[0][None]), answer[1]
         if np.isfinite(values := objective.value(point))[0]:
             break
     else:
@@ -208,7 +218,7 @@ def _answers(
         if isinstance(found := posed.by_conic(name, bool(solver)), Answer):
             whole, (point,) = posed.restored(found)
             tilts = list(whole.parts)[-1].slopes[ties].reshape(own.shape)
-            yield np.append(point[:size], point[joint.width :]), tilts
+            yield point[joint.columns(domain)], tilts
         elif found in ("infeasible", "unbounded"):
             yield found
 

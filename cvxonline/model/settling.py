@@ -50,8 +50,10 @@ def settled(declaration: Declaration) -> Declaration:
     limits = whole.constraints
     if responding or late:
         limits = _feasible_set(declaration, whole, responding)
+    used = set(map(id, leaves(limits, cp.Variable)))
+    hidden = tuple(each for each in free if id(each) in used)
     own = {
-        id(a): _least(b, whole.constraints, declaration)
+        id(a): _least(b, whole.constraints, declaration, hidden)
         for a, b in zip(losses, whole.losses, strict=True)
     }
     loss = [own[id(each)] for each in given]
@@ -66,8 +68,6 @@ def settled(declaration: Declaration) -> Declaration:
         )
     else:
         blocks = expression_blocks(loss) if responding or late else declaration.blocks
-    hidden = set(map(id, leaves(limits, cp.Variable)))
-    variables = (*declaration.layout.variables, *(each for each in free if id(each) in hidden))
     written = Written(
         declaration.loss if responding or late else None,
         declaration.blocks,
@@ -81,7 +81,7 @@ def settled(declaration: Declaration) -> Declaration:
         loss=loss[0] if is_single else loss,
         blocks=blocks,
         constraints=limits,
-        lifted_layout=Layout(variables),
+        lifted_layout=Layout((*declaration.layout.variables, *hidden)),
         written=written,
         symmetry=None,
     )
@@ -139,7 +139,9 @@ def _feasible_set(declaration: Declaration, whole: Reduced, responding: set[int]
     return limits
 
 
-def _least(loss: cp.Expression, constraints: list[Any], declaration: Declaration) -> cp.Expression:
+def _least(
+    loss: cp.Expression, constraints: list[Any], declaration: Declaration, hidden: tuple[Any, ...]
+) -> cp.Expression:
     """A loss of the decision alone: the least over whatever variables are left."""
     free, unknown = declaration.responding, declaration.unknown
     late = [each for each in constraints if _holds(each, unknown)]
@@ -158,5 +160,5 @@ def _least(loss: cp.Expression, constraints: list[Any], declaration: Declaration
             reduce(add, [term for responds, term in terms if responds is wanted], cp.Constant(0.0))
             for wanted in (False, True)
         )
-        loss = plain + Least.of(Stage(cost, limits, declaration.layout))
+        loss = plain + Least.of(Stage(cost, limits, declaration.layout, hidden))
     return reduce(add, checks, loss)
