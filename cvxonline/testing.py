@@ -150,8 +150,9 @@ class _Watched(Learner):
 
     def __init__(self, learner: Learner) -> None:
         self.learner, self.fault = learner, ""
-        for name in ("feedback", "memory", "queries", "recovers"):
+        for name in ("feedback", "queries", "recovers"):
             setattr(self, name, getattr(learner, name))
+        self.memory = getattr(learner, "memory", 1)
 
     def init(self, x: Array, context: Context) -> State:
         return self.learner.init(x, context)

@@ -36,9 +36,10 @@ problem = co.Problem(
 print(problem, end="\n\n")
 
 learners = [co.Resolve(), co.RollingFit(6), co.OGD(), co.AutoTuned()]
-print(problem.compare(learners), end="\n\n")
+comparison = problem.compare(learners)
+print(comparison, end="\n\n")
 
-result = problem.run(co.Resolve())
+result = comparison["Resolve()", 0]
 print(result, end="\n\n")
 saving = problem.dynamic_comparator.dual(ramp).sum()
 print(f"With hindsight, one more kW of ramp would have saved about {saving:.2f}.")

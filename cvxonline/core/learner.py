@@ -24,8 +24,8 @@ class Learner(ABC):
     Attributes:
         feedback: "full", "bandit" (values only, charged at the points queried), "clairvoyant"
             (`update` sees a round's loss before the round is played) or "planning" (before each
-            round but the first, `update` is given a `Today` in the place of a loss).
-        memory: How many of the latest rounds a planning learner's `Today` holds.
+            round but the first, `update` is given a `Today` in the place of a loss). A planning
+            learner's `memory`, by default 1, is how many of the latest rounds that holds.
         queries: The most values that a bandit learner asks for in a round.
         recovers: It goes on after a decision at which the loss is infinite. Otherwise that is an
             error.
@@ -34,7 +34,6 @@ class Learner(ABC):
     """
 
     feedback: ClassVar[str] = "full"
-    memory: ClassVar[int] = 1
     queries: ClassVar[int] = 2
     recovers: ClassVar[bool] = False
     schedules: ClassVar[tuple[str, ...]] = ("step",)

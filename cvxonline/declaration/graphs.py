@@ -48,7 +48,9 @@ class Graphs:
     def of_constraints(self, constraints: Sequence[Any]) -> list[Any]:
         """Checked constraints without such atoms, or cones that CVXPY takes by quadrature."""
         plain = []
-        for each in self._without(constraints):
+        for written, each in zip(constraints, self._without(constraints), strict=True):
+            if each is not written:
+                each.stands_for = written  # so that its multipliers can be asked for
             if type(each) not in QUADRATURES:
                 plain.append(each)
                 continue

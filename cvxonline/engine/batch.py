@@ -82,7 +82,7 @@ class Batch:
 
     def _today(self, position: int) -> Today:
         return self.instance.today(
-            position, self.player.learner.memory, self.player.latest_decisions
+            position, self.player.feedback.memory, self.player.latest_decisions
         )
 
     def _compiled(self) -> Callable[..., None] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from types import SimpleNamespace
 
 from cvxonline.core.errors import Error
@@ -80,11 +81,14 @@ def feedback_for(learner: Learner, given: Feedback | None = None) -> Feedback:
         raise Error(
             f"The learner must be a co.Learner, such as co.OGD(), not {type(learner).__name__}."
         )
-    offered = Full(), Bandit(learner.queries), Clairvoyant(), Planning(learner.memory)
+    memory = getattr(learner, "memory", 1)
+    offered = Full(), Bandit(learner.queries), Clairvoyant(), Planning(memory)
     kinds = {each.name: each for each in offered}
     if learner.feedback not in (names := tuple(kinds)):
         raise Error(f"A learner's feedback must be one of {names}, not {learner.feedback!r}.")
     own = kinds[learner.feedback]
+    if type(own) is Planning and not (isinstance(memory, Integral) and int(memory) >= 1):
+        raise Error(f"A planning learner's memory must be a whole number from 1 up: {memory!r}.")
     if given is None:
         return own
     if isinstance(given, type) or not isinstance(given, Feedback):

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -12,15 +11,8 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Forecast, Today
-from cvxonline.learners.bounds import DYNAMIC, STATIC
-from cvxonline.learners.bounds.theorems import Theorem
+from cvxonline.learners.bounds import STATIC, theorems
 from cvxonline.regret.run import Run
-
-_ERRORS = "sum (e_t(x_t) - e_t({})), for e_t = f_t less its forecast"
-_THEOREMS = {
-    STATIC: Theorem("Forecast errors", "derived here", _ERRORS.format("u")),
-    DYNAMIC: Theorem("Forecast errors, moving comparator", "derived here", _ERRORS.format("u_t")),
-}
 
 
 class State(NamedTuple):
@@ -32,6 +24,7 @@ class Planner(Learner):
     """Plays a minimiser of its forecast, over today's set."""
 
     feedback: ClassVar[str] = "planning"
+    memory: ClassVar[int] = 1
 
     @abstractmethod
     def forecast(self, today: Today) -> Forecast:
@@ -57,5 +50,4 @@ class Planner(Learner):
             errors = np.cumsum(run.gaps(measure) + margins)
             return Interval.of(errors + run.trace["shortfall"] + run.slack(measure))
 
-        for measure, theorem in _THEOREMS.items():
-            yield theorem(measure, partial(bound, measure), covers=(MOVING_SETS,))
+        return theorems.FORECAST.both(bound, covers=(MOVING_SETS,))

@@ -34,7 +34,8 @@ class Prices:
         """See `BestSequence.dual`."""
         if not isinstance(constraint, cp.Constraint):
             raise Error(f"dual takes one CVXPY constraint, not {type(constraint).__name__}.")
-        if not any(each is constraint for each in self._declaration.constraints):
+        own = {id(getattr(c, "stands_for", c)): c for c in self._declaration.constraints}
+        if id(constraint) not in own:
             raise Error(
                 f"{excerpt(constraint)} is not one of the problem's constraints. Keep the object "
                 "that the problem was declared with: writing a constraint again makes another."
@@ -42,7 +43,7 @@ class Prices:
         if not constraint.size:
             return np.zeros((len(self._instance.losses), *constraint.shape))
         listed = [each for each in self._declaration.constraints if each.size]
-        places = [k for k, each in enumerate(listed) if each is constraint]
+        places = [k for k, each in enumerate(listed) if each is own[id(constraint)]]
         # A constraint that was listed twice shares its multiplier between the two.
         copies = [map(np.array, zip(*self._all[k :: len(listed)], strict=True)) for k in places]
         parts = [np.sum(each, axis=0) for each in zip(*copies, strict=True)]

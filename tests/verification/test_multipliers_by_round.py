@@ -115,3 +115,20 @@ def test_the_best_sequence_with_ramps_and_a_lag():
     cp.Problem(cp.Minimize(total), [ramps]).solve(**EXACT)
     assert ramps.dual_value.max() > 1
     assert_allclose(problem.dynamic_comparator.dual(ramp), ramps.dual_value, atol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", [cp.sum, lambda s: cp.sum_squares(s + s[::-1] + 1)])
+def test_constraints_on_variables_that_respond(penalty):
+    x, short, demand = cp.Variable(2), cp.Variable(2), cp.Parameter(2)
+    constraints = [x + short >= demand, short >= 0, cp.sum(x) <= 3]
+    objective = cp.Minimize(cp.sum_squares(x) + 3 * penalty(short))
+    assert_as_cvxpy(
+        objective, constraints, {demand: np.array([[1, 4.0], [2.5, 0.3]])}, decision=[x]
+    )
+
+
+def test_a_constraint_whose_atom_holds_a_problem():
+    x, y, c = cp.Variable(2), cp.Variable(2), cp.Parameter(2)
+    cap = cp.suppfunc(y, [cp.norm(y) <= 1])(x) <= 1
+    best = co.Problem(cp.sum_squares(x - c), [cap], data={c: [[3, 0], [0, 0.5]]}).dynamic_comparator
+    assert_allclose(best.dual(cap), [4, 0], atol=1e-6)

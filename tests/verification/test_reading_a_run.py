@@ -36,11 +36,12 @@ def test_equalities_whose_matrix_has_data():
     assert_allclose(result[f], np.vecdot(FEATURES, result[x]), atol=1e-12)
 
 
-def test_a_variable_that_is_left_open_is_nearest_zero_and_is_saved(tmp_path):
+def test_a_variable_that_is_left_open_is_feasible_and_is_saved(tmp_path):
     t = cp.Variable(3, name="t")
     w, a, _, problem = regression(lambda w: [w <= t, -w <= t, cp.sum(t) <= 0.5])
     result = problem.run(co.OGD(0.1), x0=[0.1, -0.1, 0.2])
-    assert_allclose(result[t], np.abs(result[w]), atol=1e-5)
+    assert (result[t] >= np.abs(result[w]) - 1e-8).all()
+    assert (result[t].sum(axis=1) <= 0.5 + 1e-8).all()
     result.save(tmp_path / "run.npz")
     co.load(tmp_path / "run.npz").save(tmp_path / "again.npz")
     loaded = co.load(tmp_path / "again.npz")

@@ -130,7 +130,7 @@ class History:
 
     def today(self, player: Player, intake: Intake, limits: Data, domain: Domain) -> Today:
         """The round after the player's last, whose known data is `limits`."""
-        memory, blocks = player.learner.memory, list[ObservedBlock]()
+        memory, blocks = player.feedback.memory, list[ObservedBlock]()
         for each in chain(reversed(self.latest), reversed(self.joined)):
             blocks.insert(0, each.tail(memory))
             if (memory := memory - len(each.forms)) <= 0:

@@ -102,6 +102,8 @@ GREEDY_PATH = Theorem("Greedy, path length", _HERE, "G (e_1 + P)")
 GREEDY_SQUARES = Theorem(
     "Greedy, squared path length", _HERE, "L (e_1^2 + S) / 2 + sqrt(W (e_1^2 + S))"
 )
+_ERRORS = "sum (e_t(x_t) - e_t({})), for e_t = f_t less its forecast"
+FORECAST = Theorem("Forecast errors", _HERE, _ERRORS.format("u"), _ERRORS.format("u_t"))
 _BATCHES = "the sum of OGD's static bounds on the batches"
 RESTARTS = Theorem("Restarts", _RESTARTS, f"{_BATCHES} + sum of m * (variation in the batch) / 2")
 RESTARTS_BUDGET = Theorem("Restarts, within the budget", _RESTARTS, f"{_BATCHES} + m V / 2")
