@@ -12,7 +12,7 @@ from river.datasets import WaterFlow
 
 import cvxonline as co
 
-flow = pd.Series({row["Time"]: rate for row, rate in WaterFlow()}).iloc[48:144]
+flow = pd.Series({row["Time"]: rate for row, rate in WaterFlow()}).iloc[48:120]
 hours = np.array([time.hour for time in flow.index])
 tariffs = np.select([(hours >= 17) & (hours < 21), hours >= 7], [0.40, 0.22], 0.10)
 
