@@ -112,7 +112,7 @@ def conic_form(
 
 def support_graph(atom: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
     """A support function as the least of an expression under constraints, by duality."""
-    return suppfunc_canon(copy(atom), atom.args, _EVERY_CONE)
+    return suppfunc_canon(type(atom)(*atom.args, atom._parent), atom.args, _EVERY_CONE)
 
 
 def first_column(data: dict[str, Any], variable: cp.Variable) -> int:

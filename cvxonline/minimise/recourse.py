@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from cvxonline.core.errors import DeclarationError, Error, SolverError, UnboundedError
+from cvxonline.core.errors import Error, SolverError, UnboundedError
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.layout import Layout
-from cvxonline.declaration.trees import leaves, nodes, symmetric_arguments
+from cvxonline.declaration.trees import leaves, nodes, substituted, symmetric_arguments
 from cvxonline.losses.affine import Affine, Term
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
@@ -41,8 +41,8 @@ _REMEMBERED = 2**14
 # The keys of a pin's data.
 _CENTRE, _WIDTH = 0, 1
 ONLY_ALONE = (
-    "The loss takes a solve for the variables that respond, so it cannot be minimised together "
-    "with moves between rounds or any other term. Write the response with atoms such as cp.pos."
+    "The loss takes a solve for the variables that respond, so it cannot be minimised under a "
+    "path budget or beside another function. Write the response with atoms such as cp.pos."
 )
 
 
@@ -121,15 +121,25 @@ class Least(OwnAtom):
         """The atom as a node, whose settings are a `Recourse` and the round's data in one row."""
         stage, size = self.stage, self.stage.decided.dimension
         given = list(zip(stage.parameters, self.args[len(stage.decided.variables) :], strict=True))
-        if any(read.has_variables(each) for _, each in given):
-            raise DeclarationError(ONLY_ALONE)
+        x = Affine(read.dimension, (Term(None),)).gathered(np.arange(size))
+        if chosen := {id(p): each for p, each in given if read.has_variables(each)}:
+            # An earlier decision that a comparator chooses is part of the argument.
+            cost, *limits = substituted([stage.cost, *stage.constraints], chosen)
+            variables = leaves([*stage.decided.variables, *chosen.values()], cp.Variable)
+            stage = replace(stage, cost=cost, constraints=limits, decided=Layout(tuple(variables)))
+            given = [(each, each) for each in stage.parameters]
+            more = variables[len(self.stage.decided.variables) :]
+            x = (
+                Affine.stack([x, *(read(v).mapped(Layout((v,)).embedding(0).T) for v in more)])
+                if more
+                else x
+            )
         fixed = {id(p): value for p, each in given if (value := read.constant(each)) is not None}
         changing = [(p, each) for p, each in given if id(p) not in fixed]
         recourse = Recourse(stage, [p for p, _ in changing], fixed)
         row = Affine.stack([*(read(each) for _, each in changing), Affine(1)]).constant_part
-        x = Affine(read.dimension, (Term(None),)).gathered(np.arange(size))
         read.is_stated |= recourse.cost.is_stated or recourse.limits.is_stated
-        return Affine(1, (Term(Node(Response, x.finished(), (recourse, row), size, "response")),))
+        return Affine(1, (Term(Node(Response, x.finished(), (recourse, row), x.size, "response")),))
 
 
 class Reply(NamedTuple):

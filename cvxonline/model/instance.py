@@ -21,6 +21,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Charge, Plays
 from cvxonline.losses.rounds import Oracles
 from cvxonline.losses.stream import CachedBlock, DataBlock, Losses
+from cvxonline.model.hindsight import Hindsight
 from cvxonline.model.memory import Data, Memory
 from cvxonline.model.switching import ChargedMoves, FreeMoves, SwitchingCost
 from cvxonline.model.today import Today
@@ -47,7 +48,7 @@ class Instance:
         solver: The solver that the user named, if any.
         memory: What `previous` calls for, if it is used. `losses` and `sets` then depend on the
             decisions, and are those of a run only once `faced`.
-        data: With a memory, all the data by `id()`.
+        data: With a memory or a `Hindsight`, all the data by `id()`.
     """
 
     def __init__(
@@ -62,13 +63,15 @@ class Instance:
         labels: Index | None = None,
         first: int = 0,
         memory: Memory | None = None,
+        hindsight: Hindsight | None = None,
         data: Data | None = None,
         known: Mapping[int, Array] | None = None,
     ) -> None:
         self.known = known or {}
         self.domain, self.solver, self.sets = domain, solver, moving or domain
         self.losses = Losses(data_blocks, domain, self._minimiser, labels, first)
-        self.memory, self.data = memory, {**data_blocks[0].data, **(data or {})} if memory else {}
+        self.memory, self._hindsight = memory, hindsight
+        self.data = {**data_blocks[0].data, **(data or {})} if memory or hindsight else {}
         self.costs: Losses | None = None
         self.charges, self._own_charges = list(charges), charges
         if cost is not None:
@@ -150,6 +153,8 @@ class Instance:
     def dynamic_comparator(self) -> DynamicComparator | CoupledComparator:
         """The best sequence."""
         self._require_comparable()
+        if self._hindsight and (self.memory or len(self.losses) > 1):
+            return self._hindsight.best_sequence(self.losses, self.data, self.solver)
         if self.memory:
             return self.memory.best_sequence(
                 self.losses, self.domain, self.data, self.solver, self.costs

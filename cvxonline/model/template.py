@@ -21,6 +21,8 @@ from cvxonline.losses.ranges import Ranges
 from cvxonline.losses.reader import Implied, Reader
 from cvxonline.losses.stream import DataBlock, round_name
 from cvxonline.losses.symmetry import none_implied, with_symmetry
+from cvxonline.minimise.recourse import response_of
+from cvxonline.model.hindsight import Hindsight, all_decided
 from cvxonline.model.instance import Instance
 from cvxonline.model.memory import read_memory, stranding
 from cvxonline.model.settling import settled
@@ -64,6 +66,17 @@ class Template:
         if declaration.switching is not None:
             expression, moves = declaration.switching
             self.cost = Reader(moves, data, fixed, none_implied(moves)).program(expression)
+        self._hindsight = None
+        is_linked = self.cost or self.memory
+        if (
+            is_linked
+            and not isinstance(declaration.loss, list)
+            and response_of(self.data_blocks[0].program)
+        ):
+            # It is kept, since data goes by the ids of its leaves.
+            self._whole = whole = Template(all_decided(declaration), solver)
+            loss = whole.data_blocks[0].program
+            self._hindsight = Hindsight(loss, whole.domain, whole.moving, whole.cost, whole.memory)
 
     def read(self, block: ExpressionBlock) -> tuple[DataBlock, list[Implied]]:
         """A block of losses with its program, and the domains of its atoms."""
@@ -94,6 +107,7 @@ class Template:
             labels=labels,
             first=first,
             memory=self.memory if data_blocks else None,
+            hindsight=self._hindsight if data_blocks else None,
             data=data,
             known={key: data[key] for key in self.declaration.known if key in data},
         )
