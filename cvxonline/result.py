@@ -84,8 +84,8 @@ class Result(Measures):
         name, named = self._name_of(variable), self._facts["named"]
         if name in named:
             return named[name]
-        if name not in (others := self._facts["others"] if self.rounds else {}):
-            hint = "" if self._has_problem or not self.rounds else _LOADED_NAMES
+        if name not in (others := self._facts["others"]):
+            hint = "" if self._has_problem else _LOADED_NAMES
             raise Error(
                 f"There is no variable {name!r}. There are: {', '.join([*named, *others])}.{hint}"
             )
