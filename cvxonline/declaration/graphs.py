@@ -60,6 +60,7 @@ class Graphs:
         return plain
 
     def _without(self, roots: Sequence[Any]) -> list[Any]:
+        _require_minimised(roots)
         for node in (each for each in closed_atoms(roots) if id(each) not in self._opened):
             self._opened[id(node)] = node, self._open(node)
         given = {key: value for key, (_, value) in self._opened.items()}
@@ -73,8 +74,6 @@ class Graphs:
         elif type(node) is PartialProblem:
             (problem,), free = node.args, node.dont_opt_vars
             value, limits = problem.objective.expr, problem.constraints
-        elif node.is_constant():
-            raise DeclarationError(f"{excerpt(node)} has no variable. Give its value as data.")
         elif type(node) is SuppFuncAtom:
             (value, limits), free = support_graph(node), node.args
         else:
@@ -92,6 +91,20 @@ class Graphs:
 def closed_atoms(roots: Sequence[Any]) -> list[Any]:
     """The atoms in some expressions or constraints that hide a problem."""
     return [node for node in nodes(roots) if type(node) in GRAPHS]
+
+
+def _require_minimised(roots: Sequence[Any]) -> None:
+    """The DCP rules let a support function of a constant stand anywhere, but its graph may not."""
+    for root in roots:
+        own = [n for n in closed_atoms([root]) if type(n) is SuppFuncAtom and n.is_constant()]
+        if own:
+            (twin,) = substituted([root], {id(each): cp.max(cp.Variable(2)) for each in own})
+            is_kept = twin.is_dcp() if isinstance(root, cp.Constraint) else twin.is_convex()
+            if not is_kept:
+                raise DeclarationError(
+                    f"{excerpt(own[0])} takes a solve, so it may stand only where a convex "
+                    "function could. Give its value as data."
+                )
 
 
 def _perspective(node: Any) -> tuple[cp.Expression, list[Any]]:
