@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.comparators.coupled import CoupledComparator, Link
-from cvxonline.comparators.reach import Rows, bounded_by, cost_rows, limit_rows
+from cvxonline.comparators.reach import bounded_by, cost_rows, limit_rows, tangent_rows
 from cvxonline.core.errors import EmptySetError, SolverError
 from cvxonline.core.primitives import Array
 from cvxonline.core.tolerances import MEMBERSHIP, NOISE
@@ -92,32 +92,24 @@ class LaggedComparator(CoupledComparator):
 
     def _tethered(self, points: Array, scales: Array, total: float, residuals: Minorant) -> Array:
         """Shares of the least that the rounds' minorants add up to, on all that can be reached."""
-        lower, upper = self._affordable(total)
+        lower, upper = self._box(points, total)
         fall = least_in_box(residuals.gradient, 2 * residuals.blur, lower - points, upper - points)
         return np.fmax(residuals.value - residuals.rounding + fall, -np.inf)
 
-    @cached_property
-    def _reachable(self) -> tuple[Array, Array]:
-        shape = len(self.losses), self.sets.dimension
-        lower, upper = (np.broadcast_to(end, shape).copy() for end in self.sets.bounds)
-        return bounded_by(self._limit_rows, lower, upper)
-
-    @cached_property
-    def _limit_rows(self) -> list[Rows]:
+    def _box(self, points: Array, total: float) -> tuple[Array, Array]:
+        """A box around every feasible sequence that costs at most `total`, as `points` does."""
         limits = [link.piece for link in self._links if link.is_limit] + self._pieces[-1:]
-        return [rows for piece in limits for rows in limit_rows(piece, self.sets.dimension)]
-
-    def _affordable(self, total: float) -> tuple[Array, Array]:
-        """A box around every feasible sequence that costs at most `total`."""
+        rows = [each for piece in limits for each in limit_rows(piece, self.sets.dimension)]
+        rows += [each for piece in limits for each in tangent_rows(piece, points)]
+        box = bounded_by(rows, *(np.broadcast_to(end, points.shape) for end in self.sets.bounds))
         floors = [self._least_losses[each.rounds].sum() for each in self.losses.short_blocks]
         for costs in (self.costs and self.costs.between(1, len(self.losses)), self.lagged.costs):
             floors += [each.table("floor").sum() for each in costs.short_blocks] if costs else []
-        rows = list(self._limit_rows)
         for k, piece in enumerate(self._pieces[: len(floors)]):
             others = np.delete(floors, k)
             most = total - others.sum() + MEMBERSHIP * np.abs(others).sum()
-            rows += cost_rows(piece, most, *self._reachable)
-        return bounded_by(rows, *self._reachable)
+            rows += cost_rows(piece, most, *box)
+        return bounded_by(rows, *box)
 
     @cached_property
     def _floors(self) -> Array:

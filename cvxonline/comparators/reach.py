@@ -14,6 +14,7 @@ from cvxonline.core.tolerances import MEMBERSHIP
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2, NormInf, NormP
 from cvxonline.losses.atoms.powers import Huber, Square
+from cvxonline.losses.cones import CONES, NonPositive
 from cvxonline.losses.rewriting import mixed
 from cvxonline.sets.description import Description, ShapeKind
 from cvxonline.solvers.conic import Piece
@@ -46,6 +47,21 @@ def limit_rows(limits: Piece, width: int) -> Iterator[Rows]:
             yield from ((matrix, offset - radius), (-matrix, -offset - radius))
 
 
+def tangent_rows(limits: Piece, points: Array) -> Iterator[Rows]:
+    """The same from curved constraints, with each atom replaced by its tangent at some points."""
+    block, here = mixed(limits.block, limits.mixing, points.shape[1]), points.ravel()
+    sweep, jacobians = block.sweep(here[None]), {}
+    for node in block.program.nodes:
+        own = block.explicit(node.argument).items()
+        jacobian = sum(m if source is None else m @ jacobians[source] for source, m in own)
+        if node.rule is NonPositive and node.is_nested:
+            excess, moved = np.ravel(sweep.arguments[node]), jacobian @ here
+            yield jacobian, excess - moved - MEMBERSHIP * (abs(jacobian) @ np.abs(here))
+        elif node.rule not in CONES:
+            summed = sp.kron(sp.eye_array(node.size), np.ones((1, node.width)), "csr")
+            jacobians[node] = summed @ sp.diags_array(np.ravel(sweep.slopes[node])) @ jacobian
+
+
 def cost_rows(costs: Piece, most: float, lower: Array, upper: Array) -> Iterator[Rows]:
     """Inequalities that a sequence in a box meets if these costs add up to at `most`."""
     block = mixed(costs.block, costs.mixing, lower.shape[1])
@@ -71,6 +87,9 @@ def bounded_by(inequalities: Sequence[Rows], lower: Array, upper: Array) -> tupl
     count, width = lower.shape
     matrices, offsets = zip(*inequalities, strict=True)
     matrix, offset = sp.vstack(matrices, format="csr"), np.concatenate(offsets)
+    # A tangent at the edge of a domain says nothing.
+    is_finite = np.isfinite(offset + abs(matrix).sum(axis=1))
+    matrix, offset = matrix[is_finite], offset[is_finite]
     matrix.eliminate_zeros()
     matrix.sort_indices()
     used = np.flatnonzero(np.diff(matrix.indptr))

@@ -5,7 +5,7 @@ To a learner the past is data. The best sequence chooses it, and a fixed decisio
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +15,6 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.add_expr import AddExpression
-from cvxpy.atoms.affine.binary_operators import DivExpression
-from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from cvxonline.comparators.lagged import Lagged, LaggedComparator
 from cvxonline.comparators.static import StaticComparator
@@ -26,12 +24,14 @@ from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.points import Points
 from cvxonline.declaration.previous import copy_of, recalled
-from cvxonline.declaration.trees import substituted
+from cvxonline.declaration.slacks import terms_of
+from cvxonline.declaration.trees import leaves, nodes, substituted
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import read_constraints
 from cvxonline.losses.program import Program
 from cvxonline.losses.reader import Reader
 from cvxonline.losses.stream import DataBlock, Losses
+from cvxonline.minimise.recourse import Least, Stage
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.domain import Domain
@@ -69,6 +69,22 @@ class Model(NamedTuple):
     limits: Program
 
 
+class Hindsight(NamedTuple):
+    """The problem of a whole sequence, which takes every variable for a decision.
+
+    Attributes:
+        alone: The terms and the constraints that do not look back.
+        costs: The other terms, if any, over the variables in this round and at each lag.
+        limits: The other constraints, likewise.
+        faced: All the constraints, with the past as data.
+    """
+
+    alone: Model
+    costs: Program | None
+    limits: Program | None
+    faced: Program
+
+
 @dataclass(frozen=True)
 class Memory:
     """The programs of a problem with `previous`. It pickles.
@@ -79,8 +95,7 @@ class Memory:
         in_limits: Whether a constraint has.
         moving: All the constraints with the past as data, if any of them has data.
         standing: The problem of a decision that is played in every round.
-        alone: The terms and constraints that have no `previous`, over all the variables.
-        lagged: The others, over all the variables in this round and at each of `lags`.
+        hindsight: That of the best sequence.
     """
 
     recalls: Sequence[Recall]
@@ -88,8 +103,7 @@ class Memory:
     in_limits: bool
     moving: Program | None
     standing: Model
-    alone: Model
-    lagged: Model
+    hindsight: Hindsight
 
     @property
     def lags(self) -> list[int]:
@@ -125,13 +139,10 @@ class Memory:
     def best_sequence(
         self, losses: Losses, domain: Domain, data: Data, solver: str | None, costs: Losses | None
     ) -> LaggedComparator:
-        """The best sequence, likewise. It takes every variable for a decision."""
-        count, width, start = (
-            len(losses),
-            self.alone.loss.dimension,
-            self._at_start(data, len(losses)),
-        )
-        limits, builder = Block.of(self.alone.limits, start, count), SetBuilder(width, solver)
+        """The best sequence, likewise."""
+        count, (alone, lagged_costs, lagged_limits, _) = len(losses), self.hindsight
+        width, start = alone.loss.dimension, self._at_start(data, count)
+        limits, builder = Block.of(alone.limits, start, count), SetBuilder(width, solver)
         sets: Sets
         if any(each.varies for each in limits.program.coefficients):
             sets = MovingSets.build(limits, builder, losses.name, lambda _: nullcontext())
@@ -140,21 +151,19 @@ class Memory:
         region = domain if width == domain.dimension else sets.whole_space
         lagged = Lagged(
             self.lags,
-            _rounds(self.lagged.loss, start, Box.everything(self.lagged.loss.dimension), losses)
-            if self.in_loss
+            _rounds(lagged_costs, start, Box.everything(lagged_costs.dimension), losses)
+            if lagged_costs
             else None,
-            Block.of(self.lagged.limits, start, count) if self.in_limits else None,
+            Block.of(lagged_limits, start, count) if lagged_limits else None,
             partial(self._faced, data, SetBuilder(width, solver)),
             domain.dimension,
         )
-        return LaggedComparator(
-            _rounds(self.alone.loss, start, region, losses), sets, solver, costs, lagged
-        )
+        own = _rounds(alone.loss, start, region, losses)
+        return LaggedComparator(own, sets, solver, costs, lagged)
 
     def _faced(self, data: Data, builder: SetBuilder, latest: Array, position: int) -> Domain:
-        assert self.moving is not None
         own = one_round(data, position) | self.after(latest, position)
-        return builder(Block.of(self.moving, own, 1))
+        return builder(Block.of(self.hindsight.faced, own, 1))
 
     def _at_start(self, data: Data, count: int) -> Data:
         """With only the initial values as the past, and zeros once those have run out."""
@@ -184,64 +193,68 @@ def read_memory(
     declaration: Declaration, constraints: Sequence[Any], moving: Program | None
 ) -> tuple[Memory, list[Any]]:
     """The memory of a declaration with these constraints, and the leaves whose ids it goes by."""
-    loss, layout, lifted = declaration.loss, declaration.layout, declaration.lifted_layout
-    earlier = recalled([loss, *constraints])
+    loss, layout, earlier = declaration.loss, declaration.layout, declaration.recalled
     gates = [cp.Parameter(nonneg=True) for _ in earlier]
     data = declaration.data.arrays | {id(each): np.zeros(0) for each in gates}
-
-    def read(over: Layout, roots: Sequence[Any], limits_over: Layout) -> Model:
-        first, second = (Reader(each, data, declaration.fixed) for each in (over, limits_over))
-        return Model(first.program(roots[0]), read_constraints(second, roots[1:]))
+    reader = partial(Reader, data=data, fixed=declaration.fixed)
 
     repeated = {id(e): e + gate * e.variable for e, gate in zip(earlier, gates, strict=True)}
-    standing = read(layout, substituted([loss, *constraints], repeated), lifted)
-
-    terms, nothing = list(_terms(loss)), 0.0 * cp.sum(layout.variables[0])
-    (own_terms, own_limits), (lagged_terms, lagged_limits) = (
-        [
-            [each for each in roots if bool(recalled([each])) == is_lagged]
-            for roots in (terms, constraints)
-        ]
-        for is_lagged in (False, True)
+    solved = [node for node in nodes([loss]) if isinstance(node, Least)]
+    for each in solved:
+        cost, *limits = substituted([each.stage.cost, *each.stage.constraints], repeated)
+        repeated[id(each)] = Least.of(Stage(cost, limits, layout))
+    total, *limits = substituted([loss, *constraints], repeated)
+    standing = Model(
+        reader(layout).program(total), read_constraints(reader(declaration.lifted_layout), limits)
     )
-    alone = read(lifted, [_sum(own_terms, nothing), *own_limits], lifted)
-
-    copies = {
-        (lag, id(variable)): copy_of(variable, variable.name())
-        for lag in sorted({each.lag for each in earlier})
-        for variable in lifted.variables
-    }
-    wide = Layout((*lifted.variables, *copies.values()))
-    chosen = {id(each): each + copies[each.lag, id(each.variable)] for each in earlier}
-    lagged = read(wide, substituted([_sum(lagged_terms, nothing), *lagged_limits], chosen), wide)
 
     initial, place = Points(layout, declaration.data).initial, layout.position
     recalls = [
         Recall(id(each), id(gate), initial(each)[0], layout.embedding(place(each.variable) or 0))
         for each, gate in zip(earlier, gates, strict=True)
     ]
-    memory = Memory(
-        recalls, bool(lagged_terms), bool(lagged_limits), moving, standing, alone, lagged
+    where = bool(recalled([loss])), bool(recalled(constraints))
+    if solved and declaration.written:
+        # In hindsight the responses are chosen along with the decisions.
+        (loss,), own = declaration.written.reduced.losses, declaration.written.reduced.constraints
+        decided = (c for c in constraints if None not in map(place, leaves([c], cp.Variable)))
+        constraints = list({id(each): each for each in (*own, *decided)}.values())
+    hindsight = _hindsight(loss, constraints, declaration, reader)
+    return Memory(recalls, *where, moving, standing, hindsight), gates
+
+
+def _hindsight(
+    loss: cp.Expression,
+    constraints: Sequence[Any],
+    declaration: Declaration,
+    reader: Callable[[Layout], Reader],
+) -> Hindsight:
+    decided, earlier = declaration.layout.variables, declaration.recalled
+    variables = {id(v): v for v in (*decided, *leaves([loss, *constraints], cp.Variable))}
+    copies = {
+        (lag, key): copy_of(variable, variable.name())
+        for lag in sorted({each.lag for each in earlier})
+        for key, variable in variables.items()
+    }
+    own, wide = Layout(tuple(variables.values())), Layout((*variables.values(), *copies.values()))
+    chosen = {id(each): each + copies[each.lag, id(each.variable)] for each in earlier}
+    # Terms that do not look back keep their curvature in the proofs.
+    terms, nothing = [weight * term for weight, term in terms_of(loss)], 0.0 * cp.sum(decided[0])
+    (plain_terms, lagged_terms), (plain, lagged) = (
+        (
+            [each for each in roots if not recalled([each])],
+            substituted([each for each in roots if recalled([each])], chosen),
+        )
+        for roots in (terms, constraints)
     )
-    return memory, gates
-
-
-def _terms(loss: cp.Expression) -> Iterator[cp.Expression]:
-    """Addends of a scalar, so that those without `previous` keep their curvature in the proofs."""
-    kind, args = type(loss), loss.args
-    if not recalled([loss]):
-        yield loss
-    elif kind is AddExpression:
-        yield from (term for each in args for term in _terms(each))
-    elif kind is NegExpression:
-        yield from (-term for term in _terms(args[0]))
-    elif kind is DivExpression:
-        yield from (term / args[1] for term in _terms(args[0]))
-    elif kind is cp.multiply:
-        (factor, rest) = args if recalled(args[1:]) else args[::-1]
-        yield from (cp.multiply(factor, term) for term in _terms(rest))
-    else:
-        yield loss
+    return Hindsight(
+        Model(
+            reader(own).program(_sum(plain_terms, nothing)), read_constraints(reader(own), plain)
+        ),
+        reader(wide).program(_sum(lagged_terms, nothing)) if lagged_terms else None,
+        read_constraints(reader(wide), lagged) if lagged else None,
+        read_constraints(reader(own), constraints),
+    )
 
 
 def _sum(terms: list[cp.Expression], nothing: cp.Expression) -> cp.Expression:

@@ -147,6 +147,55 @@ def test_a_defined_variable_with_known_data():
     np.testing.assert_allclose(result[p].sum(axis=1), loads + result[sold], atol=1e-9)
 
 
+def test_growth_has_a_tight_bracket_though_nothing_declares_an_upper_bound():
+    capital, eaten, weight = cp.Variable(), cp.Variable(), cp.Parameter(nonneg=True)
+    weights, stock = 0.9 ** np.arange(10), co.previous(capital, initial=1)
+    limits = [capital + eaten <= cp.sqrt(stock), capital >= 0]
+    best = co.Problem(-weight * cp.log(eaten), limits, data={weight: weights}).dynamic_comparator
+    # With logarithmic utility, a known share of each round's output is saved.
+    total, held = 0.0, 1.0
+    for t, own in enumerate(weights):
+        saved = 1 - 1 / np.sum(0.45 ** np.arange(10 - t))
+        total, held = total - own * np.log((1 - saved) * held**0.5), saved * held**0.5
+    assert best.lower.sum() <= total <= best.upper.sum() <= best.lower.sum() + 1e-6 * total
+
+
+def shipping(x, demand, last):
+    """Stock that was ordered in this round or the last goes out once the demand is known."""
+    flow, short = cp.Variable((2, 2), nonneg=True), cp.Variable(2, nonneg=True)
+    cost = cp.sum(x + 4 * short) + cp.sum(cp.multiply(0.7 - 0.5 * np.eye(2), flow))
+    sent, received = cp.sum(flow, axis=1), cp.sum(flow, axis=0)
+    return cost, [sent <= (x + last) / 2, received + short >= demand, x >= 0, x <= last + 0.3]
+
+
+def epigraph(x, demand, last):
+    move = cp.Variable(2)
+    return cp.sum_squares(x - demand) + cp.sum(move), [x - last <= move, last - x <= move]
+
+
+def idle(x, demand, last):
+    return cp.sum_squares(x - demand), [cp.Variable(2) == x - last]
+
+
+@pytest.mark.parametrize("model", [shipping, epigraph, idle])
+def test_variables_that_respond_may_look_back(model):
+    def best(points):
+        rounds = list(map(model, points, demands, [np.ones(2), *points]))
+        return least([cost for cost, _ in rounds], [each for _, own in rounds for each in own])
+
+    x, demand, demands = cp.Variable(2), cp.Parameter(2), 1 + TARGETS[:6] ** 2
+    written = model(x, demand, co.previous(x, initial=1))
+    problem = co.Problem(*written, data={demand: demands}, decision=[x])
+    result = problem.run(co.OGD(0.1))
+    assert result.total_loss == pytest.approx(best(list(map(cp.Constant, result.decisions))))
+    for comparator, points in (
+        (problem.dynamic_comparator, [cp.Variable(2) for _ in demands]),
+        (problem.static_comparator, [cp.Variable(2)] * len(demands)),
+    ):
+        ends = np.sum(comparator.lower), np.sum(comparator.upper)
+        assert ends == pytest.approx([best(points)] * 2, rel=1e-6)
+
+
 def test_initial_values_go_oldest_first_and_by_their_labels():
     x, a = cp.Variable(2), cp.Parameter(2)
     initial = pd.DataFrame([[1.0, 2], [3, 4]], columns=["south", "north"])
