@@ -13,7 +13,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.core.tolerances import MEMBERSHIP
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2, NormInf, NormP
-from cvxonline.losses.atoms.powers import Huber, Square
+from cvxonline.losses.atoms.powers import AbsPower, Huber, PosPower, Square
 from cvxonline.losses.cones import CONES, NonPositive
 from cvxonline.losses.rewriting import mixed
 from cvxonline.sets.description import Description, ShapeKind
@@ -24,6 +24,7 @@ Rows = tuple[sp.csr_array, Array]
 # For atoms that are never negative: how large an entry of the argument can be, if the value is c.
 _REACH: dict[type, Callable[..., Array]] = {
     **dict.fromkeys((Abs, Pos, Norm2, NormInf, NormP), lambda c, *_: c),
+    **dict.fromkeys((AbsPower, PosPower), lambda c, exponent: c ** (1 / exponent)),
     Square: np.sqrt,
     Huber: lambda c, threshold: np.sqrt(c) + c / threshold,
 }
@@ -78,7 +79,7 @@ def cost_rows(costs: Piece, most: float, lower: Array, upper: Array) -> Iterator
         if not node.is_nested:
             reach = _REACH[node.rule](spare / own, *block.settings_by_output(node))
             reach, offset = np.repeat(reach, node.width), block.offset(node.argument)[0]
-            for sign in (1.0,) if node.rule is Pos else (1.0, -1.0):
+            for sign in (1.0,) if node.rule in (Pos, PosPower) else (1.0, -1.0):
                 yield sign * block.explicit(node.argument)[None], sign * offset - reach
 
 
