@@ -15,6 +15,7 @@ from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2, NormInf, NormP
 from cvxonline.losses.atoms.powers import AbsPower, Huber, PosPower, Square
 from cvxonline.losses.cones import CONES, NonPositive
+from cvxonline.losses.program import Node
 from cvxonline.losses.rewriting import mixed
 from cvxonline.sets.description import Description, ShapeKind
 from cvxonline.solvers.conic import Piece
@@ -51,7 +52,7 @@ def limit_rows(limits: Piece, width: int) -> Iterator[Rows]:
 def tangent_rows(limits: Piece, points: Array) -> Iterator[Rows]:
     """The same from curved constraints, with each atom replaced by its tangent at some points."""
     block, here = mixed(limits.block, limits.mixing, points.shape[1]), points.ravel()
-    sweep, jacobians = block.sweep(here[None]), {}
+    sweep, jacobians = block.sweep(here[None]), dict[Node, sp.csr_array]()
     for node in block.program.nodes:
         own = block.explicit(node.argument).items()
         jacobian = sum(m if source is None else m @ jacobians[source] for source, m in own)

@@ -25,13 +25,12 @@ from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.points import Points
 from cvxonline.declaration.previous import copy_of, recalled
 from cvxonline.declaration.slacks import terms_of
-from cvxonline.declaration.trees import leaves, nodes, substituted
+from cvxonline.declaration.trees import leaves, substituted
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import read_constraints
 from cvxonline.losses.program import Program
 from cvxonline.losses.reader import Reader
 from cvxonline.losses.stream import DataBlock, Losses
-from cvxonline.minimise.recourse import Least, Stage
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.domain import Domain
@@ -69,7 +68,7 @@ class Model(NamedTuple):
     limits: Program
 
 
-class Hindsight(NamedTuple):
+class Split(NamedTuple):
     """The problem of a whole sequence, which takes every variable for a decision.
 
     Attributes:
@@ -95,7 +94,7 @@ class Memory:
         in_limits: Whether a constraint has.
         moving: All the constraints with the past as data, if any of them has data.
         standing: The problem of a decision that is played in every round.
-        hindsight: That of the best sequence.
+        split: That of the best sequence.
     """
 
     recalls: Sequence[Recall]
@@ -103,7 +102,7 @@ class Memory:
     in_limits: bool
     moving: Program | None
     standing: Model
-    hindsight: Hindsight
+    split: Split
 
     @property
     def lags(self) -> list[int]:
@@ -140,7 +139,7 @@ class Memory:
         self, losses: Losses, domain: Domain, data: Data, solver: str | None, costs: Losses | None
     ) -> LaggedComparator:
         """The best sequence, likewise."""
-        count, (alone, lagged_costs, lagged_limits, _) = len(losses), self.hindsight
+        count, (alone, lagged_costs, lagged_limits, _) = len(losses), self.split
         width, start = alone.loss.dimension, self._at_start(data, count)
         limits, builder = Block.of(alone.limits, start, count), SetBuilder(width, solver)
         sets: Sets
@@ -163,7 +162,7 @@ class Memory:
 
     def _faced(self, data: Data, builder: SetBuilder, latest: Array, position: int) -> Domain:
         own = one_round(data, position) | self.after(latest, position)
-        return builder(Block.of(self.hindsight.faced, own, 1))
+        return builder(Block.of(self.split.faced, own, 1))
 
     def _at_start(self, data: Data, count: int) -> Data:
         """With only the initial values as the past, and zeros once those have run out."""
@@ -199,10 +198,6 @@ def read_memory(
     reader = partial(Reader, data=data, fixed=declaration.fixed)
 
     repeated = {id(e): e + gate * e.variable for e, gate in zip(earlier, gates, strict=True)}
-    solved = [node for node in nodes([loss]) if isinstance(node, Least)]
-    for each in solved:
-        cost, *limits = substituted([each.stage.cost, *each.stage.constraints], repeated)
-        repeated[id(each)] = Least.of(Stage(cost, limits, layout))
     total, *limits = substituted([loss, *constraints], repeated)
     standing = Model(
         reader(layout).program(total), read_constraints(reader(declaration.lifted_layout), limits)
@@ -214,21 +209,16 @@ def read_memory(
         for each, gate in zip(earlier, gates, strict=True)
     ]
     where = bool(recalled([loss])), bool(recalled(constraints))
-    if solved and declaration.written:
-        # In hindsight the responses are chosen along with the decisions.
-        (loss,), own = declaration.written.reduced.losses, declaration.written.reduced.constraints
-        decided = (c for c in constraints if None not in map(place, leaves([c], cp.Variable)))
-        constraints = list({id(each): each for each in (*own, *decided)}.values())
-    hindsight = _hindsight(loss, constraints, declaration, reader)
-    return Memory(recalls, *where, moving, standing, hindsight), gates
+    split = _split(loss, constraints, declaration, reader)
+    return Memory(recalls, *where, moving, standing, split), gates
 
 
-def _hindsight(
+def _split(
     loss: cp.Expression,
     constraints: Sequence[Any],
     declaration: Declaration,
     reader: Callable[[Layout], Reader],
-) -> Hindsight:
+) -> Split:
     decided, earlier = declaration.layout.variables, declaration.recalled
     variables = {id(v): v for v in (*decided, *leaves([loss, *constraints], cp.Variable))}
     copies = {
@@ -247,7 +237,7 @@ def _hindsight(
         )
         for roots in (terms, constraints)
     )
-    return Hindsight(
+    return Split(
         Model(
             reader(own).program(_sum(plain_terms, nothing)), read_constraints(reader(own), plain)
         ),
