@@ -176,15 +176,12 @@ def _by_rounds(
     else:
         return best
     errors = [value_errors(part.block, part.own_points(point))[:, 1] for part in objective.parts]
-    rounds, lower = [each.at(row) for each in parts for row in range(each.plain.count)], -np.inf
+    rounds = [each.at(row) for each in parts for row in range(each.plain.count)]
     for easing in _EASINGS:
         ends = []
         for own, tilt in zip(rounds, _balanced((1 - easing) * tilts), strict=True):
-            ends.append(
-                _whole([own, Rounds(quadratic_block(tilt[None]))], domain, solver, minimise).lower[
-                    0
-                ]
-            )
+            tilted = [own, Rounds(quadratic_block(tilt[None]))]
+            ends.append(_whole(tilted, domain, solver, minimise).lower[0])
             if ends[-1] == -np.inf:
                 break
         rounding = len(ends) * EPSILON * np.abs(ends).sum()

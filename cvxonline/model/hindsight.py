@@ -62,7 +62,7 @@ class Hindsight(NamedTuple):
             return Losses([block], region, like.minimise, like.labels)
 
         losses, domain = rounds(self.loss, self.domain), self.domain
-        costs = self.cost and rounds(self.cost, domain.whole_space)
+        costs = rounds(self.cost, domain.whole_space) if self.cost else None
         if self.memory:
             whole: CoupledComparator = self.memory.best_sequence(
                 losses, domain, data, solver, costs
@@ -86,6 +86,6 @@ class _Decisions(CoupledComparator):
         self._whole, self._decided = whole, decided
 
     @property
-    def _found(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def _found(self) -> tuple[Any, ...]:
         points, *others = self._whole._found
         return points[:, : self._decided], *others

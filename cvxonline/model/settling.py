@@ -17,6 +17,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from cvxonline.core.errors import DataError
 from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.model import Declaration, Written
+from cvxonline.declaration.previous import Previous
 from cvxonline.declaration.sequences import ExpressionBlock, expression_blocks
 from cvxonline.declaration.slacks import (
     EQUALITIES,
@@ -53,7 +54,7 @@ def settled(declaration: Declaration) -> Declaration:
     used = set(map(id, leaves(limits, cp.Variable)))
     hidden = tuple(each for each in free if id(each) in used)
     own = {
-        id(a): _least(b, whole.constraints, declaration, hidden)
+        id(a): _least(b, whole.constraints, declaration, hidden) if responding or late else a
         for a, b in zip(losses, whole.losses, strict=True)
     }
     loss = [own[id(each)] for each in given]
@@ -136,7 +137,16 @@ def _feasible_set(declaration: Declaration, whole: Reduced, responding: set[int]
         # Unknown data may have cancelled as the equalities were solved.
         said = unknown | set(map(id, free)) | set(map(id, limits))
         limits += [each for each in whole.constraints if not _holds(each, said)]
-    return limits
+    return [each for each in limits if not _is_on_data(each, declaration)]
+
+
+def _is_on_data(constraint: Any, declaration: Declaration) -> bool:
+    """Whether an inequality is on data alone, and not one that the user gave for the set."""
+    own = leaves([constraint], cp.Variable | cp.Parameter)
+    if type(constraint) is not Inequality or not own or leaves(own, cp.Variable | Previous):
+        return False
+    is_given = any(each is constraint for each in declaration.constraints)
+    return not is_given or _holds(constraint, declaration.unknown)
 
 
 def _least(
@@ -147,12 +157,11 @@ def _least(
     late = [each for each in constraints if _holds(each, unknown)]
     responding = _linked([loss, *late], constraints, free)
     limits, checks = [], []
-    for each in (c for c in constraints if _holds(c, responding | unknown)):
-        kinds = set(map(type, leaves([each], cp.Variable | cp.Parameter)))
-        if type(each) is Inequality and kinds == {cp.Parameter}:
+    for each in constraints:
+        if _is_on_data(each, declaration):
             # It is 0, but undefined in a round whose data alone leaves no response.
             checks.append(0 * cp.sum(cp.sqrt(-each.expr)))
-        else:
+        elif _holds(each, responding | unknown):
             limits.append(each)
     if limits or responding:
         terms = [(_holds(node, responding), w * node) for w, node in terms_of(loss)]

@@ -270,3 +270,17 @@ def test_two_stages_whose_rounds_are_linked(link):
         bracket = getattr(result.certificate, name)
         assert [bracket.lower, bracket.upper] == pytest.approx([paid - total(rival)] * 2, abs=1e-6)
     assert problem.dynamic_comparator.points.shape == (rounds, 2)
+
+
+def test_a_live_run_keeps_the_data_of_an_eliminated_variable():
+    x, level, inflow = cp.Variable(bounds=[0, 1]), cp.Variable(), cp.Parameter()
+    live = co.Problem(cp.square(x - 1), [level == x + inflow], decision=[x]).start(co.OGD())
+    for value in (2.0, 5.0):
+        live.observe({inflow: value})
+    result = live.result()
+    assert result[level] == pytest.approx(result[x] + [2.0, 5.0])
+
+
+def test_known_data_that_bounds_a_slack_leaves_the_set_plain():
+    decision, data, written, _ = newsvendor(np.random.default_rng(0))
+    assert "box" in str(co.Problem(*written, data=data, decision=decision, known=list(data)))

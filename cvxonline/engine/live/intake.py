@@ -43,7 +43,7 @@ class Intake:
         template: The problem, read for these kinds.
         limits: The ids of the changing parameters that constraints use.
         fees: Those that the switching cost uses.
-        shared: Both; they apply to a round whatever its loss is.
+        shared: Both, and those of eliminated variables; they apply whatever the loss is.
         defaults: One round of the declared `.value`, for each changing parameter that had one.
         shaped: `Layout.shaped`, with no work where the one variable is the flat vector.
         is_steady: Whether the set and the switching cost are the same in every round.
@@ -58,7 +58,10 @@ class Intake:
         self.parameters = {id(each): each for each in declaration.parameters}
         self.limits = self._changing(self.template.declaration.constraints)
         self.fees = self._changing(list(declaration.switching or ())[:1])
-        self.shared = list(dict.fromkeys(self.limits + self.fees))
+        # The data of a variable that was eliminated may be in no loss, but its value needs it.
+        kept = self._changing([block.expression for block in self.template.declaration.blocks])
+        others = (k for k in self._changing(declaration.as_written.constraints) if k not in kept)
+        self.shared = list(dict.fromkeys([*self.limits, *self.fees, *others]))
         self.is_steady = not self.shared
         self.defaults = {
             key: self._in_kind(key, declared.read_constant(self.parameters[key], value))
