@@ -323,13 +323,16 @@ def rows_of(block: Block, node: Node) -> tuple[Recourse, Array]:
     return recourse, block.by_round(rows, 1)
 
 
-def value_errors(block: Block, points: Array) -> Array:
-    """For each round, the ends of a bracket on the true loss less the one that a solve gave."""
+def value_errors(block: Block, points: Array, is_proved: bool = True) -> Array:
+    """For each round, the ends of a bracket on the true loss less the one that a solve gave.
+
+    The lower end takes another solve, and is infinite unless it `is_proved`.
+    """
     errors = np.zeros((block.count, 2))
     if node := response_of(block.program):
         recourse, rows = rows_of(block, node)
         for k, reply in enumerate(
-            recourse(x, row, True) for x, row in zip(points, rows, strict=True)
+            recourse(x, row, is_proved) for x, row in zip(points, rows, strict=True)
         ):
             if reply.value < HUGE:
                 errors[k] = min(reply.lower - reply.value, 0.0), reply.excess

@@ -175,7 +175,9 @@ def _by_rounds(
             break
     else:
         return best
-    errors = [value_errors(part.block, part.own_points(point))[:, 1] for part in objective.parts]
+    errors = [
+        value_errors(part.block, part.own_points(point), False)[:, 1] for part in objective.parts
+    ]
     rounds = [each.at(row) for each in parts for row in range(each.plain.count)]
     for easing in _EASINGS:
         ends = []

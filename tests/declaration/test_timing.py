@@ -1,5 +1,7 @@
 """What is decided and what is known: slacks, defined variables and second stages."""
 
+from pathlib import Path
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -284,3 +286,18 @@ def test_a_live_run_keeps_the_data_of_an_eliminated_variable():
 def test_known_data_that_bounds_a_slack_leaves_the_set_plain():
     decision, data, written, _ = newsvendor(np.random.default_rng(0))
     assert "box" in str(co.Problem(*written, data=data, decision=decision, known=list(data)))
+
+
+def test_live_files_of_the_first_release_resume():
+    """Version 0.1.0 saved each after one round, and gave these totals after the second."""
+    x, f, b = cp.Variable(3), cp.Variable(2), cp.Parameter(3)
+    u, d, fit = cp.Variable(), cp.Parameter(), cp.sum_squares(x - b)
+    limits = [f == np.array([[1, 2, 0.5], [1, -1, 3]]) @ x, cp.abs(f) <= 1, cp.abs(x) <= 2]
+    joined = co.Problem(fit + u**2, [cp.sum(x) + u == d], known=[d])
+    for name, problem, more, total in (
+        ("defined", co.Problem(fit, limits), {}, 36.3706202323184),
+        ("joined", joined, {d: 2.0}, 33.82106781186547),
+    ):
+        live = problem.resume(Path(__file__).parents[1] / f"fixtures/{name}-v1.npz", co.OGD())
+        live.observe({b: [-3.0, 1, 0], **more})
+        assert live.result().total_loss == pytest.approx(total, rel=1e-12)
