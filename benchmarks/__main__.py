@@ -22,7 +22,7 @@ def main():
         parser.error(f"unknown groups: {', '.join(unknown)}")
     for name in arguments.groups or GROUPS:
         print(f"\n### {GROUPS[name].__doc__}\n")
-        print("| work | cvxonline | baseline | ratio | goal |\n|---|--:|--:|--:|---|")
+        print("| work | cvxonline | baseline | ratio |\n|---|--:|--:|--:|")
         for row in GROUPS[name](arguments.full):
             print(row, flush=True)
 

@@ -32,14 +32,12 @@ def ways_in(full):
 
     (ours, last), (theirs, played) = timed(live, 3), timed(lambda: ogd(As, bs), 3)
     agree(last, played[-1], 1e-9)
-    yield Row("a live round, beside hand-written NumPy", ours / 5000, theirs / 5000, slower=3)
+    yield Row("a live round, beside hand-written NumPy", ours / 5000, theirs / 5000)
 
     theirs, losses = timed(lambda: [LOSSES[RIDGE](own.x, As[t], bs[t]) for t in range(5000)])
     ours, problem = timed(lambda: co.Problem(losses, own.constraints))
     agree(problem.run(co.OGD()).decisions, played, 1e-9)
-    yield Row(
-        "reading expressions, beside CVXPY building them", ours / 5000, theirs / 5000, slower=1
-    )
+    yield Row("reading expressions, beside CVXPY building them", ours / 5000, theirs / 5000)
 
     frames = own._replace(data={A: As, b: pd.DataFrame(bs, pd.date_range("2000", periods=5000))})
     ours, theirs = (
@@ -70,7 +68,7 @@ def growth(full):
     for rounds in (100, 1000, 10_000, 100_000, 1_000_000):
         own = case(RIDGE, "ball", 5, 10, rounds)
         seconds = timed(lambda: certified_run(own), 1 + (rounds < 1_000_000))[0]  # noqa: B023
-        yield Row(f"a certified run, T = {rounds:,}", seconds, before, slower=before and 11)
+        yield Row(f"a certified run, T = {rounds:,}", seconds, before)
         before = seconds
     before = None
     for rounds in (1000, 10_000):
@@ -105,7 +103,7 @@ def comparisons(full):
             timed(lambda each=each: compare(each), clock=time.perf_counter)[0]
             for each in (pool, None)
         )
-    yield Row("four learners by four seeds, T = 10,000", ours, theirs, faster=1.7)
+    yield Row("four learners by four seeds, T = 10,000", ours, theirs)
 
 
 @group

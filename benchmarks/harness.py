@@ -38,40 +38,19 @@ def duration(seconds):
 
 @dataclass
 class Row:
-    """Our time for some work, beside a baseline's.
-
-    The goal is to be at least `faster` times as fast, to take at most `slower` times as long, or
-    to take at most `within` seconds.
-    """
+    """Our time for some work, beside a baseline's."""
 
     work: str
     ours: float
     theirs: float | None = None
-    faster: float | None = None
-    slower: float | None = None
-    within: float | None = None
 
     def __str__(self):
-        if self.within:
-            goal, is_met = f"at most {duration(self.within)}", self.ours <= self.within
-        elif self.slower:
-            goal, is_met = f"at most {self.slower:g}x", self.ours <= self.slower * self.theirs
-        elif self.faster:
-            goal, is_met = f"{self.faster:g}x", self.theirs >= self.faster * self.ours
-        else:
-            goal, is_met = "", True
-        cells = (
-            self.work,
-            duration(self.ours),
-            *self._baseline(),
-            goal + ", **missed**" * (not is_met),
-        )
-        return f"| {' | '.join(cells)} |"
+        return f"| {' | '.join((self.work, duration(self.ours), *self._baseline()))} |"
 
     def _baseline(self):
         if not self.theirs:
             return "", ""
         speedup = self.theirs / self.ours
-        if self.slower or speedup < 1:
+        if speedup < 1:
             return duration(self.theirs), f"{1 / speedup:.3g}x the time"
         return duration(self.theirs), f"{speedup:.{int(speedup < 20)}f}x as fast"

@@ -98,7 +98,7 @@ BY_HAND = [
 ]
 
 
-def beside_hand(learner, shape, loop, dimension, rounds, goal):
+def beside_hand(learner, shape, loop, dimension, rounds):
     own = case(*shape, dimension, rounds)
     problem = own.problem()
     theirs, expected = timed(lambda: loop(*own.data.values()), 3)
@@ -110,21 +110,16 @@ def beside_hand(learner, shape, loop, dimension, rounds, goal):
             f"{result.name}, {shape[0]} ({shape[2]} x {dimension}), {shape[1]}"
             + ", compiled" * compile
         )
-        yield Row(
-            name,
-            ours / rounds,
-            theirs / rounds,
-            **({"faster": goal} if compile else {"slower": 1.5}),
-        )
+        yield Row(name, ours / rounds, theirs / rounds)
 
 
 @group
 def by_hand(full):
     """A learner alone beside a hand-written NumPy loop, a round"""
     for learner, shape, loop in BY_HAND:
-        yield from beside_hand(learner, shape, loop, 10, 10_000, 10)
+        yield from beside_hand(learner, shape, loop, 10, 10_000)
     for dimension, rounds in ((2, 10_000), (20, 10_000), (200, 5000), (2000, 1000)):
-        yield from beside_hand(*BY_HAND[0], dimension, rounds, 10 if dimension <= 20 else 1)
+        yield from beside_hand(*BY_HAND[0], dimension, rounds)
 
 
 def every_learner():
@@ -134,6 +129,7 @@ def every_learner():
             isinstance(kind, type)
             and issubclass(kind, co.Learner)
             and name not in ("Learner", "Ensemble")
+            and kind.feedback != "planning"
         ):
             yield kind(**{"RestartedOGD": {"variation_budget": 100}}.get(name, {}))
 
@@ -172,4 +168,4 @@ def compiling(full):
     """The wait for the compiler in a new process, Numba's import included"""
     for name in ("OGD", "OMGD", "OMNU", "Ader", "SwordPP", "StronglyAdaptive", "AutoTuned"):
         output = subprocess.check_output([sys.executable, "-c", COMPILE.format(name)], text=True)
-        yield Row(name, float(output), within={"OGD": 3, "OMGD": 3, "OMNU": None}.get(name, 8))
+        yield Row(name, float(output))

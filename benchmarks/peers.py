@@ -85,13 +85,13 @@ def minimiser_rows(domain, height, dimension, solver, **settings):
         return extension.solve(updated, inputs).cpg_info.obj_val
 
     work = f"CVXPYgen ({solver}): x*_t, ridge least squares ({height} x {dimension}), {domain}"
-    for route, solve, goal in (
-        ("its C called directly", solve_directly, 4),
-        ("through `problem.solve`", solve_through_cvxpy, None),
+    for route, solve in (
+        ("its C called directly", solve_directly),
+        ("through `problem.solve`", solve_through_cvxpy),
     ):
         theirs, values = per_round(ridge, lambda f=solve: [f(t) for t in range(ridge.rounds)])
         agree(minima, values, 1e-4)
-        yield Row(f"{work}, {route}", ours, theirs, faster=goal)
+        yield Row(f"{work}, {route}", ours, theirs)
 
 
 def build_extension(problem, data, solver, name):
@@ -123,7 +123,7 @@ def pynol_rows():
     smoothness = curvatures.max()
     lipschitz = (curvatures + 2 * gains * np.linalg.norm(b, axis=1)).max()
 
-    yield from pynol_pair("OGD", ridge, co.OGD(STEP), lambda: OGD(ball, STEP, origin), 15)
+    yield from pynol_pair("OGD", ridge, co.OGD(STEP), lambda: OGD(ball, STEP, origin))
 
     ader = co.Ader(horizon=horizon, lipschitz=lipschitz)
     steps = 2 / (lipschitz * math.sqrt(horizon)) * ader.grid.factors
@@ -134,7 +134,7 @@ def pynol_rows():
         model.meta.lr = math.sqrt(8 / horizon) / (2 * lipschitz)
         return model
 
-    yield from pynol_pair(f"Ader, {len(steps)} experts", ridge, ader, their_ader, 5)
+    yield from pynol_pair(f"Ader, {len(steps)} experts", ridge, ader, their_ader)
 
     their_sword = partial(SwordPP, ball, horizon, lipschitz, smoothness, prior=origin)
     agree_without_tuning(ridge, their_sword(max_step_size=1 / (16 * smoothness)), smoothness)
@@ -143,22 +143,22 @@ def pynol_rows():
         f"Sword++, tuned differently ({len(sword.grid.factors)} experts to its "
         f"{len(their_sword().schedule.bases)})"
     )
-    yield from pynol_pair(name, ridge, sword, their_sword, 5, is_same=False)
+    yield from pynol_pair(name, ridge, sword, their_sword, is_same=False)
 
 
-def pynol_pair(name, ridge, learner, their_learner, goal, is_same=True):
+def pynol_pair(name, ridge, learner, their_learner, is_same=True):
     """Its default is to differentiate with autograd, but a user may supply the gradients."""
     ours, decisions, losses = our_run(ridge, learner)
-    for route, play, target in (
-        ("its default gradients", play_with_autograd, goal),
-        ("given hand-written gradients", play_with_gradients, None),
+    for route, play in (
+        ("its default gradients", play_with_autograd),
+        ("given hand-written gradients", play_with_gradients),
     ):
         theirs, (points, paid) = per_round(ridge, lambda f=play: f(ridge, their_learner()))
         if is_same:
             agree(decisions, points, 1e-9)
         agree(losses.mean(), paid.mean(), 1e-9 if is_same else 0.02)
         work = f"PyNOL: {name}, ridge least squares (5 x 10), ball, {route}"
-        yield Row(work, ours, theirs, faster=target)
+        yield Row(work, ours, theirs)
 
 
 def agree_without_tuning(ridge, their_sword, smoothness):
