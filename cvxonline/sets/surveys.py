@@ -153,7 +153,7 @@ class Survey(Domain):
             refuse_if_empty(rows, size)
         x = programs.settled(np.clip(x, programs.lower, programs.upper), multipliers, zero)[0]
         # Far enough out, rounding excuses any conflict.
-        if np.isnan(x).any() or (norm(x) > EVEN * size and programs.is_small):
+        if np.isnan(x).any() or (NOISE * norm(x) > MEMBERSHIP * size and programs.is_small):
             x = ExactProgram(rows).minimise(zero, np.zeros(len(rows.lower)))[0]
         return Chart.of(self.rows, x * units, units)
 
