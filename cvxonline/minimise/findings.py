@@ -169,6 +169,12 @@ class Findings:
             own, points = rows[left], best.points[rows[left]]
             nearby = self.objective.take(own).value(points * (1 + _PLACED))
             allowed[left] += np.nan_to_num(nearby - values[left], posinf=0.0).clip(0)
+            if len(left := left[values[left] <= lower[left]]):
+                # The value is at its floor, and what is left is the rounding of rounding.
+                first = self.objective.take(rows[left]).value(self.start[rows[left]])
+                allowed[left] += EPSILON**2 * np.nan_to_num(first - values[left], posinf=0.0).clip(
+                    0
+                )
         self.is_open[rows] = ~(widths <= allowed)
         return self.is_open[rows]
 
