@@ -128,6 +128,10 @@ class Lifted:
                 (closer,), (is_member,) = self.drawn_in(answer.points)
                 miss = (np.abs(closer[:width] - distance.targets[row]) / sizes[row]).max()
                 misses[row] = min(misses[row], miss if is_member else np.inf)
+        # It may also stall far off, so no point is disowned on one start alone.
+        if len(rows := np.flatnonzero(misses > MEMBERSHIP)):
+            again = self.nearby(decisions[rows], is_rough=False)[:, :width]
+            misses[rows] = (np.abs(again - decisions[rows]) / sizes[rows]).max(axis=1)
         return misses <= MEMBERSHIP
 
     def nearest(self, targets: Array, weights: Array) -> Array:
