@@ -40,7 +40,7 @@ EXACT = 1e-13
 # A solver comes within this share of each entry's size of a point that is a member.
 _NEAR_MISS = 1e-4
 # If it is merely near, it is drawn towards the centre by the first of these shares that does.
-_PULLS = (1e-13, 1e-11, 1e-9, 1e-8, 1e-7, 1e-5, 1e-3)
+_PULLS = (1e-15, 1e-13, 1e-11, 1e-9, 1e-8, 1e-7, 1e-5, 1e-3)
 # At the edge of a domain slopes are unbounded, but no error explains more than this share.
 _MOST_EXPLAINED = 1e-4
 # An answer is a minimiser if its slope is this small beside the terms that it is the sum of.
@@ -105,11 +105,12 @@ class Lifted:
 
     def drawn_in(self, points: Array) -> tuple[Array, Array]:
         """Nearby points that are members up to rounding if they can be, and which are members."""
-        points, is_exact = points.copy(), self.meets(points, EXACT, UNIT)
+        # An offset may have set the frame's units, so only their last digit is excused.
+        points, is_exact = points.copy(), self.meets(points, UNIT, UNIT)
         is_near = self.meets(points, MEMBERSHIP)
         for share in _PULLS:
             if len(rows := np.flatnonzero(is_near & ~is_exact)):
-                is_exact[rows] = self.meets((1 - share) * points[rows], EXACT, UNIT)
+                is_exact[rows] = self.meets((1 - share) * points[rows], UNIT, UNIT)
                 points[rows[is_exact[rows]]] *= 1 - share
         return points, is_near
 
