@@ -72,23 +72,16 @@ class Lifted(Framed):
     def can_complete(self, decisions: Array) -> Array:
         """Whether a solver finds auxiliary variables that make each of these a member."""
         width, sizes = decisions.shape[1], 1 + np.abs(decisions)
-        distance = _Distance((1 - MEMBERSHIP) * decisions, None)
-        found = self._from_scratch(distance)
-        completed = np.column_stack([decisions, found[:, width:] / (1 - MEMBERSHIP)])
-        misses = (np.abs(found[:, :width] - distance.targets) / sizes).max(axis=1)
-        misses[self.meets(completed, MEMBERSHIP)] = 0.0
-        # A solver misses members by its tolerance, so a near miss is solved again from close by.
-        for row in np.flatnonzero((misses > MEMBERSHIP) & (misses <= _NEAR_MISS)):
-            frame = Frame(found[[row]], np.full((1, self.dimension), _NEAR_MISS))
-            for answer in self._answers(distance.take(np.array([row])), frame, self.solvers[0]):
-                (closer,), (is_member,) = self.drawn_in(answer.points)
-                miss = (np.abs(closer[:width] - distance.targets[row]) / sizes[row]).max()
-                misses[row] = min(misses[row], miss if is_member else np.inf)
-        # It may also stall far off, so no point is disowned on one start alone.
-        if len(rows := np.flatnonzero(misses > MEMBERSHIP)):
-            again = self.nearby(decisions[rows], is_rough=False)[:, :width]
-            misses[rows] = (np.abs(again - decisions[rows]) / sizes[rows]).max(axis=1)
-        return misses <= MEMBERSHIP
+        is_member = np.zeros(len(decisions), dtype=bool)
+        # Just inside an edge there is room for them. A solver may stall, so it gets two starts.
+        for share in (1 - MEMBERSHIP, 1.0):
+            if len(rows := np.flatnonzero(~is_member)):
+                targets = share * decisions[rows]
+                found = self.nearby(targets, is_rough=False)
+                is_near = (np.abs(found[:, :width] - targets) <= MEMBERSHIP * sizes[rows]).all(1)
+                completed = np.column_stack([decisions[rows], found[:, width:] / share])
+                is_member[rows] = is_near | self.meets(completed, MEMBERSHIP)
+        return is_member
 
     def nearest(self, targets: Array, weights: Array) -> Array:
         """The members nearest targets, in a diagonal metric whose entries may differ hugely.
@@ -181,24 +174,30 @@ class Lifted(Framed):
                         found[rows[is_better]] = points[is_better]
                         least[rows[is_better]] = values[is_better]
                         is_open[rows] &= ~(is_member & is_stationary(answer, is_free))
+                        if not is_open[rows].any():
+                            break
         return found
 
     def _answers(self, distance: _Distance, frame: Frame, solver: str) -> Iterator[Answer]:
-        """A solver's answer if it has one, the polished form first."""
+        """A solver's answer if it has one, and its polished form, which is first unless rough."""
         posed = self.posed(distance.block(), frame)
-        if isinstance(rough := posed.by_conic(solver, bool(self.solver)), Answer):
-            if not distance.is_rough:
-                # Entries that the solver could not see are held near where it left them.
-                near = self.posed(distance.near(frame.points(rough.points)).block(), frame)
-                *_, constraints = near.local.parts
-                parts = [
-                    *list(near.local.parts)[:-1],
-                    list(rough.whole.parts)[-1].on(constraints.block),
-                ]
-                yield near.restored(
-                    polished(Answer(replace(near.local, parts=parts), rough.points))
-                )
-            yield posed.restored(rough)
+        if not isinstance(found := posed.by_conic(solver, bool(self.solver)), Answer):
+            return
+        rough = posed.restored(found)
+        if distance.is_rough:
+            yield rough
+        # Polishing needs an answer of unit size, wherever in the frame it has turned out to lie.
+        far = np.abs(found.points).max(axis=1, keepdims=True)
+        zoom = np.where(far > _NEAR, far, 1.0)
+        own = frame._replace(basis=zoom * frame.basis)
+        near = self.posed(distance.near(rough.points).block(), own)
+        *losses, limits = near.local.parts
+        if distance.metric is not None:
+            limits = list(found.whole.parts)[-1].on(limits.block)
+        start = Answer(replace(near.local, parts=[*losses, limits]), found.points / zoom)
+        yield near.restored(polished(start))
+        if not distance.is_rough:
+            yield rough
 
 
 class _Distance(NamedTuple):
@@ -227,10 +226,16 @@ class _Distance(NamedTuple):
         return quadratic_block(-self.targets @ self.metric, self.metric / 2)
 
     def near(self, points: Array) -> _Distance:
-        """One with the same slope at these points, in which no entry is too light to be seen."""
-        if self.metric is None or self.metric.ndim > 1:
+        """One that polishing can settle from these points, and in which it sees every entry."""
+        points = points[:, : self.targets.shape[1]]
+        if self.metric is None:
+            # At a target next to an edge, the 1-norm's slopes would take endless passes to settle.
+            reach = _NEAR_MISS * (1 + np.abs(points))
+            targets = np.clip(self.targets, points - reach, points + reach)
+            return _Distance(targets, np.ones(points.shape[1]))
+        if self.metric.ndim > 1:
             return self
-        points, metric = points[:, : len(self.metric)], np.maximum(self.metric, _SEEN)
+        metric = np.maximum(self.metric, _SEEN)
         return _Distance(
             self.targets + (1 - self.metric / metric) * (points - self.targets), metric
         )

@@ -21,7 +21,8 @@ from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.scaling import Scales
 
 # A point that is merely near is drawn towards the centre by the first of these shares that does.
-_PULLS = (1e-15, 1e-13, 1e-11, 1e-9, 1e-8, 1e-7, 1e-5, 1e-3)
+# The centre may lie next to a face, where a longer pull would cost a projection its digits.
+_PULLS = (1e-15, 1e-13, 1e-11, 1e-9, 1e-8, 1e-7)
 # At the edge of a domain slopes are unbounded, but no error explains more than this share.
 _MOST_EXPLAINED = 1e-4
 

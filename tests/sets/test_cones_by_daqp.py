@@ -68,12 +68,11 @@ def test_minima_under_norms_take_no_conic_solve(name, rng, monkeypatch):
     problem = co.Problem(cp.sum_squares(x - target), SETS[name](x), data={target: targets})
     # The set's box is another matter, and a side of it may take a conic solve.
     assert problem.domain.diameter < np.inf
+    projected = [problem.domain.project(y) for y in targets]
     monkeypatch.setattr(Conic, "__init__", None)
     best = problem.dynamic_comparator
     assert_allclose(best.points, expected, atol=2e-6)
-    # Where groups vanish the projection is a conic solver's, which has too few digits to judge by.
-    if name != "groups":
-        assert_allclose(best.points, [problem.domain.project(y) for y in targets], atol=1e-8)
+    assert_allclose(best.points, projected, atol=1e-8)
     assert_allclose(best.lower, best.upper, rtol=1e-9)
 
 
