@@ -60,7 +60,23 @@ class Record:
 
 def record_class(state: State) -> type[Record]:
     """The `Record` for states of this layout."""
-    return _record_class(tuple(name for name, leaf in leaves(state) if np.ndim(leaf) == 0))
+    code = """
+def write(self, row, state):
+    self.iterates[row] = state.x{scalars}
+    self.latest = row, state, self.calls[:]
+def write_compiled(self, row, state):
+    set_row(self.iterates, row, state.x){scalars}"""
+    return with_code(Record, state, code)
+
+
+def with_code(base: type, state: State, code: str, *kinds: type) -> type:
+    """A subclass with these methods, and the `names` of the state's scalar fields.
+
+    The code is straight-line, since Numba cannot loop over a tuple's fields. In it, {scalars}
+    writes those to a row of `scalars`, and State0, State1 and so on are the `kinds`.
+    """
+    names = tuple(name for name, leaf in leaves(state) if np.ndim(leaf) == 0)
+    return _subclass(base, names, code, *kinds)
 
 
 def leaves(state: State, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -75,15 +91,10 @@ def leaves(state: State, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 @lru_cache
-def _record_class(names: tuple[str, ...]) -> type[Record]:
-    # Straight-line code, since Numba cannot loop over a tuple's fields. The names are identifiers.
+def _subclass(base: type, names: tuple[str, ...], code: str, *kinds: type) -> type:
+    # The names are identifiers.
     scalars = "".join(f"; self.scalars[row, {k}] = state.{name}" for k, name in enumerate(names))
-    code = f"""
-def write(self, row, state):
-    self.iterates[row] = state.x{scalars}
-    self.latest = row, state, self.calls[:]
-def write_compiled(self, row, state):
-    set_row(self.iterates, row, state.x){scalars}"""
+    scope = {f"State{k}": kind for k, kind in enumerate(kinds)}
     members: dict[str, Any] = {"names": names}
-    exec(code, {"__name__": __name__, "set_row": set_row}, members)
-    return type("Record", (Record,), members)
+    exec(code.format(scalars=scalars), {"__name__": __name__, "set_row": set_row, **scope}, members)
+    return type(base.__name__, (base,), members)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from cvxonline.core.primitives import Array, dot, set_row, total
 from cvxonline.core.protocols import State
 from cvxonline.core.trail import truncated
-from cvxonline.engine.record import leaves
+from cvxonline.engine.record import leaves, with_code
 from cvxonline.losses.touches import SPARE
 
 # The rows of `vectors`. Any others follow.
@@ -45,20 +44,19 @@ class Store:
     """
 
     names: tuple[str, ...]
-    paths: tuple[str | None, ...]
     write: Callable[[int, State], None]
     opened: Callable[[State, Array], State]
     close: Callable[[State, Array], None]
     exported = frozenset(("write", "first", "calls", "gather", "scatter", "opened", "close"))
 
     def __init__(self, state: State, rounds: int, scales: bool, threshold: float | None) -> None:
-        self.first, self.calls = 1, [0, 0, 0]
+        self.first, self.calls, paths = 1, [0, 0, 0], vector_paths(state)
         self.scalars, own = np.zeros((rounds + 1, len(self.names))), dict(leaves(state))
-        self.vectors = np.array([own[p] if p else 0.0 * state.x for p in self.paths], dtype=float)
+        self.vectors = np.array([own[p] if p else 0.0 * state.x for p in paths], dtype=float)
         self.threshold, self.scales = threshold, scales
         self.is_centred = not self.vectors[_ORIGIN].any()
         self.stamps = np.zeros(0 if threshold is None else len(state.x))
-        self.totals = np.zeros(_SUMS + len(self.paths) - _OTHERS)
+        self.totals = np.zeros(_SUMS + len(paths) - _OTHERS)
         self.totals[_OWED] = threshold is None
         self.settle()
 
@@ -181,22 +179,9 @@ def store_class(state: State) -> type[Store]:
         name, fields = f"State{len(kinds) - 1}", value._asdict().items()  # type: ignore[attr-defined]
         return f"{name}({', '.join(rebuilt(each, f'{path}.{field}') for field, each in fields)})"
 
-    names = tuple(name for name, leaf in leaves(state) if np.ndim(leaf) == 0)
-    return _store_class(rebuilt(state, ""), tuple(kinds), names, paths)
-
-
-@lru_cache
-def _store_class(
-    rebuilt: str, kinds: tuple[type, ...], names: tuple[str, ...], paths: tuple[str | None, ...]
-) -> type[Store]:
-    # Straight-line code, since Numba cannot loop over a tuple's fields. The names are identifiers.
-    scalars = "".join(f"; self.scalars[row, {k}] = state.{name}" for k, name in enumerate(names))
     rows = (f"set_row(entries, {k}, state.{path})" for k, path in enumerate(paths) if k != _ORIGIN)
     code = f"""
-def write(self, row, state): pass{scalars}
-def opened(self, state, entries): return {rebuilt}
+def write(self, row, state): pass{{scalars}}
+def opened(self, state, entries): return {rebuilt(state, "")}
 def close(self, state, entries): {"; ".join(rows)}"""
-    scope = {f"State{k}": kind for k, kind in enumerate(kinds)}
-    members: dict[str, Any] = {"names": names, "paths": paths}
-    exec(code, {"__name__": __name__, "set_row": set_row, **scope}, members)
-    return type("Store", (Store,), members)
+    return with_code(Store, state, code, *kinds)
