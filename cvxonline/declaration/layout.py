@@ -160,6 +160,8 @@ def _bound(end: cp.Expression) -> cp.Expression | Array:
 def _basis(variable: cp.Variable) -> sp.csr_array | None:
     """Orthonormal columns that span the values that the variable can take."""
     has, size = variable.attributes, variable.size
+    if variable.ndim < 2 and has["sparsity"] is False:
+        return sp.eye_array(size, format="csr")
     places = np.arange(size).reshape(variable.shape)
     free = np.ones(variable.shape, dtype=bool)
     if has["diag"]:

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 # A block's temporaries take about this many floats, which keeps them near the processor's cache.
 BLOCK_FLOATS = 2_000_000
+# Until an array of their size has been freed, glibc hands them back to the system after each
+# block, and faulting them in again takes a quarter of a run. This one is never touched.
+np.empty(2 * BLOCK_FLOATS)
 # Coefficients are kept between passes while all of them fit in this many floats.
 _KEPT_FLOATS = 16_000_000
 # Sparse data is wide once a dense vector for each round comes to this many floats: certifying

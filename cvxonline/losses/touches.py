@@ -131,7 +131,9 @@ def _localised(matrices: list[sp.csr_array], count: int) -> tuple[Array, Array, 
     first, dimension = matrices[0], matrices[0].shape[1]
     kind = np.min_scalar_type(max(dimension, 2**16))
     if len(matrices) == 1 and first.shape[0] == count:
-        return first.indptr.astype(np.intp), first.indices.astype(kind), [first.data]
+        # No index is negative, so the data's own serve without a copy.
+        columns = first.indices.view(f"u{first.indices.itemsize}").astype(kind, copy=False)
+        return first.indptr.astype(np.intp), columns, [first.data]
     ends = [each.indptr[:: each.shape[0] // count].astype(np.intp) for each in matrices]
     owners = [np.repeat(np.arange(count), np.diff(each)) for each in ends]
     entries = np.concatenate([each.indices for each in matrices])

@@ -77,6 +77,9 @@ class Faced(Instance):
                 block, self._builder, lambda _: name, lambda _: nullcontext()
             ).at(0)
 
+    def _minimiser(self, block: CachedBlock, place: int, pull: Pull | None) -> Array:
+        return round_minimiser(block, place, pull, self.sets, self.solver)
+
 
 class Unfolding(Faced):
     """The same while it is played. Only the rounds that have been opened may be read.

@@ -23,8 +23,8 @@ from cvxonline.core.guarantee import LONG_TERM, MEMORY, MOVING_SETS
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Charge, Plays
 from cvxonline.core.room import require_room
-from cvxonline.losses.rounds import Oracles, Pull
-from cvxonline.losses.stream import CachedBlock, DataBlock, Losses
+from cvxonline.losses.rounds import Oracles
+from cvxonline.losses.stream import DataBlock, Losses
 from cvxonline.model.hindsight import Hindsight
 from cvxonline.model.memory import Data, Memory, sets_of, taken
 from cvxonline.model.switching import ChargedMoves, FreeMoves, SwitchingCost
@@ -75,13 +75,15 @@ class Instance:
     ) -> None:
         self.known = known or {}
         self.domain, self.solver, self.sets = domain, solver, moving or domain
-        self.losses = Losses(data_blocks, domain, self._minimiser, labels, first)
+        # A method would close a cycle, and keep the data in memory until a full collection.
+        minimise = partial(round_minimiser, sets=self.sets, solver=solver)
+        self.losses = Losses(data_blocks, domain, minimise, labels, first)
         self.memory, self._hindsight = memory, hindsight
         self.data = {**data_blocks[0].data, **(data or {})} if memory or hindsight else data or {}
         self.costs: Losses | None = None
         self.charges, self._own_charges = list(charges), charges
         if cost is not None:
-            self.costs = Losses([cost], _moves_within(domain), self._minimiser, labels, first)
+            self.costs = Losses([cost], _moves_within(domain), minimise, labels, first)
             self.charges.insert(0, SwitchingCost(self.costs))
 
     @property
@@ -248,9 +250,6 @@ class Instance:
                 f"No comparator can minimise the charge {self._own_charges[0].name!r}, which is "
                 "Python code. Give one of your own to result.regret(against)."
             )
-
-    def _minimiser(self, block: CachedBlock, place: int, pull: Pull | None) -> Array:
-        return round_minimiser(block, place, pull, self.sets, self.solver)
 
 
 def _moves_within(domain: Domain) -> Domain:

@@ -1,6 +1,7 @@
 """Wide sparse data is played on the touched entries, and gives the numbers of dense data."""
 
 import tracemalloc
+import weakref
 from dataclasses import dataclass
 
 import cvxpy as cp
@@ -211,3 +212,13 @@ def test_indices_out_of_range_are_refused():
     features.indices[5] = D
     with pytest.raises(co.DataError, match="not a valid sparse matrix"):
         co.Problem(LOGISTIC, data={a: features, y: signs})
+
+
+def test_a_dropped_run_frees_its_data_without_the_collector(monkeypatch):
+    monkeypatch.setattr(stream, "_KEPT_FLOATS", 0)
+    features = sp.random_array((T, D), density=0.002, rng=0, format="csr")
+    problem = co.Problem(LOGISTIC, data={a: features, y: np.ones(T)})
+    kept = weakref.ref(problem.run(co.OGD(0.1))._run.losses)
+    assert kept() is not None
+    del problem
+    assert kept() is None
