@@ -19,6 +19,7 @@ from cvxonline.core.errors import DataError, EmptySetError, Error
 from cvxonline.core.learner import Learner
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Charge
+from cvxonline.core.threads import threads_for
 from cvxonline.declaration.alignment import Orders
 from cvxonline.declaration.layout import Point
 from cvxonline.declaration.model import declare
@@ -105,11 +106,12 @@ class Problem:
             declaration = replace(
                 declaration, comparators=read_comparators(comparators, declaration)
             )
-        self._template = Template(declaration, check_solver(solver))
         self._layout = declaration.layout
         self._points = Points(declaration.layout, declaration.data)
-        if self.rounds and not self._has_memory_in_loss:
-            self._instance.losses.require_defined()
+        with threads_for(self._layout.dimension):
+            self._template = Template(declaration, check_solver(solver))
+            if self.rounds and not self._has_memory_in_loss:
+                self._instance.losses.require_defined()
         # A run without data checks them against the rounds that it comes to have.
         for name, points in declaration.comparators.items() if self.rounds else ():
             feasible(name, points, self._instance)

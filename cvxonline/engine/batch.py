@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 from time import perf_counter
@@ -15,6 +16,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.learner import describe
 from cvxonline.core.notices import warn
 from cvxonline.core.progress import progress
+from cvxonline.core.threads import threads_for
 from cvxonline.engine.delays import Waiting, require_delays, within_reach
 from cvxonline.engine.lookahead import Foreseeing
 from cvxonline.engine.player import Player, Start
@@ -72,7 +74,8 @@ class Batch:
         instance, start = self.instance, self._start
         first, has_domain = instance.sets.at(0), instance.losses.has_domain
         late = instance.losses.long_term.program if instance.losses.long_term else None
-        player = Player(start, first, has_domain, lambda own: instance.switching(0, own), late)
+        with threads_for(first.dimension):
+            player = Player(start, first, has_domain, partial(instance.switching, 0), late)
         player.require_decisions_played(instance.memory is not None)
         advice = f"{describe(start.learner)} keeps each one whole, since {reason}."
         player.record.reserve(len(instance.losses) + 1, advice)
@@ -82,7 +85,8 @@ class Batch:
         player, count = self.player, len(self.instance.losses)
         compiled = self._compiled() if compile else None
         bar = progress(type(player.learner).__name__, count, "rounds")
-        with bar if is_watched else nullcontext() as tick:
+        threads = threads_for(player.domain.dimension)
+        with threads, bar if is_watched else nullcontext() as tick:
             if isinstance(player, SparsePlayer):
                 stretches = player.stretches(compiled or player.play)
             else:

@@ -12,6 +12,7 @@ import numpy as np
 from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.threads import threads_for
 from cvxonline.core.tolerances import IDLE
 from cvxonline.losses.cones import moving_domains
 from cvxonline.losses.constants import Constants
@@ -86,7 +87,7 @@ class Search:
             return staged_minima(self.objective, self.sets, self.solver, self._joint, self.alone)
         self._stalls = np.zeros(self.objective.count, dtype=int)
         self._last_scales = np.zeros((1, 1))
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), threads_for(self.sets.dimension):
             for attempt in self._attempts():
                 attempt(rows := np.flatnonzero(found.is_open & (self._stalls < _PATIENCE)))
                 self._follow_rays(rows)

@@ -14,6 +14,7 @@ from cvxonline.core.errors import Error, SolverError
 from cvxonline.core.guarantee import SWITCHING_COST
 from cvxonline.core.learner import Learner, describe
 from cvxonline.core.primitives import Array
+from cvxonline.core.threads import threads_for
 from cvxonline.declaration.layout import Layout, Point
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.names import ByVariable
@@ -139,7 +140,8 @@ class Facts:
             declaration = self.known["declaration"]
             others = Others(declaration, run.decisions)
             return self.known.setdefault(name, others)
-        value = _SAVED[name](run, layout)
+        with threads_for(layout.dimension):
+            value = _SAVED[name](run, layout)
         if name == "checks":
             self.known[name] = value
         return value
