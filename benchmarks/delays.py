@@ -33,11 +33,12 @@ def delays(full):
     """DelayedOGD beside a hand-written NumPy loop, a round (ridge least squares, 5 x 10, ball)"""
     own = case("ridge least squares", "ball", 5, 10, ROUNDS)
     problem, uneven = own.problem(), np.random.default_rng(0).integers(0, 21, ROUNDS)
+    learner = co.DelayedOGD(diameter=2)
     for name, given in (("a delay of 10", 10), ("delays from 0 to 20", uneven)):
         listed = np.broadcast_to(given, ROUNDS).tolist()
         theirs, expected = timed(lambda: delayed_ogd(*own.data.values(), listed), 5)  # noqa: B023
         for compile in (False, True):
             options = {"feedback": co.Delayed(given), "compile": compile}
-            ours, result = timed(lambda: problem.run(co.DelayedOGD(), **options), 5)  # noqa: B023
+            ours, result = timed(lambda: problem.run(learner, **options), 5)  # noqa: B023
             agree(result.decisions, expected, 1e-8)
             yield Row(name + ", compiled" * compile, ours / ROUNDS, theirs / ROUNDS)

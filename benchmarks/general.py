@@ -104,12 +104,12 @@ def from_origin(update, *rest):
 
 
 BY_HAND = [
-    (co.MirrorDescent("entropy"), "simplex", from_centre(mirror, 0.0)),
-    (co.FTRL(), "ball", from_origin(leader, 0.0, 0.0)),
+    (co.MirrorDescent("entropy", diameter=math.sqrt(2)), "simplex", from_centre(mirror, 0.0)),
+    (co.FTRL(diameter=2), "ball", from_origin(leader, 0.0, 0.0)),
     (co.FixedShare(), "simplex", from_centre(fixed_share, 0.0, 1)),
     (co.MLPoly(), "simplex", from_centre(mlpoly, 0.0, 0.0, 0.0)),
     (co.CoinBetting(wealth=1.0), "whole space", from_origin(betting, 1.0, 0.0, 0.0, 1)),
-    (co.MetaGrad(), "ball", from_origin(metagrad, 0.0, None, None, None)),
+    (co.MetaGrad(diameter=2), "ball", from_origin(metagrad, 0.0, None, None, None)),
     (co.Implicit(0.01), "whole space", from_origin(implicit)),
     (co.PredictionCorrection(0.01), "ball", from_origin(predicting, None)),
 ]

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxonline.core.guarantee import Assumption, Constant, Guarantee
+from cvxonline.core.guarantee import Constant, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.protocols import LossOracle
-from cvxonline.core.settings import Schedule, require_bounded, require_positive, scheduled
+from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import theorems
 from cvxonline.learners.bounds.noise import despite_noise
-from cvxonline.learners.steps import self_tuned_step
+from cvxonline.learners.steps import grown_span, is_news, self_tuned_step
 from cvxonline.regret.hearing import DELAYED
 from cvxonline.regret.run import Run
 
@@ -25,20 +25,24 @@ class State(NamedTuple):
     step: float  # the step just taken
     energy: float  # Z
     steepest: float  # G, the longest gradient so far
-    reach: float  # D
+    reach: float  # r
+    first: float  # its first positive value
+    idle: int  # the arrivals before that
+    origin: Array
 
 
 @dataclass(frozen=True)
 class DelayedOGD(Learner):
     """x <- project(x - step * g) as each gradient g arrives, taken at its own round's decision.
 
-    By default the step is D / sqrt(2 Z). Z sums |g| (|g| + 2 o G), where o rounds are still
-    awaited and G is the longest gradient so far. So it needs no bound on the delays.
+    By default the step is r / sqrt(2 Z). Z sums |g| (|g| + 2 o G), where o rounds are still
+    awaited and G is the longest gradient so far. So it needs no bound on the delays. r grows as in
+    `OGD`, and is the set's diameter from when it has reached a quarter of that.
     Source: Quanrud and Khashabi (2015); Wan, Yao, Song and Zhang (2024); the step is derived here.
 
     Args:
         step: A number, an array, or a function of k = 1, 2, ..., the count of arrivals.
-        diameter: D, in place of the set's own bound.
+        diameter: D, in place of r, for the textbook step.
     """
 
     step: Schedule | None = None
@@ -49,9 +53,8 @@ class DelayedOGD(Learner):
         require_positive(self, "step", "diameter")
 
     def init(self, x: Array, context: Context) -> State:
-        if self.step is None and self.diameter is None:
-            require_bounded(self, context.domain.diameter, "give it a diameter or a step")
-        return State(x, 0.0, 0.0, 0.0, float(self.diameter or context.domain.diameter))
+        reach = float(self.diameter or 0.0)
+        return State(x, 0.0, 0.0, 0.0, reach, reach, 0, x)
 
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
         return self.update_late(state, loss, context, state.x, 0)
@@ -59,31 +62,48 @@ class DelayedOGD(Learner):
     def update_late(
         self, state: State, loss: LossOracle, context: Context, decision: Array, outstanding: int
     ) -> State:
-        x, _, energy, steepest, reach = state
-        gradient = context.domain.tangent(loss.gradient(decision))
+        x, _, energy, steepest, reach, first, idle, origin = state
+        domain = context.domain
+        gradient = domain.tangent(loss.gradient(decision))
         if self.step is None:
             length = norm(gradient)
             steepest = max(steepest, length)
-            energy += length * (length + 2.0 * outstanding * steepest)
+            charge = length * (length + 2.0 * outstanding * steepest)
+            energy += charge
+            if self.diameter is None and reach < domain.diameter:
+                news = is_news(reach, charge, energy)
+                reach = grown_span(reach, norm(x - origin), news, decision, loss, domain)
+                first, idle = first if first > 0.0 else reach, idle + (reach == 0.0)
         step = scheduled(self.step, context.t, self_tuned_step(reach, energy))
-        return State(context.domain.project(x - step * gradient), step, energy, steepest, reach)
+        x = domain.project(x - step * gradient)
+        return State(x, step, energy, steepest, reach, first, idle, origin)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
-        """Regret is at most (D + P') sqrt(2 Z) + D G o, for the path P' in order of arrival."""
+        """At most (D + P') sqrt(2 Z) + D G o if r is D throughout, and else of that order."""
         return despite_noise(run, self._guarantees)
 
     def _guarantees(self, run: Run) -> Iterator[Guarantee]:
-        span, (order, awaited) = run.state.reach, run.played.hearing.queue(run.rounds)
+        state, hearing = run.state, run.played.hearing
+        span, (order, awaited) = state.reach, hearing.queue(run.rounds)
+        is_growing = self.step is None and not self.diameter and state.first < run.domain.diameter
         lengths = run.gradient_norms[order]
         steepest = np.maximum.accumulate(lengths) if self.step is None else lengths.max()
         charges = lengths * (lengths + 2 * awaited * steepest)
 
         def bound(measure: str) -> Interval:
-            path = norm(np.diff(run.compared_points(measure)[order], axis=0)).sum()
+            points = run.compared_points(measure)
+            path = norm(np.diff(points[order], axis=0)).sum()
             if self.step is None:
-                steps = span * bounds.inverses(np.sqrt(2 * np.cumsum(charges)))
-                exact = (span + path) * np.sqrt(2 * charges.sum())
-                exact += span * lengths.max() * awaited.max()
+                steps = state.first * bounds.inverses(np.sqrt(2 * np.cumsum(charges)))
+                width, lag = span + path, span * lengths.max() * awaited.max()
+                if is_growing:
+                    growth = np.log(span / state.first) if span else 0.0
+                    width += path + norm(points - state.origin).max() * (3 + 2 * growth)
+                    # The rounds that led to no step count in full.
+                    told = run.rounds if hearing.arrivals is None else len(hearing.arrivals)
+                    unused = np.append(order[: state.idle], order[told:])
+                    lag += lag + (run.gradient_norms * norm(run.decisions - points))[unused].sum()
+                exact = width * np.sqrt(2 * charges.sum()) + lag
             else:
                 steps = np.array([scheduled(self.step, k + 1, 0.0) for k in range(run.rounds)])
                 weight = bounds.telescoped(bounds.inverses(steps), 1.0, 1.0)[-1]
@@ -92,14 +112,14 @@ class DelayedOGD(Learner):
             inexact = bounds.projection_cost(run, measure, steps[np.argsort(order)])[-1]
             return inexact + exact + run.slack(measure)
 
-        assumptions = [bounds.bounded(run)]
+        assumptions = [] if is_growing else [bounds.bounded(run)]
         if self.step is None and self.diameter:
-            is_wide = run.domain.diameter <= span * (1 + bounds.ROUNDING)
-            assumptions.append(Assumption(f"the set's diameter is at most {span:.6g}", is_wide))
+            assumptions.append(bounds.within(run, span))
         constants = [
-            bounds.diameter(run),
+            Constant("r", span, "measured") if is_growing else bounds.diameter(run),
             bounds.largest_gradient(run),
             Constant("o", int(awaited.max()), "measured"),
         ]
         theorem = theorems.DELAYED_SELF_TUNED if self.step is None else theorems.DELAYED
+        theorem = theorems.DELAYED_GROWING if is_growing else theorem
         return theorem.both(bound, assumptions, constants, covers=[DELAYED])

@@ -26,10 +26,11 @@ from cvxonline.core.primitives import (
     vecmat,
 )
 from cvxonline.core.protocols import ConvexSet, LossOracle
-from cvxonline.core.settings import require_bounded, require_count, require_positive
+from cvxonline.core.settings import require_count, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC, theorems
 from cvxonline.learners.metrics import is_same, zero_matrix
+from cvxonline.learners.steps import grown_span
 from cvxonline.regret.run import Run
 from cvxonline.sets.domain import Domain
 
@@ -38,6 +39,8 @@ class State(NamedTuple):
     x: Array
     age: int  # the rounds since the last restart
     lipschitz: float  # G
+    reach: float  # r
+    origin: Array
     points: Array  # each expert's z
     scores: Array  # the logarithm of its weight times its rate, up to a constant
     inverses: Array  # the inverses of their B, one below the other
@@ -46,29 +49,33 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class MetaGrad(Learner):
-    """Plays a weighted mean of online Newton steps, at the rates eta = 2^-i / (2 D G).
+    """Plays a weighted mean of online Newton steps, at the rates eta = 2^-i / (2 r G).
 
-    An expert at z descends r^2 - r, for r = eta * gradient @ (x - z), in the norm of
-    B = I + 2 (eta D)^2 sum g g'. Its weight gains the factor exp(r - r^2), and counts eta times.
-    A gradient that is longer than G sets G to twice its length, and restarts all from x.
+    An expert at z descends s^2 - s, for s = eta * gradient @ (x - z), in the norm of
+    B = I + 2 (eta r)^2 sum g g'. Its weight gains the factor exp(s - s^2), and counts eta times.
+    A gradient that is longer than G sets G to twice its length, and restarts all from x. r starts
+    at the loss's own scale, as in `OGD`. It doubles, with a restart, when x would get farther than
+    r from the start or from an expert, and is the set's diameter once it is a quarter of that.
     Source: van Erven and Koolen (2016).
 
     Args:
         lipschitz: G, if known.
         horizon: T, by default 10,000. It sets the number of experts to 1 + log2(T) / 2, and the
             bound holds for any number of rounds.
+        diameter: D, in place of r, for the textbook rates.
     """
 
     lipschitz: float | None = None
     horizon: int | None = None
+    diameter: float | None = None
 
     def __post_init__(self) -> None:
-        require_positive(self, "lipschitz")
+        require_positive(self, "lipschitz", "diameter")
         require_count(self, "horizon")
 
     @cached_property
     def rates(self) -> Array:
-        """Each expert's eta D G."""
+        """Each expert's eta r G."""
         return 0.5 ** np.arange(1.0, math.ceil(math.log2(self.horizon or 10_000) / 2) + 2)
 
     @cached_property
@@ -78,24 +85,28 @@ class MetaGrad(Learner):
         return np.log((1 + 1 / ranks[-1]) / (ranks * (ranks + 1)))
 
     def init(self, x: Array, context: Context) -> State:
-        require_bounded(self, context.domain.diameter)
         zero_matrix(self, len(x))
-        return self.restarted(x, float(self.lipschitz or 0.0))
+        return self.restarted(x, float(self.lipschitz or 0.0), float(self.diameter or 0.0), x)
 
-    def restarted(self, x: Array, limit: float) -> State:
-        """The state that has seen nothing, and knows this G."""
+    def restarted(self, x: Array, limit: float, span: float, origin: Array) -> State:
+        """The state that has seen nothing, and knows this G and r."""
         ones, identity = np.ones(len(self.rates)), diagonal(np.ones(len(x)))
         inverses = split(join(outer(ones, join(identity))), len(x))
         scores = self.log_prior + np.log(self.rates)
-        return State(x, 0, limit, outer(ones, x), scores, inverses, 0.0 * identity)
+        return State(x, 0, limit, span, origin, outer(ones, x), scores, inverses, 0.0 * identity)
 
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
-        x, age, limit, points, scores, inverses, curvature = state
+        x, age, limit, span, origin, points, scores, inverses, curvature = state
         domain, rates = context.domain, self.rates
         gradient = domain.tangent(loss.gradient(x))
-        length, span = norm(gradient), domain.diameter
-        if not length <= limit or limit * span == 0.0:
-            return self.restarted(x + 0.0 * gradient, 2.0 * length)
+        length = norm(gradient)
+        is_steep = not length <= limit
+        if self.diameter is None and (is_steep or span == 0.0):
+            span = grown_span(span, 0.0, True, x, loss, domain)
+        if is_steep or limit * span == 0.0:
+            return self.restarted(
+                x + 0.0 * gradient, 2.0 * length if is_steep else limit, span, origin
+            )
         gradient, stiffness = gradient / limit, 2.0 * rates * rates
         regrets = rates / span * matvec(x - points, gradient)
         scores = scores + regrets * (1.0 - regrets)
@@ -110,7 +121,12 @@ class MetaGrad(Learner):
             points = split(self.projected(targets, points, curvature, domain), len(x))
         weights = np.exp(scores - largest(scores))
         x = domain.project(vecmat(weights / total(weights), points))
-        return State(x, age + 1, limit, points, scores, inverses, curvature)
+        if self.diameter is None and span < domain.diameter:
+            spread = max(norm(x - origin), largest(norm(points - x)))
+            if spread > span:
+                span = grown_span(span, 2.0 * spread, False, x, loss, domain)
+                return self.restarted(state.x, limit, span, origin)
+        return State(x, age + 1, limit, span, origin, points, scores, inverses, curvature)
 
     @interpreted
     def projected(
@@ -131,11 +147,12 @@ class MetaGrad(Learner):
         return join(points)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
-        """The least over the experts of eta V + (1/2 + ln(1 / prior) + ln det B) / eta.
+        """The least over the experts of eta V + (c + ln(1 / prior) + ln det B) / eta.
 
         V is the sum of (g'(x - u))^2. It counts between restarts, each of which costs |g| |x - u|.
+        c is 1/2 while u is within r of where the experts started.
         """
-        ages, limits, span = run.trace["age"], run.trace["lipschitz"], run.domain.diameter
+        ages, limits, spans = run.trace["age"], run.trace["lipschitz"], run.trace["reach"]
 
         def bound() -> Interval:
             offsets = run.decisions - run.compared_points(STATIC)
@@ -143,13 +160,20 @@ class MetaGrad(Learner):
             for last in np.flatnonzero(ages > np.append(ages[1:], 0)):
                 own = slice(last + 1 - int(ages[last]), last + 1)
                 gradients, rates = run.gradients[own] / limits[last], self.rates
+                span = spans[last]
+                far = norm(offsets[own.start]) / span
+                start = max(0.5, far * min(far / 2, 3.0))
                 variance = np.square(np.vecdot(gradients, offsets[own]) / span).sum()
                 spectrum = np.linalg.svdvals(gradients) ** 2
                 volumes = np.log1p(outer(2 * rates**2, spectrum)).sum(axis=1)
-                each = rates * variance + (0.5 - self.log_prior + volumes) / rates
+                each = rates * variance + (start - self.log_prior + volumes) / rates
                 exact += span * limits[last] * each.min()
             inexact = run.projection_errors(0.0) @ (limits / self.rates[-1])
             return Interval(exact, exact + inexact)
 
-        constants = [bounds.diameter(run), Constant("G", float(limits[-1]), "measured")]
-        yield theorems.METAGRAD(STATIC, bound, (), constants)
+        constants = [
+            Constant("r", float(spans[-1]), "measured"),
+            Constant("G", float(limits[-1]), "measured"),
+        ]
+        assumptions = [bounds.within(run, self.diameter)] if self.diameter else []
+        yield theorems.METAGRAD(STATIC, bound, assumptions, constants)

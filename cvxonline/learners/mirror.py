@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +12,8 @@ from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import LossOracle
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC, theorems
-from cvxonline.learners.regularised import Regularised
+from cvxonline.learners.regularised import Regularised, State
 from cvxonline.regret.run import Run
-
-
-class State(NamedTuple):
-    x: Array
-    step: float  # the step just taken
-    energy: float  # the sum of the gradients' squared dual norms
-    scale: float
 
 
 @dataclass(frozen=True)
@@ -34,42 +26,44 @@ class MirrorDescent(Regularised):
         regulariser: psi, whose divergence that is: "euclidean", "entropy", or a CVXPY function
             of the decision, such as `lambda x: cp.pnorm(x, 1.5) ** 2`.
         step: A number, an array, or a function of t = 1, 2, ...
-        scale: a, for the step a / sqrt(sum |g|^2), in the dual norm. By default it is
-            2 sqrt(sigma Psi), where psi is sigma-strongly convex and varies by Psi on the set.
+        scale: a, for the step a / sqrt(sum |g|^2), in the dual norm. By default it starts at the
+            loss's own scale and grows with the distance travelled, up to the textbook's.
+        diameter: The set's D, for the textbook's a from the start: 2 sqrt(sigma Psi), where psi is
+            sigma-strongly convex and varies by Psi on the set.
     """
 
     def init(self, x: Array, context: Context) -> State:
-        return State(x, 0.0, 0.0, self.first_scale(x, context, 2.0))
+        return self.first_state(x, context, 2.0)
 
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
-        x, _, energy, scale = state
-        gradient, psi = loss.gradient(x), self.regulariser
-        energy += psi.dual_square(gradient, context.domain)
-        step = self.step_after(energy, scale, context.t)
-        return State(psi.mirror_step(x, gradient, step, context.domain), step, energy, scale)
+        x, _, _, _, textbook, slope, pull = state
+        gradient = loss.gradient(x)
+        step, energy, scale = self.paced(state, gradient, loss, context)
+        x = self.regulariser.mirror_step(x, gradient, step, context.domain)
+        return State(x, step, energy, scale, textbook, slope, pull)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
-        """At most (max B(u, x_t) / a + a / sigma) sqrt(sum |g|^2), for the default step."""
+        """At most (max B(u, x_t) / a + a / sigma) sqrt(sum |g|^2), for a constant scale."""
         psi, steps, squares = self.regulariser, run.trace["step"], self.dual_squares(run)
         x = run.iterates[:-1]
         inverses = bounds.inverses(steps)
         curved, sigma = self.curvature(run)
         assumptions = [
             Assumption("the regulariser has no kink", psi.is_differentiable),
-            bounds.positive_steps(steps, squares),
+            *self.moving(run),
         ]
-
-        def divergences(points: Array) -> Array:
-            return psi.values(points) - psi.values(x) - np.vecdot(psi.gradients(x), points - x)
 
         def bound(terms: Array) -> Interval:
             rises = np.diff(inverses, prepend=0.0)
-            gaps = np.where(rises > 0, rises * divergences(run.compared_points(STATIC)), 0.0)
+            gaps = np.where(
+                rises != 0, rises * psi.divergences(run.compared_points(STATIC), x), 0.0
+            )
+            gaps = np.where(np.isfinite(gaps), gaps, np.inf)
             return self.bracket(run, np.cumsum(gaps + terms))
 
         def by_moves() -> Interval:
             gains = np.vecdot(run.gradients, x - run.iterates[1:])
-            return bound(gains - inverses * divergences(run.iterates[1:]))
+            return bound(gains - inverses * psi.divergences(run.iterates[1:], x))
 
         by_norms, by_stability = theorems.MIRROR
         yield by_norms(

@@ -275,8 +275,7 @@ def _small_loss(run: Run, steps: Array, diameter: float | None) -> Guarantee:
         statement = "every loss is non-negative on the whole space"
         assumptions.append(Assumption.each_round(statement, is_positive))
     if diameter:
-        is_wide = run.domain.diameter <= diameter * (1 + bounds.ROUNDING)
-        assumptions.insert(0, Assumption(f"the set's diameter is at most {diameter:.6g}", is_wide))
+        assumptions.insert(0, bounds.within(run, diameter))
     else:
         is_short = steps * smooth.values < 1 - bounds.ROUNDING
         assumptions.append(Assumption.each_round("the step is less than 1/L", is_short, "measured"))

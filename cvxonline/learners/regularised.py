@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,25 @@ from cvxonline.core.guarantee import Assumption, Constant
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
-from cvxonline.core.settings import Schedule, require_bounded, require_positive, scheduled
+from cvxonline.core.protocols import ConvexSet, LossOracle
+from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC
+from cvxonline.learners.lengths import first_reach
+from cvxonline.learners.steps import is_news
 from cvxonline.regret.run import Run
+
+_NO_STEP = "No step can be derived for this regulariser on this set. Give a step or a scale."
+
+
+class State(NamedTuple):
+    x: Array
+    step: float  # the step just taken
+    energy: float  # the sum of the gradients' squared dual norms
+    scale: float  # a
+    textbook: float  # where a stops growing
+    slope: Array  # the regulariser's gradient at the start
+    pull: Array  # for FTRL, the sum of the gradients, each times its own a over the last
 
 
 @dataclass(frozen=True)
@@ -25,36 +40,71 @@ class Regularised(Learner):
     step: Schedule | None = None
     _: KW_ONLY
     scale: float | None = None
+    diameter: float | None = None
 
     regularisers = ("regulariser",)
 
     def __post_init__(self) -> None:
-        require_positive(self, "step", "scale")
-        if self.step is not None and self.scale is not None:
-            raise Error(f"{type(self).__name__} takes a step or a scale, not both.")
+        require_positive(self, "step", "scale", "diameter")
+        if sum(each is not None for each in (self.step, self.scale, self.diameter)) > 1:
+            raise Error(f"{type(self).__name__} takes only one of step, scale and diameter.")
 
-    def first_scale(self, x: Array, context: Context, boldness: float) -> float:
-        """The scale that was given, or boldness * sqrt(sigma * the regulariser's spread)."""
+    def first_state(self, x: Array, context: Context, boldness: float) -> State:
+        """The textbook scale is boldness * sqrt(sigma * the regulariser's spread)."""
         psi, domain, name = self.regulariser, context.domain, type(self).__name__
         if not psi.values(x[None])[0] < math.inf:
             raise Error(
                 f"{name}'s regulariser is infinite at the first decision. Keep the feasible set "
                 "inside its domain, as with x >= 0 for the entropy, or start elsewhere."
             )
-        if self.step is not None or self.scale is not None or domain.diameter == 0.0:
-            return float(self.scale or 0.0)
-        require_bounded(self, domain.diameter, "give a step or a scale")
-        sigma, spread = psi.strong_convexity(domain), psi.spread(x, domain)
-        # On a ball a square's spread is sigma D^2 / 8, so each can stand in for the other.
-        area = domain.diameter**2 / 8
-        product = (sigma or spread / area) * (spread if spread < math.inf else sigma * area)
-        if not 0.0 < product < math.inf:
-            raise Error(f"{name} can derive no step for this regulariser. Give a step or a scale.")
-        return boldness * math.sqrt(product)
+        scale = textbook = float(self.scale or 0.0)
+        if self.step is None and self.scale is None and domain.diameter > 0.0:
+            span, sigma = self.diameter or domain.diameter, psi.strong_convexity(domain)
+            # On a ball a square's spread is sigma D^2 / 8, so each can stand in for the other.
+            curve = 8 * psi.spread(x, domain) / domain.diameter**2 if domain.is_bounded else sigma
+            product = (sigma or curve) * (curve if curve < math.inf else sigma)
+            textbook = boldness * span * math.sqrt(product / 8) if product > 0.0 else math.inf
+            scale = textbook if self.diameter else 0.0
+        return State(x, 0.0, 0.0, scale, textbook, psi.slope(x), np.zeros_like(x))
 
-    def step_after(self, energy: float, scale: float, t: int) -> float:
-        """Round t's step, for this sum of squared dual norms."""
-        return scheduled(self.step, t, scale / math.sqrt(energy) if energy > 0.0 else 0.0)
+    def paced(
+        self, state: State, gradient: Array, loss: LossOracle, context: Context
+    ) -> tuple[float, float, float]:
+        """The round's step, energy and scale.
+
+        The scale is OGD's reach over sqrt(2), with lengths measured by the regulariser's gradient.
+        """
+        x, _, energy, scale, textbook, slope, _ = state
+        psi, domain = self.regulariser, context.domain
+        square = psi.dual_square(gradient, domain)
+        energy += square
+        if scale < textbook:
+            reached = psi.dual_square(psi.slope(x) - slope, domain)
+            if is_news(scale, square, energy):
+                reached = max(reached, self._first_square(x, gradient, loss, domain))
+            scale = min(max(math.sqrt(reached / 2.0), scale), textbook)
+        if scale == math.inf and energy < math.inf:
+            raise Error(_NO_STEP)
+        step = scheduled(self.step, context.t, scale / math.sqrt(energy) if energy > 0.0 else 0.0)
+        return step, energy, scale
+
+    def _first_square(
+        self, x: Array, gradient: Array, loss: LossOracle, domain: ConvexSet
+    ) -> float:
+        """The square of `first_reach`, as the regulariser's gradient measures it."""
+        psi, way, length = self.regulariser, domain.tangent(gradient), first_reach(x, loss, domain)
+        if length == 0.0:
+            return 0.0
+        # Halfway there, since the regulariser may be infinitely steep at the boundary.
+        middle = (x + domain.project(x - length / norm(way) * way)) / 2.0
+        rise = psi.dual_square(psi.slope(middle) - psi.slope(x), domain)
+        # A regulariser that is flat there tells nothing of the scale.
+        return 4.0 * rise if rise > 0.0 else math.inf
+
+    def moving(self, run: Run) -> list[Assumption]:
+        """That the steps are positive. A self-tuned one is 0 only until it would lead anywhere."""
+        steps = run.trace["step"]
+        return [] if self.step is None else [bounds.positive_steps(steps, self.dual_squares(run))]
 
     def dual_squares(self, run: Run) -> Array:
         """The squared dual norm of each round's gradient."""
@@ -67,10 +117,12 @@ class Regularised(Learner):
         return Assumption(statement, sigma > 0), Constant("sigma", sigma, "derived")
 
     def bracket(self, run: Run, exact: Array) -> Interval:
-        """A bound on each prefix, with what inexact steps may add to it."""
+        """A bound on each prefix, with what rounds without a step and inexact steps may add."""
         psi, steps = self.regulariser, run.trace["step"]
         errors = run.projection_errors(0.0, max(psi.route, run.domain.route))
         ends = psi.gradients(run.iterates[1:]), psi.gradients(run.compared_points(STATIC))
         pulls = sum(np.nan_to_num(norm(each), posinf=0.0) for each in ends) * bounds.inverses(steps)
-        exact = np.where(np.isnan(exact), np.inf, exact) + run.slack(STATIC)
+        tangents = np.vecdot(run.gradients, run.decisions - run.compared_points(STATIC))
+        idle = np.cumsum(np.where(steps > 0, 0.0, np.maximum(tangents, 0.0)))
+        exact = np.where(np.isnan(exact), np.inf, exact) + idle + run.slack(STATIC)
         return Interval(exact, exact + np.cumsum(errors * (run.gradient_norms + pulls)))

@@ -6,12 +6,14 @@ from typing import ClassVar, Protocol
 
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, norm
-from cvxonline.core.protocols import LossOracle
+from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.settings import Schedule, given, scheduled
 from cvxonline.learners.lengths import first_reach, short_way
 
 # A gradient with this share of the energy is news, so the reach is measured anew.
 _NEWS = 0.3
+# A set that is at most this many reaches wide fits the losses, and so gets the textbook step.
+_SNUG = 4.0
 
 # The direction to step against, the step, and the new energy and reach.
 Stride = tuple[Array, float, float, float]
@@ -129,8 +131,7 @@ class SelfTuned:
         gradient = domain.tangent(gradient)
         square = dot(gradient, gradient)
         energy, reach = pace.energy + square, pace.reach if pace.energy > 0.0 else 0.0
-        # Otherwise a start next to the first minimiser would keep the steps short for long.
-        if square > _NEWS * energy or (reach == 0.0 and square > 0.0):
+        if is_news(reach, square, energy):
             reach = max(reach, distance, first_reach(x, loss, domain))
             if reach == 0.0:
                 # No step leads anywhere, so the round tells nothing of the scale.
@@ -152,6 +153,25 @@ class InverseSmoothness:
         if 0.0 < smoothness < math.inf:
             return gradient, 1.0 / smoothness, pace.energy, pace.reach
         return self.otherwise.update(pace, x, gradient, loss, context)
+
+
+def is_news(reach: float, square: float, energy: float) -> bool:
+    """Whether to measure the reach anew, in a round that has added `square` to the energy."""
+    # Otherwise a start next to the first minimiser would keep the steps short for long.
+    return square > _NEWS * energy or (reach == 0.0 and square > 0.0)
+
+
+def grown_span(
+    span: float, distance: float, news: bool, x: Array, loss: LossOracle, domain: ConvexSet
+) -> float:
+    """What stands for the set's diameter: the reach of `SelfTuned`, or the diameter if near.
+
+    It is 0 until some step leads anywhere.
+    """
+    if span >= domain.diameter:
+        return span
+    span = max(span, distance, first_reach(x, loss, domain) if news else 0.0)
+    return span if domain.diameter > _SNUG * span else domain.diameter
 
 
 def scheduled_or(step: Schedule | None, default: StepRule) -> StepRule:

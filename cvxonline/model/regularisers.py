@@ -46,7 +46,7 @@ class Regulariser:
     Its norm is the Euclidean one, along the set's affine hull. `recipe` identifies it in a file.
     """
 
-    exported = frozenset(("minimiser", "mirror_step", "dual_square"))
+    exported = frozenset(("minimiser", "mirror_step", "slope", "dual_square"))
     route = Route.CONIC
 
     def __init__(self, block: Block, declared: Declared, recipe: object) -> None:
@@ -69,7 +69,12 @@ class Regulariser:
     @interpreted
     def mirror_step(self, x: Array, gradient: Array, step: float, domain: Domain) -> Array:
         """The member y with the least step * gradient @ y + psi's Bregman divergence from x."""
-        return self.minimiser(step * gradient - self._oracles.gradient_at(0, x), x, domain)
+        return self.minimiser(step * gradient - self.slope(x), x, domain)
+
+    @interpreted
+    def slope(self, x: Array) -> Array:
+        """Its gradient."""
+        return self._oracles.gradient_at(0, x)
 
     def dual_square(self, gradient: Array, domain: Domain) -> Any:
         """The squared dual norm of a gradient, or of each row."""
@@ -83,6 +88,11 @@ class Regulariser:
     def gradients(self, rows: Array) -> Array:
         """Its gradient at each row."""
         return self._block.take(np.zeros(len(rows), np.intp)).gradient(rows)
+
+    def divergences(self, points: Array, rows: Array) -> Array:
+        """How far psi at each point lies above its tangent at that row."""
+        rises = np.vecdot(self.gradients(rows), points - rows)
+        return self.values(points) - self.values(rows) - rises
 
     def strong_convexity(self, domain: Domain) -> float:
         """sigma, a proved lower bound on its curvature in its own norm, or 0."""
@@ -129,6 +139,13 @@ class Euclidean(Regulariser):
     def mirror_step(self, x: Array, gradient: Array, step: float, domain: Domain) -> Array:
         return domain.project(x - step / self._weight * domain.tangent(gradient))
 
+    def slope(self, x: Array) -> Array:
+        return self._weight * (x - self._centre)
+
+    def divergences(self, points: Array, rows: Array) -> Array:
+        # Far from the centre, a difference of values would keep no digits.
+        return self._weight / 2 * norm(points - rows) ** 2
+
     def strong_convexity(self, domain: Domain) -> float:
         return self._weight
 
@@ -155,6 +172,9 @@ class Entropy(Regulariser):
         leads = gradient[gradient.argmin()] - gradient
         weights = x * np.exp(step / self._weight * leads) + _LEAST_WEIGHT
         return weights * (self._mass / total(weights))
+
+    def slope(self, x: Array) -> Array:
+        return self._weight * (np.log(x + _LEAST_WEIGHT) + 1.0) + self._tilt
 
     def dual_square(self, gradient: Array, domain: Domain) -> Any:
         # On a simplex a gradient counts only up to a constant.

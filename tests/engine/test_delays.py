@@ -40,7 +40,8 @@ def test_without_delay_it_is_the_step_by_the_diameter():
     problem = declare()
     plain = problem.run(co.OGD(diameter=problem.domain.diameter))
     for feedback in (None, co.Delayed(0)):
-        assert_allclose(problem.run(co.DelayedOGD(), feedback=feedback).decisions, plain.decisions)
+        late = problem.run(co.DelayedOGD(diameter=problem.domain.diameter), feedback=feedback)
+        assert_allclose(late.decisions, plain.decisions)
 
 
 @pytest.mark.parametrize("learner", [co.AutoTuned(), co.Greedy(), co.OGD(lambda k: 1 / k)])
@@ -179,7 +180,7 @@ def test_linear_losses_come_near_the_bounds_and_never_pass_them():
         for k, learner in enumerate([co.DelayedOGD(), co.DelayedOGD(rng.choice([0.01, 3]))]):
             checks = problem.run(learner, x0=[1], feedback=late).certificate.checks
             assert {each.verdict for each in checks} == {"holds"}
-            nearest[k] = max(nearest[k], *(each.ratio for each in checks))
+            nearest[k] = max(nearest[k], *(each.ratio or 0 for each in checks))
     assert (nearest > 0.5).all()
 
 

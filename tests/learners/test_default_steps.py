@@ -8,17 +8,30 @@ from support.certified import check, distance, free, stream
 
 import cvxonline as co
 
+GROWING = co.DelayedOGD(), co.MirrorDescent(), co.FTRL(), co.MetaGrad()
+
 
 def simplex(x):
     return [x >= 0, cp.sum(x) == 1]
 
 
 @pytest.mark.parametrize("loss", [distance, lambda x, c: cp.norm1(x - c)], ids=["smooth", "kinked"])
-@pytest.mark.parametrize("learner", [co.OGD(), co.ProximalOGD(), co.OptimisticOGD()])
+@pytest.mark.parametrize(
+    "learner", [co.OGD(), co.ProximalOGD(), co.OptimisticOGD(), *GROWING], ids=repr
+)
 def test_a_limit_that_never_binds_changes_nothing(learner, loss, rng):
     rows = 1 + rng.normal(size=(30, 2))
     plain, boxed = (stream(loss, rows, each) for each in (free, lambda x: [cp.abs(x) <= 1e6]))
     assert_allclose(boxed.run(learner).decisions, plain.run(learner).decisions)
+
+
+@pytest.mark.parametrize("learner", GROWING, ids=repr)
+@pytest.mark.parametrize("unit", [1e-6, 1e3])
+def test_a_start_on_the_edge_of_a_wide_set_costs_about_what_it_costs_ogd(learner, unit, rng):
+    rows = unit * np.r_[[[-1, -1]] * 3, 2 + rng.normal(size=(97, 2))]
+    problem = stream(distance, rows, lambda x: [x >= 0, x <= 1e6])
+    own, plain = (problem.run(each, x0=[0, 0]) for each in (learner, co.OGD()))
+    assert own.total_loss < 1.5 * plain.total_loss and own.certificate.verdict == "holds"
 
 
 def test_a_linear_loss_takes_its_scale_from_the_limit_that_it_meets():
@@ -54,6 +67,27 @@ def test_the_closed_form_bounds_the_check_against_an_adversary(seed):
     factor = reach[-1] + away * (3 + 2 * np.log(reach[-1] / reach[0])) + 2 * result.path_length
     assert found.measured <= found.bound <= np.sqrt(2 * result.state.energy) * factor
     assert check(result, "Growing steps").verdict == "holds"
+
+
+@pytest.mark.parametrize("learner", GROWING, ids=repr)
+@pytest.mark.parametrize("seed", range(2))
+def test_other_growing_steps_meet_their_closed_forms_against_an_adversary(learner, seed):
+    def lure(t, decision, rng):
+        return {c: decision + 1e-4 * 1.1**t * (1 if rng.random() < 0.8 else -1) * rng.random(2)}
+
+    x, c = cp.Variable(2), cp.Parameter(2)
+    feedback = co.Delayed(3) if isinstance(learner, co.DelayedOGD) else None
+    problem = co.Problem(cp.norm1(x - c), [cp.abs(x) <= 1e3])
+    result = problem.run(learner, adversary=lure, rounds=80, seed=seed, feedback=feedback)
+    assert {each.verdict for each in result.certificate.checks} == {"holds"}
+    if "scale" in result.trace:
+        reach, away = (
+            np.sqrt(2) * result.trace["scale"],
+            1e-4 * 1.1**80 + np.linalg.norm(result.decisions, axis=1).max(),
+        )
+        factor = 5 * reach[-1] + away * (3 + 2 * np.log(reach[-1] / reach[0]))
+        assert reach[-1] > 10 * reach[0]
+        assert result.static_regret <= np.sqrt(2 * result.state.energy) * factor
 
 
 @pytest.mark.parametrize("learner", [co.OGD(), co.OMGD()], ids=["OGD", "OMGD"])

@@ -63,7 +63,7 @@ def solved(objective, limits):
 )
 def test_steps_with_any_regulariser_are_those_of_plain_cvxpy(psi, slope, name):
     problem = linear(name, COSTS[:4])
-    mirror, leader = problem.run(co.MirrorDescent(psi, 0.7)), problem.run(co.FTRL(psi))
+    mirror, leader = problem.run(co.MirrorDescent(psi, 0.7)), problem.run(co.FTRL(psi, scale=0.6))
     tilts = (
         0.7 * COSTS[3] - slope(mirror.decisions[3]),
         leader.trace["step"][3] * COSTS[:4].sum(axis=0),
@@ -76,16 +76,18 @@ def test_steps_with_any_regulariser_are_those_of_plain_cvxpy(psi, slope, name):
 
 def test_the_closed_forms_are_gradient_descent_and_exponential_weights():
     ball, simplex, sums = linear("ball"), linear("simplex"), np.cumsum(COSTS, axis=0)
-    assert_allclose(ball.run(co.MirrorDescent()).decisions, ball.run(co.OGD(diameter=2)).decisions)
+    assert_allclose(
+        ball.run(co.MirrorDescent(diameter=2)).decisions, ball.run(co.OGD(diameter=2)).decisions
+    )
     for psi in ("entropy", entropy):
         for kind in (co.MirrorDescent, co.FTRL):
             result = simplex.run(kind(psi, 0.3))
             assert_allclose(result.decisions[1:], softmax(-0.3 * sums[:-1], axis=1), atol=1e-14)
 
 
-def test_the_default_steps_meet_their_closed_bounds():
+def test_the_textbook_steps_meet_their_closed_bounds():
     energy, spread = np.cumsum(np.ptp(COSTS, axis=1) ** 2 / 4), np.log(3)
-    result = linear("simplex").run(co.FTRL("entropy"))
+    result = linear("simplex").run(co.FTRL("entropy", diameter=np.sqrt(2)))
     assert_allclose(result.trace["step"], np.sqrt(spread / energy))
     assert result.certificate.checks[0].bound <= 2 * (np.sqrt(spread) + 2) * np.sqrt(energy[-1])
     problem = linear("ball")
@@ -158,7 +160,7 @@ def test_it_resumes_only_with_the_same_regulariser_and_runs_elsewhere(tmp_path):
         (co.FTRL(cp.square), "must be a scalar"),
         (co.FTRL(lambda x: cp.sum_squares(x - cp.Variable(name="y"))), "argument only.* y"),
         (co.MirrorDescent(lambda x: entropy(x - 1), 1.0), "infinite at the first decision"),
-        (co.MirrorDescent(), "bounded feasible set.*give a step"),
+        (co.MirrorDescent(cp.sum), "No step can be derived"),
         (co.FTRL(cp.norm1, 9.0), "grows too slowly"),
     ],
 )

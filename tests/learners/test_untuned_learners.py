@@ -132,15 +132,17 @@ def test_metagrad_follows_its_rule_and_states_its_bound():
     assert result.certificate.checks[0].bound == pytest.approx(bounds.min(), rel=1e-9)
 
 
-@pytest.mark.parametrize("kind", [co.CoinBetting, co.MetaGrad])
+@pytest.mark.parametrize(
+    "kind", [lambda _: co.CoinBetting(), lambda span: co.MetaGrad(diameter=span)]
+)
 def test_they_restart_when_gradients_grow_and_ignore_units(kind):
     targets = COSTS * np.geomspace(0.01, 3, 40)[:, None]
-    result = stream(distance, targets, size=3).run(kind())
+    result = stream(distance, targets, size=3).run(kind(2))
     assert 3 < (result.trace["age"] == 0).sum() < 15 and result.certificate.verdict != "violated"
     other = stream(
         lambda x, c: 1e9 * distance(x, c), 1e-4 * targets, lambda x: [cp.norm(x) <= 1e-4], 3
     )
-    assert_allclose(1e4 * other.run(kind()).decisions, result.decisions, atol=1e-9)
+    assert_allclose(1e4 * other.run(kind(2e-4)).decisions, result.decisions, atol=1e-9)
 
 
 def test_coin_betting_is_not_thrown_by_a_limit_that_never_binds(rng):

@@ -32,6 +32,12 @@ def bounded(run: Run) -> Assumption:
     return Assumption("the feasible set is bounded", run.domain.is_bounded)
 
 
+def within(run: Run, stated: float) -> Assumption:
+    """That the feasible set is no wider than a learner was told."""
+    is_wide = run.domain.diameter <= stated * (1 + ROUNDING)
+    return Assumption(f"the set's diameter is at most {stated:.6g}", is_wide)
+
+
 def diameter(run: Run) -> Constant:
     """D, derived."""
     return Constant("D", run.domain.diameter, "derived")

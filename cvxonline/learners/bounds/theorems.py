@@ -224,7 +224,8 @@ COIN_BETTING = Theorem(
 METAGRAD = Theorem(
     "MetaGrad",
     "after van Erven and Koolen (2016)",
-    f"the least eta sum (g_t'(x_t - u))^2 + (1/2 + ln(1 / pi) + ln det B) / eta, {_ANEW}",
+    f"the least eta sum (g_t'(x_t - u))^2 + (c + ln(1 / pi) + ln det B) / eta, {_ANEW}; "
+    "c is 1/2, or min(U^2 / (2 r^2), 3 U / r) if that is more",
 )
 _BREGMAN, _MOVED = "sum (1 / eta_t - 1 / eta_(t-1)) B(u, x_t)", "g_t'(x_t - x_(t+1))"
 _BECK, _SCALE_FREE = "after Beck and Teboulle (2003)", "after Orabona and Pal (2018)"
@@ -234,12 +235,12 @@ MIRROR = (
         "Mirror descent, stability", _BECK, f"{_BREGMAN} + sum ({_MOVED} - B(x_(t+1), x_t) / eta_t)"
     ),
 )
-_RISE = "(psi(u) - min psi) / eta_T"
+_RISE = "(psi(u) - min psi) sum (1 / eta_t - a_(t-1) / (a_t eta_(t-1)))"
 REGULARISED_LEADER = (
     Theorem(
         "Regularised leader",
         _SCALE_FREE,
-        f"{_RISE} + sum min(eta_(t-1) |g_t|_*^2 / (2 sigma), D |g_t|_*)",
+        f"{_RISE} + sum min(a_t eta_(t-1) |g_t|_*^2 / (2 sigma a_(t-1)), D |g_t|_*)",
     ),
     Theorem("Regularised leader, stability", _SCALE_FREE, f"{_RISE} + sum {_MOVED}"),
 )
@@ -278,6 +279,10 @@ DELAYED = Theorem(
 )
 DELAYED_SELF_TUNED = Theorem(
     DELAYED.name, _LATE, "D sqrt(2 Z) + D G o", "(D + P') sqrt(2 Z) + D G o"
+)
+_LATE_TRAVEL = "(r + U (3 + 2 ln(r / r_1)){}) sqrt(2 Z) + 2 r G o, plus the rounds without a step"
+DELAYED_GROWING = Theorem(
+    DELAYED.name, _LATE, _LATE_TRAVEL.format(""), _LATE_TRAVEL.format(" + 2 P'")
 )
 ONE_POINT = Theorem(
     "One-point estimates",
