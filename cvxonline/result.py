@@ -58,6 +58,7 @@ class Result(Measures):
         trace: Each scalar field of the learner's state after each round.
         has_switching_cost: Whether moving was charged.
         has_long_term: Whether there were long-term constraints.
+        missing: The live rounds, counted from 1, whose losses had not arrived. They count as 0.
     """
 
     def __init__(self, facts: Facts) -> None:
@@ -66,7 +67,7 @@ class Result(Measures):
         self.index, self.seconds, self.trace = facts["index"], facts["seconds"], facts["trace"]
         self.oracle_calls = facts["oracle_calls"]
         self.has_switching_cost = facts["has_switching_cost"]
-        self.has_long_term = facts["has_long_term"]
+        self.has_long_term, self.missing = facts["has_long_term"], facts["missing"]
 
     def __str__(self) -> str:
         return result_text(self)

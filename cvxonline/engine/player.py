@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from cvxonline.engine.feedback import LatePlanning, Planning, Told, feedback_for
 from cvxonline.engine.lookahead import Foreseeing, fitted
 from cvxonline.engine.noise import WITHHELD, Noisy
 from cvxonline.engine.record import leaves, record_class
+from cvxonline.engine.veil import veil_of
 from cvxonline.losses.long_term import size_of
 from cvxonline.losses.program import Program
 from cvxonline.losses.rounds import ORACLES, Oracles
@@ -48,6 +49,7 @@ class Start(NamedTuple):
     feedback: tuple[Feedback, ...]
     x0: Array | None
     prices: Array | None = None  # see `fixed_prices`
+    veil: Any = None  # see `veil_of`
 
     @property
     def told(self) -> str | None:
@@ -64,7 +66,9 @@ class Start(NamedTuple):
             learner = getattr(learner, "for_noisy_values", lambda: learner)()
         parts = tuple(lined_up(each, problem.data.labels) for each in in_order(feedback))
         told = fitted(learner, parts, problem)
-        return Start(learner, generator(seed), told, x0, fixed_prices(problem))
+        return Start(
+            learner, generator(seed), told, x0, fixed_prices(problem), veil_of(problem, told)
+        )
 
 
 class Player:
@@ -94,7 +98,8 @@ class Player:
         self.domain, self.rng, self.rounds = domain.fresh(), copy.deepcopy(start.rng), 0
         self._projectors, self.plans = self.domain.projectors, isinstance(self.feedback, Planning)
         self.domain.constraint_count = size_of(long_term) if long_term else 0
-        context = Context(self.domain, 1, self.rng, moves(self.domain))
+        self.veil = start.veil
+        context = Context(self.domain, 1, self.rng, self.veil or moves(self.domain))
         if isinstance(self.feedback, Foreseeing):
             context = self.feedback.outset(context)
         self.state = self.learner.init(x.copy(), context)
@@ -182,7 +187,7 @@ class Player:
             record.queried[row:last] = np.nan
         if not feedback.foresees:
             record.iterates[row] = state.x
-        opening = self.domain, self.rounds + 1, self.rng, moves
+        opening = self.domain, self.rounds + 1, self.rng, self.veil or moves
         try:
             try:
                 state = loop(self.learner, feedback, state, oracles, places, opening, record)

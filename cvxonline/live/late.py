@@ -13,7 +13,7 @@ from cvxonline.engine.delays import is_open_ended
 from cvxonline.engine.live.backlog import rewound
 from cvxonline.engine.live.history import ObservedBlock
 from cvxonline.engine.live.intake import differ
-from cvxonline.engine.live.opening import Arrival, Opening
+from cvxonline.engine.live.opening import Arrival, ComingCost, Opening
 from cvxonline.engine.player import DIVERGED, diverged
 from cvxonline.live.box import answers, queries_of
 from cvxonline.live.reading import read_round
@@ -59,13 +59,17 @@ def arrive(now: Checkpoint, t: int, loss: object, values: object) -> None:
     sets = intake.template.moving_sets(shared, 1, first=t - 1)
     opening = Opening(rewound(player, player.rounds + 1 - t), {}, sets, None)
     arrival, record = Arrival(intake, opening, observed, False), player.record
+    # A switching cost is not held back, so it is that of the latest round.
+    latest = backlog.early.get(player.rounds) or backlog.awaited[player.rounds]
+    fees = latest.shared if isinstance(latest, ObservedBlock) else latest.known
+    fees = shared if t == player.rounds else fees
     mark, count = player.mark(), player.rounds - len(backlog.awaited) + 1
     try:
         with naming_round(lambda _: f"round {t}"):
             oracles = box or arrival.oracles(form or intake.form, data)
             if not box:
                 arrival.vet(oracles, t - record.first, 0.0)
-            moves = arrival.instance.switching(0, player.domain)
+            moves = player.veil or ComingCost(intake, fees, player.domain)
             context = Context(player.domain, player.rounds, player.rng, moves)
             told = Loss(oracles, 0, record.calls), t, count, context, record
             state = player.feedback.deliver(player.learner, player.state, *told)

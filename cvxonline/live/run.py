@@ -191,7 +191,7 @@ class Live:
         """The rounds so far as a `Result`, which later rounds do not change.
 
         With `history=False` it has the totals, the oracle calls and the state, but no regrets.
-        It stops before the oldest round whose loss is `outstanding`.
+        It ends with the latest round whose loss has arrived, and its `missing` has `outstanding`.
         """
         return Result(facts_of(self._now, self._opening))
 

@@ -18,7 +18,7 @@ class Against(Run):
     is_against_chosen = True
 
     def __init__(self, own: Run, points: Array) -> None:
-        super().__init__(own.instance, own.learner, own.played)
+        super().__init__(own.instance, own.learner, own.played, own.missing)
         self.own, self._chosen = own, _Chosen(own, points)
 
     def comparator(self, measure: str) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -41,16 +41,19 @@ class Run:
         constraints: Every round's long-term constraints, if it `has_long_term`.
         state: The last state.
         trace: Each scalar field of the state after each round, by name.
+        missing: The rounds whose losses and long-term constraints never came, and count as 0.
     """
 
     is_against_chosen = False
 
-    def __init__(self, instance: Instance, learner: Learner, played: Played) -> None:
+    def __init__(
+        self, instance: Instance, learner: Learner, played: Played, missing: Sequence[int] = ()
+    ) -> None:
         instance = faced(instance, played.decisions)
         self.instance, self.learner, self.played = instance, learner, played
         self.domain, self.losses = instance.domain, instance.losses
         self.constraints, self.has_long_term = Constraints(self.losses), bool(self.losses.long_term)
-        self.rounds = len(played.decisions)
+        self.rounds, self.missing = len(played.decisions), missing
         self.state, self.trace = played.state, played.trace
         self._budgeted: dict[float, Any] = {}
 
@@ -109,12 +112,14 @@ class Run:
 
     def _where_played(self, function: Callable[[Array], Array]) -> Array:
         values, queried = function(self.played.decisions), self.played.queried
-        if queried is None:
-            return values
-        is_used = ~np.isnan(queried[:, :, 0])
-        found = np.array([function(points) for points in queried.swapaxes(0, 1)])
-        means = np.where(is_used, found.T, 0.0).sum(axis=-1) / np.maximum(is_used.sum(axis=1), 1)
-        return np.where(is_used[:, 0], means, values.T).T
+        if queried is not None:
+            is_used = ~np.isnan(queried[:, :, 0])
+            found = np.array([function(points) for points in queried.swapaxes(0, 1)])
+            sums = np.where(is_used, found.T, 0.0).sum(axis=-1)
+            values = np.where(is_used[:, 0], sums / np.maximum(is_used.sum(axis=1), 1), values.T).T
+        if self.missing:
+            values[np.isin(self.losses.first + 1 + np.arange(self.rounds), self.missing)] = 0.0
+        return values
 
     @cached_property
     def charges(self) -> dict[str, Array]:

@@ -15,7 +15,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.report.axes import COLOURS, axes, finish, literal, marked, plain_ticks, timeline
 from cvxonline.report.protocols import Reported
 from cvxonline.report.tables import entries
-from cvxonline.report.text import curve_name, measure_name, result_title
+from cvxonline.report.text import curve_name, is_linked, measure_name, result_title
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -160,7 +160,7 @@ def plot_growth(result: Reported, measure: str, ax: Axes | None) -> Axes:
 def plot_decisions(result: Reported, names: Sequence[str] | None, ax: Axes | None) -> Axes:
     """The decisions and the comparator's points: in the plane, or entry by entry over time."""
     names, decisions = _entries(result, names)
-    best, rival = None, "best sequence" if result.has_switching_cost else "minimisers"
+    best, rival = None, "best sequence" if is_linked(result) else "minimisers"
     rival = rival if result._rival is None else literal(result._rival)
     with suppress(Error):
         best = entries(result._facts["named_minimisers"])[1]

@@ -41,6 +41,7 @@ class Reported(Protocol):
     oracle_calls: Mapping[str, int]
     has_switching_cost: bool
     has_long_term: bool
+    missing: Sequence[int]
 
     @property
     def loss_values(self) -> Array: ...

@@ -99,13 +99,23 @@ def curve_name(result: Reported, measure: str) -> str:
     name = measure_name(result, measure)
     if measure == "static_regret":
         return "regret against the whole run's best point"
-    is_linked = measure == "dynamic_regret" and result.has_switching_cost and result._rival is None
-    return "regret against the whole run's best sequence" if is_linked else name
+    is_whole = measure == "dynamic_regret" and is_linked(result) and result._rival is None
+    return "regret against the whole run's best sequence" if is_whole else name
+
+
+def is_linked(result: Reported) -> bool:
+    """Whether the dynamic comparator is one best sequence, and not each round's minimiser."""
+    return result.has_switching_cost or result._facts["looks_back"]
 
 
 def result_facts(result: Reported) -> list[tuple[str, str]]:
     """The headline numbers of a result."""
     rows = [*timing_rows(result.timing), ("total loss", number(result.total_loss))]
+    if result.missing:
+        listed = textwrap.shorten(", ".join(map(str, result.missing)), 60, placeholder=" ...")
+        rows.append(
+            ("not arrived", f"{len(result.missing):,} of the losses, left out: t = {listed}")
+        )
     if result.has_switching_cost:
         rows.append(("switching cost", number(result.total_switching_cost)))
     rows += [(name, number(total)) for name, total in result.total_charges.items()]

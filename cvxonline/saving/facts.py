@@ -31,8 +31,9 @@ from cvxonline.saving.indexes import index_record, restore_index
 from cvxonline.saving.wide import WideDecisions
 from cvxonline.verification.others import Others
 
-# A file has these under "certificate", and the next only if the problem has charges of its own.
-_OF_CERTIFICATE, _OF_CHARGES = ("checks", *REGRETS), ("charges", "total_charges")
+# A file has these under "certificate", and each of the next only if it is not empty or false.
+_OF_CERTIFICATE = ("checks", *REGRETS)
+_OPTIONAL = {"charges": dict, "total_charges": dict, "missing": list, "looks_back": bool}
 # It has these, and "constraint_values", only if the problem has long-term constraints.
 _NO_LONG_TERM = {"has_long_term": False, VIOLATION: 0.0, SIGNED_VIOLATION: 0.0}
 # What differs against a chosen comparator. A file has these for each, under "comparators".
@@ -211,6 +212,8 @@ _SAVED: dict[str, Callable[[Run, Layout], object]] = {
     "trace": lambda run, _: _protected(run.trace),
     "state": lambda run, _: run.state,
     "has_switching_cost": lambda run, _: run.instance.costs is not None,
+    "looks_back": lambda run, _: run.instance.memory is not None,
+    "missing": lambda run, _: list(run.missing),
     "loss_values": lambda run, _: read_only(run.loss_values),
     "switching_costs": lambda run, _: read_only(run.switching_costs),
     "charges": lambda run, _: _charges(run),
@@ -254,7 +257,8 @@ def write_result(path: str | PathLike[str], facts: Facts) -> None:
         content["next_decision"] = dict(zip(facts["names"], following.values(), strict=True))
     content["certificate"] = {name: content.pop(name) for name in _OF_CERTIFICATE}
     if not content["total_charges"]:
-        content = {name: each for name, each in content.items() if name not in _OF_CHARGES}
+        del content["charges"]
+    content = {name: each for name, each in content.items() if name not in _OPTIONAL or each}
     for name in () if facts["has_long_term"] else (*_NO_LONG_TERM, "constraint_values"):
         del content[name]
     write_file(path, "result", content)
@@ -270,7 +274,8 @@ def _comparator(facts: Facts, name: str) -> dict[str, object] | Error:
 
 def read_result(path: str | PathLike[str]) -> Facts:
     """The facts in a file."""
-    content: dict[str, Any] = {name: {} for name in (*_OF_CHARGES, "others", "timing")}
+    content: dict[str, Any] = {name: empty() for name, empty in _OPTIONAL.items()}
+    content |= {"others": {}, "timing": {}}
     content |= _NO_LONG_TERM | read_file(path, "result")
     content.setdefault("constraint_values", np.zeros((content["rounds"], 0)))
     content |= content.pop("certificate")

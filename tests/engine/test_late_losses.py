@@ -48,8 +48,9 @@ def test_losses_out_of_order_give_the_batch_run_through_any_resume(keeps, tmp_pa
             live = problem.resume(path, learner, feedback=feedback)
         assert live.outstanding == [s for s in range(1, t + 1) if DUE[s - 1] > t]
         result = live.result()
-        assert result.rounds == min([*live.outstanding, t + 1]) - 1
-        assert result.total_loss == pytest.approx(batch.loss_values[: result.rounds].sum())
+        assert result.rounds == max(np.flatnonzero(t >= DUE) + 1, default=0)
+        assert result.missing == live.outstanding
+        assert result.total_loss == pytest.approx(batch.loss_values[t >= DUE].sum())
     if keeps:
         assert result.index.equals(DAYS)
         bounds = ([each.bound for each in own.certificate.checks] for own in (result, batch))
@@ -58,7 +59,7 @@ def test_losses_out_of_order_give_the_batch_run_through_any_resume(keeps, tmp_pa
 
 def test_the_result_so_far_is_that_of_the_run_cut_short():
     live = declare().start(co.DelayedOGD(), feedback=co.Delayed())
-    for t in range(1, 12):
+    for t in range(1, 11):
         live.advance()
         for s in np.flatnonzero(t == DUE) + 1:
             live.observe(cp.sum_squares(x - CENTRES[s - 1]), round=s)
@@ -67,6 +68,72 @@ def test_the_result_so_far_is_that_of_the_run_cut_short():
     assert_allclose(result.decisions, batch.decisions, atol=1e-14)
     assert result.certificate.checks[0].bound == pytest.approx(batch.certificate.checks[0].bound)
     assert_array_equal(result.next_decision, live.decision)
+
+
+def with_lost_rounds(problem, learner, data, lost=(1, 6), **options):
+    live = problem.start(learner, feedback=co.Delayed(), **options)
+    for t in range(1, 15):
+        if live.advance() not in lost:
+            live.observe({key: values[t - 1] for key, values in data.items()}, round=t)
+    return live.result()
+
+
+def test_lost_losses_are_named_and_the_others_have_their_regret(tmp_path):
+    result, came = with_lost_rounds(declare(), co.DelayedOGD(), {c: CENTRES}), np.ones(14, bool)
+    came[[0, 5]] = False
+    batch = declare().run(co.DelayedOGD(), feedback=co.Delayed(np.where(came, 0, np.inf)))
+    result.save(tmp_path / "result.npz")
+    paid = batch.loss_values[came].sum()
+    for own in (result, co.load(tmp_path / "result.npz")):
+        assert own.missing == [1, 6]
+        assert "2 of the losses, left out: t = 1, 6" in str(own)
+        assert_array_equal(own.decisions, batch.decisions)
+        assert own.dynamic_regret == pytest.approx(paid)
+        assert own.static_regret == pytest.approx(paid - 12 * CENTRES[came].var(axis=0).sum())
+        assert {check.verdict for check in own.certificate.checks} == {"holds"}
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+@pytest.mark.parametrize("looks_back", [True, False])
+def test_a_lost_round_adds_no_loss_and_no_violation(looks_back, keeps):
+    loss = cp.sum_squares(x - c) + (cp.norm1(x - co.previous(x, initial=0)) if looks_back else 0)
+    data = {c: CENTRES, limit: np.linspace(-0.9, -0.5, 14)}
+    problem = co.Problem(loss, [cp.abs(x) <= 1], data=data, long_term=[x[0] <= limit])
+    came = ~np.isin(np.arange(1, 15), (1, 6))
+    batch = problem.run(co.OGD(), feedback=co.Delayed(np.where(came, 0, np.inf)))
+    result = with_lost_rounds(problem, co.OGD(), data, history=keeps)
+    assert result.total_loss == pytest.approx(batch.loss_values[came].sum())
+    excess = batch.decisions[:, 0] - data[limit]
+    assert result.violation == pytest.approx(excess[came].clip(0).sum())
+    if looks_back and keeps:
+        with pytest.raises(co.Error, match="the loss of every round"):
+            _ = result.dynamic_regret
+
+
+def test_a_late_loss_comes_with_the_latest_switching_cost():
+    fee, fees = cp.Parameter(nonneg=True), np.linspace(0.0, 3.0, 14)
+    loss, cost, data = cp.sum_squares(x - c), lambda move: fee * cp.norm1(move), {c: CENTRES}
+    problem = co.Problem(loss, [cp.abs(x) <= 1], data=data | {fee: fees}, switching_cost=cost)
+    live = problem.start(co.ProximalOGD(0.3), feedback=co.Delayed())
+    for t in range(1, 15):
+        live.announce({fee: fees[t - 1]})
+        live.advance()
+        for s in np.flatnonzero(t == DUE) + 1:
+            live.observe({c: CENTRES[s - 1]}, round=s)
+    batch = problem.run(co.ProximalOGD(0.3), feedback=co.Delayed(DELAYS))
+    assert_allclose(live.result().decisions, batch.decisions)
+
+
+@pytest.mark.parametrize("feedback", [co.Delayed(2), co.Noisy(gradient=1.0, value=1.0)])
+def test_a_switching_cost_does_not_give_the_loss_away(feedback):
+    price = cp.Parameter(2, nonneg=True, name="price")
+    given = {"data": {price: np.abs(CENTRES)}, "switching_cost": lambda move: price @ cp.abs(move)}
+    problem = co.Problem(price @ x, [cp.abs(x) <= 1], **given)
+    assert problem.run(co.OGD(), feedback=feedback).total_switching_cost > 0
+    with pytest.raises(co.Error, match="would give away the parameter price"):
+        problem.run(co.ProximalOGD(), feedback=feedback)
+    seen = co.Problem(price @ x, [cp.abs(x) <= 1], known=[price], **given)
+    assert seen.run(co.ProximalOGD(), feedback=feedback).rounds == 14
 
 
 def test_a_late_loss_belongs_to_its_own_rounds_set_and_past(tmp_path):

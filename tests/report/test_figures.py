@@ -54,6 +54,14 @@ def test_regret_lies_under_its_tightest_bound(ax):
         assert (label in drawn(result.plot(Figure().subplots()))) != best.is_vacuous
 
 
+def test_the_curve_under_previous_says_what_it_is_against(ax, tmp_path):
+    x, centre = cp.Variable(2), cp.Parameter(2)
+    loss = cp.sum_squares(x - centre) + cp.sum_squares(x - co.previous(x, initial=0))
+    co.Problem(loss, data={centre: CENTRES[:4]}).run(co.OGD()).save(tmp_path / "result.npz")
+    co.load(tmp_path / "result.npz").plot(ax=ax, measure="dynamic_regret")
+    assert "regret against the whole run's best sequence" in drawn(ax)
+
+
 def test_a_regret_that_is_undefined_is_left_out(ax):
     x, c = cp.Variable(), cp.Parameter()
     result = co.Problem(cp.square(x), [x >= c, x <= c + 1], data={c: [0, 2.0]}).run(co.OGD())

@@ -159,14 +159,15 @@ class History:
         instance = self.instance(recent, player, intake)
         return instance.following(0, len(recent.forms), limits, domain, last)
 
-    def packed(self, player: Player, intake: Intake) -> History:
+    def packed(self, player: Player, intake: Intake, missing: Sequence[int] = ()) -> History:
         """With the latest rounds joined, or added to the totals if rounds are not to be kept."""
         if self.keeps:
             last = [_join(self.latest, intake)] if self.latest else []
             return replace(self, joined=(*self.joined, *last), latest=[])
         whole, charges = self.whole(intake), intake.template.declaration.charges
         count = len(whole.forms)
-        run = Run(self.instance(whole, player, intake), player.learner, player.played(count, 0.0))
+        instance = self.instance(whole, player, intake)
+        run = Run(instance, player.learner, player.played(count, 0.0), missing)
         paid = run.loss_values, run.switching_costs, *(run.charges[each.name] for each in charges)
         if run.has_long_term:
             paid += run.constraint_values.max(axis=1, initial=0.0), *run.constraint_values.T
