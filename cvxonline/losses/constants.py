@@ -42,7 +42,7 @@ class Constants(Ranges):
         """The names that cost next to nothing, given what has been worked out."""
         from_below = ["strong_convexity"] if "_from_below" in vars(self) else []
         if self._is_exact and "_from_above" in vars(self):
-            from_below = ["strong_convexity", "smoothness"]
+            from_below = ["strong_convexity"] + ["smoothness"] * self._from_above[0].is_decomposed
         if from_below and self.table("strong_convexity").all():
             from_below.append("growth")
         return [name for name in NAMES if name in vars(self) or name in from_below]

@@ -63,9 +63,9 @@ class Curvatures:
         """A lower bound on the least."""
         if self._is_diagonal or not self.region.degrees_of_freedom:
             return self._bottom * bool(self.region.degrees_of_freedom)
+        if self._is_uniform and self._root.shape[-2] < self.region.degrees_of_freedom:
+            return self._bottom
         spectrum, rounding, shift = self._gram
-        if spectrum.shape[-1] < self.region.degrees_of_freedom:
-            return shift
         least = np.maximum(spectrum[..., 0] - rounding + shift, self._bottom)
         is_open = rounding > _DECIDED * least
         return self._refined(least, is_open, lambda rounds: least_eigenvalues(self._own(rounds)))
@@ -76,11 +76,18 @@ class Curvatures:
         if self._is_diagonal or not self.region.degrees_of_freedom:
             least = np.where(self.ridge > 0, self.ridge, np.inf).min(axis=-1)
             return np.where(self.most > 0, least, 0.0)
+        if self.least.all():
+            return self.least
         spectrum, rounding, _ = self._gram
         # A matrix of few rows has no more eigenvalues than those of its small side.
         growth = np.where(self.least > 0, self.least, np.maximum(spectrum[..., 0] - rounding, 0.0))
         is_open = (self.least == 0) & (rounding > _DECIDED * growth)
         return self._refined(growth, is_open, self._growth_from_rows)
+
+    @property
+    def is_decomposed(self) -> bool:
+        """Whether the eigenvalues are at hand."""
+        return self._is_diagonal or "_gram" in vars(self)
 
     def _refined(self, bounds: Array, is_open: Array, better: Callable[[Array], Array]) -> Array:
         if is_open.any():

@@ -99,6 +99,6 @@ def _least(outer: Sets, points: Array, minorant: Minorant, bend: Array) -> Array
 
 def least_in_box(slopes: Array, blur: Array, down: Array, up: Array) -> Array:
     """The least of slopes @ move for down <= move <= up, whatever the blur hides."""
-    steepest, gentlest = slopes + blur, slopes - blur
-    falls = np.where(steepest > 0, steepest * down, 0.0), np.where(gentlest < 0, gentlest * up, 0.0)
-    return np.minimum(np.minimum(*falls), 0.0).sum(axis=1)
+    # No slope times an infinite room is NaN, which `fmin` passes over.
+    falls = np.maximum(slopes + blur, 0.0) * down, np.minimum(slopes - blur, 0.0) * up
+    return np.fmin(np.fmin(*falls), 0.0).sum(axis=1)

@@ -15,6 +15,7 @@ from cvxonline.core.primitives import EPSILON, Array, norm
 from cvxonline.losses.constants import Constants
 from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
+from cvxonline.losses.sweep import settle
 from cvxonline.minimise.brackets import bracket
 from cvxonline.minimise.sharpness import sharp_bound
 from cvxonline.sets.moving import Sets
@@ -112,8 +113,10 @@ class Findings:
         `objective` is those problems with any slopes chosen. For the rest, see `bracket`.
         """
         best, curvature, points = self.best, self.curvature[rows], lifted[:, : self.sets.dimension]
-        values, minorant = objective.value(points), objective.minorant(points)
-        if any(part.slopes for part in objective.parts):
+        minorant, has_slopes = objective.minorant(points), any(p.slopes for p in objective.parts)
+        is_tangent = not (has_slopes or any(p.has_domain or p.feeders for p in self.programs))
+        values = settle(minorant.value) if is_tangent else objective.value(points)
+        if has_slopes:
             # A slope chosen at a kink may drop the curvature of the atoms inside it.
             curvature = curvature * all(n.rule.kinked for p in self.programs for n in p.feeders)
         lower, upper, rounding = bracket(

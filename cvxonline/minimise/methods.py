@@ -14,7 +14,7 @@ from cvxonline.sets.boxes import Space
 from cvxonline.sets.moving import Sets
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.kinked_parts import suits
-from cvxonline.solvers.subspace import has_few_rows
+from cvxonline.solvers.subspace import has_few_rows, is_small_fit
 
 # From this dimension on, gradient steps are tried before Newton's.
 GRADIENTS_FIRST = 60
@@ -25,6 +25,7 @@ class Method(StrEnum):
 
     ACTIVE_SET = "the active-set method"
     SIMPLEX = "the simplex method"
+    FIT = "one equation for each square"
     SUBSPACE = "Newton steps in the span of the rows"
     RELAXED = "steps on the loss alone"
     GRADIENTS = "gradient steps"
@@ -49,6 +50,7 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
         and not (is_linear and is_sparse(sets))
         and all(map(has_one_hessian, programs)),
         Method.SIMPLEX: is_polyhedral and is_linear,
+        Method.FIT: is_radial and is_small_fit(programs[0]),
         Method.SUBSPACE: is_smooth and is_radial and has_few_rows(programs[0]),
         # A loss with a domain is steep at its edge, and often keeps clear of the set's own.
         Method.RELAXED: (is_smooth or (are_suited and not is_set_suited))

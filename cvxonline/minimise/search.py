@@ -40,9 +40,10 @@ from cvxonline.solvers.krylov import truncated_newton
 from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.multipliers import is_isolated
 from cvxonline.solvers.objective import Minorant, Objective, Part
+from cvxonline.solvers.secular import fits_in_ball
 from cvxonline.solvers.slicing import in_slices
 from cvxonline.solvers.spectral import spectral_gradient
-from cvxonline.solvers.subspace import in_span_of_rows, span_of
+from cvxonline.solvers.subspace import as_fits, in_span_of_rows, span_of
 
 # A problem is left as it is once this many solvers' answers in a row have brought nothing.
 _PATIENCE = 4
@@ -110,6 +111,7 @@ class Search:
         attempts: dict[Method, Callable[[Array], None]] = {
             Method.ACTIVE_SET: in_turn,
             Method.SIMPLEX: partial(in_turn, by_simplex=True),
+            Method.FIT: self._fit,
             Method.SUBSPACE: self._conjugate_gradients if self.objective.pooled else self._subspace,
             Method.RELAXED: partial(self._in_slices, self._relaxed),
             Method.GRADIENTS: self._gradient_steps,
@@ -178,6 +180,16 @@ class Search:
         self._offer_smooth(rows, sets.project_many(frame.points(points)))
         if len(left := rows[self._found.is_open[rows]]):
             self._each(self._multipliers, left)
+
+    def _fit(self, rows: Array) -> None:
+        if self.objective.pooled or self.alone:
+            return
+        (part,), sets = self.objective.parts, self.sets.at(0)
+        for some in in_slices(rows, sets.dimension * span_of(part.block.program)):
+            (part,) = self.objective.take(some).parts
+            moves = fits_in_ball(*as_fits(part.block, sets.center), sets.radius)
+            if (is_found := np.isfinite(norm(moves))).any():
+                self._offer_smooth(some[is_found], sets.project_many(sets.center + moves[is_found]))
 
     def _subspace(self, rows: Array) -> None:
         (program,), sets, found = self._found.programs, self.sets, []

@@ -11,7 +11,7 @@ from cvxonline.core.primitives import Array, diagonal, diagonal_of, norm, outer,
 from cvxonline.core.rounding import power_of_two
 from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.objective import Objective
-from cvxonline.solvers.secular import steps_in_ball
+from cvxonline.solvers.secular import WELL_CONDITIONED, steps_in_ball
 
 # Armijo's rule: a step must gain this share of what its slope promises.
 SUFFICIENT = 1e-4
@@ -23,8 +23,6 @@ _RIDGE = 1e-13
 _FLAT, _LEAST_DIAGONAL = 1e-30, 1e-200
 # Damping lets a step in a flat direction go the inverse of this many radii: at first, and at last.
 _FIRST_DAMPING, _LAST_DAMPING = 1e-4, 1e-10
-# A Hessian whose trace is within this factor of its least eigenvalue gives accurate steps.
-WELL_CONDITIONED = 1e4
 # Newton's method ends on a step of this share of the point. After a pure step the error is its
 # square; after any other it is about the step itself.
 _LAST_PURE_STEP, _LAST_STEP = 1e-8, 1e-13

@@ -201,7 +201,12 @@ class Grams(Sums):
         self._matrices[:, :width, :width] += (weights @ table).reshape(-1, width, width)
 
     def _add_rows(self, rows: Array, weights: Array) -> None:
-        self._add_bent(rows, weights[..., None] * rows)
+        if self.count == 1 and rows.ndim > 2 and weights.min() == weights.max():
+            # A matrix times itself takes half the work.
+            flat, width = rows.reshape(-1, rows.shape[-1]), rows.shape[-1]
+            self._matrices[0, :width, :width] += weights.flat[0] * (flat.T @ flat)
+        else:
+            self._add_bent(rows, weights[..., None] * rows)
 
     def _add_bent(self, rows: Array, bent: Array) -> None:
         rows, bent = map(self._by_problem, (np.broadcast_to(rows, bent.shape), bent))

@@ -6,22 +6,66 @@ along the last axis, so that each operation serves all of them, and a tridiagona
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, matvec
+from cvxonline.core.primitives import Array, matvec, norm, vecmat
 from cvxonline.core.projections import SECULAR_STEPS, secular_step
 from cvxonline.core.tolerances import LAST_DIGITS, LEAST_DIVISOR
+
+# A Hessian whose trace is within this factor of its least eigenvalue gives accurate steps.
+WELL_CONDITIONED = 1e4
 
 
 def steps_in_ball(hessians: Array, gradients: Array, offsets: Array, radius: float) -> Array:
     """The steps s with |offset + s| <= radius and the least g's + s'Hs / 2, for definite H."""
-    pulls = matvec(hessians, offsets) - gradients
-    matrices = np.moveaxis(hessians, 0, -1).copy()
-    # With a unit trace and a unit radius, no square overflows or vanishes.
-    units = 1 / np.einsum("iik->k", matrices)
-    matrices *= units
-    entries, couplings, mirrors = _tridiagonal(matrices)
-    pulls = _reflected(pulls.T * (units / radius), mirrors)
-    # No eigenvalue exceeds the trace, so this is below the multiplier.
-    multipliers = np.maximum(np.sqrt(_inner(pulls, pulls)) - 1.0, 0.0)
+    units, entries, couplings, mirrors = _tridiagonal(hessians)
+    pulls = _reflected((matvec(hessians, offsets) - gradients).T * (units / radius), mirrors)
+    multipliers = _multipliers(entries, couplings, pulls)
+    # A short step keeps its digits only if it is solved for itself.
+    slopes = _reflected(gradients.T * units + multipliers * offsets.T, mirrors)
+    return -_reflected(
+        _solved(*_factored(entries + multipliers, couplings), slopes), mirrors[::-1]
+    ).T
+
+
+def fits_in_ball(rows: Array, levels: Array, ridges: Array, pulls: Array, radius: float) -> Array:
+    """The shortest x with |x| <= radius and the least |rows x - levels|^2 + ridge |x|^2 - 2 pull'x.
+
+    It takes one equation for each row, and is NaN where those are ill-conditioned.
+    """
+    units, entries, couplings, mirrors = _tridiagonal(rows @ rows.mT)
+    factors, pivots = _factored(entries.copy(), couplings)
+    spread = _forward(-(factors[::-1] ** 2), 1 / pivots[::-1]).sum(axis=0)
+    is_sound = (pivots > 0).all(axis=0) & (spread < WELL_CONDITIONED)
+
+    def combined(weights: Array) -> Array:
+        return vecmat(_reflected(weights, mirrors[::-1]).T.copy(), rows)
+
+    levels, across = _reflected(levels.T * units, mirrors), np.zeros(len(rows))
+    if has_pulls := pulls.any():
+        # The part of the pull that the rows span only moves their levels.
+        along = _solved(factors, pivots, _reflected(matvec(rows, pulls).T * units, mirrors))
+        levels, pulls = levels + units * along, pulls - combined(along)
+        across = norm(pulls) * (units / radius)
+    # An orthonormal basis of the rows and the rest of the pull has a tridiagonal Hessian too.
+    shifts, zero = np.maximum(ridges * units, across), np.zeros((1, len(rows)))
+    roots, below = np.sqrt(pivots), np.concatenate([factors, zero])
+    own = roots * (levels + below * np.roll(levels, -1, axis=0)) / (np.sqrt(units) * radius)
+    bends = np.concatenate([pivots * (1 + below**2), zero + LEAST_DIVISOR]) + shifts
+    ties = below * roots * np.roll(roots, -1, axis=0)
+    shifts += _multipliers(bends, ties, np.vstack([own, across]))
+    points = combined(_solved(*_factored(entries + shifts, couplings), levels))
+    if has_pulls:
+        points += pulls * (units / shifts)[:, None]
+        is_sound &= shifts * WELL_CONDITIONED > 1
+    points[~is_sound] = np.nan
+    return points
+
+
+def _multipliers(entries: Array, couplings: Array, pulls: Array) -> Array:
+    """The least m >= 0 with |(H + m)^-1 pull| <= 1, for a tridiagonal H."""
+    # By Jensen's inequality, the mean curvature along the pull gives no more than the multiplier.
+    squares = np.maximum(_inner(pulls, pulls), LEAST_DIVISOR)
+    bends = _inner(entries * pulls, pulls) + 2 * _inner(couplings * pulls[1:], pulls[:-1])
+    multipliers = np.fmax(np.sqrt(squares) - bends / squares, 0.0)
     for _ in range(SECULAR_STEPS):
         factors, pivots = _factored(entries + multipliers, couplings)
         points = _solved(factors, pivots, pulls)
@@ -31,14 +75,15 @@ def steps_in_ball(hessians: Array, gradients: Array, offsets: Array, radius: flo
         half = _forward(factors, points)
         rises = secular_step(lengths, 1.0, np.maximum(_inner(half, half / pivots), LEAST_DIVISOR))
         multipliers += np.where(is_outside, rises, 0.0)
-    # A short step keeps its digits only if it is solved for itself.
-    slopes = _reflected(gradients.T * units + multipliers * offsets.T, mirrors)
-    return -_reflected(_solved(factors, pivots, slopes), mirrors[::-1]).T
+    return multipliers
 
 
-def _tridiagonal(matrices: Array) -> tuple[Array, Array, list[Array]]:
-    """Householder's reduction, in place: the diagonal, what is beside it, and the reflections."""
-    mirrors = []
+def _tridiagonal(matrices: Array) -> tuple[Array, Array, Array, list[Array]]:
+    """1 / trace, then Householder's reduction: a diagonal, what is beside it, the reflections."""
+    matrices, mirrors = np.moveaxis(matrices, 0, -1).copy(), []
+    # With a unit trace and a unit radius, no square overflows or vanishes.
+    units = 1 / np.einsum("iik->k", matrices)
+    matrices *= units
     for k in range(1, len(matrices) - 1):
         mirror, rest = matrices[k:, k - 1].copy(), matrices[k:, k:]
         length = np.copysign(np.sqrt(_inner(mirror, mirror)), mirror[0])
@@ -53,7 +98,8 @@ def _tridiagonal(matrices: Array) -> tuple[Array, Array, list[Array]]:
         rest -= change.swapaxes(0, 1)
         matrices[k, k - 1] = -length
         mirrors.append(mirror)
-    return np.einsum("iik->ik", matrices), np.einsum("iik->ik", matrices[1:, :-1]), mirrors
+    entries, couplings = (np.einsum("iik->ik", each) for each in (matrices, matrices[1:, :-1]))
+    return units, entries, couplings, mirrors
 
 
 def _reflected(vectors: Array, mirrors: list[Array]) -> Array:

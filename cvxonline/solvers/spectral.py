@@ -10,8 +10,9 @@ import numpy as np
 from cvxonline.core.primitives import Array, Numbers, matvec, norm, solve
 from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.solvers.cholesky import cholesky
-from cvxonline.solvers.descent import ESCAPED, NOISE, SUFFICIENT, WELL_CONDITIONED, line_search
+from cvxonline.solvers.descent import ESCAPED, NOISE, SUFFICIENT, line_search
 from cvxonline.solvers.objective import Objective
+from cvxonline.solvers.secular import WELL_CONDITIONED
 
 _MOST_STEPS = 1000
 # Up to these dimensions a quadratic's Hessian is worth forming: for a round, and for their sum.

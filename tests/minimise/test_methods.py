@@ -67,9 +67,10 @@ SETS = {
 CASES = {
     Method.ACTIVE_SET: [(linear, "polytope", 5), (tilted, "polytope", 5)],
     Method.SIMPLEX: [(linear, "polytope", 101)],
-    Method.SUBSPACE: [(ridge, "ball", 20), (softmax, "space", 40), (logistic, "space", 20)],
+    Method.FIT: [(ridge, "ball", 7), (ridge, "space", 20)],
+    Method.SUBSPACE: [(logistic, "ball", 20), (softmax, "space", 40), (logistic, "space", 20)],
     Method.GRADIENTS: [(ridge, "l1 ball", 5), (logistic, "simplex", 70)],
-    Method.NEWTON: [(ridge, "ball", 5), (logistic, "polytope", 5), (logistic, "space", 5)],
+    Method.NEWTON: [(ridge, "ball", 4), (logistic, "polytope", 5), (logistic, "space", 5)],
     Method.RELAXED: [(precision, "spectrum", 9)],
     Method.INTERIOR: [
         *((hinge, kind, 5) for kind in ("ball", "polytope", "short sales", "tail", "risk")),

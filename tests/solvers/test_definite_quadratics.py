@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import cvxonline as co
 from cvxonline.sets.balls import trust_region
-from cvxonline.solvers.secular import steps_in_ball
+from cvxonline.solvers.secular import fits_in_ball, steps_in_ball
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 9])
@@ -24,6 +24,27 @@ def test_steps_in_a_ball_are_those_from_the_eigenvalues(order, unit, radius, rng
     found = steps_in_ball(unit * hessians, unit * radius * gradients, radius * offsets, radius)
     errors = np.linalg.norm(found / radius - expected, axis=1)
     assert (errors <= 1e-11 * np.linalg.norm(expected, axis=1)).all()
+
+
+@pytest.mark.parametrize("height", [1, 2, 5])
+@pytest.mark.parametrize("ridge, pull", [(0.0, 0.0), (0.3, 0.0), (0.3, 1.0), (0.0, 1.0)])
+@pytest.mark.parametrize("unit, radius", [(1.0, 1.0), (1e-60, 1e-9), (1e60, 1e9)])
+def test_fits_in_a_ball_are_those_from_the_eigenvalues(height, ridge, pull, unit, radius, rng):
+    rows, pulls = rng.normal(size=(40, height, 8)), pull * rng.normal(size=(40, 8))
+    levels = rng.normal(size=(40, height)) * rng.choice([0, 1e-9, 1, 1e9], size=(40, 1))
+    hessians, gradients = rows.mT @ rows + ridge * np.eye(8), -np.vecmat(levels, rows) - pulls
+    scaled = unit * rows, unit * radius * levels, unit**2 * ridge, unit**2 * radius * pulls
+    with np.errstate(all="ignore"):
+        expected, _ = trust_region(hessians, gradients, 0 * pulls, 1.0)
+        errors = np.linalg.norm(fits_in_ball(*scaled, radius) / radius - expected, axis=1)
+    assert (errors <= 1e-11 * np.linalg.norm(expected, axis=1)).all()
+
+
+def test_a_fit_declines_rows_that_are_nearly_dependent():
+    rows = np.array([[[1, 0, 0], [1, gap, 0]] for gap in (1, 1e-3, 0)])
+    with np.errstate(all="ignore"):
+        found = fits_in_ball(rows, np.ones((3, 2)), 0.0, np.zeros((3, 3)), np.inf)
+    assert_allclose(found, [[1, 0, 0], [np.nan] * 3, [np.nan] * 3], atol=1e-15)
 
 
 SETS = {
