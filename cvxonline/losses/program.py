@@ -11,7 +11,7 @@ import numpy as np
 from cvxonline.core.graph import postorder
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient, schedule
-from cvxonline.losses.operators import Chain
+from cvxonline.losses.operators import Chain, Scale
 from cvxonline.losses.rules import Elementwise
 
 
@@ -49,6 +49,13 @@ class Node:
         """Those that its argument and its rule read."""
         extras = (self.argument.offset, self.edge, *self.settings)
         return self.argument.factors + [each for each in extras if isinstance(each, Coefficient)]
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether each output takes one entry of the decision, its own."""
+        (source, chain), *others = self.argument.terms
+        is_scaled = source is None and all(isinstance(link, Scale) for link in chain)
+        return self.is_entrywise and is_scaled and not others
 
     @cached_property
     def turns(self) -> bool:
@@ -145,6 +152,11 @@ class Program:
     def has_domain(self) -> bool:
         """Whether the function may be infinite somewhere."""
         return any(node.rule.is_restricted() for node in self.nodes)
+
+    @cached_property
+    def has_edge(self) -> bool:
+        """Whether it stays finite up to the edge of an atom's domain, as entropy does."""
+        return any(node.rule.is_restricted() and not node.rule.barrier for node in self.nodes)
 
     @cached_property
     def kinks(self) -> list[Node]:

@@ -18,6 +18,8 @@ from cvxonline.solvers.subspace import has_few_rows, is_small_fit
 
 # From this dimension on, gradient steps are tried before Newton's.
 GRADIENTS_FIRST = 60
+# Up to this dimension, active sets beat gradient steps even where a projection is a closed form.
+_FEW_ENTRIES = 200
 
 
 class Method(StrEnum):
@@ -43,9 +45,15 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
     is_radial = isinstance(sets, Ball | Space) and len(programs) == 1
     is_polyhedral = sets.route is Route.DAQP and sets.has_quadratic_route
     is_linear = not any(p.nodes for p in programs)
+    is_coupled = not all(node.is_separable for p in programs for node in p.nodes)
+    has_faces = has_newton and sets.at(0).rows is not None and not sets.at(0).is_affine
     are_suited, is_set_suited = all(map(suits, programs)), suits(sets.constraints(1).program)
     methods = {
-        Method.ACTIVE_SET: (is_polyhedral or (sets.at(0).is_moving and not is_large))
+        Method.ACTIVE_SET: (
+            is_polyhedral
+            or (sets.at(0).is_moving and not is_large)
+            or (has_faces and is_coupled and sets.dimension <= _FEW_ENTRIES)
+        )
         and is_small
         and not (is_linear and is_sparse(sets))
         and all(map(has_one_hessian, programs)),

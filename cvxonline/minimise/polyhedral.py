@@ -21,7 +21,7 @@ from cvxonline.solvers.simplex import vertices
 _TILT = 2e-12
 # DAQP's steps cost the square of the dimension. HiGHS's are the quicker above this dimension, if
 # the matrix has fewer entries than this share of that square.
-_SMALL, _SPARSE = 100, 0.2
+_SMALL, _SPARSE = 100, 0.5
 
 
 def is_sparse(sets: Sets) -> bool:

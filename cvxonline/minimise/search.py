@@ -49,6 +49,8 @@ from cvxonline.solvers.subspace import as_fits, in_span_of_rows, span_of
 _PATIENCE = 4
 # A loss that has no minimiser without its set is not followed for longer than this.
 _RELAXED_STEPS = 30
+# An interior-point step costs so many problems about twice what it costs one.
+_WORTH_SHARING = 30
 # One conic problem holds about this many entries of arguments, so that CVXPY's own work is shared.
 _CONIC_ENTRIES = 6000
 # Problems whose Hessians are formed together take about this many floats.
@@ -114,7 +116,7 @@ class Search:
             Method.FIT: self._fit,
             Method.SUBSPACE: self._conjugate_gradients if self.objective.pooled else self._subspace,
             Method.RELAXED: partial(self._in_slices, self._relaxed),
-            Method.GRADIENTS: self._gradient_steps,
+            Method.GRADIENTS: partial(self._gradient_steps, Method.NEWTON in methods),
             Method.NEWTON: partial(self._in_slices, self._newton),
             Method.INTERIOR: partial(self._in_slices, self._interior),
         }
@@ -125,8 +127,7 @@ class Search:
         if has_interior and self._is_unconfined_by_equalities:
             yield partial(self._each, self._interior)
         for method in methods:
-            if method is Method.NEWTON and self._is_flat_program:
-                # Newton's steps would each solve a program, damped along the flat directions.
+            if method is Method.NEWTON and has_interior and self._takes_many_newton_steps:
                 yield attempts[Method.INTERIOR]
             yield attempts[method]
         if self.sets.route is not Route.CONIC:
@@ -208,7 +209,8 @@ class Search:
         if isinstance(self.sets, Space) and self.sets.dimension >= GRADIENTS_FIRST:
             self._offer_smooth(rows, truncated_newton(condensed(self.objective), self._found.start))
 
-    def _gradient_steps(self, rows: Array) -> None:
+    def _gradient_steps(self, is_brief: bool, rows: Array) -> None:
+        """If it `is_brief`, for about as long as one of Newton's steps takes."""
         objective, start = self.objective.take(rows), self._found.start[rows]
         points = spectral_gradient(
             condensed(objective),
@@ -216,6 +218,7 @@ class Search:
             start,
             self._radii[rows],
             self.curvature[rows],
+            self.sets.dimension // 2 if is_brief else None,
         )
         self._found.offer(rows, objective, points)
 
@@ -339,9 +342,12 @@ class Search:
         return np.maximum(norm(self._found.start), 1.0 if is_shared else norm(self._scales))
 
     @property
-    def _is_flat_program(self) -> bool:
-        """Whether these are quadratic programs over polyhedra, with some direction not curved."""
-        is_quadratic = all(program.is_quadratic for program in self._found.programs)
+    def _takes_many_newton_steps(self) -> bool:
+        """Whether steps that each solve a program are held back: by damping, or by an edge."""
+        programs = self._found.programs
+        if any(program.has_edge for program in programs):
+            return self.objective.count >= _WORTH_SHARING and not self.alone
+        is_quadratic = all(program.is_quadratic for program in programs)
         return is_quadratic and self.sets.route is Route.DAQP and not self.curvature.any()
 
     @property

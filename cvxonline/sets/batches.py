@@ -14,7 +14,7 @@ from cvxonline.core.rounding import box_support, finite_part, power_of_two, sum_
 from cvxonline.core.tolerances import EVEN, LAST_DIGIT, LAST_DIGITS, NOISE
 from cvxonline.sets.families import DEPENDENT, INDEPENDENT, Family
 from cvxonline.sets.intervals import closed_by_rows
-from cvxonline.sets.programs import NEAR
+from cvxonline.sets.programs import NEAR, widths_of
 from cvxonline.solvers.linear import REACH, SOLVED, Rows
 from cvxonline.solvers.quadratic import Projector, in_turn, kinds_of, scaled_ends
 
@@ -173,8 +173,15 @@ class Polyhedra:
         return Rows(matrix, self.lower[rows][..., kept], self.upper[rows][..., kept])
 
     def boxes(self, rows: Array) -> Array:
-        """For some rows, the `bounds` and then the `real_bounds`."""
-        return np.stack([end[rows] for end in (*self.bounds, *self.real_bounds)], axis=1)
+        """For some rows, the `bounds` and then the `widths`."""
+        return np.stack([*(end[rows] for end in self.bounds), self.widths(rows)], axis=1)
+
+    def widths(self, rows: Array | int) -> Array:
+        """See `Domain.widths`. The box of an entry that equalities fix is only their rounding."""
+        widths = widths_of(*(end[rows] for end in self.real_bounds))
+        is_free = self.family.along[: self.family.dimension] > 0
+        least = np.where(is_free, widths, self.sizes[rows]).min(axis=-1, keepdims=True)
+        return np.where(is_free, widths, np.maximum(widths, least))
 
     def diameters(self, rows: Array | int) -> Array:
         """For some rows, upper bounds from the box and from the family's longest row."""

@@ -15,7 +15,6 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Kind, Route
 from cvxonline.core.primitives import Array, diagonal, matvec, norm, set_row, vecmat
 from cvxonline.core.rounding import (
-    finite_part,
     sum_error,
     upper_dot,
     upper_norm,
@@ -25,7 +24,7 @@ from cvxonline.core.rounding import (
 from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block
 from cvxonline.losses.simple import linear_constraints
-from cvxonline.sets.programs import Programs
+from cvxonline.sets.programs import Programs, widths_of
 from cvxonline.solvers.linear import Cut, Rows
 from cvxonline.solvers.quadratic import Projector
 
@@ -355,12 +354,6 @@ class Domain(ABC):
     def barrier(self) -> Barrier:
         """A self-concordant barrier for the inequalities that the losses do not guard."""
         return self.general.make_barrier(self)
-
-
-def widths_of(lower: Array, upper: Array) -> Array:
-    """`Domain.widths` for a box."""
-    sizes = np.abs(finite_part(upper))
-    return np.where(upper - lower > NOISE * sizes, upper - lower, sizes + (sizes == 0))
 
 
 def project_outsiders(domain: Domain, points: Array) -> Array:

@@ -22,6 +22,8 @@ from cvxonline.solvers.linear import EMPTY, Rows, column_units, independent_rows
 _BITS = 49
 # A simplex works with x - lower, which loses digits as its mass exceeds the entries' sum, and 1.
 _LARGEST_MASS = 1e4
+# A sum keeps its last digits unless its terms are over this many times as large.
+_CANCELLING = 4.0
 
 
 class Linear(NamedTuple):
@@ -134,7 +136,7 @@ def forced(rows: Rows, weights: sp.csr_array) -> Rows:
     The ends have a row for each set. As inequalities, such bounds would leave a set no room.
     `weights` are the matrix's `side_weights`.
     """
-    (matrix, lower, upper), count = rows, rows.matrix.shape[1]
+    (matrix, lower, upper), count = _solved(rows), rows.matrix.shape[1]
     # Each end of a row has the room of its level, plus its weights times the box's sides.
     levels = np.hstack([upper[:, count:], -lower[:, count:]]).T
     sides = np.hstack([-lower[:, :count], upper[:, :count]]).T.copy()
@@ -156,6 +158,31 @@ def forced(rows: Rows, weights: sp.csr_array) -> Rows:
         sides = np.where(np.roll(is_held, count, axis=0), -np.roll(sides, count, axis=0), sides)
     down, up = 0.0 - sides[:count].T, sides[count:].T + 0.0
     return Rows(matrix, np.hstack([down, lower[:, count:]]), np.hstack([up, upper[:, count:]]))
+
+
+def _solved(rows: Rows) -> Rows:
+    """The same sets, with each entry fixed that is the last free one of an equality.
+
+    Otherwise a solver's rounding of it would be all of that row's terms, if it is near zero.
+    """
+    (matrix, lower, upper), count = rows, rows.matrix.shape[1]
+    if not (lower == upper)[:, :count].any():
+        return rows
+    is_open, lower, upper = (lower == upper)[:, count:], lower.copy(), upper.copy()
+    while True:
+        is_free = (lower < upper)[:, :count]
+        sets, last = np.nonzero(is_open & (1.0 * is_free @ (matrix != 0).T == 1))
+        if not len(last):
+            return Rows(matrix, lower, upper)
+        is_open[sets, last], own, levels = False, matrix[last], upper[sets, count + last]
+        entries = (own * is_free[sets]).nonzero()[1]
+        terms = own * np.where(is_free[sets], 0.0, upper[sets, :count])
+        rest = levels - terms.sum(axis=1)
+        found = rest / matrix[last, entries]
+        is_sure = _CANCELLING * np.abs(rest) >= np.abs(levels) + np.abs(terms).sum(axis=1)
+        is_sure &= (lower[sets, entries] <= found) & (found <= upper[sets, entries])
+        places = sets[is_sure], entries[is_sure]
+        lower[places] = upper[places] = found[is_sure]
 
 
 def linear_set(linear: Linear) -> Domain:

@@ -20,7 +20,7 @@ from cvxonline.losses.cones import NonPositive
 from cvxonline.sets.batches import Polyhedra
 from cvxonline.sets.boxes import Box, RoundBoxes
 from cvxonline.sets.building import SetBuilder
-from cvxonline.sets.domain import Domain, widths_of
+from cvxonline.sets.domain import Domain
 from cvxonline.sets.membership import Framed
 from cvxonline.sets.polyhedra import Polyhedron, RoundPolyhedron
 from cvxonline.sets.round_cones import RoundCones
@@ -214,7 +214,7 @@ class MovingSets:
     @cached_property
     def widths(self) -> Array:
         """Each set's typical extents."""
-        return widths_of(self._boxes[:, 2], self._boxes[:, 3])
+        return self._boxes[:, 2]
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
@@ -224,7 +224,7 @@ class MovingSets:
     @cached_property
     def _boxes(self) -> Array:
         return self._each(
-            lambda own: np.array([[*own.bounds, *own.real_bounds]]), at_once=Polyhedra.boxes
+            lambda own: np.array([[*own.bounds, own.widths]]), at_once=Polyhedra.boxes
         )
 
     @cached_property

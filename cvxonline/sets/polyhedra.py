@@ -106,6 +106,18 @@ class Polyhedron(Survey):
     def diameter(self) -> float:
         return super().diameter if self._original is None else self._original.diameter
 
+    @cached_property
+    def widths(self) -> Array:
+        return self.polyhedra.widths(self.row) if self._is_plain else super().widths
+
+    @cached_property
+    def programs(self) -> Programs:
+        lower, upper = self.real_bounds
+        if not (self._is_plain and np.isfinite(upper - lower).all()):
+            return super().programs
+        is_free = self.polyhedra.family.along[: self.dimension] > 0
+        return Programs(self.rows, (upper - lower) * is_free)
+
     def _known_boxes(self) -> Boxes:
         (lower, upper), (down, up) = self._rough.bounds, self._rough.real_bounds
         return (lower[0], upper[0]), without_idle(down[0], up[0])
@@ -206,12 +218,6 @@ class RoundPolyhedron(Polyhedron):
     @cached_property
     def is_affine(self) -> bool:
         return self.rows.is_affine
-
-    @cached_property
-    def programs(self) -> Programs:
-        lower, upper = self.real_bounds
-        widths = np.where(self.polyhedra.family.along[: self.dimension] > 0, upper - lower, 0.0)
-        return Programs(self.rows, widths) if np.isfinite(widths).all() else super().programs
 
     @cached_property
     def member(self) -> Array:

@@ -62,6 +62,10 @@ class ProductSet(Domain):
         return lower, upper
 
     @cached_property
+    def widths(self) -> Array:
+        return self._assembled(lambda part, _: part.widths)
+
+    @cached_property
     def normals(self) -> Array:
         return self._stacked([part.normals for part in self.parts])
 

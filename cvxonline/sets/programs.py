@@ -172,3 +172,9 @@ class Programs:
         missed = np.abs(move + pushes + weights.dot(rows.matrix))
         missed += EPSILON * np.abs(weights).dot(self._sizes)
         return bool((missed <= blur + SOLVED * (np.abs(pushes) + np.abs(gradient))).all())
+
+
+def widths_of(lower: Array, upper: Array) -> Array:
+    """`Domain.widths` for a box."""
+    sizes = np.abs(finite_part(upper))
+    return np.where(upper - lower > NOISE * sizes, upper - lower, sizes + (sizes == 0))

@@ -76,8 +76,7 @@ def newton(
     programs = [part.block.program for part in objective.parts]
     is_quadratic = all(program.is_quadratic for program in programs)
     # A slope that is infinite at an edge, as entropy's is, would trap a step that landed on it.
-    has_edge = any(n.rule.is_restricted() and not n.rule.barrier for p in programs for n in p.nodes)
-    has_edge = has_edge and not isinstance(domain, Unconstrained)
+    has_edge = any(p.has_edge for p in programs) and not isinstance(domain, Unconstrained)
     active = np.flatnonzero(np.isfinite(values))
     if not len(active):
         return points, cut

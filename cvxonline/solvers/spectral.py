@@ -31,7 +31,12 @@ class Projecting(Protocol):
 
 
 def spectral_gradient(
-    objective: Objective, domain: Projecting, start: Array, radii: Array, curvature: Numbers = 0.0
+    objective: Objective,
+    domain: Projecting,
+    start: Array,
+    radii: Array,
+    curvature: Numbers = 0.0,
+    limit: int | None = None,
 ) -> Array:
     """Projected gradient steps of Barzilai and Borwein's length. Arguments are as for `newton`."""
     points, values = start.copy(), objective.value(start)
@@ -54,7 +59,7 @@ def spectral_gradient(
         first = here, values[rows], gradients, radii / np.maximum(norm(gradients), LEAST_DIVISOR)
         advance = _along_parabola if is_quadratic else _along_line
         points[rows], _ = _descend(
-            advance, objective, domain.take(rows), radii, *first, _MOST_STEPS
+            advance, objective, domain.take(rows), radii, *first, limit or _MOST_STEPS
         )
     return points
 

@@ -15,7 +15,7 @@ from cvxonline.losses.affine import Affine, Term
 from cvxonline.losses.atoms.quadratics import QuadraticForm
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.operators import Chain, Product, Scale, applied, pulled_back
+from cvxonline.losses.operators import Chain, Product, applied, pulled_back
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.sweep import Sweep
 from cvxonline.solvers.frames import Frame
@@ -113,9 +113,4 @@ def _rows(block: Block, node: Node) -> Array:
 
 
 def _is_ridge(node: Node) -> bool:
-    return node.rule.quadratic and node.is_entrywise and _is_scaled(node)
-
-
-def _is_scaled(node: Node) -> bool:
-    (source, chain), *others = node.argument.terms
-    return source is None and not others and all(isinstance(link, Scale) for link in chain)
+    return node.rule.quadratic and node.is_separable

@@ -130,3 +130,20 @@ def test_a_ray_of_minimisers_is_left_to_another_method():
     limits = [x >= 0, x[0] + x[1] >= need, x[2] >= x[0]]
     best = co.Problem(x[0] + 2 * x[1], limits, data={need: np.arange(1.0, 13)}).dynamic_comparator
     assert_allclose([best.lower, best.upper], np.tile(np.arange(1.0, 13), (2, 1)), rtol=1e-8)
+
+
+@pytest.mark.parametrize("is_moving", [False, True])
+def test_a_state_that_the_start_fixes_needs_no_fractions(is_moving, rng, monkeypatch):
+    monkeypatch.setattr("cvxonline.sets.programs.ExactProgram.minimise", pytest.fail)
+    place, speed, push = cp.Variable(31), cp.Variable(31), cp.Variable(30)
+    start, track = cp.Parameter(value=0.0), cp.Parameter(30)
+    limits = [place[0] == start, speed[0] == 0, cp.abs(push) <= 2, cp.abs(cp.diff(push)) <= 0.5]
+    limits += [cp.diff(place) == 0.1 * speed[:-1], speed[1:] == 0.95 * speed[:-1] + 0.1 * push]
+    loss = 10 * cp.sum_squares(place[1:] - track) + 0.1 * cp.sum_squares(push)
+    data = {track: rng.normal(size=(3, 30))} | ({start: [0.0, 1e-9, 0.3]} if is_moving else {})
+    problem = co.Problem(loss, limits, data=data)
+    problem.run(co.OGD())
+    for t, minimum in enumerate(problem.dynamic_comparator.upper):
+        for parameter, values in data.items():
+            parameter.value = values[t]
+        assert minimum == pytest.approx(cp.Problem(cp.Minimize(loss), limits).solve("CLARABEL"))
