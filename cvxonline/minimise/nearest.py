@@ -12,9 +12,9 @@ from scipy.optimize import nnls
 
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array, norm
-from cvxonline.core.rounding import is_even
 from cvxonline.core.tolerances import CANCELLED, LAST_DIGIT, LAST_DIGITS, TERMS_ROUNDING
 from cvxonline.losses.rounds import Loss
+from cvxonline.minimise.faces import BALANCED, nearest_on_face
 from cvxonline.minimise.findings import Minima
 from cvxonline.minimise.moves import AllowedMoves
 from cvxonline.minimise.outlines import Outline
@@ -33,8 +33,6 @@ _HALVINGS = 40
 _SHORT = 1 - 1e3 * CANCELLED
 # The relative error of a slope or a multiplier that a solver found.
 _SLOPE_ERROR = 1e-9
-# Constraints hold the minimisers if they balance the slope to this share, with weights above it.
-_BALANCED = 1e-6
 # A push this many times the distances involved stands for an endless one.
 _PUSH = 1e5
 # One of this many times the set's size costs few digits.
@@ -56,9 +54,9 @@ class Minimisers:
         if self.loss.value(target) < self.floor and self._is_member(target):
             # The solver stopped short of it, and its error must not show as a move.
             return target
+        if (member := self._on_face(target)) is not None:
+            return member
         if self._is_steep:
-            if (member := self._on_face(target)) is not None:
-                return member
             # A central anchor that is not the only minimiser is hardly ever the nearest.
             is_worth_trying = self.domain.route is not Route.CONIC and not self._is_central
             if is_worth_trying and self.is_pressed(target):
@@ -76,17 +74,22 @@ class Minimisers:
         return self._is_below(self.ceiling, member, blur)
 
     def _on_face(self, target: Array) -> Array | None:
-        """Where a mild push downhill takes the target, if to a minimiser, which is the nearest."""
-        domain = self.domain
-        if domain.rows is None or self.outline.rigid.rank:
+        """The nearest minimiser in a polyhedron, if one solve in floats finds it."""
+        domain, rows = self.domain, self.domain.rows
+        if rows is None or not domain.programs.is_even:
             return None
-        if not (np.isfinite(domain.widths).all() and is_even(domain.widths)):
+        member = None
+        if domain.dimension <= _LARGEST_LISTED:
+            slope = None if self._is_central else self.slope
+            member = nearest_on_face(rows, self.outline, self.anchor, slope, target)
+        elif self._is_steep and domain.is_bounded and not self.outline.rigid.rank:
+            # A mild push downhill often takes the target there, and the projection is warm.
+            push = self.slope * (_NUDGE * domain.size / np.abs(self.slope).max())
+            member = domain.project(target - push)
+        if member is None or not (self.includes(member) and domain.programs.holds(member)):
             return None
-        push = self.slope * (_NUDGE * domain.size / np.abs(self.slope).max())
-        if not self.includes(member := domain.project(target - push)):
-            return None
-        # The push leaves its rounding, which must not show as a move.
-        blur = _NUDGE * LAST_DIGITS * domain.size
+        # The solve leaves its rounding, which must not show as a move.
+        blur = _NUDGE * LAST_DIGITS * norm(target - self.anchor)
         for point in (target, self.anchor):
             is_same = np.abs(member - point).max() <= blur
             if is_same and self.includes(point) and self._is_member(point):
@@ -223,5 +226,5 @@ def holding(normals: Array, rooms: Array, slope: Array, outline: Outline, length
         weights, residual = nnls(matrix / norm(matrix.T), np.append(-slope / sizes, 0.0))
     except (RuntimeError, ValueError):
         return np.zeros(len(rooms), dtype=bool)
-    least = _BALANCED * norm(slope / sizes)
+    least = BALANCED * norm(slope / sizes)
     return (weights > least) & (residual <= least)
