@@ -88,7 +88,8 @@ class Certificate:
             solver: "ECOS", "SCS" or "CLARABEL". By default the first two of them that are
                 installed are tried in turn, leaving out the one that the problem names.
             rounds: How many evenly spaced rounds to check, or their positions from 0. By default
-                all. The comparators of the whole run are checked in any case.
+                all. The best fixed decision is checked in any case, and a best sequence in the
+                stretches of 50 rounds that hold these.
             tolerance: How far two optima may differ, relative to the size of the loss.
         """
         run, declaration = self._facts["run"], self._facts["declaration"]

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from copy import copy, deepcopy
 from functools import reduce
 from operator import add
+from types import SimpleNamespace
 from typing import Any
 
 import cvxpy as cp
@@ -60,7 +61,8 @@ class Stack:
         data = self._joined(ties @ sp.eye_array(self._width, format="csr")[columns])
         if self._solver == cp.CLARABEL:
             settings = self._interface.parse_solver_opts(False, self._options)
-            answer = watched_data("second opinion", data, settings)
+            answer = watched_data("all the rounds", data, settings)
+            self._left = np.array(answer.x), np.array(answer.z)[data["rows"][ties.shape[0] :]]
         else:
             answer = self._interface.solve_via_data(data, False, False, self._options)
         stop_if_interrupted(self._solver, answer)
@@ -70,6 +72,14 @@ class Stack:
             return None
         value = self._constant + point @ (data["c"] + data["P"] @ point / 2)
         return point[columns], Outcome("solved", float(value), status != cp.USER_LIMIT)
+
+    def unpack(self, problem: cp.Problem) -> None:
+        """Give Clarabel's answer to each problem in turn, made anew since none has been kept."""
+        data, chain, inverse = compiled(problem, self._solver, self._options)
+        (x, z), (height, width) = self._left, data["A"].shape
+        own = SimpleNamespace(status="Solved", solve_time=0.0, iterations=0, obj_val=0.0)
+        own.x, own.z, self._left = x[:width], z[:height], (x[width:], z[height:])
+        problem.unpack(chain.invert(own, inverse))
 
     def _joined(self, ties: sp.csr_array) -> dict[str, Any]:
         own = {key: [part.pop(key) for part in self._parts] for key in list(self._parts[0])}
@@ -83,7 +93,7 @@ class Stack:
         offset = np.concatenate([np.zeros(count), *own["b"]])[order]
         data = {"c": np.concatenate(own["c"]), "P": sp.block_diag(own["P"], "csc"), "dims": dims}
         cut = dims.zero if self._solver == "ECOS" else len(offset)
-        data |= {"A": matrix[:cut].tocsc(), "b": offset[:cut]}
+        data |= {"A": matrix[:cut].tocsc(), "b": offset[:cut], "rows": np.argsort(order)}
         return data | {"G": matrix[cut:].tocsc(), "h": offset[cut:]}
 
 

@@ -47,6 +47,7 @@ class Model:
         domain: What the objective's atoms impose; their `.value` can be finite outside it.
         feasible: The constraints and their own atoms' domains.
         limits: Both of those.
+        held: The entries of the variable that keep their values: those given that are not NaN.
     """
 
     def __init__(
@@ -56,9 +57,13 @@ class Model:
         losses: list[Any],
         constraints: list[Any],
         fees: list[Any],
+        held: Array | None = None,
     ) -> None:
         self.flat, self.decided, self.losses, self.terms = flat, decided, losses, losses + fees
-        self.size = flat.size
+        self.size, values = flat.size, np.ravel([] if held is None else held)
+        self.held = np.flatnonzero(~np.isnan(values))
+        if len(self.held):
+            constraints = [*constraints, flat[self.held] == values[self.held]]
         self.constraints = [_normal(each) for each in constraints if each.size]
         self.domain = _domain_of(self.terms)
         self.feasible = self.constraints + _domain_of(self.constraints)

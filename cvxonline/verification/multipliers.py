@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from cvxonline.core.primitives import Array
+from cvxonline.core.progress import watched
 from cvxonline.solvers import calls
+from cvxonline.solvers.stacking import Stack
 from cvxonline.verification.solving import View
+from cvxonline.verification.stretches import Views
 
 _FINE = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
 # On a curved cone an interior-point method leaves multipliers off by the root of its gap. SCS does
@@ -19,32 +21,39 @@ _SPLITTING = [{"eps_abs": eps, "eps_rel": eps, "max_iters": 3000} for eps in (1e
 _ATTEMPTS = *(("SCS", each) for each in _SPLITTING), ("CLARABEL", _FINE), ("CLARABEL", {})
 
 
-class PricedView(View):
-    """A view that is solved for its multipliers."""
-
-    def multipliers(self) -> Iterator[tuple[float, list[list[Array]]]]:
-        """For each solver: its minimum, and each constraint's multipliers in the user's units."""
-        constraints = [self._scaled(each, rows, 0.0) for each, rows in self._kept]
-        terms = [self._copies[id(each)].flatten(order="C") for each in self.lens.model.terms]
-        unit, total = self.lens.unit, cp.sum(cp.hstack(terms))
+def multipliers(views: Views) -> Iterator[tuple[float, list[list[Array]]]]:
+    """For each solver: its minimum, and each constraint's multipliers in the user's units."""
+    first, *others = views.lenses
+    if not others:
+        view = View(first)
         for solver, options in _ATTEMPTS:
-            problem = calls.problem_of(total / unit, constraints)
-            outcome = calls.solve(problem, solver, options)
-            if outcome.status != "solved" or not outcome.converged:
-                continue
-            if solver != "SCS" or problem.status == cp.OPTIMAL:
-                found = {
-                    id(each): [unit * part for part in self._unscaled(each, rows, scaled)]
-                    for (each, rows), scaled in zip(self._kept, constraints, strict=True)
-                }
-                listed = self.lens.model.constraints
-                yield unit * outcome.value, [found.get(id(c), [np.zeros(c.shape)]) for c in listed]
+            outcome = calls.solve(problem := _problem(view), solver, options)
+            is_solved = outcome.status == "solved" and outcome.converged
+            if is_solved and (solver != "SCS" or problem.status == cp.OPTIMAL):
+                yield first.unit * outcome.value, _read(view, problem)
+        return
+    for solver, options in _ATTEMPTS[len(_SPLITTING) :]:
+        stack, found = Stack(solver, options), []
+        for view in map(View, watched(views.lenses, f"reducing for {solver}")):
+            stack.add(_problem(view), view.w)
+        if (answer := stack.solve(views.joints[1])) and answer[1].converged:
+            for view in map(View, watched(views.lenses, "reading the multipliers")):
+                stack.unpack(problem := _problem(view))
+                found += _read(view, problem)
+            yield first.unit * answer[1].value, found
 
-    def _unscaled(self, constraint: cp.Constraint, rows: Array, scaled: cp.Constraint) -> list[Any]:
-        """Undo `_scaled` on the multipliers."""
+
+def _problem(view: View) -> cp.Problem:
+    return calls.problem_of(view.objective(), [view.scaled(*each, 0.0) for each in view.kept])
+
+
+def _read(view: View, problem: cp.Problem) -> list[list[Array]]:
+    """Undo `View.scaled` on the multipliers of a problem that has been solved."""
+    found = {id(each): [np.zeros(each.shape)] for each in view.lens.model.constraints}
+    for (constraint, rows), scaled in zip(view.kept, problem.constraints, strict=True):
+        factor = view.lens.unit / view.sizes(constraint, rows)
         if isinstance(constraint, cp.NonNeg | cp.Zero):
-            sizes, whole = self._size(constraint.args[0]).ravel()[rows], np.zeros(constraint.size)
-            whole[rows] = scaled.dual_value / np.where(sizes > 0, sizes, 1.0)
-            return [whole.reshape(constraint.shape)]
-        size = max(self._size(each).max() for each in constraint.args) or 1.0
-        return [np.asarray(each.value) / size for each in scaled.dual_variables]
+            found[id(constraint)][0].flat[rows] = factor * scaled.dual_value
+        else:
+            found[id(constraint)] = [factor * np.asarray(e.value) for e in scaled.dual_variables]
+    return [found[id(each)] for each in view.lens.model.constraints]

@@ -24,7 +24,7 @@ from cvxonline.verification.replica import Replica
 from cvxonline.verification.report import Finding, Verification
 from cvxonline.verification.responding import responded_cost
 from cvxonline.verification.solving import SOLVERS, Answer, View
-from cvxonline.verification.stretches import Stretches, Views
+from cvxonline.verification.stretches import Stretches, Views, stretches_of
 
 DYNAMIC, STATIC = "dynamic comparator", "static comparator"
 # Two evaluations of one loss agree far better than two solvers do.
@@ -58,7 +58,7 @@ def second_opinion(
     with np.errstate(all="ignore"):
         for t in watched(positions, "verifying", "rounds"):
             opinion.check_round(t)
-        opinion.check_whole_run()
+        opinion.check_whole_run(positions)
     return Verification(
         tuple(t + 1 for t in positions),
         tuple(sorted(opinion.used)),
@@ -125,18 +125,35 @@ class _Opinion:
             model = model if self.obeying is self.replica else self.obeying.model([t])
             self._check_optimum(DYNAMIC, t + 1, optimum, Stretches([model]), claims.decisions[t])
 
-    def check_whole_run(self) -> None:
-        """The best fixed decision, and if rounds are coupled the best sequence."""
+    def check_whole_run(self, positions: Sequence[int]) -> None:
+        """The best fixed decision, and if rounds are coupled the best sequence.
+
+        Of that, only the stretches that have some of the `positions`, unless all of them have.
+        """
         decisions = self.claims.decisions
+        every = stretches_of(len(decisions))
+        chosen = [rounds for rounds in every if np.isin(rounds, positions).any()]
         for subject, best in ((DYNAMIC, self.claims.dynamic), (STATIC, self.claims.static)):
             if isinstance(best, str):
                 self.unconfirmed.append(Finding(subject, None, f"there is none to check: {best}"))
+            elif subject == DYNAMIC and self.is_coupled and len(chosen) < len(every):
+                for rounds in watched(chosen, "verifying the best sequence"):
+                    self._check_stretch(best, int(rounds[0]), int(rounds[-1]) + 1)
             elif subject == STATIC or self.is_coupled:
                 model = Stretches.of(self.obeying, len(decisions), subject == DYNAMIC)
                 own = None if best.points is None else best.points.ravel()
                 optimum = Optimum(own, best.lower.sum(), best.upper.sum())
                 played = decisions.ravel()[-model.decided :]
                 self._check_optimum(subject, None, optimum, model, played)
+
+    def _check_stretch(self, best: Optimum, start: int, stop: int) -> None:
+        """With the rest of the best sequence held, none of it can gain its bracket's width."""
+        assert best.points is not None
+        model, rounds = self.obeying.between(start, stop, best.points)
+        upper = best.upper[start : rounds.stop].sum()
+        lower = upper - (best.upper.sum() - best.lower.sum())
+        optimum, played = Optimum(best.points[rounds].ravel(), lower, upper), self.claims.decisions
+        self._check_optimum(DYNAMIC, start + 1, optimum, Stretches([model]), played[rounds].ravel())
 
     def _check_optimum(
         self, subject: str, number: int | None, best: Optimum, model: Stretches, played: Array

@@ -12,12 +12,13 @@ import numpy as np
 from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import Error, SolverError
 from cvxonline.core.primitives import Array
+from cvxonline.core.progress import watched
 from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.trees import excerpt
 from cvxonline.model.instance import Instance
-from cvxonline.verification.lens import Lens
-from cvxonline.verification.multipliers import PricedView
+from cvxonline.verification.multipliers import multipliers
 from cvxonline.verification.replica import Replica
+from cvxonline.verification.stretches import Stretches, Views
 
 # Multipliers count if their solver's minimum is within this share of a unit of the proved bracket.
 _CONFIRMED = 1e-7
@@ -58,22 +59,24 @@ class Prices:
             declaration = declaration.with_data(declaration.data.arrays | past)
         replica, rounds = Replica(declaration), range(len(instance.losses))
         if instance.dynamic_comparator is not instance.round_minima:
-            return self._solved(replica, rounds, "the best sequence")
+            whole = Stretches.of(replica, len(rounds), is_path=True)
+            return self._solved(whole, rounds, "the best sequence")
         return [
-            each for t in rounds for each in self._solved(replica, [t], instance.losses.name(t))
+            each
+            for t in watched(rounds, "multipliers", "rounds")
+            for each in self._solved(Stretches([replica.model([t])]), [t], instance.losses.name(t))
         ]
 
-    def _solved(self, replica: Replica, rounds: Sequence[int], name: str) -> list[Any]:
+    def _solved(self, whole: Stretches, rounds: Sequence[int], name: str) -> list[Any]:
         best, rows = self._instance.dynamic_comparator, list(rounds)
-        model = replica.model(rounds, is_path=True)
         lower, upper, sizes = best.lower[rows].sum(), best.upper[rows].sum(), np.abs(best.values)
         # A minimum of zero has no size, so another round's stands in.
         for unit in filter(None, dict.fromkeys([sizes[rows].mean(), sizes.max(), 1.0])):
             slack = _CONFIRMED * unit * len(rows)
-            view = PricedView(Lens(model, best.points[rows].ravel(), unit * len(rows)))
-            for value, multipliers in view.multipliers():
+            views = Views(whole, best.points[rows].ravel(), unit * len(rows))
+            for value, found in multipliers(views):
                 if lower - slack <= value <= upper + slack:
-                    return multipliers
+                    return found
         raise SolverError(
             f"No solver found multipliers for {name}. There may be none, as where no point is "
             "strictly inside a curved constraint."

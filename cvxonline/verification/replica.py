@@ -15,6 +15,7 @@ from cvxpy.constraints.power import PowCone3DApprox
 from cvxonline.core.primitives import Array
 from cvxonline.declaration.compatibility import fracify, reducible
 from cvxonline.declaration.model import Declaration
+from cvxonline.declaration.previous import recalled
 from cvxonline.declaration.trees import leaves, substituted
 from cvxonline.verification.model import Model
 
@@ -29,17 +30,28 @@ class Replica:
     def __init__(self, declaration: Declaration) -> None:
         self.declaration, self._layout = declaration, declaration.lifted_layout
         self.decided = declaration.layout.dimension
+        lags = [each.lag for each in declaration.recalled]
+        self.lag = max([*lags, int(declaration.switching is not None)])
         used = leaves(declaration.constraints, cp.Parameter)
         self._sets_move = any(id(each) in declaration.data.arrays for each in used)
         in_loss = leaves([block.expression for block in declaration.blocks], cp.Variable)
         # Each round has its own response.
         self._sets_move |= any(declaration.layout.position(each) is None for each in in_loss)
 
-    def model(self, rounds: Sequence[int], is_path: bool = False, lead: int = 0) -> Model:
+    def between(self, start: int, stop: int, path: Array) -> tuple[Model, range]:
+        """Some rounds of a path that is held in all the others, and the rounds that it involves."""
+        rounds = range(max(start - self.lag, 0), min(stop + self.lag, len(path)))
+        is_held = ~np.isin(rounds, range(start, stop))
+        held = np.where(is_held[:, None], path[rounds], np.nan)
+        return self.model(rounds, True, start - rounds[0], held), rounds
+
+    def model(
+        self, rounds: Sequence[int], is_path: bool = False, lead: int = 0, held: Array | None = None
+    ) -> Model:
         """The total cost of some rounds, at one decision or, if `is_path`, at one for each.
 
         The model's variable holds the decisions, then each set's auxiliary variables. The first
-        `lead` rounds are only the past of the others.
+        `lead` rounds are only the past of the others. Decisions are `held`, where that is not NaN.
         """
         sets = len(rounds) if is_path or self._sets_move else 1
         size = self.decided * (sets if is_path else 1)
@@ -61,11 +73,15 @@ class Replica:
             }
             losses += self._copies([loss if isinstance(loss, cp.Expression) else loss[t]], t, given)
             if k < sets or k == lead:
-                constraints += self._copies(self.declaration.constraints, t, given)
+                own = self.declaration.constraints
+                if held is not None and not np.isnan(held[k, 0]):
+                    # What limits a held decision alone would leave a solver no room inside.
+                    own = [each for each in own if hidden or recalled([each])]
+                constraints += self._copies(own, t, given)
             if k and self.declaration.switching is not None:
                 before = points[min(k - 1, sets - 1)]
                 fees.append(self._fee(t, [point[key] - before[key] for key in point]))
-        return Model(flat, size, losses, constraints, fees)
+        return Model(flat, size, losses, constraints, fees, held)
 
     def move(self, t: int) -> Model:
         """The switching cost at position t, as a function of the move."""

@@ -50,8 +50,8 @@ class View:
         self._values = model.values(lens.centre)
         nudges = (basis @ directions(self.w.size).T).T * _NUDGE
         self._nudged = [model.values(lens.centre + nudge) for nudge in nudges]
-        self._kept = [(each, rows) for each in model.constraints if (rows := self._rows(each)).size]
-        self._roots = [*model.terms, *(each for kept, _ in self._kept for each in kept.args)]
+        self.kept = [(each, rows) for each in model.constraints if (rows := self._rows(each)).size]
+        self._roots = [*model.terms, *(each for kept, _ in self.kept for each in kept.args)]
         stand_ins, images = {}, lens.jacobian @ basis
         # An infinite number is in a row that is left out.
         for node in nodes(self._roots):
@@ -70,16 +70,20 @@ class View:
 
     def problem(self, margin: float) -> cp.Problem:
         """The problem of that minimum, in the lens's unit."""
-        terms = [self._copies[id(each)].flatten(order="C") for each in self.lens.model.terms]
-        return self._least(cp.sum(cp.hstack(terms)) / self.lens.unit, margin)
+        return self._least(self.objective(), margin)
 
     def distances(self, solvers: Sequence[str]) -> Iterator[Answer]:
         """Each solver's least number of steps from the centre's decisions to feasible ones."""
         steps = cp.norm_inf(self.w[: self.lens.model.decided])
         return self._answers(self._least(steps, 0.0), 1.0, solvers)
 
+    def objective(self) -> cp.Expression:
+        """The model's, in the lens's unit."""
+        terms = [self._copies[id(each)].flatten(order="C") for each in self.lens.model.terms]
+        return cp.sum(cp.hstack(terms)) / self.lens.unit
+
     def _least(self, objective: cp.Expression, margin: float) -> cp.Problem:
-        constraints = [self._scaled(each, rows, margin) for each, rows in self._kept]
+        constraints = [self.scaled(each, rows, margin) for each, rows in self.kept]
         constraints += [self.w / _REACH <= 1, self.w / _REACH >= -1]
         return calls.problem_of(objective, constraints)
 
@@ -92,8 +96,11 @@ class View:
             except (ValueError, NotImplementedError):  # CVXPY evaluates more than it can solve
                 return
             if outcome.status == "solved":
-                point = self.lens.centre + self.lens.basis @ self.w.value
-                yield Answer(solver, point, outcome.value * unit, outcome.converged)
+                move = self.lens.basis @ self.w.value
+                move[self.lens.model.held] = 0.0
+                yield Answer(
+                    solver, self.lens.centre + move, outcome.value * unit, outcome.converged
+                )
 
     def _change(self, node: cp.Expression | cp.Constraint) -> Array:
         """About how much a step changes each entry of a node."""
@@ -113,13 +120,18 @@ class View:
         slack, change = dense(self._values[id(first)]).ravel(), self._change(first).ravel()
         return np.flatnonzero(~((slack > 100 * _REACH * change) & (change > 0) | (slack == np.inf)))
 
-    def _scaled(self, constraint: cp.Constraint, rows: Array, margin: float) -> cp.Constraint:
-        own = [self._copies[id(each)] for each in constraint.args]
+    def sizes(self, constraint: cp.Constraint, rows: Array) -> Array:
+        """What those rows of a comparison are divided by, or the whole of a cone."""
         if isinstance(constraint, cp.NonNeg | cp.Zero):
-            sizes = _positive(self._size(constraint.args[0]).ravel()[rows])
-            scaled = cp.multiply(1 / sizes, own[0].flatten(order="C")[rows])
+            return _positive(self._size(constraint.args[0]).ravel()[rows])
+        return _positive(max(self._size(each).max() for each in constraint.args))
+
+    def scaled(self, constraint: cp.Constraint, rows: Array, margin: float) -> cp.Constraint:
+        """Those rows at about size 1, with `margin` to spare."""
+        own, size = [self._copies[id(e)] for e in constraint.args], self.sizes(constraint, rows)
+        if isinstance(constraint, cp.NonNeg | cp.Zero):
+            scaled = cp.multiply(1 / size, own[0].flatten(order="C")[rows])
             return scaled == 0 if isinstance(constraint, cp.Zero) else scaled >= margin
-        size = _positive(max(self._size(each).max() for each in constraint.args))
         first, *rest = (each / size for each in own)
         # The way into a cone, for its first argument.
         inward: cp.Expression | float = -1.0 if isinstance(constraint, cp.ExpCone) else 1.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import cvxpy as cp
@@ -19,9 +20,15 @@ from cvxonline.verification.replica import Replica
 from cvxonline.verification.solving import SOLVERS, Answer, View
 
 # CVXPY's time for a sequence grows with the square of its rounds, which shows from about here.
-_ROUNDS = 100
+_ROUNDS = 50
 # What the models and a solver were measured to take between them, for an entry of an atom.
-_FLOATS_AN_ENTRY = 60
+_FLOATS_AN_ENTRY = 160
+_FEWER = "Take fewer rounds. With rounds=, verify solves only parts of the best sequence."
+
+
+def stretches_of(count: int) -> list[Array]:
+    """The positions in each stretch."""
+    return np.array_split(np.arange(count), -(-count // _ROUNDS))
 
 
 class Stretches:
@@ -44,15 +51,14 @@ class Stretches:
     @staticmethod
     def of(replica: Replica, count: int, is_path: bool) -> Stretches:
         """The first `count` rounds, at one decision or, if `is_path`, at one for each."""
-        declaration, models, starts = replica.declaration, list[Model](), []
-        lags = [each.lag for each in declaration.recalled] + [declaration.switching is not None]
-        for rounds in watched(np.array_split(np.arange(count), -(-count // _ROUNDS)), "rebuilding"):
-            lead = min(max(lags), rounds[0])
+        models, starts = list[Model](), []
+        for rounds in watched(stretches_of(count), "rebuilding"):
+            lead = min(replica.lag, rounds[0])
             models.append(replica.model(range(rounds[0] - lead, rounds[-1] + 1), is_path, lead))
             starts.append(is_path * (rounds[0] - lead) * replica.decided)
             if len(models) == 1:
                 floats = _FLOATS_AN_ENTRY * models[0].entries * count // len(rounds)
-                require_room(floats, f"A second opinion on {count:,} rounds", "Take fewer rounds.")
+                require_room(floats, f"Solving {count:,} rounds again with CVXPY", _FEWER)
         return Stretches(models, starts)
 
     def cost(self, x: Array, leeway: Array) -> Cost:
@@ -73,37 +79,43 @@ class Views:
 
     def __init__(self, whole: Stretches, decisions: Array, unit: float) -> None:
         self.whole, self.centre = whole, np.zeros(whole.size)
-        self._lenses: list[Lens] = []
+        self.lenses: list[Lens] = []
         for model, at in watched(list(zip(whole.models, whole.places, strict=True)), "scaling"):
             lens = Lens(model, decisions[at[: model.decided]], unit / len(whole.models))
             self.centre[at] = lens.centre
-            self._lenses.append(lens)
+            self.lenses.append(lens)
 
     @property
     def is_complete(self) -> bool:
         """See `Lens`."""
-        return all(lens.is_complete for lens in self._lenses)
+        return all(lens.is_complete for lens in self.lenses)
 
     def minima(self, solvers: Sequence[str], margin: float = 0.0) -> Iterator[Answer]:
         """See `View.minima`."""
-        if len(self._lenses) == 1:
-            yield from View(self._lenses[0]).minima(solvers, margin)
+        if len(self.lenses) == 1:
+            yield from View(self.lenses[0]).minima(solvers, margin)
             return
-        basis = sp.block_diag([lens.basis for lens in self._lenses], "csr")
+        basis, ties = self.joints
+        for solver in solvers:
+            stack = Stack(solver, SOLVERS[solver])
+            try:
+                for view in map(View, watched(self.lenses, f"reducing for {solver}")):
+                    stack.add(view.problem(margin), view.w)
+            except (cp.SolverError, cp.error.DCPError, ValueError, NotImplementedError):
+                continue
+            if found := stack.solve(ties):
+                steps, (_, value, converged) = found
+                point = self.centre + basis @ steps
+                yield Answer(solver, point, value * self.lenses[0].unit, converged)
+
+    @cached_property
+    def joints(self) -> tuple[sp.csr_array, sp.csr_array]:
+        """From the lenses' steps end to end: the whole point's move, and what must be 0."""
+        basis = sp.block_diag([lens.basis for lens in self.lenses], "csr")
         places = np.concatenate(self.whole.places)
         order = np.argsort(places, kind="stable")
         # Each copy of a decision is tied to the one in the stretch before.
         is_copy = np.diff(places[order]) == 0
         ties = basis[order[1:][is_copy]] - basis[order[:-1][is_copy]]
         ties = sp.diags_array(1 / abs(ties).max(axis=1).toarray()) @ ties
-        for solver in solvers:
-            stack = Stack(solver, SOLVERS[solver])
-            try:
-                for view in map(View, watched(self._lenses, f"reducing for {solver}")):
-                    stack.add(view.problem(margin), view.w)
-            except (cp.SolverError, cp.error.DCPError, ValueError, NotImplementedError):
-                continue
-            if found := stack.solve(ties):
-                steps, (_, value, converged) = found
-                point = self.centre + (basis @ steps)[order[np.append(True, ~is_copy)]]
-                yield Answer(solver, point, value * self._lenses[0].unit, converged)
+        return basis[order[np.append(True, ~is_copy)]], ties

@@ -103,7 +103,9 @@ def test_only_the_problems_own_constraints_have_any():
         best.dual([floor])
 
 
-def test_the_best_sequence_with_ramps_and_a_lag():
+@pytest.mark.parametrize("stretch", [3, 50])
+def test_the_best_sequence_with_ramps_and_a_lag(stretch, monkeypatch):
+    monkeypatch.setattr("cvxonline.verification.stretches._ROUNDS", stretch)
     targets, start = 2 * np.random.default_rng(0).normal(size=(8, 2)), np.array([[0.1, 0], [1, 0]])
     x, c, path = cp.Variable(2), cp.Parameter(2), cp.Variable((8, 2))
     ramp = cp.norm(x - co.previous(x, initial=start[1])) <= 0.5

@@ -27,19 +27,20 @@ def result(monkeypatch, rng):
     ).run(co.OGD(0.1))
 
 
-@pytest.mark.parametrize("solver", installed("ECOS", "SCS"))
-def test_stretches_confirm_both_comparators(result, solver):
-    found = result.certificate.verify(solver, rounds=1)
+@pytest.mark.parametrize(
+    ("solver", "rounds"), [(s, r) for s in installed("ECOS", "SCS") for r in (3, [2, 4])]
+)
+def test_stretches_confirm_both_comparators(result, solver, rounds):
+    found = result.certificate.verify(solver, rounds=rounds)
     assert found, str(found)
 
 
-@pytest.mark.parametrize("name", ["static", "dynamic"])
-def test_stretches_refute_a_point_that_is_not_the_best(result, name):
+@pytest.mark.parametrize(("name", "rounds"), [("static", 1), ("dynamic", 3), ("dynamic", [2])])
+def test_stretches_refute_a_point_that_is_not_the_best(result, name, rounds):
     claims, problem = claims_of(result._run), result._run.instance.origin
     points = 0.9 * getattr(claims, name).points + 0.01
     run = Run(problem, co.OGD(), result._run.played._replace(decisions=points * np.ones((5, 1))))
-    paid = np.array([run.costs.sum()])
-    claims = replace(claims, **{name: Optimum(points, paid, paid)})
-    found = second_opinion(result._facts["declaration"], claims, ["CLARABEL"], 1, 1e-6)
+    claims = replace(claims, **{name: Optimum(points, run.costs, run.costs)})
+    found = second_opinion(result._facts["declaration"], claims, ["CLARABEL"], rounds, 1e-6)
     (finding,) = found.disagreements
     assert finding.subject == f"{name} comparator" and "below the lower end" in finding.detail
