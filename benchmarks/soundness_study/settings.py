@@ -7,12 +7,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from soundness_study.draws import Draw
+from soundness_study.draws import Draw, pick
+from soundness_study.long_term import QUICK
 from soundness_study.study import VIOLATED, Study
 
 import cvxonline as co
 
-ROUNDS, SEEDS = 30, 3
+# A bound under delay says something only after many times as many rounds as are awaited.
+ROUNDS, QUICK_ROUNDS, SEEDS = 30, 400, 3
+DELAYS = {0: 0.5, 1: 0.25, 2: 0.15, 7: 0.075, 20: 0.02, np.inf: 0.005}
+
+
+class Frozen(co.DelayedOGD):
+    """Claims the bound and never moves. Where it is caught, the check was able to fail."""
+
+    def update_late(self, state: Any, *told: Any) -> Any:
+        return super().update_late(state, *told)._replace(x=state.x)
 
 
 @dataclass
@@ -46,25 +56,30 @@ class SettingsStudy(Study):
     def _play(self, draw: Draw, rng: np.random.Generator) -> None:
         problem, is_reactive = draw.problem, rng.random() < 0.5
         step = 0.1 * draw.coordinates.units.min() ** 2 / draw.factor
-        learners = [co.DelayedOGD(), co.DelayedOGD(step)] * draw.shape.is_bounded
-        kind, feedback = str(rng.choice(["delay", "noise", "delay and noise", "neither"])), []
+        learners = [co.DelayedOGD(), co.DelayedOGD(), co.DelayedOGD(step)] * draw.shape.is_bounded
+        rounds, odds = (QUICK_ROUNDS, 3) if draw.set in (*QUICK, "l1 ball") else (ROUNDS, 0.2)
+        kind = pick(rng, {"delay": 2 * odds, "delay and noise": odds, "noise": 1, "neither": 1})
         if not learners:
             kind = kind.removeprefix("delay and ").replace("delay", "neither")
+        feedback = []
         if "delay" in kind:
-            uneven = rng.choice([0, 1, 2, 7, 20, np.inf], ROUNDS)
-            feedback.append(co.Delayed(uneven if rng.random() < 0.6 else rng.integers(1, 9)))
+            uneven = rng.choice(list(DELAYS), rounds, p=list(DELAYS.values()))
+            feedback.append(co.Delayed(uneven if rng.random() < 0.6 else rng.choice([1, 1, 2, 8])))
         else:
             learners += [co.OGD(), co.OGD(step), *[co.TwoPointBandit()] * draw.shape.is_bounded]
         if "noise" in kind:
-            share = rng.choice([0.01, 1, 10]) * draw.factor
+            share = rng.choice([0.01, 0.3, 1, 10]) * draw.factor
             feedback.append(co.Noisy(gradient=share / draw.coordinates.units.min(), value=share))
-        comparison = problem.compare(
-            [learners[rng.integers(len(learners))]],
-            seeds=SEEDS if "noise" in kind or kind == "neither" else 1,
-            feedback=feedback,
-            adversary=Choosing(draw, not is_reactive),
-            rounds=ROUNDS,
-        )
+        game = {
+            "feedback": feedback,
+            "adversary": Choosing(draw, not is_reactive),
+            "rounds": rounds,
+        }
+        learner = learners[rng.integers(len(learners))]
+        comparison = problem.compare([learner], seeds=1 if kind == "delay" else SEEDS, **game)
+        if "delay" in kind:
+            twin = problem.run(Frozen(learner.step), **game)
+            self.counts[f"frozen twins under delay: {twin.certificate.verdict}"] += 1
         kind += ", reactive" * is_reactive
         for name, _, error in comparison.failures:
             with self._guard(draw, f"{name}, {kind}"):

@@ -223,6 +223,29 @@ def test_a_delay_holds_them_back():
     )
 
 
+def test_late_and_noisy_they_are_the_same_in_every_run_and_not_known_early(tmp_path):
+    y, limit, path = cp.Variable(), cp.Parameter(), tmp_path / "run.npz"
+    limits, learner = np.linspace(-0.9, 0.0, 9), co.ViolationPotential()
+    feedback = [co.Delayed([0, 1, 3, 0, 0, 2, 0, 0, 0]), co.Noisy(gradient=0.1, value=0.1)]
+    problem, other = (
+        co.Problem(-y, [cp.abs(y) <= 1], long_term=[y <= limit], data={limit: each})
+        for each in (limits, limits - (np.arange(9) == 2))
+    )
+    batch, live = problem.run(learner, feedback=feedback), problem.start(learner, feedback=feedback)
+    for each in limits:
+        live.observe({limit: each})
+        live.save(path)
+        live = problem.resume(path, learner, feedback=feedback)
+    with ThreadPoolExecutor(1) as executor:
+        compared = problem.compare({"it": learner}, feedback=feedback, executor=executor)
+    for result in (live.result(), compared["it", 0]):
+        assert np.array_equal(result.decisions, batch.decisions)
+        assert result.violation == pytest.approx((batch.decisions - limits).clip(0).sum())
+    # The constraint of round 3 arrives after round 6.
+    changed = other.run(learner, feedback=feedback).decisions != batch.decisions
+    assert np.flatnonzero(changed)[0] == 6
+
+
 def test_a_bandit_is_measured_at_its_queries_and_shown_no_constraint():
     @dataclass(frozen=True)
     class Asking(Reading):
