@@ -31,7 +31,7 @@ def norm(a: Array) -> Any:
 def matvec(matrix: Array, vector: Array) -> Array:
     """matrix @ vector."""
     if matrix.ndim > 2:
-        return np.matvec(matrix, vector)
+        return np.matvec(matrix, vector) if vector.ndim > 1 else matmul(matrix, vector)
     return matrix.dot(vector) if vector.ndim == 1 else vector @ matrix.T
 
 
@@ -42,6 +42,9 @@ def vecmat(vector: Array, matrix: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """Matrix product over the last two axes."""
+    if a.ndim > 2 >= b.ndim and a.size and a.flags.c_contiguous:
+        # NumPy would make a call for each matrix of the stack.
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(a.shape[:-1] + b.shape[1:])
     return a @ b
 
 

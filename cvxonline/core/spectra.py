@@ -1,7 +1,10 @@
 """Eigenvalues and square roots of symmetric matrices."""
 
+from functools import lru_cache
+
 import numpy as np
 
+from cvxonline.core.arrays import read_only
 from cvxonline.core.primitives import (
     EPSILON,
     Array,
@@ -26,10 +29,17 @@ def as_square(rows: Array) -> Array:
 
 def eigen(rows: Array) -> tuple[Array, Array]:
     """Ascending eigenvalues and vectors of flat matrices; NaN for one that is not finite."""
+    return _eigen(np.asarray(rows, dtype=float).tobytes(), rows.shape)
+
+
+# A value, a slope and a curvature are mostly asked for at one point, one after the other.
+@lru_cache(maxsize=1)
+def _eigen(entries: bytes, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    rows = np.frombuffer(entries).reshape(shape)
     finite = np.isfinite(rows).all(axis=-1, keepdims=True)
     squares = as_square(np.where(finite, rows, 0.0))
     spectrum, vectors = np.linalg.eigh((squares + squares.mT) / 2)
-    return np.where(finite, spectrum, np.nan), vectors
+    return read_only(np.where(finite, spectrum, np.nan)), read_only(vectors)
 
 
 def from_spectrum(spectrum: Array, vectors: Array) -> Array:
@@ -71,14 +81,15 @@ def kronecker(a: Array, b: Array) -> Array:
 def spectral_derivative(spectrum: Array, vectors: Array, image: Array, change: Array) -> Array:
     """The derivative of a map that keeps the eigenvectors and takes `spectrum` to `image`.
 
-    `change` is the derivative of the image by the spectrum.
+    `change` is the derivative of the image by the spectrum, or only its diagonal if that is all.
     """
     order = spectrum.shape[-1]
     gaps = spectrum[..., :, None] - spectrum[..., None, :]
     tied = np.abs(gaps) <= _TIE * largest(np.abs(spectrum))[..., None]
     rises = image[..., :, None] - image[..., None, :]
-    own = diagonal_of(change)[..., None]
-    rotation = np.where(tied, own - change, rises / np.where(tied, 1.0, gaps))
+    is_full = change.ndim > spectrum.ndim
+    limits = diagonal_of(change)[..., None] - change if is_full else change[..., None]
+    rotation = np.where(tied, limits, rises / np.where(tied, 1.0, gaps))
     basis = kronecker(vectors, vectors)
-    stretches = basis[..., :: order + 1]
-    return (basis * join(rotation)[..., None, :]) @ basis.mT + stretches @ change @ stretches.mT
+    turning, stretches = (basis * join(rotation)[..., None, :]) @ basis.mT, basis[..., :: order + 1]
+    return turning + stretches @ change @ stretches.mT if is_full else turning

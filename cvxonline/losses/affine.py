@@ -59,19 +59,19 @@ class Affine:
     def sum(parts: Sequence[Affine]) -> Affine:
         """The sum of several of one size."""
         terms: list[Term] = []
-        constant_terms: dict[int, int] = {}
+        constant_terms: dict[tuple[int, ...], int] = {}
         offset = None
         for part in parts:
             offset = part.offset.plus(offset) if part.offset else offset
             for term in part.terms:
                 place = len(terms)
-                if _is_constant(term):
-                    place = constant_terms.setdefault(id(term.source), place)
+                if (start := _start(term)) is not None:
+                    place = constant_terms.setdefault((id(term.source), *map(id, start)), place)
                 if place == len(terms):
                     terms.append(term)
                 else:
                     first, second = (_matrix(each, part.size) for each in (terms[place], term))
-                    terms[place] = Term(term.source, (first + second,))
+                    terms[place] = Term(term.source, (*(start or ()), first + second))
         return Affine(parts[0].size, tuple(terms), offset)
 
     @staticmethod
@@ -256,13 +256,17 @@ def _plain(term: Term, size: int) -> Term:
     return Term(term.source, (*chain, number * last))
 
 
-def _is_constant(term: Term) -> bool:
-    length = len(term.chain) - _has_number(term)
-    return length == 0 or (length == 1 and not _is_operator(term.chain[0]))
+def _start(term: Term) -> tuple[Operator, ...] | None:
+    """The links with data that a chain begins with, if at most one constant matrix follows."""
+    links = term.chain[: len(term.chain) - _has_number(term)]
+    start = links[:-1] if links and not _is_operator(links[-1]) else links
+    return start if all(map(_is_operator, start)) else None
 
 
 def _matrix(term: Term, size: int) -> ConstantMatrix:
-    return _plain(term, size).chain[0] if term.chain else _diagonal(np.ones(size), size)
+    """The constant matrix that a chain ends with."""
+    *_, last = None, *_plain(term, size).chain
+    return _diagonal(np.ones(size), size) if last is None or _is_operator(last) else last
 
 
 def _link(values: Array, *where: Array, shape: tuple[int, int]) -> ConstantMatrix:

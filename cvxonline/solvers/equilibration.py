@@ -36,7 +36,8 @@ _NOISE = 1e-12
 _SOLVED = 1e-10
 # This faint ridge holds an unknown that nothing decides at 0.
 _RIDGE = 1e-9
-_PASSES = 8
+# It takes so many passes, unless one changes no size by this share of a factor of 2.
+_PASSES, _SETTLED = 8, 0.25
 
 
 def equilibrated(
@@ -92,22 +93,21 @@ class _Equations:
         for node in reversed(program.nodes):
             outputs = firsts[node] + np.arange(node.argument.size) // node.width
             stretch = np.resize(entry_weights(node, peak.settings(node)), node.argument.size)
-            u, matrices = block.offset(node.argument), peak.explicit(node.argument)
+            u = block.offset(node.argument)
+            entries = {source: own.tocoo() for source, own in peak.explicit(node.argument).items()}
             u = np.where(np.abs(u) > _NOISE * sizes.of(node.argument, {None: noise / _NOISE}), u, 0)
             is_slack = (u <= 0).all(axis=0) & (node.rule in CONES and node.rule is not Zero)
             offsets, far, is_level = np.abs(u).max(axis=0), 0.0, is_slack
-            for source, matrix in matrices.items():
-                largest = matrix.max(axis=1).toarray()
+            for source, own in entries.items():
+                largest = np.zeros(len(offsets))
+                np.maximum.at(largest, own.coords[0], own.data)
                 far = np.fmax(far, largest * idle ** max(_power(source), 1.0))
                 is_level = is_level & ((largest == 0) | _is_gauge(source))
             stretch = stretch * (is_used[outputs] & ~(is_slack & (offsets > far / 2)))
-            for source, matrix in matrices.items():
-                entries = sp.coo_array(matrix)
-                rows, inputs = entries.coords[0], firsts[source] + entries.coords[1]
+            for source, own in entries.items():
+                rows, inputs = own.coords[0], firsts[source] + own.coords[1]
                 is_used[inputs[stretch[rows] > 0]] = True
-                self.add(
-                    entries.data * stretch[rows], inputs, _power(source), outputs[rows], _ENTRY
-                )
+                self.add(own.data * stretch[rows], inputs, _power(source), outputs[rows], _ENTRY)
             costs = np.array([_OFFSET, _SLACK, _LEVEL])[1 * is_slack + is_level].T
             # An offset that comes from the centre alone may be a solver's noise around 0.
             is_doubtful = ~declared.offset(twins[node].argument).any(axis=0)
@@ -132,15 +132,18 @@ class _Equations:
         normal = sp.csc_array((np.zeros(len(places)), places % count, starts), (count, count))
 
         def fitted(above: Numbers, below: Numbers, weights: Array) -> tuple[Array, Array]:
+            found = np.full(count, np.inf)
             for _ in range(_PASSES):
                 normal.data = np.bincount(owners, np.append(products * weights, [_RIDGE] * count))
-                pulls = weights * levels
+                pulls, before = weights * levels, found
                 found = spsolve(
                     normal,
                     np.bincount(outputs, pulls, count) - np.bincount(inputs, powers * pulls, count),
                 )
                 errors = levels + powers * found[inputs] - found[outputs]
                 weights = np.where(errors > 0, above, below) / np.maximum(np.abs(errors), 1.0)
+                if np.abs(found - before).max() < _SETTLED:
+                    break
             return found, errors
 
         if is_doubtful.any():

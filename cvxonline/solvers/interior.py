@@ -121,9 +121,11 @@ def _followed(path: _Path, is_rough: bool) -> tuple[list[dict[Node, Array]], Arr
             for whole, piece in zip(slopes, path.pieces, strict=True):
                 for node, found in piece.slopes().items():
                     whole[node][own if objective.pooled else active[own]] = found[own]
-        if (is_going & is_done).any():
-            finishes[active[is_going & is_done & (is_decided := path.is_decided())]] = Finish.CLEAN
-            is_done &= is_decided | (path.gap < 10 * path.pace.least)
+        is_drifting = (path.gap < 10 * path.pace.final) & (lengths > before / 2) & path.is_flat
+        if (is_going & (is_done | is_drifting)).any():
+            is_clean = (is_done | is_drifting) & path.is_decided()
+            finishes[active[is_going & is_clean]] = Finish.CLEAN
+            is_done = is_clean | (is_done & (path.gap < 10 * path.pace.least))
         # Among many minimisers, only rounding moves the point on.
         is_least = (path.gap < 10 * path.pace.least) | (step >= _LATE) & (lengths < _LAST_MOVE)
         stalls += is_least & (lengths > before / 2)
@@ -154,6 +156,10 @@ class _Path:
         ]
         self.pairs = max(sum(kink.parts.size for kink in self.kinks()) / count, 1)
         self.pace = _ROUND if any(isinstance(kink, Length) for kink in self.kinks()) else _FLAT
+        # Here a point that drifts on once every pair is decided does so among minimisers.
+        self.is_flat = self.pace is _FLAT and all(
+            n.rule.kinked or n.rule.quadratic for part in parts for n in part.block.program.nodes
+        )
         self.points, self.gap = np.zeros((count, order)), np.ones(count)
         if shape is None:
             # The curvature that no step changes, and room for each step's whole.

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.atom import Atom
 
-from cvxonline.core.primitives import EPSILON, Array, Numbers, diagonal, largest, total
+from cvxonline.core.primitives import EPSILON, Array, Numbers, largest, total
 from cvxonline.core.spectra import as_square, eigen, from_spectrum, spectral_derivative
 from cvxonline.losses.affine import Affine, places
 from cvxonline.losses.atoms.entropies import Entropy
@@ -16,7 +16,7 @@ from cvxonline.losses.atoms.extremes import Abs, Max, SumLargest, leading_weight
 from cvxonline.losses.atoms.powers import HalfLinePower
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.reader import Reader
-from cvxonline.losses.rules import TINY, Elementwise, Rowwise, Rule, Setting, rule
+from cvxonline.losses.rules import TINY, Rowwise, Rule, Setting, rule
 
 
 class Spectral(Rowwise):
@@ -93,7 +93,6 @@ class Spectral(Rowwise):
     ) -> Array:
         spectrum, vectors = eigen(u)
         image, inner = (cls.of_spectrum(each, spectrum, settings) for each in (function, change))
-        inner = diagonal(inner) if issubclass(cls.inner, Elementwise) else inner
         return spectral_derivative(spectrum, vectors, image, inner)
 
 
