@@ -9,6 +9,7 @@ from cvxonline.comparators.dynamic import not_attained, require_minima
 from cvxonline.core.primitives import Array
 from cvxonline.losses.stream import Losses
 from cvxonline.minimise.findings import Minima, Outcome
+from cvxonline.minimise.methods import GRADIENTS_FIRST
 from cvxonline.minimise.search import Search
 from cvxonline.sets.moving import MovingSets, Sets
 from cvxonline.solvers.general import LARGEST_NEWTON
@@ -17,6 +18,8 @@ from cvxonline.solvers.objective import Objective, Part
 _NAME = "The sum of the losses"
 # Each try takes in so many broken rounds for each that it has.
 _GROWTH = 3
+# In many dimensions a part may take so many floats, since fewer parts are less work.
+_ROOM = 20_000_000
 
 
 class StaticComparator:
@@ -88,6 +91,9 @@ class _Parts:
         self.losses = losses
 
     def __iter__(self) -> Iterator[Part]:
-        has_hessians = self.losses.region.dimension <= LARGEST_NEWTON
-        blocks = self.losses.short_blocks if has_hessians else self.losses.long_blocks
+        losses, dimension = self.losses, self.losses.region.dimension
+        blocks = losses.long_blocks
+        largest = max(len(each.rounds) * each.whole.program.floats_per_jacobian for each in blocks)
+        if dimension < GRADIENTS_FIRST or (dimension <= LARGEST_NEWTON and largest > _ROOM):
+            blocks = losses.short_blocks
         return (Part(each.block()) for each in blocks)

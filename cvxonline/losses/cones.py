@@ -82,7 +82,7 @@ def read_constraints(read: Reader, constraints: Sequence[cp.Constraint]) -> Prog
     # A minimiser on the edge of a domain needs a multiplier there, like one on any other edge.
     parts[:0] = [_lower(read, constraint) for constraint in list(read.domains)]
     sums = [part.row_sums(part.size) for part in parts if part is not None]
-    return Program.of(Affine.sum(sums) if sums else Affine(1), read.dimension, read.is_stated)
+    return read.program_of(Affine.sum(sums) if sums else Affine(1))
 
 
 def moving_domains(block: Block) -> Block | None:

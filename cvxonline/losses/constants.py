@@ -79,8 +79,9 @@ class Constants(Ranges):
         by_nodes = norm(self.block.values[w]) if (w := self.program.weights.get(None)) else 0.0
         for node in filter(self.program.weights.__contains__, self.program.nodes):
             weights = np.abs(self.block.values[self.program.weights[node]])
-            pulled = norm(_times(weights, self._steepness(node)))
-            by_nodes = by_nodes + _times(pulled, self._stretches[node])
+            pulls = _times(weights, self._steepness(node))
+            by_outputs = _times(pulls, self._output_stretches(node)).sum(axis=-1)
+            by_nodes = by_nodes + np.fmin(_times(norm(pulls), self._stretches[node]), by_outputs)
         by_terms = np.fmin(by_entries, by_nodes)
         at_center = norm(self.region.tangent(self.block.gradient(self.region.center)))
         by_curvature = at_center + _times(self.smoothness, self._radius) + self.rounding * by_terms
@@ -232,6 +233,18 @@ class Constants(Ranges):
                     total = total + np.sqrt(most)
             stretches[node] = np.multiply(total, 1 + self.rounding)
         return stretches
+
+    def _output_stretches(self, node: Node) -> Numbers:
+        """`_stretches` for each output's own rows, where all the rounds share them."""
+        if self.is_wide or node.is_nested or node.turns or node.is_separable:
+            return np.inf
+        rows, sizes = dense(self.jacobians[node]), self.cancelling_sizes(node)
+        own, sizes = (
+            each.reshape(node.size, node.width, -1)
+            for each in (self.region.tangent(rows), rows if sizes is None else sizes)
+        )
+        blur = (self.rounding + 8 * rows.shape[-1] * EPSILON) * np.linalg.norm(sizes, axis=(1, 2))
+        return np.linalg.norm(own, 2, axis=(1, 2)) + blur
 
     def _slope_to_curvature(self, node: Node) -> Array:
         rule = node.rule

@@ -137,11 +137,16 @@ class Program:
         return stored + 3 * (self.dimension + sum(node.argument.size for node in self.nodes))
 
     @cached_property
+    def floats_per_jacobian(self) -> int:
+        """The same for one round's share of a sum of Hessians."""
+        widths = ((n.width + self.dimension * (not n.is_separable), n) for n in self.nodes)
+        return self.floats_per_round + sum(width * node.argument.size for width, node in widths)
+
+    @cached_property
     def floats_per_hessian(self) -> int:
         """The same for one round's Hessian."""
-        rows = sum(node.argument.size for node in self.nodes)
-        blocks = sum(node.argument.size * node.width for node in self.nodes)
-        return self.floats_per_round + self.dimension * (2 * self.dimension + rows) + blocks
+        separable = sum(node.size for node in self.nodes if node.is_separable)
+        return self.floats_per_jacobian + self.dimension * (2 * self.dimension + separable)
 
     @cached_property
     def is_quadratic(self) -> bool:

@@ -37,6 +37,7 @@ from cvxonline.declaration.trees import (
 )
 from cvxonline.losses.affine import Affine, Term, places, rows_along
 from cvxonline.losses.coefficients import Coefficient, flat_rounds
+from cvxonline.losses.merging import merged
 from cvxonline.losses.operators import ConstantMatrix
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import REFUSALS, RULES, Elementwise, Rowwise
@@ -110,6 +111,7 @@ class Reader:
         self._kinds: dict[int, tuple[int, cp.Expression]] = {}
         self._constants: dict[int, Any] = {}
         self._affines: dict[int, Affine] = {}
+        self._arguments: dict[Node, Affine] = {}
         self._atom: Atom | None = None
         self.dimension = layout.dimension
         self.domains: list[cp.Constraint] = []
@@ -118,7 +120,11 @@ class Reader:
 
     def program(self, expression: cp.Expression) -> Program:
         """The program of a scalar expression."""
-        return Program.of(self.convex(expression), self.dimension, self.is_stated)
+        return self.program_of(self.convex(expression))
+
+    def program_of(self, root: Affine) -> Program:
+        """The program of a scalar that was read."""
+        return Program.of(merged(root, self._arguments), self.dimension, self.is_stated)
 
     def convex(self, expression: cp.Expression) -> Affine:
         """A convex expression, which is undefined where its numbers would make it anything else."""
@@ -204,6 +210,7 @@ class Reader:
         """The output of `rule` applied to `argument`."""
         if argument.terms:
             node = Node(rule, argument.finished(), settings, width, _usual_name(self._atom))
+            self._arguments[node] = argument
             return Affine(node.size, (Term(node),))
         size, own = argument.size // width, [s for s in settings if isinstance(s, Coefficient)]
         value = partial(_rule_value, rule, width, [s for s in settings if s not in own])
