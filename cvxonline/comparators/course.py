@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 
@@ -18,7 +18,7 @@ from cvxonline.losses.simple import length_block
 from cvxonline.losses.stream import Losses
 from cvxonline.sets.moving import Sets
 from cvxonline.solvers.conic import Piece
-from cvxonline.solvers.equilibration import equilibrated
+from cvxonline.solvers.equilibration import equilibrated, stretched
 from cvxonline.solvers.frames import Frame
 
 
@@ -83,11 +83,33 @@ class Course:
         blocks = [_of_own_point(piece, centers.shape[1]) for piece in own]
         return equilibrated(blocks, 0.0 * centers[:1], before)
 
+    def stretched(self, centers: Array, units: Array) -> Array:
+        """The units, or a basis that is longer along mixtures of entries that barely show."""
+        blocks = [_of_own_point(p, len(units)) for p in self.framed(Frame(centers, units[None]))]
+        return stretched(blocks, units, self.decided or self.sets.dimension)
+
+    def within(self, start: int, stop: int) -> Course:
+        """The same with the `terms` of some rounds alone."""
+        twin, terms = replace(self), []
+        for rounds, block, mixing, is_limit in self.terms:
+            if len(kept := np.flatnonzero((start <= rounds) & (rounds < stop))):
+                rows = np.arange(mixing.shape[0]).reshape(len(rounds), -1)[kept].ravel()
+                terms.append(Link(rounds[kept], block.take(kept), mixing[rows], is_limit))
+        vars(twin)["terms"] = terms
+        return twin
+
     def framed(self, frame: Frame) -> list[Piece]:
         """The pieces in other coordinates, with one basis for all the rounds."""
-        frames = (Frame(p.at(frame.centers), np.tile(frame.basis, p.taps)) for p in self.pieces)
+        frames = (Frame(p.at(frame.centers), _tiled(frame.basis, p)) for p in self.pieces)
         pairs = zip(self.pieces, frames, strict=True)
         return [piece._replace(block=own.block(piece.block)) for piece, own in pairs]
+
+
+def _tiled(basis: Array, piece: Piece) -> Array:
+    if basis.ndim == 2:
+        return np.tile(basis, piece.taps)
+    own = slice(piece.block.program.dimension // piece.taps)
+    return np.kron(np.eye(piece.taps), basis[:, own, own])
 
 
 def _of_own_point(piece: Piece, width: int) -> Block:

@@ -46,7 +46,7 @@ class Batch:
         except NotSparseError as reason:
             self.player = self._dense_player(reason)
         if isinstance(self.player.feedback, Foreseeing):
-            self.player.feedback.watch(getattr(instance, "origin", instance))
+            self.player.feedback.watch(instance)
         self._began = perf_counter()
 
     @quietly
@@ -99,7 +99,10 @@ class Batch:
     def _dense(self, play: Callable[..., object], step: int) -> Iterator[int]:
         """Play at most `step` rounds at a time, and give the length of each stretch."""
         instance, player, (owners, _) = self.instance, self.player, self.instance.losses.locations
-        count, is_steady, moves = len(owners), instance.is_steady, None
+        # A look-ahead enters each round itself.
+        is_ahead = isinstance(player.feedback, Foreseeing)
+        instance = getattr(instance, "origin", instance) if is_ahead else instance
+        count, is_steady, moves = len(owners), instance.is_steady or is_ahead, None
         is_foreseen = is_steady and not instance.known
         # The rounds between two cuts share their oracles and their context.
         cuts = {1, count, *range(0, count, step if is_steady and not player.plans else 1)}
@@ -107,7 +110,7 @@ class Batch:
         for start, stop in pairwise(sorted(cuts)):
             if isinstance(instance, Unfolding):
                 instance.open(player.latest_decisions)
-            if instance.sets_move:
+            if instance.sets_move and not is_ahead:
                 player.enter(instance.sets.at(start))
                 player.move_in()
             if not (moves and is_steady):

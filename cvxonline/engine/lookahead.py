@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import FORECASTS, LOOKAHEAD
 from cvxonline.core.learner import Learner, describe
-from cvxonline.core.protocols import Context, Feedback, Listener, LossOracle, Past, State
+from cvxonline.core.primitives import Array
+from cvxonline.core.protocols import Context, Feedback, Listener, LossOracle, Moves, Past, State
 from cvxonline.declaration.forecasts import read_forecasts
 from cvxonline.declaration.model import Declaration
 from cvxonline.model.ahead import Foresight, Outset
 from cvxonline.model.instance import Instance
+from cvxonline.sets.domain import Domain
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,21 @@ class _Fitted(Lookahead):
     lag: int = field(default=1, compare=False)
 
 
+class _Coming(Context):
+    """A round's set and switching cost are made only if they are asked for. Plans need neither."""
+
+    instance: Instance
+    decisions: Array
+
+    @cached_property
+    def domain(self) -> Domain:
+        return self.instance.set_after(self.decisions).fresh()
+
+    @cached_property
+    def switching(self) -> Moves:
+        return self.instance.switching(self.t - 1, self.domain)
+
+
 class Foreseeing(Feedback):
     """A window before each round, and nothing after it. A live run calls `Player.plan` itself."""
 
@@ -74,10 +92,13 @@ class Foreseeing(Feedback):
             raise Error("A run can take only one co.Lookahead.")
         self.given: Any = parts[0] if parts else Lookahead(1)
         self._foresight: Foresight | None = None
+        self._enters = not getattr(learner, "forgets", False)
 
     def watch(self, instance: Instance) -> None:
-        """Take the windows from rounds that are all known."""
-        self._foresight = Foresight(instance, int(self.given.window), self.given.forecasts)
+        """Take the windows from rounds that are all known, and each round's context too."""
+        origin = getattr(instance, "origin", instance)
+        self._foresight = Foresight(origin, int(self.given.window), self.given.forecasts)
+        self._changing = None if instance.is_steady else instance
 
     def outset(self, context: Context) -> Outset:
         """The context of `init`."""
@@ -91,7 +112,12 @@ class Foreseeing(Feedback):
         if self._foresight is None:
             return state
         row = context.t - 1
-        window: Any = self._foresight.at(row, past.iterates[:row], past.calls)
+        window: Any = self._foresight.at(row, decisions := past.iterates[:row], past.calls)
+        if self._changing:
+            context = _Coming(*context)
+            context.instance, context.decisions = self._changing, decisions
+            if self._enters and self._changing.sets_move:
+                state = learner.enter(state, context.domain)  # type: ignore[attr-defined]
         state = learner.update(state, window, context)
         past.iterates[row] = state.x
         return state

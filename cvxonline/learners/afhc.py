@@ -10,7 +10,7 @@ from cvxonline.core.guarantee import LOOKAHEAD, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
-from cvxonline.learners.ahead import Hindsight, member
+from cvxonline.learners.ahead import Hindsight
 from cvxonline.learners.bounds import theorems
 from cvxonline.model.ahead import Outset, Window
 from cvxonline.regret.run import Run
@@ -33,6 +33,7 @@ class AFHC(Learner):
     """
 
     feedback: ClassVar[str] = LOOKAHEAD
+    forgets: ClassVar[bool] = True
 
     def init(self, x: Array, context: Outset) -> State:  # type: ignore[override]
         w = context.window
@@ -40,7 +41,7 @@ class AFHC(Learner):
 
     def update(self, state: State, window: Window, context: Context) -> State:  # type: ignore[override]
         paths, lag = _followed(state.paths, window, context.t), len(state.paths) - state.window
-        x = member(context.domain, paths[lag - 1].sum(axis=0) / state.window)
+        x = window.member(paths[lag - 1].sum(axis=0) / state.window, context)
         return State(x, state.window, len(window), paths)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from cvxonline.core.guarantee import (
     Guarantee,
 )
 from cvxonline.core.interval import Interval
-from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
 from cvxonline.core.progress import watched
 from cvxonline.learners.bounds import solver_shortfalls, theorems
@@ -26,17 +24,6 @@ from cvxonline.regret import DYNAMIC
 from cvxonline.regret.run import Run
 
 RATIO = "competitive_ratio"
-# A solver confirms a point near a curved edge only if it is this share of the way to the centre.
-_INWARD = 1e-6
-
-
-def member(domain: Any, x: Array) -> Array:
-    """A plan's point in the round's set. In uneven units, a projection could move it far."""
-    if domain.route is not Route.CONIC:
-        return domain.repair(x[None])[0]
-    if domain.contains(x) or domain.contains(x := domain.project(x)):
-        return x
-    return x + _INWARD * (domain.center - x)
 
 
 class Hindsight:
@@ -45,7 +32,7 @@ class Hindsight:
     def __init__(self, run: Run) -> None:
         self.run, self.window = run, int(run.trace.get("window", [1])[0])
         self._instance = getattr(run.instance, "origin", run.instance)
-        self._outlook = Outlook(self._instance, np.arange(run.rounds), {})
+        self._outlook = Outlook(self._instance, np.arange(run.rounds), {}, {})
         self.course, self.stiffness = self._outlook.course, self._outlook.stiffness
         self.starts_free, self.is_linked = run.instance.costs is not None, self._outlook.is_linked
 

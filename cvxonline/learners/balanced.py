@@ -10,7 +10,7 @@ from cvxonline.core.interval import Interval
 from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
-from cvxonline.learners.ahead import Hindsight, member
+from cvxonline.learners.ahead import Hindsight
 from cvxonline.learners.bounds import theorems
 from cvxonline.model.ahead import Window
 from cvxonline.regret import DYNAMIC
@@ -45,7 +45,7 @@ class BalancedDescent(Learner):
             x = window[0].proximal(window.past[-1], 1 / (balance * gamma), context.domain)
         else:
             (x,), _ = window.plan(1, weight=balance)
-        return State(member(context.domain, x), balance)
+        return State(window.member(x, context), balance)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """The losses, and theta times the moves, cost no more than any sequence does in all."""

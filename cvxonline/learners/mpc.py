@@ -10,7 +10,7 @@ from cvxonline.core.guarantee import LOOKAHEAD, Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array, norm
-from cvxonline.learners.ahead import Hindsight, member
+from cvxonline.learners.ahead import Hindsight
 from cvxonline.learners.bounds import theorems
 from cvxonline.model.ahead import Outset, Window
 from cvxonline.regret import DYNAMIC
@@ -33,13 +33,14 @@ class MPC(Learner):
     """
 
     feedback: ClassVar[str] = LOOKAHEAD
+    forgets: ClassVar[bool] = True
 
     def init(self, x: Array, context: Outset) -> State:  # type: ignore[override]
         return State(x, context.window, 0, 0.0)
 
     def update(self, state: State, window: Window, context: Context) -> State:  # type: ignore[override]
         points, shortfall = window.plan()
-        x = member(context.domain, points[0])
+        x = window.member(points[0], context)
         return State(x, state.window, len(window), state.shortfall + shortfall)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:

@@ -36,4 +36,5 @@ def read_window(
         for key in own
     }
     is_last = bool(last) or len(rows) < window
-    return intake, Sight(data, position, is_last, now.sight.agrees(data, position)), orders
+    is_exact = now.sight.agrees(data, position)
+    return intake, Sight(data, position, is_last, is_exact, bearings=now.sight.bearings), orders

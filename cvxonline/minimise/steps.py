@@ -21,6 +21,7 @@ from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounds import Oracles, Pull
 from cvxonline.losses.simple import quadratic_block
+from cvxonline.minimise.canonical import Canonical
 from cvxonline.minimise.findings import Outcome
 from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.search import Search
@@ -30,7 +31,6 @@ from cvxonline.solvers.descent import NOISE, SUFFICIENT
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.quadratic import step_in_box
-from cvxonline.solvers.reused import conic_step
 
 _NEWTON_STEPS, _HALVINGS = 50, 40
 # Newton's method ends within this share of the whole move, or this share of the set's size.
@@ -41,6 +41,8 @@ _SHORT_OF_EDGE = 0.99
 _STATIONARY = 1e-6
 # A conic answer is kept if its gap is within this share of the values at stake.
 _GAP = 1e-6
+# Near a curved edge a point is known only to about the root of the gap, so that aims at rounding.
+_AIM = 1e-13
 _ridge = lru_cache(maxsize=4)(lambda size, ridge: ridge * np.eye(size))
 
 
@@ -156,16 +158,18 @@ class Step:
             lower, upper = (finite_part(end[len(x) :]) for end in domain.lifted_bounds)
             centre = np.append(x, (lower + upper) / 2)
             units = np.append(units, np.where(upper > lower, upper - lower, domain.size))
-        if (found := conic_step(block, limits, centre, self.linear, self.ridge, units)) is None:
+        form, own = Canonical([block, limits], (centre, units)), units[: len(x)]
+        found = form.solve(self.linear * own, self.ridge * own * own, _AIM)
+        if not found or found.failure:
             return None
-        y = domain.repair(found[0][None])[0]
+        y = domain.repair((centre + units * found.v[: len(units)])[None])[0]
         if self.oracles.has_domain:
             # The slope at an edge is infinite, and the next step will ask for it.
             y = y + _SOLVED * (x - y)
         # Units that were guessed badly leave a gap that is large beside the values at stake.
         before, after = self._value(x), self._value(y)
         stakes = max(abs(before), abs(after)) + np.abs(self.linear).dot(units[: len(x)])
-        return y if abs(after - found[1]) <= _GAP * stakes < np.inf else None
+        return y if abs(after - found.value) + found.doubt <= _GAP * stakes < np.inf else None
 
     def _by_search(self) -> Array:
         # In terms of the move, so that a large entry of x does not swamp the values.

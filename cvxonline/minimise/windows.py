@@ -5,23 +5,21 @@ All the rounds are made canonical together, and a window's arrays are slices of 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeVar
 
-import clarabel
 import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.primitives import Array
-from cvxonline.minimise.canonical import Canonical, Cones
+from cvxonline.minimise.canonical import ONE_ROW, Canonical, plain_rows
 from cvxonline.solvers.conic import Piece
-from cvxonline.solvers.repeated import Limits, Repeated
+from cvxonline.solvers.repeated import MOST_DENSE, Answer, Cones, Limits, Repeated
 
 # So many windows' matrices are kept, with their factors.
 _KEPT = 8
 _Kept = TypeVar("_Kept")
-_ONE_ROW = [clarabel.NonnegativeConeT(1)]
 
 
 class Entries(NamedTuple):
@@ -66,7 +64,8 @@ class Windows:
         rounds, pieces, _ = zip(*terms, strict=True)
         self._lag, count = lag, len(rounds[-1])
         width = pieces[-1].block.program.dimension
-        forms = [Canonical(piece.block, is_limit) for _, piece, is_limit in terms]
+        plain = [plain_rows(piece.block) if is_limit else None for _, piece, is_limit in terms]
+        forms = [own or Canonical([p.block]) for own, p in zip(plain, pieces, strict=True)]
         # Each round's point is followed by the variables of its atoms.
         owners = [own[form.rounds] for own, form in zip(rounds, forms, strict=True)]
         sizes = [piece.block.count * piece.block.program.dimension for piece in pieces]
@@ -78,7 +77,7 @@ class Windows:
         cones = [(k, cone) for k, form in enumerate(forms) for cone in form.cones]
         if not forms[-1].cones:
             # So that no window is without rows.
-            cones += [(-1, Cones(0 * every[:count, : sizes[-1]], np.ones(count), _ONE_ROW))]
+            cones += [(-1, Cones(0 * every[:count, : sizes[-1]], np.ones(count), ONE_ROW))]
         heights = [np.repeat(rounds[k], len(c.offset) // len(rounds[k])) for k, c in cones]
         lines, self._rows = _in_order(heights, count)
         hessian, slope, matrix, maps = [], [], [], []
@@ -86,12 +85,18 @@ class Windows:
             taps = sp.eye_array(piece.block.program.dimension // piece.taps, width)
             by_points = sp.kron(piece.mixing, taps, "csr") @ every[places[0]]
             maps.append(to := sp.vstack([by_points, every[extra]], "csr"))
-            is_linked = piece.taps > 1 or piece.mixing.min() < 0
+            is_linked = _is_link(piece)
             i, j, values = _listed(form.hessian @ to)
             n, rows, weights = _listed(to[i])
             hessian.append((own[i[n]], rows, j[n], weights * values[n], np.full(len(n), is_linked)))
             i, j, values = _listed(to)
             slope.append((own[i], j, j, values * form.slope[i], np.full(len(j), is_linked)))
+        constants = np.concatenate([form.constants for form in forms])
+        is_link = np.repeat(list(map(_is_link, pieces)), list(map(len, rounds)))
+        self._constants = [
+            np.bincount(np.concatenate(rounds), constants * each, count).tolist()
+            for each in (~is_link, is_link)
+        ]
         self._offset = np.zeros(self._rows[-1])
         self._kinds: list[list[Any]] = [[] for _ in range(count)]
         for (k, cone), height, line in zip(cones, heights, lines, strict=True):
@@ -107,41 +112,96 @@ class Windows:
             _alike(self._hessian, self._columns, self._columns, self._kinds),
             _alike(self._matrix, self._rows, self._columns, self._kinds),
         ]
-        self._limits: dict[Hashable, Limits] = {}
-        self._programs: dict[Hashable, Repeated] = {}
+        # A round's rows end with those of its constraints.
+        is_plain = sum(map(bool, plain)) == sum(is_limit for *_, is_limit in terms)
+        own = [cone for k, cone in cones if terms[k][2]]
+        self._own_kinds = [kind for cone in own for kind in cone.kinds] if is_plain else []
+        self._limits: dict[Hashable, tuple[Limits, Any]] = {}
+        self._programs: dict[Hashable, tuple[Repeated, Any, Any]] = {}
 
-    def plan(self, start: int, stop: int, past: Array, weight: float) -> tuple[Array, float] | None:
-        """The best points, and about how far above its minimum they may leave the cost.
+    def plan(self, start: int, stop: int, past: Array, weight: float) -> Answer | None:
+        """The best points and their cost, or None if no points are feasible.
 
-        `past` has the `lag` points before. Costs that link rounds count `weight` times. It is None
-        if no points are feasible.
+        `past` has the `lag` points before. Costs that link rounds count `weight` times.
         """
         of_limits = tuple(self._shapes[1][start:stop])
         key = weight, of_limits, *self._shapes[0][start:stop]
-        if (program := self._programs.get(key)) is None:
-            program = _kept(self._programs, key, self._posed(start, stop, weight, of_limits))
-        base, first = self._columns[start - self._lag], self._columns[start]
+        if (posed := self._programs.get(key)) is None:
+            posed = _kept(self._programs, key, self._posed(start, stop, weight, of_limits))
+        (program, pulls, shift), given = posed, past.ravel()
+        base, first, last = (
+            self._columns[start - self._lag],
+            self._columns[start],
+            self._columns[stop],
+        )
         _, columns, values = self._slope.within(start, stop, weight)
-        slope = np.bincount(columns - base, values, self._columns[stop] - base)[first - base :]
-        offset = self._offset[self._rows[start] : self._rows[stop]]
-        found = program.solve(slope, offset, past.ravel())
-        return found and (found[0][self._points[start:stop] - first], found[1])
+        slope = np.bincount(columns - base, values, last - base)
+        pull, offset = pulls @ given, self._offset[self._rows[start] : self._rows[stop]]
+        found = program.solve(slope[first - base :] + pull[: last - first], offset + shift @ given)
+        if found is None:
+            return None
+        own, links = (sum(each[start:stop]) for each in self._constants)
+        of_past = slope[self._decisions[start - self._lag : start].ravel() - base]
+        value = found.value + own + weight * links + given.dot(of_past + pull[last - first :] / 2)
+        return Answer(found.v[self._points[start:stop] - first], value, *found[2:])
 
-    def _posed(self, start: int, stop: int, weight: float, of_limits: Hashable) -> Repeated:
+    def nearest(self, start: int, past: Array, point: Array) -> Array | None:
+        """The nearest point that meets a round's constraints, if those are linear. Else None."""
+        if not self._own_kinds or len(point) < self._points.shape[1] or len(point) > MOST_DENSE:
+            return None
+        key, height = self._shapes[1][start], sum(each.dim for each in self._own_kinds)
+        if (posed := self._programs.get(key)) is None:
+            matrix, shift = (sp.csr_array(e)[-height:] for e in self._matrices(start, start + 1))
+            limits = Limits(matrix[:, : len(point)].toarray(), self._own_kinds)
+            posed = _kept(
+                self._programs, key, (Repeated(np.eye(len(point)), limits), 0, shift.toarray())
+            )
+        stop = self._rows[start + 1]
+        found = posed[0].exactly(
+            -point, self._offset[stop - height : stop] + posed[2] @ past.ravel()
+        )
+        return found and found.v
+
+    def _posed(
+        self, start: int, stop: int, weight: float, of_limits: Hashable
+    ) -> tuple[Repeated, Any, Any]:
+        if (limits := self._limits.get(of_limits)) is None:
+            matrix, shift = self._matrices(start, stop)
+            kinds = list(chain.from_iterable(self._kinds[start:stop]))
+            limits = _kept(self._limits, of_limits, (Limits(matrix, kinds), shift))
+        (i, j, values), (place, size, width) = (
+            self._hessian.within(start, stop, weight),
+            self._places(start, stop),
+        )
+        hessian, pulls = _split((place(i), place(j), values), width, size, width)
+        return Repeated(hessian[:size], limits[0]), pulls, limits[1]
+
+    def _matrices(self, start: int, stop: int) -> tuple[Any, Any]:
+        (i, j, values), top = self._matrix.within(start, stop, 1.0), self._rows[start]
+        place, size, width = self._places(start, stop)
+        return _split((i - top, place(j), values), self._rows[stop] - top, size, width)
+
+    def _places(self, start: int, stop: int) -> tuple[Callable[[Array], Array], int, int]:
+        """Where columns go in a window, in which the past's decisions follow its variables."""
         base, first, last = (self._columns[t] for t in (start - self._lag, start, stop))
-        # The past's points come after the window's variables.
         size, past = last - first, self._decisions[start - self._lag : start].ravel()
         places = np.arange(base - first, size)
         places[past - base] = np.arange(size, size + len(past))
-        if (limits := self._limits.get(of_limits)) is None:
-            i, j, values = self._matrix.within(start, stop, 1.0)
-            kinds = list(chain.from_iterable(self._kinds[start:stop]))
-            shape = self._rows[stop] - self._rows[start], size, len(past)
-            entries = i - self._rows[start], places[j - base], values
-            limits = _kept(self._limits, of_limits, Limits(entries, kinds, shape))
-        i, j, values = self._hessian.within(start, stop, weight)
-        is_own = i >= first
-        return Repeated((i[is_own] - first, places[j[is_own] - base], values[is_own]), limits)
+        return lambda columns: places[columns - base], size, size + len(past)
+
+
+def _is_link(piece: Piece) -> bool:
+    return piece.taps > 1 or piece.mixing.min() < 0
+
+
+def _split(entries: tuple[Array, ...], height: int, size: int, width: int) -> tuple[Any, Any]:
+    """A matrix's first `size` columns, and the others. They are dense if those are few."""
+    rows, columns, values = entries
+    if size > MOST_DENSE:
+        whole = sp.csc_array((values, (rows, columns)), shape=(height, width))
+        return whole[:, :size], whole[:, size:]
+    whole = np.bincount(rows * width + columns, values, height * width).reshape(height, width)
+    return whole[:, :size].astype(float), whole[:, size:].astype(float)
 
 
 def _listed(matrix: sp.csr_array) -> tuple[Array, Array, Array]:

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from cvxonline.comparators.course import Course
 from cvxonline.comparators.links import LinkedCosts
 from cvxonline.comparators.plans import Plan, Planner
 from cvxonline.core.errors import Error, SolverError
+from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Context
 from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.losses.rounds import Loss, Oracles
 from cvxonline.losses.stream import Losses
 from cvxonline.model.instance import Instance
+from cvxonline.model.memory import Data
 from cvxonline.sets.domain import Domain
 
 # The rounds that are prepared together take about this many floats.
@@ -104,6 +106,17 @@ class Window:
         points, _ = next(filter(None, shorter), (past[-1:], 0.0))
         return points[np.minimum(np.arange(stop - start), len(points) - 1)], np.inf
 
+    def member(self, x: Array, context: Context) -> Array:
+        """A point of a plan as a member of the coming round's set, which a solver may just miss."""
+        outlook = self._outlook
+        if outlook.has_moving_set and (y := outlook.nearest(self._start, self.past, x)) is not None:
+            return y
+        domain: Any = context.domain
+        if domain.route is not Route.CONIC:
+            # In uneven units, a projection could move it far.
+            return domain.repair(x[None])[0]
+        return x if domain.contains(x) else domain.project(x)
+
     def domain(self, k: int) -> Domain:
         """The set of round k, without the constraints that use `previous`."""
         return self._outlook.domains[self._row(k)]
@@ -139,12 +152,16 @@ class Foresight:
         window: How many a window has, at most.
         forecasts: By `id()`, what round t takes for the data of round t + k, at [t, k].
         ends: Whether the run ends with the instance.
+
+    Attributes:
+        bearings: See `Planner`.
     """
 
     def __init__(
         self, instance: Instance, window: int, forecasts: Mapping[int, Array], ends: bool = True
     ) -> None:
         self._instance, self._forecasts, self._ends = instance, forecasts, ends
+        self.bearings: dict[str, Any] = {}
         self._count, self._first, self._stop = len(instance.losses), 0, 0
         self._window = min(window, self._count)
         # With forecasts, each window has rounds of its own.
@@ -171,26 +188,26 @@ class Foresight:
             rounds = np.minimum(np.arange(first, stop)[:, None] + np.arange(window), count - 1)
             own = {key: each[first:stop, :window] for key, each in self._forecasts.items()}
             guesses = {key: each.reshape(-1, *each.shape[2:]) for key, each in own.items()}
-        self._outlook = Outlook(instance, rounds.ravel(), guesses)
+        self._outlook = Outlook(instance, rounds.ravel(), guesses, self.bearings)
         self._first, self._stop = first, stop
 
 
 class Outlook:
     """Some rounds as one course. They come after `lag` copies of the first, which hold the past."""
 
-    def __init__(self, instance: Instance, rounds: Array, guesses: Mapping[int, Array]) -> None:
+    def __init__(
+        self, instance: Instance, rounds: Array, guesses: Data, bearings: dict[str, Any]
+    ) -> None:
         self.lag = instance.memory.lags[-1] if instance.memory else 1
         rows = np.append(np.zeros(self.lag, dtype=np.intp), np.arange(len(rounds)))
         positions = np.append([_LATE] * self.lag, instance.losses.first + rounds)
-
-        def course(some: slice) -> Course:
-            own = {key: values[rows[some]] for key, values in guesses.items()}
-            return instance.taken(rounds[rows[some]], own).course(positions[some])
-
-        self.course, self.positions = course(slice(None)), positions.tolist()
+        own = {key: values[rows] for key, values in guesses.items()}
+        self.course = instance.taken(rounds[rows], own).course(positions)
         self._instance, self._decided = instance, instance.domain.dimension
-        self._planner = Planner(self.course, course, self.lag)
+        self.positions, unplayed = positions.tolist(), max(self.lag - positions[self.lag], 0)
+        self._planner = Planner(self.course, self.lag, unplayed, bearings)
         self.is_linked = bool(self.course.costs or self.course.lagged)
+        self.has_moving_set = bool(self.course.lagged) or not isinstance(self.course.sets, Domain)
         self.is_lifted = self.course.sets.dimension > self._decided
 
     @cached_property
@@ -257,6 +274,15 @@ class Outlook:
         except SolverError as error:
             name = self._instance.losses.name(self.positions[start] - self._instance.losses.first)
             raise SolverError(f"There is no plan for {name}: {error}") from None
+
+    def nearest(self, row: int, past: Array, x: Array) -> Array | None:
+        """See `Planner.nearest`. Fixed bounds hold exactly."""
+        found = self._planner.nearest(row, past, x)
+        return None if found is None else self._enclosure.project(found)
+
+    @cached_property
+    def _enclosure(self) -> Domain:
+        return self._instance.domain.enclosure
 
     @cached_property
     def _links(self) -> list[tuple[LinkedCosts, Array, float, list[tuple[Oracles, int]]]]:

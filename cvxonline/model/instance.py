@@ -115,6 +115,10 @@ class Instance:
         owners, places = self.losses.locations
         return self.losses.oracles(owners[position]), int(places[position])
 
+    def set_after(self, decisions: Array) -> Domain:
+        """The set of the round after some decisions."""
+        return self.sets.at(len(decisions))
+
     def switching(self, position: int, domain: Domain) -> FreeMoves:
         """The cost of moving in one round, for a learner that plays on `domain`."""
         if self.costs is None:

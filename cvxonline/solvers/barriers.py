@@ -10,19 +10,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.primitives import Array, norm, outer
+from cvxonline.losses.operators import block_diagonal
 
 # A row gives way by this much for each unit that its multiplier changes in a step. So no stiffness
 # swamps the loss's curvature, and what is left over fades as the multipliers settle.
 _SOFTNESS = 1e-10
 # A slack that starts above this is kept as it is, so that the point stays inside an atom's domain.
 _ROOMY = 1e-2
-
-
-def block_diagonal(blocks: Array) -> sp.csr_array:
-    """The sparse matrix with these square blocks."""
-    count, size = len(blocks), blocks.shape[-1]
-    shape = count * size, count * size
-    return sp.bsr_array((blocks, np.arange(count), np.arange(count + 1)), shape=shape).tocsr()
 
 
 def compact(matrix: sp.csr_array) -> sp.csr_array:

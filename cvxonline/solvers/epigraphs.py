@@ -14,9 +14,10 @@ from cvxonline.losses.atoms.extremes import Abs, Max, Pos
 from cvxonline.losses.atoms.norms import Norm2, NormInf
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES, NonPositive, Zero
+from cvxonline.losses.operators import block_diagonal
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import HUGE
-from cvxonline.solvers.barriers import Equalities, Lorentz, Orthant, block_diagonal, compact
+from cvxonline.solvers.barriers import Equalities, Lorentz, Orthant, compact
 from cvxonline.solvers.conic import Piece
 from cvxonline.solvers.scaling import Scales
 

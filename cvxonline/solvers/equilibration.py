@@ -24,7 +24,7 @@ from cvxonline.losses.cones import CONES, Zero
 from cvxonline.losses.framing import framed
 from cvxonline.losses.program import Node
 from cvxonline.losses.rounding import Sizes
-from cvxonline.solvers.scaling import entry_weights
+from cvxonline.solvers.scaling import Scales, entry_weights
 
 # What it costs that a number is larger than the sizes say, and smaller, for each factor of 2.
 _ENTRY, _WEIGHT, _OFFSET, _SLACK = (1.0, 0.1), (0.3, 0.03), (0.3, 0.03), (0.005, 0.005)
@@ -38,6 +38,10 @@ _SOLVED = 1e-10
 _RIDGE = 1e-9
 # It takes so many passes, unless one changes no size by this share of a factor of 2.
 _PASSES, _SETTLED = 8, 0.25
+# A direction is stretched if the arguments change by less than this along it. A limit that changes
+# by less than the second, beside its slack, does not count.
+_WEAK, _FAR = 2.0**-6, 1e-5
+_MOST_MIXED = 300
 
 
 def equilibrated(
@@ -54,6 +58,42 @@ def equilibrated(
         local = framed(block, centers, np.ones((1, dimension)))
         equations.add_block(block, local, noise[: block.program.dimension], idle)
     return np.exp2(np.round(equations.solve()[:dimension]))
+
+
+def stretched(blocks: Iterable[Block], units: Array, count: int) -> Array:
+    """The `units` that some blocks are in, or a basis if nearly dependent columns call for one.
+
+    It mixes only the first `count` coordinates.
+    """
+    if count > _MOST_MIXED:
+        return units
+    rows, scaled = [np.zeros((count, count))], [(each, Scales(each)) for each in blocks]
+    # How much the loss changes in a round. A limit counts by its slack.
+    whole = sum(own.value.max() for each, own in scaled if not _is_limit(each)) or 1.0
+    for block, scales in scaled:
+        weights = block.program.weights.items()
+        pulls = {
+            source: block.by_round(np.abs(block.values[w]), 1) / whole for source, w in weights
+        }
+        fold = sp.vstack([sp.eye_array(block.program.dimension, count)] * block.count)
+        for node in reversed(block.program.nodes):
+            share = (pulls[node] * scales.outputs[node]) ** (1 / max(_power(node), 1.0))
+            share = 1.0 if node.rule in CONES else np.minimum(share, 1.0)
+            factors = np.repeat(share / scales.arguments[node], node.width)
+            for source, matrix in block.explicit(node.argument).items():
+                if source is None:
+                    own = factors[:, None] * (matrix @ fold).toarray()
+                    rows.append(own[np.abs(own).max(axis=1) > _FAR * _is_limit(block)])
+                else:
+                    pull = (factors @ abs(matrix)).reshape(block.count, -1)
+                    pulls[source] = pulls.get(source, 0.0) + pull
+    _, sizes, turn = np.linalg.svd(np.vstack(rows), full_matrices=False)
+    is_weak = (sizes < _WEAK) & (sizes > _NOISE * sizes[0])
+    if not is_weak.any():
+        return units
+    basis, weak = np.eye(len(units)), turn[is_weak]
+    basis[:count, :count] += weak.T / sizes[is_weak] @ weak
+    return units[:, None] * basis
 
 
 class _Equations:
@@ -152,6 +192,10 @@ class _Equations:
             is_real = ~is_doubtful | (errors > np.log2(_SOLVED))
             above, below = above * is_real, below * is_real
         return fitted(above, below, np.maximum(above, below))[0]
+
+
+def _is_limit(block: Block) -> bool:
+    return any(node.rule in CONES for node in block.program.nodes)
 
 
 def _power(source: Node | None) -> float:

@@ -1,12 +1,9 @@
-"""A small conic program of unit size, solved from cold for one set of vectors after another.
-
-Its matrices have columns for its variables v, and then for some numbers that are given.
-"""
+"""A small conic program of unit size, solved from cold for one set of vectors after another."""
 
 from __future__ import annotations
 
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import clarabel
 import daqp
@@ -14,70 +11,98 @@ import numpy as np
 import scipy.sparse as sp
 from clarabel import SolverStatus
 
-from cvxonline.core.errors import SolverError
 from cvxonline.core.primitives import Array
 from cvxonline.solvers.calls import ANSWERED, OPTIONS, clarabel_settings
 from cvxonline.solvers.quadratic import EQUALITY, FAR
 
-# DAQP's dense factors are quicker than Clarabel's sparse ones up to about this many variables.
-_MOST_DENSE = 300
+# DAQP's dense factors are quicker than Clarabel's sparse ones up to about so many variables: with
+# curvature in every direction, and without.
+MOST_DENSE, _MOST_FLAT = 300, 64
 _DAQP = {"primal_tol": 1e-12, "eps_prox": 0.0, "eq_reduction": -1}
-# How far above its minimum a solver may stop, as a share of the size of the objective's terms.
-_ACCURACY = 1e-7
-# A limit that is this many units away is idle, and would only cost Clarabel digits.
-_IDLE = 1e9
-# Clarabel's settings, in turn. The first are quick, and suit only linear cones.
+# Where curvature is missing, so many proximal steps of this stiffness may bring the slope to this.
+_PROXIMAL_STEPS, _STIFFNESS, _LEVEL = 8, 1e-5, 1e-13
+# How far above its minimum a solver may stop, in multiples of the gap that it aims at.
+_STALLED = 1e3
+# An answer whose error is above this is none.
+_USELESS, _FAINT = 3e-4, 1e-8
+# A limit that is this many units away costs Clarabel digits, and may mislead it.
+_DISTANT = 1e4
+# Clarabel's settings, in turn. The first two are quick: for linear cones, and for small ones.
 _ATTEMPTS: tuple[dict[str, Any], ...] = (
     {"iterative_refinement_enable": False, "max_step_fraction": 0.99},
+    {"iterative_refinement_enable": False, "max_step_fraction": 0.95},
     {"max_step_fraction": 0.9},  # longer steps stall on a curved cone in every third solve
     {"max_step_fraction": 0.8, "tol_gap_abs": 1e-8, "tol_gap_rel": 1e-8, "tol_feas": 1e-8},
 )
+_CAREFUL = 2
 _EMPTY = SolverStatus.PrimalInfeasible, SolverStatus.AlmostPrimalInfeasible
 _UNBOUNDED = SolverStatus.DualInfeasible, SolverStatus.AlmostDualInfeasible
-# The rows, the columns and the values of a matrix's entries.
-Entries = tuple[Array, Array, Array]
+_LINEAR = clarabel.ZeroConeT, clarabel.NonnegativeConeT
+
+
+class Cones(NamedTuple):
+    """offset + matrix @ v lies in Clarabel's cones `kinds`; for many rounds, in each of them."""
+
+    matrix: Any
+    offset: Array
+    kinds: list[Any]
+
+
+class Answer(NamedTuple):
+    """A minimiser, its value, and about how far that may be from the minimum.
+
+    After a `failure`, v is only where the solver got to.
+    """
+
+    v: Array
+    value: float
+    doubt: float
+    failure: str = ""
 
 
 class Limits:
-    """offset + matrix @ [v, given] lies in Clarabel's cones `kinds`.
+    """`Cones` without their offset. The matrix is dense if it has at most `MOST_DENSE` columns."""
 
-    `shape` has the numbers of rows, of variables and of given numbers.
-    """
+    def __init__(self, matrix: Any, kinds: list[Any]) -> None:
+        self.matrix, self.kinds = matrix, kinds
+        is_linear = all(isinstance(each, _LINEAR) for each in kinds)
+        self.rows = _Rows(matrix, kinds) if is_linear and not sp.issparse(matrix) else None
+        self.attempts = [int(not is_linear), 2, 3]
 
-    def __init__(self, entries: Entries, kinds: list[Any], shape: tuple[int, int, int]) -> None:
-        self.kinds, self.shape = kinds, shape
-        self.matrix, self.shift = _split(entries, *shape)
-        linear = clarabel.ZeroConeT, clarabel.NonnegativeConeT
-        self.is_linear = all(isinstance(each, linear) for each in kinds)
-        self.rows = (
-            _Rows(self.matrix, kinds) if self.is_linear and shape[1] <= _MOST_DENSE else None
-        )
+    @cached_property
+    def is_inequality(self) -> Array:
+        """For each row, whether it only has to be at least 0."""
+        sizes = map(_height, self.kinds)
+        return np.repeat([isinstance(k, _LINEAR[1]) for k in self.kinds], list(sizes))
 
     @cached_property
     def negated(self) -> sp.csc_array:
         """The matrix as Clarabel takes it."""
-        return -sp.csc_array(self.matrix)
+        return _by_columns(-self.matrix)
 
 
 class _Rows:
     """Linear limits for DAQP: bounds on the variables, which cost it little, and then rows."""
 
     def __init__(self, matrix: Array, kinds: list[Any]) -> None:
-        is_zero = [isinstance(each, clarabel.ZeroConeT) for each in kinds]
-        is_equal, size = np.repeat(is_zero, [each.dim for each in kinds]), matrix.shape[1]
-        is_bound = (np.count_nonzero(matrix, axis=1) == 1) & ~is_equal
+        is_zero = np.array([isinstance(each, clarabel.ZeroConeT) for each in kinds])
+        is_equal, size = is_zero.repeat([each.dim for each in kinds]), matrix.shape[1]
+        is_bound = ((matrix != 0).sum(axis=1) == 1) & ~is_equal
         columns, entries = np.abs(matrix).argmax(axis=1), matrix.sum(axis=1)
-        self.matrix, count = matrix[~is_bound], size + np.count_nonzero(~is_bound)
-        self.flags = np.append(np.zeros(size), EQUALITY * is_equal[~is_bound]).astype(np.intc)
+        self.matrix, equal = matrix[~is_bound], is_equal.nonzero()[0]
+        count = size + len(self.matrix)
         # Each row caps an upper end or a negated lower end, and an equality both.
-        places = np.where(is_bound, columns, size + np.cumsum(~is_bound) - 1)
+        places = np.where(is_bound, columns, size - 1 + (~is_bound).cumsum())
         lower = places + count * ~(is_bound & (entries < 0))
-        self._sources = np.append(np.arange(len(matrix)), np.flatnonzero(is_equal))
-        self._places = np.append(lower, places[is_equal])
-        self._factors = np.append(
-            1 / np.where(is_bound, np.abs(entries), 1), -1.0 * is_equal[is_equal]
+        self.flags = np.zeros(count, np.intc)
+        self.flags[places[equal]] = EQUALITY
+        self._sources = np.concatenate([np.arange(len(matrix)), equal])
+        self._places = np.concatenate([lower, places[equal]])
+        factors = 1 / np.where(is_bound, np.abs(entries), 1)
+        self._factors, self._far = (
+            np.concatenate([factors, -factors[equal]]),
+            np.full(2 * count, FAR),
         )
-        self._far = np.full(2 * count, FAR)
 
     def ends(self, offset: Array) -> tuple[Array, Array]:
         """The upper ends and the lower."""
@@ -87,80 +112,123 @@ class _Rows:
 
 
 class Repeated:
-    """Minimise v' H [v / 2, given] + slope @ v within some limits."""
+    """Minimise v'Hv/2 + slope @ v within some limits, aiming at a `gap`."""
 
-    def __init__(self, hessian: Entries, limits: Limits) -> None:
-        rows, columns, values = hessian
-        self._limits, self._curvature = limits, float(np.abs(values).max(initial=0.0))
-        entries = rows, columns, values / (self._curvature or 1.0)
-        self._hessian, self._pull = _split(entries, limits.shape[1], *limits.shape[1:])
-        self._model = self._factored() if self._curvature else None
+    def __init__(self, hessian: Any, limits: Limits, gap: float = 1e-10) -> None:
+        self._limits, self._gap, self._curvature = limits, gap, float(abs(hessian).max())
+        self._hessian, self._stiffness = hessian / (self._curvature or 1.0), 0.0
+        self._model = self._factored() if limits.rows else None
         self._solver: clarabel.DefaultSolver | None = None
 
-    def solve(self, slope: Array, offset: Array, given: Array) -> tuple[Array, float] | None:
-        """v, and about how far above its minimum it may be. None if nothing is feasible."""
-        limits, unit = self._limits, self._curvature or 1.0
-        slope, offset = slope / unit + self._pull @ given, offset + limits.shift @ given
-        model, rows = self._model, limits.rows
-        if model and rows and model.update(None, slope, None, *rows.ends(offset), rows.flags) >= 0:
-            v, value, flag, _ = model.solve()
-            if flag > 0:
-                return v, unit * _ACCURACY * (1 + abs(value))
-        size = max(bool(self._curvature), np.abs(slope).max()) or 1.0
-        answers = []
-        for attempt in range(not limits.is_linear, len(_ATTEMPTS)):
-            answers.append(found := self._answer(size, slope / size, offset, attempt))
-            status = found.status
-            if status == SolverStatus.Solved or (attempt and status == _EMPTY[0]):
+    def solve(self, slope: Array, offset: Array) -> Answer | None:
+        """None if nothing is feasible."""
+        if found := self.exactly(slope, offset):
+            return found
+        if offset.max() > _DISTANT:
+            # Limits are drawn closer, which changes nothing if the answer keeps clear of them.
+            limits = self._limits
+            is_far = limits.is_inequality & (offset > _DISTANT)
+            found = self._conically(slope, np.where(is_far, _DISTANT, offset))
+            is_found = found and not found.failure
+            if found and is_found and ((limits.matrix @ found.v)[is_far] > -_DISTANT / 2).all():
+                return found
+        return self._conically(slope, offset)
+
+    def _conically(self, slope: Array, offset: Array) -> Answer | None:
+        try:
+            return self._attempts(slope, offset)
+        except (KeyboardInterrupt, SystemExit, Exception):
+            raise
+        except BaseException as error:  # a panic in Clarabel is no Exception
+            return Answer(np.nan * slope, np.inf, np.inf, f"Clarabel failed: {error}")
+
+    def _attempts(self, slope: Array, offset: Array) -> Answer | None:
+        unit, answers = max(self._curvature, np.abs(slope).max()) or 1.0, []
+        share, accuracy = self._curvature / unit, _STALLED * self._gap
+        for attempt in self._limits.attempts:
+            answers.append(last := self._answer(share, slope / unit, offset, attempt))
+            status = last.status
+            if status == SolverStatus.Solved or (attempt >= _CAREFUL and status == _EMPTY[0]):
                 break
-            if attempt and _error(found) < _ACCURACY:
+            if _error(last) < accuracy:
                 break
-        if not (error := _error(found := min(answers, key=_error))) < _ACCURACY**0.5:
+        if not (error := _error(last := min(answers, key=_error))) < _USELESS:
             if status in _EMPTY:
                 return None
-            hint = " The cost may be unbounded below: bound the set." * (status in _UNBOUNDED)
-            raise SolverError(f"Clarabel stopped with the status {status}.{hint}")
-        return np.array(found.x), unit * size * (error + _ACCURACY) * (1 + abs(found.obj_val))
+            # Where nothing holds it, the solver drifts. A faint pull to 0 does no harm nearby.
+            held = share * self._triangle + _FAINT * sp.eye_array(len(slope), format="csc")
+            last = self._posed(held, slope / unit, offset, _CAREFUL).solve()
+            error = _error(last) + _FAINT * np.square(last.x).sum()
+        v, value = np.array(last.x), last.obj_val
+        if error < _USELESS:
+            return Answer(v, unit * value, unit * (error + accuracy) * (1 + abs(value)))
+        hint = " The cost may be unbounded below: bound the set." * (status in _UNBOUNDED)
+        return Answer(v, np.inf, np.inf, f"Clarabel stopped with the status {status}.{hint}")
+
+    def _factored(self) -> daqp.Model | None:
+        """DAQP's answers are exact, but it needs curvature in every direction."""
+        hessian, rows = self._hessian, self._limits.rows
+        assert rows is not None
+        ends, model = rows.ends(np.zeros(len(self._limits.matrix))), daqp.Model()
+        model.settings, problem = _DAQP, (0.0 * hessian[0], rows.matrix, *ends, rows.flags)
+        if hessian.diagonal().all() and model.setup(hessian, *problem)[0] >= 0:
+            return model
+        if len(hessian) > _MOST_FLAT:
+            return None
+        self._stiffness, model = _STIFFNESS, daqp.Model()
+        model.settings, stiff = _DAQP, hessian + _STIFFNESS * np.eye(len(hessian))
+        return model if model.setup(stiff, *problem)[0] >= 0 else None
+
+    def exactly(self, slope: Array, offset: Array) -> Answer | None:
+        """DAQP's answer, if it has one."""
+        model, rows, stiffness = self._model, self._limits.rows, self._stiffness
+        if not (model and rows):
+            return None
+        unit = self._curvature or np.abs(slope).max() or 1.0
+        pull, last = slope / unit, 0.0
+        flag = model.update(None, pull, None, *rows.ends(offset), rows.flags)
+        for _ in range(_PROXIMAL_STEPS):
+            if flag < 0 or (found := model.solve())[2] <= 0:
+                break
+            v, value = found[:2]
+            if not stiffness or stiffness * np.abs(v - last).max() < _LEVEL:
+                value += stiffness * v.dot(v) / 2
+                return Answer(v, unit * value, unit * _STALLED * self._gap * (1 + abs(value)))
+            flag, last = model.update(None, pull - stiffness * v), v
+        return None
 
     def _answer(
-        self, size: float, slope: Array, offset: Array, attempt: int
+        self, share: float, slope: Array, offset: Array, attempt: int
     ) -> clarabel.DefaultSolution:
         """The first attempt reuses a solver that was set up on zeros, so no solve marks another."""
-        limits, is_idle = self._limits, offset > _IDLE
-
-        def posed(hessian: sp.csc_array, slope: Array, offset: Array) -> clarabel.DefaultSolver:
-            problem = hessian, slope, limits.negated, offset, limits.kinds
-            return clarabel.DefaultSolver(*problem, _settings(attempt))
-
-        if attempt == (not limits.is_linear) and not is_idle.any():
-            solver = self._solver or posed(self._triangle, 0 * slope, 0 * offset)
+        if attempt == self._limits.attempts[0]:
+            solver = self._solver or self._posed(self._triangle, 0 * slope, 0 * offset, attempt)
             self._solver = None
             if solver.is_data_update_allowed():
-                entries = (self._triangle.data / size).tolist()
+                entries = (share * self._triangle.data).tolist()
                 solver.update(P=entries, q=slope.tolist(), b=offset.tolist())
                 found = solver.solve()
                 # A failure may leave NaN in its workspace.
                 self._solver = solver if found.status in ANSWERED else None
                 return found
-        return posed(self._triangle / size, slope, np.where(is_idle, np.inf, offset)).solve()
+        return self._posed(share * self._triangle, slope, offset, attempt).solve()
 
-    def _factored(self) -> daqp.Model | None:
-        """DAQP's answers are exact, but it needs curvature in every direction."""
-        if not ((rows := self._limits.rows) and self._hessian.diagonal().all()):
-            return None
-        model, ends = daqp.Model(), rows.ends(np.zeros(self._limits.shape[0]))
-        model.settings = _DAQP
-        flag, _ = model.setup(self._hessian, 0.0 * self._hessian[0], rows.matrix, *ends, rows.flags)
-        return model if flag >= 0 else None
+    def _posed(
+        self, hessian: sp.csc_array, slope: Array, offset: Array, attempt: int
+    ) -> clarabel.DefaultSolver:
+        limits = self._limits
+        problem = hessian, slope.tolist(), limits.negated, offset.tolist(), limits.kinds
+        return clarabel.DefaultSolver(*problem, _settings(attempt, self._gap))
 
     @cached_property
     def _triangle(self) -> sp.csc_array:
-        return sp.triu(self._hessian, format="csc")
+        return _by_columns((sp.triu if sp.issparse(self._hessian) else np.triu)(self._hessian))
 
 
 @cache
-def _settings(attempt: int) -> clarabel.DefaultSettings:
-    return clarabel_settings(**OPTIONS["CLARABEL"] | _ATTEMPTS[attempt])
+def _settings(attempt: int, gap: float) -> clarabel.DefaultSettings:
+    aims = {"tol_gap_abs": gap, "tol_gap_rel": gap}
+    return clarabel_settings(**OPTIONS["CLARABEL"] | aims | _ATTEMPTS[attempt])
 
 
 def _error(answer: clarabel.DefaultSolution) -> float:
@@ -169,11 +237,21 @@ def _error(answer: clarabel.DefaultSolution) -> float:
     return error if error < np.inf else np.inf
 
 
-def _split(entries: Entries, height: int, size: int, given: int) -> tuple[Any, Any]:
-    """A matrix's columns for the variables, and the others. They are dense if those are few."""
-    (rows, columns, values), width = entries, size + given
-    if size > _MOST_DENSE:
-        whole = sp.csc_array((values, (rows, columns)), shape=(height, width))
-        return whole[:, :size], whole[:, size:]
-    whole = np.bincount(rows * width + columns, values, height * width).reshape(height, width)
-    return whole[:, :size].astype(float), whole[:, size:]
+def _height(kind: Any) -> int:
+    """How many rows a cone has."""
+    if isinstance(kind, clarabel.PSDTriangleConeT):
+        return kind.dim * (kind.dim + 1) // 2
+    return (
+        len(kind.α) + kind.dim2
+        if isinstance(kind, clarabel.GenPowerConeT)
+        else getattr(kind, "dim", 3)
+    )
+
+
+def _by_columns(matrix: Any) -> sp.csc_array:
+    """SciPy's own route from a dense matrix takes as long as the solve."""
+    if sp.issparse(matrix):
+        return sp.csc_array(matrix)
+    columns, rows = (matrix.T != 0).nonzero()
+    starts = columns.searchsorted(np.arange(matrix.shape[1] + 1))
+    return sp.csc_array((matrix[rows, columns], rows, starts), shape=matrix.shape)

@@ -103,6 +103,22 @@ def test_live_equals_batch_and_resumes_exactly(learner, is_exact, rng, tmp_path)
     assert result.certificate.verdict == ("holds" if is_exact else "not applicable")
 
 
+@pytest.mark.parametrize("has_state", [False, True])
+def test_conic_plans_are_the_same_live_and_after_a_resume(has_state, rng, tmp_path):
+    x, a, targets = cp.Variable(5), cp.Parameter(5, name="a"), rng.normal(size=(5, 5))
+    limits = [x[0] == 0.5 * co.previous(x, initial=0)[0] + x[1]] if has_state else [cp.norm(x) <= 1]
+    problem = co.Problem(cp.norm(x - a), limits, data={a: targets}, switching_cost=cp.norm1)
+    live = problem.start(co.MPC(), feedback=AHEAD)
+    for t in range(5):
+        if t == 2:
+            live.save(tmp_path / "run")
+            live = problem.resume(tmp_path / "run", co.MPC(), feedback=AHEAD)
+        live.foresee({a: 1e6 * targets[t : t + 3]})
+        live.foresee({a: targets[t : t + 3]})
+        live.observe({a: targets[t]})
+    assert_array_equal(live.result().decisions, problem.run(co.MPC(), feedback=AHEAD).decisions)
+
+
 def test_a_live_run_needs_each_window_and_is_not_certified_for_part_of_one():
     live = tracking(np.ones((1, 2))).start(co.MPC(), feedback=AHEAD)
     with pytest.raises(co.DataError, match="The window is 3"):

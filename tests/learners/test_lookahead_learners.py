@@ -183,3 +183,25 @@ def test_plans_follow_data_that_changes_its_scale(rng):
     errors = (problem.run(co.MPC(), feedback=co.Lookahead(2)).decisions - targets) / sizes
     # Two plans span a change of scale, and have the accuracy of the larger.
     assert_allclose(np.delete(errors, [3, 8], axis=0), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "offset", "gap"),
+    [
+        (cp.sum_squares, 2.0**20, 1.0),
+        (cp.sum_squares, 0.0, 2.0**-26),
+        (cp.norm1, 2.0**10, 2.0**-20),
+        (lambda r: cp.sum_squares(cp.pos(r)), 2.0**20, 1.0),
+    ],
+)
+def test_a_whole_plan_is_the_best_sequence_in_any_coordinates(loss, offset, gap):
+    rng, x = np.random.default_rng(0), cp.Variable(3)
+    A, targets = rng.normal(size=(5, 3)), rng.normal(size=(4, 5))
+    basis = np.array([[1, 1, 0], [0, gap, 0], [0, 0, 1e-6]])
+    start, b = np.linalg.solve(basis, [offset, 0, -offset]), cp.Parameter(5)
+    move = basis @ (x - co.previous(x, initial=start))
+    cost = loss(A @ (basis @ x - [offset, 0, -offset]) - b) + cp.norm(move)
+    result = co.Problem(cost, data={b: targets}).run(co.MPC(), feedback=co.Lookahead(4))
+    z = [0, *(cp.Variable(3) for _ in targets)]
+    plain = sum(loss(A @ z[t + 1] - targets[t]) + cp.norm(z[t + 1] - z[t]) for t in range(4))
+    assert result.total_loss == pytest.approx(cp.Problem(cp.Minimize(plain)).solve(), rel=1e-6)

@@ -15,7 +15,7 @@ from scipy.special import softmax
 from support.certified import distance, free, stream
 
 import cvxonline as co
-from cvxonline.solvers import reused
+from cvxonline.minimise import canonical
 
 COSTS = np.random.default_rng(2).normal(size=(30, 3)) + np.array([0.0, 0.3, 0.6])
 FORM = np.array([[2.0, 1, 0], [1, 2, 0], [0, 0, 9]])
@@ -195,7 +195,7 @@ def test_cones_are_canonicalised_once_and_units_do_not_matter(monkeypatch):
         return problem.run(co.Implicit(unit**3)).decisions / unit
 
     plain = run(1.0)
-    monkeypatch.setattr(reused, "compiled", None)
+    monkeypatch.setattr(canonical, "compiled", None)
     for unit in (1e-7, 1e7):
         assert_allclose(run(unit), plain, atol=1e-6)
 

@@ -2,18 +2,17 @@
 
 import clarabel
 import numpy as np
+import pytest
 
 from cvxonline.solvers.repeated import Limits, Repeated
 
 
 def test_no_solve_marks_a_later_one():
-    own, none = np.arange(3), np.zeros(0)
-    ball = Limits((own + 1, own, np.ones(3)), [clarabel.SecondOrderConeT(4)], (4, 3, 0))
-    hessian = own, own, np.ones(3)
+    ball, hessian = Limits(np.eye(4, 3, -1), [clarabel.SecondOrderConeT(4)]), np.eye(3)
     used = Repeated(hessian, ball)
     targets = np.random.default_rng(0).normal(size=(6, 3)) * np.logspace(3, -1, 6)[:, None]
     for target, radius in zip(targets, [1.0, 2.0, -1.0, 1.0, 0.5, 1.0], strict=True):
-        problem = -target, np.array([radius, 0, 0, 0]), none
+        problem = -target, np.array([radius, 0, 0, 0])
         found = used.solve(*problem)
         np.testing.assert_equal(found, Repeated(hessian, ball).solve(*problem))
         if radius < 0:
@@ -21,3 +20,12 @@ def test_no_solve_marks_a_later_one():
         else:
             nearest = target * min(1, radius / np.linalg.norm(target))
             np.testing.assert_allclose(found[0], nearest, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [3, 80])
+def test_a_linear_program_with_distant_limits(size):
+    box = Limits(np.vstack([np.eye(size), -np.eye(size)]), [clarabel.NonnegativeConeT(2 * size)])
+    program, slope = Repeated(np.zeros((size, size)), box), np.linspace(1, 2, size)
+    ends = np.repeat([1.0, 1e7], size)
+    np.testing.assert_allclose(program.solve(slope, ends).v, -1, rtol=1e-8)
+    np.testing.assert_allclose(program.solve(-slope, ends).v, 1e7, rtol=1e-8)

@@ -27,6 +27,8 @@ class Sight:
         is_last: Whether the run ends with it.
         is_exact: Whether all that was ever shown has agreed with what came later.
         calls: How often its plan called each oracle, which counts once the round is played.
+        bearings: Those of the last round's plans; see `Planner`.
+        found: Those of its own plan, which also count once the round is played.
     """
 
     data: Data = field(default_factory=dict)
@@ -34,6 +36,8 @@ class Sight:
     is_last: bool = False
     is_exact: bool = True
     calls: list[int] = field(default_factory=list)
+    bearings: dict[str, Any] = field(default_factory=dict)
+    found: dict[str, Any] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
@@ -52,7 +56,7 @@ class Sight:
     def settle(self, data: Data, intake: Intake, calls: list[int]) -> None:
         """Note that its first round was played on this data, and add its calls to the run's."""
         self.data = {key: own[[0] * self.count] for key, own in intake.defaults.items()} | self.data
-        self.is_exact = self.agrees(data, self.position)
+        self.is_exact, self.bearings = self.agrees(data, self.position), self.found
         calls[:] = map(sum, zip(calls, self.calls, strict=True))
 
 
@@ -106,8 +110,8 @@ def planned(opening: Opening, intake: Intake, sight: Sight, given: Data) -> Open
     block = DataBlock(intake.form.program, data, np.arange(count))
     instance = template.instance([block], data, sets, None, player.rounds)
     sight.calls = [0] * len(player.record.calls)
-    window = Foresight(instance, count, {}, sight.is_last).at(
-        0, player.latest_decisions, sight.calls
-    )
+    foresight = Foresight(instance, count, {}, sight.is_last)
+    sight.found = foresight.bearings = dict(sight.bearings)
+    window = foresight.at(0, player.latest_decisions, sight.calls)
     player.plan(window, instance.switching(0, player.domain))
     return opening._replace(limits=known | opening.limits)
