@@ -62,7 +62,7 @@ class Planner:
             closer = self._in(center, basis)
             if not (better := closer.plan(*window)) or (better.failure and not found.failure):
                 break
-            is_drift = abs(better.value - found.value) < found.doubt < better.doubt / _MISFIT
+            is_drift = abs(better.value - found.value) < found.doubt < better.doubt * _MISFIT
             if is_drift and np.abs(found.v).max() < _CHANGED:
                 break
             framed, found = closer, better
