@@ -22,7 +22,7 @@ from cvxonline.losses.penalties import penalty_slope
 from cvxonline.losses.program import Program
 from cvxonline.losses.squares import squares
 from cvxonline.losses.sweep import Sweep, settle, settle_one
-from cvxonline.losses.tracing import Row, Symbol, call, generate
+from cvxonline.losses.tracing import Row, Symbol, call, for_one_point, generate
 
 ORACLES = ("value", "gradient", "hessian")
 
@@ -256,7 +256,12 @@ def oracle_class(block: Block) -> type[Oracles]:
     }
     code = tuple(generate(name, "self, place, x", each) for name, each in results.items())
     traits = not program.kinks, program.is_quadratic, program.has_domain
-    return _subclass(code, len(block.values), traits)
+    return _subclass(
+        code,
+        len(block.values),
+        traits,
+        has_scalars(program) and any(node.size == 1 for node in program.nodes),
+    )
 
 
 def slots_of(block: Block, as_scalars: bool) -> dict[Coefficient, Symbol]:
@@ -319,10 +324,12 @@ def _hessian(program: Program, sweep: Sweep) -> Symbol:
 
 @lru_cache(maxsize=1024)
 def _subclass(
-    code: tuple[Callable[..., Array], ...], count: int, traits: tuple[bool, ...]
+    code: tuple[Callable[..., Array], ...], count: int, traits: tuple[bool, ...], has_scalars: bool
 ) -> type[Oracles]:
     flags = dict(zip(("has_hessian", "is_quadratic", "has_domain"), traits, strict=True))
     methods = {function.__name__: function for function in code}
+    gradient = methods["gradient_at_compiled"] = methods["gradient_at"]
+    methods["gradient_at"] = for_one_point(gradient, has_scalars)
     return type("Oracles", (Oracles,), {**methods, **flags, "slots": slot_names(count)})
 
 

@@ -20,7 +20,7 @@ from cvxonline.losses.operators import (
 )
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import HUGE, beside_offset
-from cvxonline.losses.tracing import call
+from cvxonline.losses.tracing import Symbol, call
 
 # No real weight is smaller than this.
 _LEAST_WEIGHT = 1e-50
@@ -142,7 +142,10 @@ class Sweep:
         for node, jacobian in self.jacobians.items():
             is_top = node not in self.program.feeders
             weights = self.values[self.program.weights[node]] if is_top else self.weights[node]
-            curvature = node.rule.weigh_curvature(weights, self.at(node, "curvature"))
+            if isinstance(weights, Symbol) and node.rule.quadratic and node.is_entrywise:
+                curvature: Any = weights * node.rule.curvature_range[0]
+            else:
+                curvature = node.rule.weigh_curvature(weights, self.at(node, "curvature"))
             yield jacobian, node.rule.bend(curvature, jacobian)
 
     def hessian(self) -> Any:

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
+from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from cvxonline.core.graph import postorder
+from cvxonline.core.primitives import matvec, vecmat
 
 # Inlined arithmetic fuses into one loop under Numba; Python's parser limits the nesting.
 _DEEPEST_INLINE = 12
+_TWO = np.array(2.0)
 
 
 class Symbol:
@@ -25,7 +30,8 @@ class Symbol:
         return Symbol("({} + {})", self, other)
 
     def __mul__(self, other: object) -> Symbol:
-        return Symbol("({} * {})", self, other)
+        is_two = isinstance(other, float) and other == 2.0
+        return Symbol("({} * two)", self) if is_two else Symbol("({} * {})", self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -60,6 +66,14 @@ def generate(name: str, signature: str, result: Symbol) -> Callable[..., Any]:
     return _define(name, "\n".join(lines), tuple(functions.items()))
 
 
+def for_one_point(function: Any, has_scalars: bool) -> Callable[..., Any]:
+    """A generated function for Python alone. It skips the cases of many points."""
+    names = function.__globals__
+    own = {name: np.ndarray.dot for name in names if names[name] in (matvec, vecmat)}
+    # NumPy turns a number into an array at each product with one, which takes as long again.
+    return FunctionType(function.__code__, names | own | {"two": 2.0 if has_scalars else _TWO})
+
+
 def _text(
     part: object, texts: dict[int, tuple[str, int]], names: dict[Any, str]
 ) -> tuple[str, int]:
@@ -75,8 +89,7 @@ def _text(
 @lru_cache(maxsize=1024)
 def _define(name: str, source: str, functions: tuple[tuple[Any, str], ...]) -> Callable[..., Any]:
     # The source holds only generated names and numbers, never the user's text.
-    namespace: dict[str, Any] = {alias: function for function, alias in functions} | {
-        "__name__": __name__
-    }
+    namespace: dict[str, Any] = {alias: function for function, alias in functions}
+    namespace |= {"__name__": __name__, "two": 2.0}
     exec(compile(source, f"<cvxonline {name}>", "exec"), namespace)
     return namespace[name]
