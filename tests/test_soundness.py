@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from soundness_study.draws import Draw, exactly
@@ -75,11 +76,32 @@ def test_uneven_units_put_no_learner_outside_a_set_or_off_its_leader(seed):
     assert found.counts["runs: violated"] == 0
 
 
-@pytest.mark.parametrize("seed", [188, 10036, 11105])
+@pytest.mark.parametrize("seed", [188, 10036, 11105, 20051])
 def test_projections_are_members_and_reported_points_earn_a_tight_bracket(seed):
     found = Study(with_runs=False)
     found.add(Draw(seed))
     assert list(map(str, found.findings)) == []
+
+
+def test_an_infimum_along_an_asymptote_has_a_lower_end():
+    x = cp.Variable(2)
+    best = co.Problem([cp.abs(x[1] + 1)], [cp.inv_pos(x[0]) <= x[1]]).dynamic_comparator
+    assert 1 - 1e-9 < best.lower[0] <= 1
+
+
+@pytest.mark.parametrize("seed", [13070, 20161])
+def test_brackets_are_tight_on_a_cone_and_under_a_fee_that_mixes_entries(seed):
+    found = Study(with_runs=False)
+    found.add(Draw(seed))
+    assert found.counts["brackets within 1e-6"] == found.counts["brackets"]
+
+
+def test_a_start_where_the_loss_overflows_is_blamed():
+    draw = Draw(20125)
+    with pytest.raises(co.Error, match="overflows at the first decision"):
+        draw.problem.run(co.OGD())
+    near = draw.coordinates.from_unit_scale(draw.inside)
+    assert draw.problem.run(co.OGD(), x0=near).total_loss < 100
 
 
 def test_a_small_set_is_found_from_millions_of_its_widths_away():

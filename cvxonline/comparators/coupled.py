@@ -13,7 +13,7 @@ from cvxonline.comparators.dynamic import BOUND_IT
 from cvxonline.comparators.reach import best_box
 from cvxonline.comparators.routes import BANDED, routes
 from cvxonline.comparators.static import StaticComparator
-from cvxonline.comparators.tethers import first_reach, longest_path
+from cvxonline.comparators.tethers import first_reach, longest_path, rise_along
 from cvxonline.core.errors import SolverError, UnboundedError
 from cvxonline.core.primitives import Array, Numbers, norm
 from cvxonline.core.progress import progress
@@ -228,19 +228,19 @@ class CoupledComparator:
         if residuals.blur[:, dimension:].any() or dimension > LARGEST_NEWTON:
             return unknown
         if self.budget is not None:
-            path = self.budget / scales.min()
+            path = self.budget * np.eye(dimension)
         else:
             spare = total - self._least_losses.sum()
             path = longest_path([link.block for link in self.course.links], scales, spare)
             total -= sum(each.floors().sum() for each in self.course.costs)
-        if not np.isfinite(path + total):
+        if not np.isfinite(path + total).all():
             return unknown
         is_free = not self.sets.constraints(1).program.nodes
         reach = first_reach(self.losses, points, scales, 2 * path, total, is_free)
         # The slopes from a round on all act on the move into that round.
         slopes, blur = (np.cumsum(each[::-1, :dimension], axis=0) for each in residuals[1::2])
-        slopes = np.abs(slopes) + 2 * blur
-        fall = 2 * path * (slopes @ scales).max() + slopes[-1] @ reach
+        fall = rise_along(slopes, 2 * blur, 2 * path).max()
+        fall += (np.abs(slopes[-1]) + 2 * blur[-1]) @ reach
         return np.fmax(residuals.value - residuals.rounding - fall / count, -np.inf)
 
     @cached_property

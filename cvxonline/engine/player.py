@@ -39,6 +39,7 @@ _FEW_DIGITS = 1e-7
 # Fixed prices press a start this many of the set's sizes, and it keeps this share of its way from
 # the boundary, for the learners that need a point inside.
 _PRESSED, _ROOM = 1e3, 1e-6
+_BAD_START = "The loss of {} overflows at the first decision. Give x0= a point nearer the data."
 
 
 class Start(NamedTuple):
@@ -241,6 +242,10 @@ class Player:
         name = oracles.origin.name(place + k)
         if oracles.has_domain and np.isinf(oracles.value_at(place + k, iterates[row + k])):
             raise outside_domain(self.learner, name) from None
+        if not (self.rounds + k or self.feedback.queries):
+            slope = oracles.gradient_at(place, iterates[row])
+            if not (oracles.has_domain or slope @ slope < np.inf):
+                raise Error(_BAD_START.format(name)) from None
         raise diverged(self.learner, name) from None
 
 

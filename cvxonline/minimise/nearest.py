@@ -31,6 +31,8 @@ _CLEAR_GAP = 4
 _HALVINGS = 40
 # This share of a move that the cuts cannot tell from a member's is inside the set.
 _SHORT = 1 - 1e3 * CANCELLED
+# A point may go these shares of the way back to the anchor, to cost no more than it does.
+_INWARD = (0.0, 1e-12, 1e-10, 1e-9)
 # The relative error of a slope or a multiplier that a solver found.
 _SLOPE_ERROR = 1e-9
 # A push this many times the distances involved stands for an endless one.
@@ -128,7 +130,7 @@ class Minimisers:
             cuts = [(gap, gap @ (member - anchor))] if (np.abs(gap) > blur).any() else []
             if norm(gap) <= norm(blur[gap != 0]):
                 if self.includes(member):
-                    return member
+                    return member if np.allclose(member, target, CANCELLED, 0) else self._in(member)
                 cuts.append(self._tangent(member))
             if not sum(moves.cut_off(move, lengths, *cut) for cut in cuts):
                 break
@@ -171,6 +173,11 @@ class Minimisers:
             else:
                 high = share
         return best
+
+    def _in(self, member: Array) -> Array:
+        """A far anchor blurs the minimisers' edge, but a point that moves can keep inside."""
+        points = (member + share * (self.anchor - member) for share in _INWARD)
+        return next((each for each in points if self.loss.value(each) <= self.ceiling), member)
 
     def _is_below(self, level: Array, point: Array, blur: Array) -> bool:
         """Whether the loss is at most a level, but for errors of `blur` in the point."""

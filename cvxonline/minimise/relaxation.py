@@ -79,7 +79,9 @@ class _Atom:
         if (own := np.ones((1, 1)) if rule in CONES else pieces(self.node)) is not None:
             return [self._all(np.broadcast_to(row, u.shape)) for row in own]
         if self.node.is_entrywise:
-            return [self._tangents(u + side * _BESIDE * reach, reach) for side in (-1, 0, 1)]
+            # A convex power is never negative, which no tangent shows of 1 / u.
+            flat = [self._all(0 * u)] * bool(rule.convex and rule.degree(*self.node.settings))
+            return flat + [self._tangents(u + k * _BESIDE * reach, reach) for k in (-1, 0, 1)]
         found = self.planes(self._last, reach) + self.planes(u, reach, 0.0)
         if chosen is not None and rule.monotone == Monotone.MAGNITUDE:
             found += self.planes(chosen, reach)
@@ -165,8 +167,8 @@ class _Relaxation:
             self._add(atom, matrix, atom.planes(*self._argument(atom, matrix, point)))
         return len(self.levels) > before
 
-    def solve(self) -> tuple[Array, Array | None] | None:
-        """HiGHS's point, and its multipliers unless the box has some too."""
+    def solve(self) -> tuple[Array, Array, bool] | None:
+        """HiGHS's point, its multipliers, and whether the box has some too."""
         rows, cost = self.rows * self.units, as_floats(self.cost) * self.units
         lengths, size = np.abs(rows).max(axis=1, initial=0.0), np.abs(cost).max() or 1.0
         lengths[lengths == 0] = 1.0
@@ -180,8 +182,7 @@ class _Relaxation:
         pushes = np.abs(answer.lower.marginals + answer.upper.marginals).max()
         # The largest multipliers have the most room to give way, and then the tightest rows.
         self._order = np.lexsort((rooms - rows @ answer.x, -np.abs(found), ~free))
-        multipliers = None if pushes > FEASIBILITY else found * size / lengths
-        return self.center + self.units * answer.x, multipliers
+        return self.center + self.units * answer.x, found * size / lengths, pushes > FEASIBILITY
 
     def bound(self, multipliers: Array) -> float:
         """What multipliers near these prove, that balance the cost exactly."""
@@ -284,16 +285,16 @@ def relaxed_lower(whole: Objective, frame: Frame, value: float) -> float:
     if not entries or entries + whole.dimension > _LARGEST or any(b.roundings for b in blocks):
         return -np.inf
     relaxation = _Relaxation(whole, frame)
-    cost, best = as_floats(relaxation.cost), None
+    cost, best, point = as_floats(relaxation.cost), None, None
     close = _CLOSE * (np.abs(cost) @ relaxation.units)
     for _ in range(_PASSES):
         if not (found := relaxation.solve()):
             break
-        point, best = found
+        before, (point, best, is_boxed) = point, found
         is_close = value - (cost @ point + float(relaxation.constant)) <= close
         # Balancing the slope may call on an idle limit, which costs all the digits.
-        if is_close and best is not None and (lower := relaxation.bound(best)) >= value - 2 * close:
+        if is_close and not is_boxed and (lower := relaxation.bound(best)) >= value - 2 * close:
             return lower
-        if not relaxation.refine(point):
+        if (is_boxed and np.array_equal(point, before)) or not relaxation.refine(point):
             break
     return -np.inf if best is None else relaxation.bound(best)

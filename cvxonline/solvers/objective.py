@@ -48,6 +48,7 @@ class Part:
 
     If it `is_rounded`, each kink with a `stiffness` is rounded off around its slope, as in an
     augmented Lagrangian. With `middles`, its slopes keep a `MARGIN` from their range's ends.
+    Once it `is_centred`, outer atoms see what a minorant shows them, so that slopes stay as chosen.
     """
 
     block: Block
@@ -55,13 +56,16 @@ class Part:
     stiffness: ByNode = field(default_factory=dict)
     middles: ByNode = field(default_factory=dict)
     is_rounded: bool = False
+    is_centred: bool = False
 
     def take(self, rows: Array) -> Part:
         """Some of the rounds."""
         slopes, stiffness, middles = (
             {node: array[rows] for node, array in own.items()} for own in self._by_node
         )
-        return Part(self.block.take(rows), slopes, stiffness, middles, self.is_rounded)
+        return Part(
+            self.block.take(rows), slopes, stiffness, middles, self.is_rounded, self.is_centred
+        )
 
     def on(self, block: Block) -> Part:
         """The same choices for this block in other coordinates."""
@@ -69,7 +73,7 @@ class Part:
         slopes, stiffness, middles = (
             {twins[node]: array for node, array in own.items()} for own in self._by_node
         )
-        return Part(block, slopes, stiffness, middles, self.is_rounded)
+        return Part(block, slopes, stiffness, middles, self.is_rounded, self.is_centred)
 
     def centred(self, points: Array) -> Part:
         """The part whose rounded kinks have the chosen slopes at these points, not at 0."""
@@ -77,7 +81,7 @@ class Part:
             return self
         arguments = _Tangents(Part(self.block, self.slopes), self.own_points(points)).arguments
         slopes = {n: self.slopes[n] - each * arguments[n] for n, each in self.stiffness.items()}
-        return replace(self, slopes=slopes)
+        return replace(self, slopes=slopes, is_centred=True)
 
     def own_points(self, points: Array) -> Array:
         """A point a round, from that or from one for all, without any extra entries."""
@@ -157,7 +161,9 @@ class Rounded(Sweep):
         if function == "slope":
             return slope
         softening = np.where(stiffness > 0, rule.pair(turn, turn) / (2.0 * stiffness), 0.0)
-        return rule.pair(slope, self.arguments[node]) - share * softening
+        return rule.pair(slope, self.arguments[node]) - share * softening * (
+            not self._part.is_centred
+        )
 
     def _extended(self, node: Node, function: str) -> Array:
         """Past its domain an atom follows its tangent, since multipliers act from outside."""
