@@ -1,7 +1,5 @@
 """A switching cost is told at once and exactly, so it must not give a round's data away."""
 
-from __future__ import annotations
-
 from typing import NoReturn
 
 import cvxpy as cp

@@ -60,9 +60,8 @@ def arrive(now: Checkpoint, t: int, loss: object, values: object) -> None:
     opening = Opening(rewound(player, player.rounds + 1 - t), {}, sets, None)
     arrival, record = Arrival(intake, opening, observed, False), player.record
     # A switching cost is not held back, so it is that of the latest round.
-    latest = backlog.early.get(player.rounds) or backlog.awaited[player.rounds]
-    fees = latest.shared if isinstance(latest, ObservedBlock) else latest.known
-    fees = shared if t == player.rounds else fees
+    latest = observed if t == player.rounds else backlog.early.get(player.rounds)
+    fees = latest.shared if latest else backlog.awaited[player.rounds].known
     mark, count = player.mark(), player.rounds - len(backlog.awaited) + 1
     try:
         with naming_round(lambda _: f"round {t}"):

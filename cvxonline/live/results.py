@@ -48,12 +48,9 @@ def facts_of(now: Checkpoint, opening: Opening | None, is_reactive: bool = False
     played = copy.deepcopy(player.played(player.rounds, now.seconds))
     hearing = played.hearing._replace(is_reactive=is_reactive)
     if not now.sight.is_exact and hearing.settings == (LOOKAHEAD,):
-        played, hearing = (
-            played._replace(feedback=FORECASTS),
-            hearing._replace(settings=(FORECASTS,)),
-        )
-    if arrivals := now.backlog.arrivals:
-        told = np.array(arrivals)
+        played = played._replace(feedback=FORECASTS)
+        hearing = hearing._replace(settings=(FORECASTS,))
+    if len(told := np.array(now.backlog.arrivals)):
         hearing = hearing._replace(arrivals=told[told[:, 1] <= player.rounds])
     is_informed = any(declaration.known & data.keys() for data in whole.data.values())
     if player.learner.feedback == "planning" and is_informed and any(whole.forms):
@@ -128,7 +125,5 @@ def _totals(
     known |= dict.fromkeys(("loss_values", "switching_costs"), none[:, 0])
     known |= {"decisions": layout.shaped(none), "named": by_name(layout, none)}
     known["constraint_values"] = none[:, :0]
-    return Facts(
-        known | {"charges": {}},
-        f"No round has been played{' and observed' * bool(now.player)} yet.",
-    )
+    reason = f"No round has been played{' and observed' * bool(now.player)} yet."
+    return Facts(known | {"charges": {}}, reason)

@@ -1,7 +1,5 @@
 """A solver's multipliers for a scaled model, put back in the user's units."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import cvxpy as cp
@@ -27,7 +25,7 @@ def multipliers(views: Views) -> Iterator[tuple[float, list[list[Array]]]]:
     if not others:
         view = View(first)
         for solver, options in _ATTEMPTS:
-            outcome = calls.solve(problem := _problem(view), solver, options)
+            outcome = calls.solve(problem := view.problem(0.0, is_near=False), solver, options)
             is_solved = outcome.status == "solved" and outcome.converged
             if is_solved and (solver != "SCS" or problem.status == cp.OPTIMAL):
                 yield first.unit * outcome.value, _read(view, problem)
@@ -35,20 +33,16 @@ def multipliers(views: Views) -> Iterator[tuple[float, list[list[Array]]]]:
     for solver, options in _ATTEMPTS[len(_SPLITTING) :]:
         stack, found = Stack(solver, options), []
         for view in map(View, watched(views.lenses, f"reducing for {solver}")):
-            stack.add(_problem(view), view.w)
+            stack.add(view.problem(0.0, is_near=False), view.w)
         if (answer := stack.solve(views.joints[1])) and answer[1].converged:
             for view in map(View, watched(views.lenses, "reading the multipliers")):
-                stack.unpack(problem := _problem(view))
+                stack.unpack(problem := view.problem(0.0, is_near=False))
                 found += _read(view, problem)
             yield first.unit * answer[1].value, found
 
 
-def _problem(view: View) -> cp.Problem:
-    return calls.problem_of(view.objective(), [view.scaled(*each, 0.0) for each in view.kept])
-
-
 def _read(view: View, problem: cp.Problem) -> list[list[Array]]:
-    """Undo `View.scaled` on the multipliers of a problem that has been solved."""
+    """Undo the scaling of the multipliers of a problem that has been solved."""
     found = {id(each): [np.zeros(each.shape)] for each in view.lens.model.constraints}
     for (constraint, rows), scaled in zip(view.kept, problem.constraints, strict=True):
         factor = view.lens.unit / view.sizes(constraint, rows)

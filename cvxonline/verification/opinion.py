@@ -213,7 +213,7 @@ class _Opinion:
                         return _Doubt(True, f"{claim} {best.lower:.9g}")
                 elif value > best.upper + slack or not answer.converged:
                     continue
-                elif not view.is_complete:
+                elif not all(lens.is_complete for lens in view.lenses):
                     return _Doubt(False, "it is too large to rule out a faint slope")
                 elif is_zero or slack <= self.tolerance * cost.size:
                     return None

@@ -15,13 +15,13 @@ _MET = 1e-9
 
 def responded_cost(model: Model, x: Array, unit: float, solvers: Sequence[str]) -> Cost:
     """The cost of the best feasible response found, or infinity. `unit` is about its size."""
-    limits = [*model.constraints, model.flat[: len(x)] == x]
-    held = Model(model.flat, model.decided, model.losses, limits, model.terms[len(model.losses) :])
+    fees = model.terms[len(model.losses) :]
+    held = Model(model.flat, model.decided, model.losses, model.constraints, fees, x)
     centre, best = x, Cost(np.inf, 0.0, 0.0)
     # The second look measures its steps at the first one's answer.
     for _ in range(2):
         for answer in View(lens := Lens(held, centre, unit)).minima(solvers):
-            centre, leeway = np.r_[x, answer.point[len(x) :]], _MET * lens.steps
+            centre, leeway = answer.point, _MET * lens.steps
             if answer.converged and model.meets(model.limits, centre, leeway):
                 best = min(best, model.cost(centre, leeway))
                 break

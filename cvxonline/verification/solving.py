@@ -68,24 +68,19 @@ class View:
         """Each solver's minimum, with `margin` to spare in all but the equalities."""
         return self._answers(self.problem(margin), self.lens.unit, solvers)
 
-    def problem(self, margin: float) -> cp.Problem:
-        """The problem of that minimum, in the lens's unit."""
-        return self._least(self.objective(), margin)
+    def problem(self, margin: float, goal: Any = None, is_near: bool = True) -> cp.Problem:
+        """The problem of that minimum in the lens's unit, or of another `goal`; within reach."""
+        if goal is None:
+            terms = [self._copies[id(each)].flatten(order="C") for each in self.lens.model.terms]
+            goal = cp.sum(cp.hstack(terms)) / self.lens.unit
+        limits = [self._scaled(each, rows, margin) for each, rows in self.kept]
+        limits += [self.w / _REACH <= 1, self.w / _REACH >= -1] * is_near
+        return calls.problem_of(goal, limits)
 
     def distances(self, solvers: Sequence[str]) -> Iterator[Answer]:
         """Each solver's least number of steps from the centre's decisions to feasible ones."""
         steps = cp.norm_inf(self.w[: self.lens.model.decided])
-        return self._answers(self._least(steps, 0.0), 1.0, solvers)
-
-    def objective(self) -> cp.Expression:
-        """The model's, in the lens's unit."""
-        terms = [self._copies[id(each)].flatten(order="C") for each in self.lens.model.terms]
-        return cp.sum(cp.hstack(terms)) / self.lens.unit
-
-    def _least(self, objective: cp.Expression, margin: float) -> cp.Problem:
-        constraints = [self.scaled(each, rows, margin) for each, rows in self.kept]
-        constraints += [self.w / _REACH <= 1, self.w / _REACH >= -1]
-        return calls.problem_of(objective, constraints)
+        return self._answers(self.problem(0.0, steps), 1.0, solvers)
 
     def _answers(
         self, problem: cp.Problem, unit: float, solvers: Sequence[str]
@@ -96,11 +91,9 @@ class View:
             except (ValueError, NotImplementedError):  # CVXPY evaluates more than it can solve
                 return
             if outcome.status == "solved":
-                move = self.lens.basis @ self.w.value
+                move, centre = self.lens.basis @ self.w.value, self.lens.centre
                 move[self.lens.model.held] = 0.0
-                yield Answer(
-                    solver, self.lens.centre + move, outcome.value * unit, outcome.converged
-                )
+                yield Answer(solver, centre + move, outcome.value * unit, outcome.converged)
 
     def _change(self, node: cp.Expression | cp.Constraint) -> Array:
         """About how much a step changes each entry of a node."""
@@ -126,8 +119,7 @@ class View:
             return _positive(self._size(constraint.args[0]).ravel()[rows])
         return _positive(max(self._size(each).max() for each in constraint.args))
 
-    def scaled(self, constraint: cp.Constraint, rows: Array, margin: float) -> cp.Constraint:
-        """Those rows at about size 1, with `margin` to spare."""
+    def _scaled(self, constraint: cp.Constraint, rows: Array, margin: float) -> cp.Constraint:
         own, size = [self._copies[id(e)] for e in constraint.args], self.sizes(constraint, rows)
         if isinstance(constraint, cp.NonNeg | cp.Zero):
             scaled = cp.multiply(1 / size, own[0].flatten(order="C")[rows])

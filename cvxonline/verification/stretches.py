@@ -21,8 +21,9 @@ from cvxonline.verification.solving import SOLVERS, Answer, View
 
 # CVXPY's time for a sequence grows with the square of its rounds, which shows from about here.
 _ROUNDS = 50
-# What the models and a solver were measured to take between them, for an entry of an atom.
-_FLOATS_AN_ENTRY = 160
+# What the models and a solver were measured to take between them, for an entry of an atom: at one
+# decision, and along a path.
+_FLOATS_AN_ENTRY = 70, 160
 _FEWER = "Take fewer rounds. With rounds=, verify solves only parts of the best sequence."
 
 
@@ -57,16 +58,14 @@ class Stretches:
             models.append(replica.model(range(rounds[0] - lead, rounds[-1] + 1), is_path, lead))
             starts.append(is_path * (rounds[0] - lead) * replica.decided)
             if len(models) == 1:
-                floats = _FLOATS_AN_ENTRY * models[0].entries * count // len(rounds)
+                floats = _FLOATS_AN_ENTRY[is_path] * models[0].entries * count // len(rounds)
                 require_room(floats, f"Solving {count:,} rounds again with CVXPY", _FEWER)
         return Stretches(models, starts)
 
     def cost(self, x: Array, leeway: Array) -> Cost:
         """See `Model.cost`."""
         pairs = watched(list(zip(self.models, self.places, strict=True)), "evaluating")
-        return Cost(
-            *map(sum, zip(*(model.cost(x[at], leeway[at]) for model, at in pairs), strict=True))
-        )
+        return Cost(*np.sum([model.cost(x[at], leeway[at]) for model, at in pairs], 0).tolist())
 
     def allow(self, x: Array, leeway: Array) -> bool:
         """Whether a point meets every limit, as `Model.meets` has it."""
@@ -85,17 +84,11 @@ class Views:
             self.centre[at] = lens.centre
             self.lenses.append(lens)
 
-    @property
-    def is_complete(self) -> bool:
-        """See `Lens`."""
-        return all(lens.is_complete for lens in self.lenses)
-
     def minima(self, solvers: Sequence[str], margin: float = 0.0) -> Iterator[Answer]:
         """See `View.minima`."""
         if len(self.lenses) == 1:
             yield from View(self.lenses[0]).minima(solvers, margin)
             return
-        basis, ties = self.joints
         for solver in solvers:
             stack = Stack(solver, SOLVERS[solver])
             try:
@@ -103,9 +96,9 @@ class Views:
                     stack.add(view.problem(margin), view.w)
             except (cp.SolverError, cp.error.DCPError, ValueError, NotImplementedError):
                 continue
-            if found := stack.solve(ties):
+            if found := stack.solve(self.joints[1]):
                 steps, (_, value, converged) = found
-                point = self.centre + basis @ steps
+                point = self.centre + self.joints[0] @ steps
                 yield Answer(solver, point, value * self.lenses[0].unit, converged)
 
     @cached_property
