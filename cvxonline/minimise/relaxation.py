@@ -285,7 +285,7 @@ def relaxed_lower(whole: Objective, frame: Frame, value: float) -> float:
     if not entries or entries + whole.dimension > _LARGEST or any(b.roundings for b in blocks):
         return -np.inf
     relaxation = _Relaxation(whole, frame)
-    cost, best, point = as_floats(relaxation.cost), None, None
+    cost, best, point = as_floats(relaxation.cost), None, relaxation.center
     close = _CLOSE * (np.abs(cost) @ relaxation.units)
     for _ in range(_PASSES):
         if not (found := relaxation.solve()):
