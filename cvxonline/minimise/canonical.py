@@ -212,7 +212,8 @@ def _graphs(block: Block, node: Node, is_dense: bool) -> list[_Graph]:
     if block.program.is_square(node):
         return []
     varies = any(getattr(each, "varies", False) for each in node.settings)
-    rounds = map(block.take, np.arange(block.count if varies else 1)[:, None])
+    firsts = np.arange(block.count if varies else 1)[:, None]
+    rounds = map(block.take, firsts) if block.count > 1 else [block]
     settings = (r.settings_by_output(node) for r in rounds) if node.settings else [[]]
     return [_graph(node.rule, node.size, node.width, dumps(each), is_dense) for each in settings]
 

@@ -25,12 +25,11 @@ from cvxonline.minimise.canonical import Canonical
 from cvxonline.minimise.findings import Outcome
 from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.search import Search
-from cvxonline.sets.boxes import Box
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.descent import NOISE, SUFFICIENT
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.quadratic import step_in_box
+from cvxonline.solvers.quadratic import even_step
 
 _NEWTON_STEPS, _HALVINGS = 50, 40
 # Newton's method ends within this share of the whole move, or this share of the set's size.
@@ -125,15 +124,18 @@ class Step:
 
     def _model_minimum(self, y: Array, gradient: Array, hessian: Array) -> Array | None:
         domain = self.domain
-        if domain.is_solid:
-            factor, step, failure = dposv(hessian, gradient)
-            free, is_found = y - step, not failure and math.isfinite(step.dot(step))
-            if is_found and (domain.is_affine or not np.count_nonzero(domain.project(free) - free)):
+        factor, step, failure = dposv(hessian, gradient)
+        if not failure and math.isfinite(step.dot(step)):
+            free = y - step
+            is_free = domain.is_solid and (
+                domain.is_affine or not np.count_nonzero(domain.project(free) - free)
+            )
+            if is_free:
                 return free
-            if is_found and isinstance(domain, Box):
-                room = domain.lower - y, domain.upper - y, max(domain.widths.tolist())
-                if (step := step_in_box(hessian, factor, gradient, *room)) is not None:
-                    return domain.project(y + step)
+            if (rows := domain.rows) and (domain.is_box or domain.programs.is_even):
+                step = even_step(hessian, factor, gradient, rows, y, max(domain.widths.tolist()))
+                if step is not None:
+                    return domain.repair((y + step)[None])[0]
         if not (domain.has_quadratic_route and np.isfinite(hessian.sum() + gradient.sum())):
             return None
         (found,), _ = domain.minimise_quadratics(
@@ -147,29 +149,11 @@ class Step:
         return norm(moved) <= _STATIONARY * size
 
     def _by_cones(self, gradient: Array) -> Array | None:
-        block, domain, x = self.block(), self.domain, self.x
-        if response_of(block.program):
-            return None
-        reach = norm(gradient) / self.ridge if self.ridge else 0.0
-        units = np.where(domain.widths < np.inf, domain.widths, domain.size + norm(x))
-        units = np.minimum(units, reach) if reach > 0 else units
-        limits, centre = domain.constraints(1), x
-        if limits.program.dimension > len(x):
-            lower, upper = (finite_part(end[len(x) :]) for end in domain.lifted_bounds)
-            centre = np.append(x, (lower + upper) / 2)
-            units = np.append(units, np.where(upper > lower, upper - lower, domain.size))
-        form, own = Canonical([block, limits], (centre, units)), units[: len(x)]
-        found = form.solve(self.linear * own, self.ridge * own * own, _AIM)
-        if not found or found.failure:
-            return None
-        y = domain.repair((centre + units * found.v[: len(units)])[None])[0]
-        if self.oracles.has_domain:
-            # The slope at an edge is infinite, and the next step will ask for it.
-            y = y + _SOLVED * (x - y)
-        # Units that were guessed badly leave a gap that is large beside the values at stake.
-        before, after = self._value(x), self._value(y)
-        stakes = max(abs(before), abs(after)) + np.abs(self.linear).dot(units[: len(x)])
-        return y if abs(after - found.value) + found.doubt <= _GAP * stakes < np.inf else None
+        x, reach = self.x, norm(gradient) / self.ridge if self.ridge else 0.0
+        found = by_cones(
+            [self.block()], self._value, x, self.domain, (self.linear, self.ridge), reach
+        )
+        return found[0] if found else None
 
     def _by_search(self) -> Array:
         # In terms of the move, so that a large entry of x does not swamp the values.
@@ -182,6 +166,42 @@ class Step:
                 "the set, or add a term such as cp.sum_squares(x) to the regulariser."
             )
         return found.points[0]
+
+
+def by_cones(
+    blocks: list[Block],
+    value: Callable[[Array], float],
+    x: Array,
+    domain: Domain,
+    pull: tuple[Array, float],
+    reach: float = 0.0,
+) -> tuple[Array, float] | None:
+    """A member near x with the least `value`, and about how far above the minimum it is; or None.
+
+    The value is that of some blocks, with the linear term and the ridge of a `Step` in `pull`.
+    `reach` is how far the answer can be, if that is known.
+    """
+    if any(response_of(each.program) for each in blocks):
+        return None
+    own = np.where(domain.widths < np.inf, domain.widths, domain.size + norm(x))
+    own = units = np.minimum(own, reach) if reach > 0 else own
+    limits, centre = domain.constraints(1), x
+    if limits.program.dimension > len(x):
+        lower, upper = (finite_part(end[len(x) :]) for end in domain.lifted_bounds)
+        centre = np.append(x, (lower + upper) / 2)
+        units = np.append(own, np.where(upper > lower, upper - lower, domain.size))
+    form = Canonical([*blocks, limits], (centre, units))
+    if not (found := form.solve(pull[0] * own, pull[1] * own * own, _AIM)) or found.failure:
+        return None
+    y = domain.repair((centre + units * found.v[: len(units)])[None])[0]
+    if any(each.program.has_domain for each in blocks):
+        # The slope at an edge is infinite, and the next step will ask for it.
+        y = y + _SOLVED * (x - y)
+    # Units that were guessed badly leave a gap that is large beside the values at stake.
+    before, after = value(x), value(y)
+    stakes = max(abs(before), abs(after)) + np.abs(pull[0]).dot(own)
+    gap = abs(after - found.value) + found.doubt
+    return (y, gap) if gap <= _GAP * stakes < np.inf else None
 
 
 def proximal_point(pull: Pull, block: Callable[[], Block]) -> Array:

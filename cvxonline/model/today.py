@@ -15,6 +15,7 @@ from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounds import Loss
 from cvxonline.losses.stream import DataBlock, Losses
 from cvxonline.minimise.search import Search
+from cvxonline.minimise.steps import by_cones
 from cvxonline.model.switching import ChargedMoves, FreeMoves
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import Sets
@@ -126,9 +127,18 @@ class Forecast:
         return float(self._total.value(x[None])[0]) / self._count
 
     def minimum(self) -> tuple[Array, float]:
-        """A minimiser over today's set, and a proved bound on how far it is above the minimum."""
-        today, curvature = self._today, self._losses.table("strong_convexity").sum(keepdims=True)
-        found = Search(self._total, today.domain.fresh(), curvature, today.solver)()
+        """A minimiser over today's set, and a bound on how far it is above the minimum.
+
+        The bound is proved unless rounds are linked, where no theorem has a use for it.
+        """
+        today, domain = self._today, self._today.domain.fresh()
+        is_small = self._count == 1 and np.isfinite(domain.widths).all()
+        if is_small and (today.past or today.cost) and not today.solver:
+            blocks, x = [part.block for part in self._total.parts], domain.project(today.last)
+            if quick := by_cones(blocks, self.value, x, domain, (0.0 * x, 0.0)):
+                return quick
+        curvature = self._losses.table("strong_convexity").sum(keepdims=True)
+        found = Search(self._total, domain, curvature, today.solver)()
         point = attained(found, partial(_name, self._losses.first + self._count))
         return point, float(found.upper[0] - found.lower[0]) / self._count
 

@@ -60,10 +60,10 @@ def minimise_quadratics(
     return points + steps, multipliers
 
 
-def step_in_box(
-    hessian: Array, factor: Array, gradient: Array, lower: Array, upper: Array, width: float
+def even_step(
+    hessian: Array, factor: Array, gradient: Array, rows: Rows, y: Array, width: float
 ) -> Array | None:
-    """The least of g's + s'Hs/2 between two ends, if H's Cholesky `factor` is even. Else None.
+    """The least of g's + s'Hs/2 with y + s in `rows`, if H's Cholesky `factor` is even. Else None.
 
     For one small problem, the care of `minimise_quadratics` costs twenty times the solve.
     """
@@ -71,9 +71,11 @@ def step_in_box(
     size = min(width, norm(gradient) / curvature)
     if not (size > 0 and curvature <= EVEN_DIAGONAL * pivot * pivot):
         return None
-    problem = hessian / curvature, gradient / (curvature * size), hessian[:0]
+    here, kinds = (rows.activity(y), kinds_of(rows)) if len(rows.matrix) else (y, None)
+    problem = hessian / curvature, gradient / (curvature * size), rows.matrix
+    ends = (rows.upper - here) / size, (rows.lower - here) / size
     step, value, flag, _ = daqp.solve(
-        *problem, upper / size, lower / size, primal_tol=_TOLERANCES[0], **_SETTINGS
+        *problem, *ends, kinds, primal_tol=_TOLERANCES[0], **_SETTINGS
     )
     return step * size if flag > 0 and value - value == 0 else None
 

@@ -222,7 +222,7 @@ class Repeated:
 
     @cached_property
     def _triangle(self) -> sp.csc_array:
-        return _by_columns((sp.triu if sp.issparse(self._hessian) else np.triu)(self._hessian))
+        return _by_columns(self._hessian, is_upper=True)
 
 
 @cache
@@ -248,10 +248,12 @@ def _height(kind: Any) -> int:
     )
 
 
-def _by_columns(matrix: Any) -> sp.csc_array:
+def _by_columns(matrix: Any, is_upper: bool = False) -> sp.csc_array:
     """SciPy's own route from a dense matrix takes as long as the solve."""
     if sp.issparse(matrix):
-        return sp.csc_array(matrix)
+        return sp.csc_array(sp.triu(matrix) if is_upper else matrix)
     columns, rows = (matrix.T != 0).nonzero()
+    if is_upper:
+        columns, rows = columns[rows <= columns], rows[rows <= columns]
     starts = columns.searchsorted(np.arange(matrix.shape[1] + 1))
     return sp.csc_array((matrix[rows, columns], rows, starts), shape=matrix.shape)
