@@ -83,6 +83,7 @@ def test_lost_losses_are_named_and_the_others_have_their_regret(tmp_path):
     came[[0, 5]] = False
     batch = declare().run(co.DelayedOGD(), feedback=co.Delayed(np.where(came, 0, np.inf)))
     result.save(tmp_path / "result.npz")
+    assert_array_equal(result.evaluate(c), np.where(came[:, None], CENTRES, np.nan))
     paid = batch.loss_values[came].sum()
     for own in (result, co.load(tmp_path / "result.npz")):
         assert own.missing == [1, 6]

@@ -86,7 +86,12 @@ class ObservedBlock(NamedTuple):
         if list(self.data) == [None]:
             loss, arrays = declaration.loss, self.data[None] | self.shared
         else:
-            loss, arrays = _Expressions(self, intake), self.shared
+            loss, arrays = _Expressions(self, intake), dict(self.shared)
+            # In the other rounds those parameters have no value, and least of all the declared one.
+            for key, rows in self.data.get(None, {}).items():
+                if key not in arrays and not sp.issparse(rows):
+                    arrays[key] = np.full((len(self.forms), *rows.shape[1:]), np.nan)
+                    arrays[key][[form is None for form in self.forms]] = rows
         count = len(self.forms)
         data = declared.Data(arrays, count if arrays else 0, labels, entries)
         return replace(declaration, loss=loss, blocks=blocks, data=data, rounds=count)
