@@ -56,9 +56,10 @@ def second_opinion(
     positions = _positions(rounds, count)
     opinion = _Opinion(declaration, claims, solvers, tolerance)
     with np.errstate(all="ignore"):
+        # First, so that a run too long for memory is refused at once.
+        opinion.check_whole_run(positions)
         for t in watched(positions, "verifying", "rounds"):
             opinion.check_round(t)
-        opinion.check_whole_run(positions)
     return Verification(
         tuple(t + 1 for t in positions),
         tuple(sorted(opinion.used)),

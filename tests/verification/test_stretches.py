@@ -44,3 +44,10 @@ def test_stretches_refute_a_point_that_is_not_the_best(result, name, rounds):
     found = second_opinion(result._facts["declaration"], claims, ["CLARABEL"], rounds, 1e-6)
     (finding,) = found.disagreements
     assert finding.subject == f"{name} comparator" and "below the lower end" in finding.detail
+
+
+def test_what_cannot_fit_is_refused_before_any_round_is_checked(result, monkeypatch):
+    monkeypatch.setattr(stretches, "_FLOATS_AN_ENTRY", (10**12, 10**12))
+    monkeypatch.setattr("cvxonline.verification.opinion._Opinion.check_round", None)
+    with pytest.raises(co.Error, match="more memory than is free"):
+        result.certificate.verify()
