@@ -11,6 +11,7 @@ from cvxonline.minimise.polyhedral import has_one_hessian, is_sparse
 from cvxonline.minimise.recourse import response_of
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
+from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import Sets
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.kinked_parts import suits
@@ -35,24 +36,32 @@ class Method(StrEnum):
     INTERIOR = "interior-point steps"
 
 
+def is_cut_out(sets: Sets) -> bool:
+    """Whether it is one set that only equalities limit, with one unit for all its entries."""
+    is_flat = isinstance(sets, Domain) and sets.is_affine and not sets.is_solid
+    return is_flat and sets.at(0).rows is not None and sets.at(0).programs.is_even
+
+
 def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> list[Method]:
     """Those that apply, in the order in which they are tried."""
     if solver is not None or any(map(response_of, programs)):
         return []
     is_smooth, is_small = not any(p.kinks for p in programs), sets.dimension <= LARGEST_NEWTON
     has_newton = is_smooth and is_small and sets.has_quadratic_route
-    is_large = not has_newton or sets.dimension >= GRADIENTS_FIRST
+    is_flat = is_cut_out(sets)
+    order = sets.at(0).degrees_of_freedom if is_flat else sets.dimension
+    is_large = not has_newton or order >= GRADIENTS_FIRST
     is_radial = isinstance(sets, Ball | Space) and len(programs) == 1
     is_polyhedral = sets.route is Route.DAQP and sets.has_quadratic_route
     is_linear = not any(p.nodes for p in programs)
     is_coupled = not all(node.is_separable for p in programs for node in p.nodes)
-    has_faces = has_newton and sets.at(0).rows is not None and not sets.at(0).is_affine
+    has_faces = has_newton and sets.at(0).rows is not None
     are_suited, is_set_suited = all(map(suits, programs)), suits(sets.constraints(1).program)
     methods = {
         Method.ACTIVE_SET: (
             is_polyhedral
             or (sets.at(0).is_moving and not is_large)
-            or (has_faces and is_coupled and sets.dimension <= _FEW_ENTRIES)
+            or (has_faces and (is_coupled or is_flat) and sets.dimension <= _FEW_ENTRIES)
         )
         and is_small
         and not (is_linear and is_sparse(sets))

@@ -18,14 +18,14 @@ from cvxonline.losses.cones import moving_domains
 from cvxonline.losses.constants import Constants
 from cvxonline.minimise.brackets import as_minorant
 from cvxonline.minimise.findings import TIGHT, Effort, Findings, Minima, Outcome
-from cvxonline.minimise.methods import GRADIENTS_FIRST, Method, fast_methods
+from cvxonline.minimise.methods import GRADIENTS_FIRST, Method, fast_methods, is_cut_out
 from cvxonline.minimise.polyhedral import offer_programs
 from cvxonline.minimise.rays import FAR, escapes, has_ray, may_level_off
 from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.relaxation import raise_by_planes
 from cvxonline.minimise.stages import staged_minima
 from cvxonline.sets.balls import Ball
-from cvxonline.sets.boxes import AffineSet, Space
+from cvxonline.sets.boxes import Space
 from cvxonline.sets.moving import Sets
 from cvxonline.solvers.condensing import condensed
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
@@ -38,7 +38,7 @@ from cvxonline.solvers.interior import Finish
 from cvxonline.solvers.kinked_parts import suits
 from cvxonline.solvers.krylov import truncated_newton
 from cvxonline.solvers.linear import Cut
-from cvxonline.solvers.multipliers import is_isolated
+from cvxonline.solvers.multipliers import is_isolated, with_multipliers
 from cvxonline.solvers.objective import Minorant, Objective, Part
 from cvxonline.solvers.secular import fits_in_ball
 from cvxonline.solvers.slicing import in_slices
@@ -122,10 +122,7 @@ class Search:
         }
         limits = self.sets.constraints(1).program
         is_small = limits.dimension <= LARGEST_NEWTON
-        # Its multipliers prove what Newton's steps cannot on an unbounded set.
         has_interior = Method.NEWTON in methods and limits.nodes and is_small and suits(limits)
-        if has_interior and self._is_unconfined_by_equalities:
-            yield partial(self._each, self._interior)
         for method in methods:
             if method is Method.NEWTON and has_interior and self._takes_many_newton_steps:
                 yield attempts[Method.INTERIOR]
@@ -165,6 +162,8 @@ class Search:
 
     def _newton(self, rows: Array) -> None:
         sets, start = self.sets.take(rows), self._found.best.points[rows]
+        if is_cut_out(sets):
+            return self._offer_smooth(rows, self._in_hull(rows, start))
         points, cut = self._newton_steps(rows)(condensed(self.objective.take(rows)), sets, start)
         points = sets.project_many(points)
         self._offer_smooth(rows, points, as_minorant(cut, points) if cut.sizes.any() else None)
@@ -172,15 +171,16 @@ class Search:
     def _relaxed(self, rows: Array) -> None:
         if any(program.kinks for program in self._found.programs):
             return self._interior(rows, self.sets.whole_space)
-        sets, start = self.sets.take(rows), self._found.start[rows]
-        frame = Frame(start, sets.at(0).basis[None])
-        local = frame.objective(condensed(self.objective.take(rows)))
-        points, _ = self._newton_steps(rows)(
-            local, Unconstrained(), frame.origin, limit=_RELAXED_STEPS
-        )
-        self._offer_smooth(rows, sets.project_many(frame.points(points)))
+        self._offer_smooth(rows, self._in_hull(rows, self._found.start[rows], limit=_RELAXED_STEPS))
         if len(left := rows[self._found.is_open[rows]]):
             self._each(self._multipliers, left)
+
+    def _in_hull(self, rows: Array, start: Array, **settings: int) -> Array:
+        """The members nearest to where Newton's steps lead within the set's affine hull."""
+        frame = Frame(start, (sets := self.sets.take(rows)).at(0).basis[None])
+        local = frame.objective(condensed(self.objective.take(rows)))
+        points, _ = self._newton_steps(rows)(local, Unconstrained(), frame.origin, **settings)
+        return sets.project_many(frame.points(points))
 
     def _fit(self, rows: Array) -> None:
         if self.objective.pooled or self.alone:
@@ -224,10 +224,11 @@ class Search:
 
     def _offer_smooth(self, rows: Array, points: Array, limits: Minorant | None = None) -> None:
         self._found.offer(rows, objective := self.objective.take(rows), points, limits)
-        if isinstance(self.sets, Space):
-            self._found.confine(
-                rows, objective, Frame(points, np.ones((1, points.shape[1]))), Effort.SOME
-            )
+        if is_cut_out(self.sets) and self._found.is_open[rows].any():
+            objective = with_multipliers(self._whole(rows), points)
+        elif not isinstance(self.sets, Space):
+            return
+        self._found.confine(rows, objective, Frame(points, np.ones_like(points[:1])), Effort.SOME)
 
     def _interior(self, rows: Array, within: Sets | None = None) -> None:
         found = self._found
@@ -349,11 +350,6 @@ class Search:
             return self.objective.count >= _WORTH_SHARING and not self.alone
         is_quadratic = all(program.is_quadratic for program in programs)
         return is_quadratic and self.sets.route is Route.DAQP and not self.curvature.any()
-
-    @property
-    def _is_unconfined_by_equalities(self) -> bool:
-        """Whether the set is affine, and no curvature bounds the losses on it."""
-        return isinstance(self.sets, AffineSet) and not self.curvature.any()
 
     @property
     def _is_unbounded(self) -> bool:

@@ -50,6 +50,8 @@ def is_only_minimiser(block: Block, rows: Rows, points: Array, slopes: Array) ->
 def _held(rows: Rows, normals: Array, products: Array, points: Array, slopes: Array) -> Array:
     """The equalities, and the inequalities whose multipliers balance the slope."""
     activity, is_equality = rows.activity(points), rows.lower == rows.upper
+    if rows.is_affine:
+        return np.broadcast_to(is_equality, activity.shape)
     near = CANCELLED * (rows.terms(points) + np.abs(points).max(axis=1, keepdims=True))
     sides = 1.0 * (rows.upper - activity <= near) - (activity - rows.lower <= near)
     is_active = (sides != 0) | is_equality

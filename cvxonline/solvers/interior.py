@@ -18,7 +18,7 @@ from cvxonline.losses.program import Node
 from cvxonline.solvers.bands import Bands, Shape
 from cvxonline.solvers.cholesky import LARGEST_NEWTON
 from cvxonline.solvers.grams import Grams, Rows, Sums
-from cvxonline.solvers.kinked_parts import KinkedPart, direct_rows, taken
+from cvxonline.solvers.kinked_parts import KinkedPart, direct_rows, kinks_of, taken
 from cvxonline.solvers.kinks import Goal, Kink
 from cvxonline.solvers.lorentz import Length
 from cvxonline.solvers.multipliers import loss_scale
@@ -97,7 +97,7 @@ def interior_point(
         found.append(_followed(_Path(objective.take(some), own, shape), is_rough))
     slopes, points, finishes = zip(*found, strict=True)
     parts = [
-        replace(part, slopes={n: _in_range(part, n, [each[n] for each in own]) for n in own[0]})
+        replace(part, slopes={n: _in_range(part, n, own) for n in part.block.program.kinks})
         for part, *own in zip(objective.parts, *slopes, strict=True)
     ]
     return replace(objective, parts=parts), np.concatenate(points), np.concatenate(finishes)
@@ -149,7 +149,9 @@ class _Path:
         self.objective, count, order = objective, objective.count, objective.dimension
         parts = list(objective.parts)
         scales = [Scales(part.block) for part in parts]
-        entries = (n.argument.size * p.block.count for p in parts for n in p.block.program.kinks)
+        entries = (
+            n.argument.size * p.block.count for p in parts for n in kinks_of(p.block.program)
+        )
         self.share = loss_scale(objective, scales) / max(sum(entries) / count, 1)
         self.pieces = [
             KinkedPart(*each, self.share) for each in zip(parts, rows, scales, strict=True)
@@ -249,7 +251,7 @@ class _Path:
         return found
 
 
-def _in_range(part: Part, node: Node, slopes: list[Array]) -> Array:
+def _in_range(part: Part, node: Node, slopes: list[dict[Node, Array]]) -> Array:
     return node.rule.nearest_slope(
-        np.nan_to_num(np.concatenate(slopes)), *part.block.settings(node)
+        np.nan_to_num(np.concatenate([each[node] for each in slopes])), *part.block.settings(node)
     )

@@ -12,6 +12,7 @@ from cvxonline.core.primitives import Array, Numbers
 from cvxonline.core.sparse import entrywise
 from cvxonline.losses.atoms.extremes import Max, SumLargest
 from cvxonline.losses.atoms.norms import Norm2, NormInf
+from cvxonline.losses.atoms.powers import Huber
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.cones import CONES
@@ -20,7 +21,7 @@ from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import Setting
 from cvxonline.losses.sweep import Sweep, jacobian_of
 from cvxonline.solvers.grams import Rows, Sums
-from cvxonline.solvers.kinks import Entrywise, Goal, Kink, Largest
+from cvxonline.solvers.kinks import Blunt, Entrywise, Goal, Kink, Largest
 from cvxonline.solvers.lorentz import Length
 from cvxonline.solvers.objective import Part
 from cvxonline.solvers.scaling import Scales
@@ -36,6 +37,12 @@ _WEIGHTLESS = 1e-64
 def suits(program: Program) -> bool:
     """Whether the method knows every kink."""
     return all(n.is_entrywise or n.rule in (Max, NormInf, SumLargest, Norm2) for n in program.kinks)
+
+
+def kinks_of(program: Program) -> list[Node]:
+    """The kinks, and the Huber terms, among whose pieces Newton's steps would cycle."""
+    is_soft = (n.rule is Huber and not (n.is_nested or n in program.feeders) for n in program.nodes)
+    return [n for n, soft in zip(program.nodes, is_soft, strict=True) if soft or n.rule.kinked]
 
 
 class KinkedPart:
@@ -54,12 +61,11 @@ class KinkedPart:
             for n in program.kinks
             if n.rule in CONES
         }
-        middles = {
-            n: units[n] / 2 if n in units else sweep.slopes[n] * 0 + 0.5 for n in program.kinks
-        }
+        nodes = kinks_of(program)
+        middles = {n: units[n] / 2 if n in units else sweep.slopes[n] * 0 + 0.5 for n in nodes}
         weights = _Chosen(part, np.zeros((1, program.dimension)), middles).weights
         self.least_weights = {}
-        for node in program.kinks:
+        for node in nodes:
             reach, weight = scales.of_kinks[node], np.abs(weights[node])
             if node.rule not in CONES:
                 # In this unit every product weighs the same in the loss.
@@ -190,6 +196,8 @@ class _Chosen(Sweep):
 
 def _kink_of(node: Node, settings: list[Setting], u: Array, reach: Array, unit: Array) -> Kink:
     """The node's kinks at the start, where its argument is `u`."""
+    if node.rule is Huber:
+        return Blunt(node, u, reach, unit, settings[0])
     if node.is_entrywise:
         return Entrywise(node, u, reach, unit, node.rule.slope_range)
     if node.rule is Norm2:

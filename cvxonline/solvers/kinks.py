@@ -174,6 +174,30 @@ class Entrywise(Kink):
         return self.stiffness * change
 
 
+class Blunt(Entrywise):
+    """Huber's function, the largest s u - s^2 / 4 for |s| <= 2 M. Slopes are shares of 2 M."""
+
+    kept = (*Kink.kept, "threshold")
+
+    def __init__(self, node: Node, u: Array, reach: Array, unit: Array, threshold: Numbers) -> None:
+        self.threshold = np.broadcast_to(threshold, u.shape)
+        super().__init__(node, 2 * self.threshold * u, reach, unit, (-1.0, 1.0))
+
+    def linearise(self, u: Array, weight: Array, slack: Numbers) -> None:
+        steepest = 2 * self.threshold
+        u = steepest * (u - self.threshold * self.slopes)
+        super().linearise(u, weight, steepest * self.threshold)
+
+    def bend(self, sums: Sums, rows: Rows, weight: Array) -> None:
+        super().bend(sums, rows, weight * (2 * self.threshold) ** 2)
+
+    def follow(self, change: Array, swell: Array | None) -> None:
+        super().follow(2 * self.threshold * change, swell)
+
+    def own_slopes(self, slopes: Array) -> Array:
+        return 2 * self.threshold * slopes
+
+
 class Largest(Entrywise):
     """The slopes of each row also add up to `level`, as those of its largest entries do."""
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from cvxonline.core.primitives import Array, diagonal_of, largest, norm
 from cvxonline.losses.cones import CONES
+from cvxonline.losses.operators import dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.sweep import Sweep
 from cvxonline.solvers.cholesky import cholesky
@@ -106,6 +107,19 @@ def rounded(objective: Objective, points: Array, scales: list[Scales]) -> Object
         stiffness = {n: n.rule.arrange(unit / reaches[n], 1) for n, unit in units.items()}
         parts.append(replace(part, slopes=slopes, stiffness=stiffness, is_rounded=True))
     return replace(objective, parts=parts)
+
+
+def with_multipliers(objective: Objective, points: Array) -> Objective:
+    """The last part's equalities, which all problems share, balance the gradients at the points."""
+    *losses, last = objective.parts
+    jacobians = {node: dense(each) for node, each in last.sweep(points).jacobians.items()}
+    inverse, gradients = (
+        np.linalg.pinv(np.vstack([*jacobians.values()])),
+        objective.gradient(points),
+    )
+    ends = np.cumsum([node.size for node in jacobians])
+    slopes = dict(zip(jacobians, np.split(-gradients @ inverse, ends, axis=1), strict=False))
+    return replace(objective, parts=[*losses, replace(last, slopes=slopes)])
 
 
 def stiffened(part: Part, factor: float) -> Part:
