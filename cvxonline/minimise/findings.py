@@ -162,10 +162,11 @@ class Findings:
 
     def confine(self, rows: Array, whole: Objective, frame: Frame, effort: Effort) -> None:
         """Raise open lower ends, by cheap proofs first."""
+        space, best = self.sets.whole_space, self.best
         proofs: list[Callable[[Objective, Frame, Array], Array]] = [
-            lambda whole, frame, _: sharp_bound(whole, frame, self.sets.whole_space),
-            lambda whole, frame, wanted: Enclosure(whole, frame).directly(wanted),
-            lambda whole, frame, wanted: Enclosure(whole, frame).from_inside(wanted),
+            lambda whole, frame, _: sharp_bound(whole, frame, space),
+            lambda whole, frame, own: Enclosure(whole, frame).directly(best.lower[own]),
+            lambda whole, frame, own: Enclosure(whole, frame).from_inside(best.lower[own]),
         ]
         if whole.dimension > LARGEST_NEWTON:
             effort = Effort.SLIGHT
@@ -174,11 +175,14 @@ class Findings:
             if not len(left):
                 return
             rows, whole, frame = rows[left], whole.take(left), frame.take(left)
-            lower = self.best.lower[rows]
+            lower = best.lower[rows]
             for some in in_slices(np.arange(len(rows)), whole.dimension**2):
-                lower[some] = prove(whole.take(some), frame.take(some), lower[some])
+                lower[some] = prove(whole.take(some), frame.take(some), rows[some])
             self.is_confined[rows] |= lower > -np.inf
-            self.raise_lower(rows, lower)
+            is_closed = ~self.raise_lower(rows, lower)
+            if prove is proofs[0]:
+                # That one needs the loss to rise in every direction.
+                best.is_unique[rows] |= is_closed & (lower > -np.inf)
 
     def raise_lower(self, rows: Array, lower: Array, slack: Array | float = 0.0) -> Array:
         """Take in proved lower ends, and say which brackets are still wider than `slack` allows."""

@@ -49,8 +49,7 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
     is_smooth, is_small = not any(p.kinks for p in programs), sets.dimension <= LARGEST_NEWTON
     has_newton = is_smooth and is_small and sets.has_quadratic_route
     is_flat = is_cut_out(sets)
-    order = sets.at(0).degrees_of_freedom if is_flat else sets.dimension
-    is_large = not has_newton or order >= GRADIENTS_FIRST
+    is_large = not has_newton or (sets.dimension >= GRADIENTS_FIRST and not is_flat)
     is_radial = isinstance(sets, Ball | Space) and len(programs) == 1
     is_polyhedral = sets.route is Route.DAQP and sets.has_quadratic_route
     is_linear = not any(p.nodes for p in programs)

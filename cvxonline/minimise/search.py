@@ -296,9 +296,10 @@ class Search:
             apart = (frame.points(answer.points) - found.lifted(rows)) / frame.basis
             is_same = norm(apart[:, : self.sets.dimension]) < _SAME_POINT
             found.best.is_central[rows] = is_central = is_same & ~found.is_open[rows]
-            for some in in_slices(np.arange(len(rows)), answer.whole.dimension**2):
+            asked = np.flatnonzero(is_central & ~found.best.is_unique[rows])
+            for some in in_slices(asked, answer.whole.dimension**2) if len(asked) else ():
                 is_alone = is_isolated(*answer.take(some), self.sets.dimension)
-                found.best.is_unique[rows[some]] = is_central[some] & is_alone
+                found.best.is_unique[rows[some]] = is_alone
 
     def _whole(self, rows: Array, within: Sets | None = None) -> Objective:
         """Some problems with their constraints or a larger set's, over any auxiliaries too."""

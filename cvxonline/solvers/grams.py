@@ -8,8 +8,9 @@ from typing import Protocol
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg.blas import dgemm
 
-from cvxonline.core.primitives import Array, apply_blocks, diagonal_of, matvec, outer, vecmat
+from cvxonline.core.primitives import Array, apply_blocks, diagonal_of, join, matvec, outer, vecmat
 from cvxonline.losses.operators import SMALL_MATRIX, Diagonal, Jacobian, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.sweep import Sweep
@@ -34,6 +35,7 @@ class Rows:
     def __init__(self, jacobian: Jacobian, is_kept: bool = False) -> None:
         self.jacobian, self._is_kept = jacobian, is_kept
         self._blocks: dict[int, tuple[Array, Array, sp.csr_array] | None] = {}
+        self._tables: dict[int, Array] = {}
 
     def take(self, rounds: Array) -> Rows:
         """Some of the rounds."""
@@ -70,13 +72,21 @@ class Rows:
             self._blocks[width] = _paired(own, width) if _has_few_pairs(own, width) else None
         return self._blocks.get(width)
 
-    @cached_property
-    def table(self) -> Array | None:
-        """Shared rows' outer products, each as one row, if they are few."""
+    def table(self, width: int) -> Array | None:
+        """For each group of `width` shared rows, its Gram matrix as one row, if they are few."""
         own = self.jacobian
         if not self._is_kept or isinstance(own, Diagonal) or own.ndim > 2:
             return None
-        return outer(own, own).reshape(len(own), -1) if own.size * own.shape[1] <= CACHE else None
+        if width not in self._tables and own.size * own.shape[1] <= width * CACHE:
+            groups = own.reshape(-1, width, own.shape[1])
+            self._tables[width] = join(groups.mT @ groups)
+        return self._tables.get(width)
+
+    def mixed(self, mixes: Array) -> Array:
+        """One combination of each group of rows."""
+        if mixes.shape[-2] == 1:
+            return self.combined(mixes[:, 0])[:, None]
+        return apply_blocks(mixes[..., None, :], dense(self.jacobian))
 
     @cached_property
     def _matrix(self) -> sp.csr_array | None:
@@ -94,11 +104,9 @@ class Sums(ABC):
         """Each row's outer product, times its weight in each round."""
         if isinstance(own := rows.jacobian, Diagonal):
             return self._add_diagonal(self._summed(weights * own.entries**2))
-        if own.ndim == 2:
-            weights = self._summed(weights)
         if rows.sparse is None:
             return self._add_whole(rows, weights)
-        left, right, products, full = rows.sparse
+        (left, right, products, full), weights = rows.sparse, self._summed(weights)
         self._add_entries(left, right, (products @ weights.T).T)
         if len(full):
             self._add_rows(own[full], weights[:, full])
@@ -119,13 +127,18 @@ class Sums(ABC):
             diagonal_of(blocks)[...] += weights[..., None]
             self.add_blocks(rows, blocks)
             return
-        along = apply_blocks(axes[..., None, :], own := dense(rows.jacobian))
         if self.can_subtract:
-            self.add(rows, np.repeat(weights, width, axis=1))
-            self._add_rows(along, -lost)
+            self._add_whole(rows, weights, width)
+            self.add_mixed(rows, axes, -lost)
         else:
-            back = (1 - np.sqrt(kept))[..., None] * axes
-            self._add_rows(own - apply_blocks(back[..., None], along), np.repeat(weights, width, 1))
+            back = apply_blocks(
+                (1 - np.sqrt(kept))[..., None, None] * axes[..., None], rows.mixed(axes)
+            )
+            self._add_rows(dense(rows.jacobian) - back, np.repeat(weights, width, 1))
+
+    def add_mixed(self, rows: Rows, mixes: Array, weights: Array) -> None:
+        """`add` for one combination of each group of rows."""
+        self._add_rows(rows.mixed(mixes), weights)
 
     def add_curvature(self, sweep: Sweep, node: Node, rows: Rows, count: int) -> None:
         """A node's share of the Hessians of `count` rounds."""
@@ -153,8 +166,11 @@ class Sums(ABC):
     @abstractmethod
     def _add_rows(self, rows: Array, weights: Array) -> None: ...
 
-    def _add_whole(self, rows: Rows, weights: Array) -> None:
-        self._add_rows(dense(rows.jacobian), weights)
+    def _add_whole(self, rows: Rows, weights: Array, width: int = 1) -> None:
+        """With a weight for each group of `width` rows."""
+        own = dense(rows.jacobian)
+        weights = self._summed(weights) if own.ndim == 2 else weights
+        self._add_rows(own, np.repeat(weights, width, axis=1) if width > 1 else weights)
 
     def _add_bent(self, rows: Array, bent: Array) -> None:
         raise NotImplementedError
@@ -194,11 +210,15 @@ class Grams(Sums):
     def _add_entries(self, left: Array, right: Array, entries: Array) -> None:
         self._matrices[:, left, right] += entries
 
-    def _add_whole(self, rows: Rows, weights: Array) -> None:
-        if len(weights) < _FEW_ROWS or (table := rows.table) is None:
-            return super()._add_whole(rows, weights)
-        width = dense(rows.jacobian).shape[1]
-        self._matrices[:, :width, :width] += (weights @ table).reshape(-1, width, width)
+    def _add_whole(self, rows: Rows, weights: Array, width: int = 1) -> None:
+        if self.count < _FEW_ROWS or (table := rows.table(width)) is None:
+            return super()._add_whole(rows, weights, width)
+        order = dense(rows.jacobian).shape[1]
+        if order == self._matrices.shape[1]:
+            # In place, since a product as large as the matrices would push them out of the cache.
+            dgemm(1.0, table.T, weights.T, 1.0, join(self._matrices).T, overwrite_c=True)
+        else:
+            self._matrices[:, :order, :order] += (weights @ table).reshape(-1, order, order)
 
     def _add_rows(self, rows: Array, weights: Array) -> None:
         if self.count == 1 and rows.ndim > 2 and weights.min() == weights.max():

@@ -16,10 +16,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, Numbers, apply_blocks, join, split
+from cvxonline.core.primitives import Array, Numbers, apply_blocks, join, mark_largest, split
 from cvxonline.losses.atoms.norms import NormInf
 from cvxonline.losses.operators import dense
 from cvxonline.losses.program import Node
+from cvxonline.losses.rules import TINY
 from cvxonline.solvers.grams import Rows, Sums
 
 # No kink gets a curvature above the inverse of this, which keeps the systems solvable.
@@ -124,7 +125,8 @@ class Entrywise(Kink):
         self.parts = np.maximum(-self.signs * u, 0.0) + SPARE * reach
 
     def linearise(self, u: Array, weight: Array, slack: Numbers) -> None:
-        self.u, self.weight, self.ratios = u, weight, self.parts / self.rooms
+        self.u, self.weight, self.inverses = u, weight, self.signs / self.rooms
+        self.ratios, self.pairs = self.parts / self.rooms, self.products()
         self.stiffness = 1.0 / sum(self.ratios, self.softness + slack)
 
     def bend(self, sums: Sums, rows: Rows, weight: Array) -> None:
@@ -135,35 +137,39 @@ class Entrywise(Kink):
         return self.passed, (self.ratios * (self.ends - self.passed) ** 2).sum(axis=0)
 
     def aim(self, goal: Goal | None, lead: Numbers) -> Array:
-        targets = 0.0 if goal is None else goal.product - goal.foresight * self.bends()
-        self.aims = targets / (self.weight * self.rooms)
-        self.excess = self.u + lead
-        for aims, add in zip(self.aims, (np.add, np.subtract), strict=False):
-            add(self.excess, aims, out=self.excess)
+        # The aims, and the changes of parts and rooms, are shares of those.
+        self.aims, self.excess = None, self.u + lead
+        if goal is not None:
+            self.aims = goal.product / self.pairs - goal.foresight * (self.growth * self.widening)
+            for shift, add in zip(self.aims * self.parts, (np.add, np.subtract), strict=False):
+                add(self.excess, shift, out=self.excess)
         self.pulled = self._turned(self.excess)
         return self.pulled
 
     def output(self) -> Array:
-        return self.passed * self.excess - sum(self.signs * self.ends * self.aims)
+        shifts = () if self.aims is None else self.signs * self.ends * self.aims * self.parts
+        return self.passed * self.excess - sum(shifts)
 
     def follow(self, change: Array, swell: Array | None) -> None:
         self.turn = moved = self.pulled + self._turned(change)
         if swell is not None:
             self.turn = self.turn + self.passed * swell
             moved = self.turn - self.ends * swell
-        self.widening = self.signs * moved
-        self.growth = self.aims - self.ratios * self.widening - self.parts
+        self.widening = self.inverses * moved
+        self.growth = (-1.0 if self.aims is None else self.aims - 1.0) - self.widening
 
     def falls(self) -> Array:
-        return np.minimum(self.growth / self.parts, self.widening / self.rooms)
+        return np.minimum(self.growth, self.widening)
 
     def bends(self) -> Array:
-        return self.weight * self.growth * self.widening
+        return self.pairs * self.growth * self.widening
 
     def advance(self, share: Array, swell: Array | None) -> None:
         self.slopes = self.slopes + share * self.turn
-        self.parts = self.parts + share * self.growth
-        self.rooms = self.rooms + share * self.widening
+        for sizes, changes in ((self.parts, self.growth), (self.rooms, self.widening)):
+            changes *= share
+            changes += 1.0
+            sizes *= changes
         if swell is not None:
             grown = np.repeat(1.0 + share * swell, self.slopes.shape[1] // swell.shape[1], axis=1)
             self.slopes /= grown
@@ -229,10 +235,19 @@ class Largest(Entrywise):
             # Two entries only trade with each other.
             apart = 2 * own if self.copies == 2 else own[..., ::2, :] - own[..., 1::2, :]
             return sums.add(Rows(apart), self.stiffness[:, ::2] * self.shares[:, 1::2] * weight)
-        own = self._both_signs(own.mT).mT
-        means = apply_blocks(split(self.shares, width)[..., None, :], own)
-        apart = own - np.repeat(means, width, axis=-2)
-        sums.add(Rows(apart), self.stiffness * self._spread(weight))
+        if not sums.can_subtract:
+            own = self._both_signs(own.mT).mT
+            means = apply_blocks(split(self.shares, width)[..., None, :], own)
+            apart = own - np.repeat(means, width, axis=-2)
+            return sums.add(Rows(apart), self.stiffness * self._spread(weight))
+        # The stiffest entry would drown the others, so it only trades with their mean.
+        is_top = join(mark_largest(split(self.stiffness, width)))
+        others = self.stiffness * (1 - is_top)
+        firm = self._sums(others)
+        mean, weights = others / self._spread(firm + TINY), self._spread(weight) * others
+        sums.add(rows, self._folded(weights, 1.0))
+        for mix, share in ((mean, -1.0), (mean - is_top, self._sums(self.shares * is_top))):
+            sums.add_mixed(rows, split(self.own_slopes(mix), self.width), share * firm * weight)
 
     def passing(self) -> tuple[Array, Array]:
         passed, give = super().passing()
@@ -250,10 +265,13 @@ class Largest(Entrywise):
         super().follow(self._both_signs(change), None if swell is None else self._spread(swell))
 
     def own_slopes(self, slopes: Array) -> Array:
+        return self._folded(slopes, -1.0)
+
+    def _folded(self, entries: Array, sign: float) -> Array:
         if self.copies == 1:
-            return slopes
-        rows = split(slopes, 2 * self.width)
-        return join(rows[..., : self.width] - rows[..., self.width :])
+            return entries
+        rows = split(entries, 2 * self.width)
+        return join(rows[..., : self.width] + sign * rows[..., self.width :])
 
     def _turned(self, change: Array) -> Array:
         return self.stiffness * (change - self._spread(self._sums(self.shares * change)))
