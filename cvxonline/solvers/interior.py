@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cvxonline.core.primitives import Array, norm
+from cvxonline.losses.atoms.norms import Norm2
 from cvxonline.losses.program import Node
 from cvxonline.solvers.bands import Bands, Shape
 from cvxonline.solvers.cholesky import LARGEST_NEWTON
 from cvxonline.solvers.grams import Grams, Rows, Sums
 from cvxonline.solvers.kinked_parts import KinkedPart, direct_rows, kinks_of, taken
 from cvxonline.solvers.kinks import Goal, Kink
-from cvxonline.solvers.lorentz import Length
 from cvxonline.solvers.multipliers import loss_scale
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.scaling import Scales
@@ -33,32 +33,16 @@ class Finish(IntEnum):
     LOST, NEAR, CLEAN = range(3)
 
 
-class _Pace(NamedTuple):
-    """How a path ends.
-
-    Attributes:
-        final: The gap to aim for.
-        least: The same where some pair is undecided.
-        decided: An answer needs no polish if in every pair one of the two has fallen below this.
-        longest: The share of the way to a boundary that the last steps go.
-        patience: How many steps at the least gap may fail to halve the move.
-    """
-
-    final: float
-    least: float
-    decided: float
-    longest: float
-    patience: int
-
-
-# Flat faces can be neared to the rounding of a loss of unit size, and ever faster.
-_FLAT = _Pace(1e-16, 1e-22, 1e-11, 0.999999, 0)
-# A round cone stalls a path that comes too near, but on the path the point is as good as the gap.
-_ROUND = _Pace(1e-13, 1e-13, 1e-9, 0.99, 4)
-# A problem with that gap is done once its point moves by less than this.
+# The gap to aim for: the rounding of a loss of unit size. And the same while a pair is undecided.
+_FINAL, _LEAST = 1e-16, 1e-22
+# Where only the values count, this one will do.
+_ROUGH = 1e-12
+# An answer needs no polish if in every pair one of the two has fallen below this.
+_DECIDED = 1e-11
+# A problem with the final gap is done once its point moves by less than this.
 _LAST_MOVE = 1e-9
-# The share of the way to a boundary that a step goes at first.
-_TO_BOUNDARY = 0.99
+# The share of the way to a boundary that a step goes at first, and at last.
+_TO_BOUNDARY, _LONGEST = 0.99, 0.999999
 # A problem that is still going after so many steps has left the path, and goes only this share.
 _LATE, _CAUTIOUS = 20, 0.9
 # Finished problems are set aside once they are this share of the rest.
@@ -108,11 +92,11 @@ def _followed(path: _Path, is_rough: bool) -> tuple[list[dict[Node, Array]], Arr
     points, finishes = np.zeros((count, objective.dimension)), np.full(count, Finish.LOST)
     slopes = [piece.slopes() for piece in path.pieces]
     active, is_going = np.arange(count), np.ones(count, dtype=bool)
-    lengths, stalls = np.full(count, np.inf), np.zeros(count, dtype=int)
+    lengths = np.full(count, np.inf)
     for step in range(_MOST_STEPS):
         before, lengths = lengths, norm(path.step(is_late=step >= _LATE))
         is_going &= np.isfinite(lengths)
-        is_done = (path.gap < 10 * path.pace.final) & (lengths < _LAST_MOVE)
+        is_done = (path.gap < 10 * _FINAL) & (lengths < _LAST_MOVE)
         # Near the end any step may be lost to rounding, so the one before it is kept.
         if len(kept := np.flatnonzero(is_going & ((path.gap < _LAST_MOVE) | (step % 8 == 7)))):
             points[active[kept]] = path.points[kept]
@@ -121,21 +105,19 @@ def _followed(path: _Path, is_rough: bool) -> tuple[list[dict[Node, Array]], Arr
             for whole, piece in zip(slopes, path.pieces, strict=True):
                 for node, found in piece.slopes().items():
                     whole[node][own if objective.pooled else active[own]] = found[own]
-        is_drifting = (path.gap < 10 * path.pace.final) & (lengths > before / 2) & path.is_flat
+        is_drifting = (path.gap < 10 * _FINAL) & (lengths > before / 2) & path.is_flat
         if (is_going & (is_done | is_drifting)).any():
             is_clean = (is_done | is_drifting) & path.is_decided()
             finishes[active[is_going & is_clean]] = Finish.CLEAN
-            is_done = is_clean | (is_done & (path.gap < 10 * path.pace.least))
+            is_done = is_clean | (is_done & (path.gap < 10 * _LEAST))
         # Among many minimisers, only rounding moves the point on.
-        is_least = (path.gap < 10 * path.pace.least) | (step >= _LATE) & (lengths < _LAST_MOVE)
-        stalls += is_least & (lengths > before / 2)
-        is_done |= (stalls > path.pace.patience) | (is_rough & (path.gap < 10 * _ROUND.final))
+        is_least = (path.gap < 10 * _LEAST) | (step >= _LATE) & (lengths < _LAST_MOVE)
+        is_done |= (is_least & (lengths > before / 2)) | (is_rough & (path.gap < _ROUGH))
         if not (is_going := is_going & ~is_done).any():
             break
         if is_going.mean() < 1 - _WORTH_DROPPING:
             path.keep(going := np.flatnonzero(is_going))
-            active, is_going = active[going], is_going[going]
-            lengths, stalls = lengths[going], stalls[going]
+            active, is_going, lengths = active[going], is_going[going], lengths[going]
     return slopes, points, finishes
 
 
@@ -157,10 +139,11 @@ class _Path:
             KinkedPart(*each, self.share) for each in zip(parts, rows, scales, strict=True)
         ]
         self.pairs = max(sum(kink.parts.size for kink in self.kinks()) / count, 1)
-        self.pace = _ROUND if any(isinstance(kink, Length) for kink in self.kinks()) else _FLAT
         # Here a point that drifts on once every pair is decided does so among minimisers.
-        self.is_flat = self.pace is _FLAT and all(
-            n.rule.kinked or n.rule.quadratic for part in parts for n in part.block.program.nodes
+        self.is_flat = all(
+            (n.rule.kinked and n.rule is not Norm2) or n.rule.quadratic
+            for part in parts
+            for n in part.block.program.nodes
         )
         self.points, self.gap = np.zeros((count, order)), np.ones(count)
         if shape is None:
@@ -181,7 +164,7 @@ class _Path:
 
     def is_decided(self) -> Array:
         smaller = [each for piece in self.pieces for each in piece.undecided()]
-        return self._reduced(np.maximum, smaller) < self.pace.decided
+        return self._reduced(np.maximum, smaller) < _DECIDED
 
     def step(self, is_late: bool) -> Array:
         """One predictor-corrector step, and the move of the points."""
@@ -190,7 +173,7 @@ class _Path:
         kinks = list(self.kinks())
         gap = self._mean([kink.products() for kink in kinks])
         # A pull that fades with the gap keeps the points near where minimisers run off to infinity.
-        pull = np.maximum(gap, _FLAT.final) * self.share
+        pull = np.maximum(gap, _FINAL) * self.share
         gradient = gradient + pull * self.points
         factors = grams.factored(pull, _RIDGE, self.pairs * self.share)
 
@@ -205,11 +188,11 @@ class _Path:
         share = np.minimum(direction(None)[1], 1.0)
         bends = [kink.bends() for kink in kinks]
         left = np.nan_to_num(1 - share + share**2 * self._mean(bends) / gap).clip(0.0, 1.0)
-        target = np.maximum(left**3 * gap, self.pace.least)
+        target = np.maximum(left**3 * gap, _LEAST)
         # A short predictor foretells little, and at the end the steps only seek the path.
-        foresight = share * (gap > 10 * self.pace.least)
+        foresight = share * (gap > 10 * _LEAST)
         move, longest = direction(Goal(target * self.share, foresight))
-        bold = _CAUTIOUS if is_late else np.clip(1.0 - gap, _TO_BOUNDARY, self.pace.longest)
+        bold = _CAUTIOUS if is_late else np.clip(1.0 - gap, _TO_BOUNDARY, _LONGEST)
         share = np.minimum(bold * longest, 1.0)
         if any(piece.part.block.program.has_domain for piece in self.pieces):
             for _ in range(_MOST_HALVINGS):

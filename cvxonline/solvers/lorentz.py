@@ -3,6 +3,9 @@
 The epigraph's point (t, v) and the slopes' (1, -s) both lie in the second-order cone. Near the end
 t^2 - |v|^2 and 1 - |s|^2 are far below the rounding of their terms, so they are kept apart, as the
 product of the two parts and of the two rooms. The vectors here have an axis for the cones.
+
+That scaling places v only to the root of the gap, and the cone's bend keeps its steps short. So
+once v is clear of the apex the norm `is_smooth`: each step starts on the path, and is Newton's own.
 """
 
 from __future__ import annotations
@@ -15,11 +18,14 @@ from cvxonline.losses.rules import TINY
 from cvxonline.solvers.grams import Rows, Sums
 from cvxonline.solvers.kinks import SPARE, Goal, Kink
 
+# v is clear of the apex if the last move's square and the determinants are so small a share.
+_CLEAR = 0.1
+
 
 class Length(Kink):
     """The parts are (t + |v|) / 2 and (t - |v|) / 2, and the rooms are 1 - |s| and 1 + |s|."""
 
-    kept = (*Kink.kept, "inner", "angle")
+    kept = (*Kink.kept, "inner", "angle", "is_smooth")
     # In the scaled space, each with a head and a tail: what `aim` asks for, and the two steps.
     aims: tuple[Numbers, Numbers]
     steps: tuple[tuple[Array, Array], tuple[Array, Array]]
@@ -30,6 +36,7 @@ class Length(Kink):
         v = split(u, self.width)
         size = np.sqrt(_dot(v, v))
         top = size + 2 * SPARE * reach
+        self.is_smooth = np.zeros(size.shape, dtype=bool)
         self._keep(v, top**2 - size**2, _times(0.5 / top, v), 1 - (0.5 * size / top) ** 2)
 
     def linearise(self, u: Array, weight: Array, slack: Numbers) -> None:
@@ -85,6 +92,8 @@ class Length(Kink):
         zs = _times(unit * (grows + z) / (1 + self.height), self.axis) - _times(unit, turn)
         dual = unit * z, zs
         self.steps = (self.aims[0] - self.mean - dual[0], self.aims[1] - self.lean - zs), dual
+        if self.is_smooth.any():
+            self.steps = (self._lengthwise(*self.steps[0]), self._lengthwise(*dual))
         self.rates = [self._eigenvalues(*step) for step in self.steps]
 
     def falls(self) -> Array:
@@ -101,12 +110,17 @@ class Length(Kink):
         primal, dual = ((1 + share * rates).prod(axis=0) for rates in self.rates)
         grown = np.ones_like(dual) if swell is None else 1 + share * swell
         self.weight = self.weight * grown
-        self._keep(
-            split(self.inner + share * self.move, self.width),
-            4 * self.parts.prod(axis=0) * primal,
-            _times(1 / grown, split(self.slopes + share * self.turn, self.width)),
-            self.rooms.prod(axis=0) * dual / grown**2,
-        )
+        move, primal = split(share * self.move, self.width), 4 * self.parts.prod(axis=0) * primal
+        v, dual = split(self.inner, self.width) + move, self.rooms.prod(axis=0) * dual / grown**2
+        squares = _dot(v, v)
+        is_near = self.is_smooth | ((primal < _CLEAR * squares) & (dual < _CLEAR))
+        self.is_smooth = is_near & (_dot(move, move) < _CLEAR * squares) & (dual < 1)
+        # On the path s lies along v, and the two products are equal.
+        dual = np.where(self.is_smooth, (dual + primal / (primal + squares)) / 2, dual)
+        primal = np.where(self.is_smooth, squares * dual / (1 - dual), primal)
+        along = np.where(self.is_smooth, np.sqrt((1 - dual) / squares), 0.0)
+        s = split(self.slopes + share * self.turn, self.width)
+        self._keep(v, primal, _times(~self.is_smooth / grown, s) + _times(along, v), dual)
 
     def _keep(self, v: Array, primal: Array, s: Array, dual: Array) -> None:
         """The state with these two vectors and determinants."""
@@ -124,6 +138,12 @@ class Length(Kink):
     def _turned(self, excess: Array) -> Array:
         along = 2 * self.ratio * _dot(self.axis, excess) / self.divisor
         return _times(1 / self.soft, excess - _times(along, self.axis))
+
+    def _lengthwise(self, head: Array, tail: Array) -> tuple[Array, Array]:
+        """A scaled step, less its part across v where the norm is smooth."""
+        v = split(self.inner, self.width)
+        along = np.where(self.is_smooth, _dot(v, tail) / _dot(v, v), 0.0)
+        return head, _times(~self.is_smooth, tail) + _times(along, v)
 
     def _eigenvalues(self, head: Array, tail: Array) -> Array:
         """Those of a scaled step, relative to the middle point."""
