@@ -32,7 +32,7 @@ _HALVINGS = 40
 # This share of a move that the cuts cannot tell from a member's is inside the set.
 _SHORT = 1 - 1e3 * CANCELLED
 # A point may go these shares of the way back to the anchor, to cost no more than it does.
-_INWARD = (0.0, 1e-12, 1e-10, 1e-9)
+_INWARD = (0.0, *np.logspace(-12, -6, 7))
 # The relative error of a slope or a multiplier that a solver found.
 _SLOPE_ERROR = 1e-9
 # A push this many times the distances involved stands for an endless one.
@@ -56,18 +56,18 @@ class Minimisers:
         if self.loss.value(target) < self.floor and self._is_member(target):
             # The solver stopped short of it, and its error must not show as a move.
             return target
-        if (member := self._on_face(target)) is not None:
-            return member
-        if self._is_steep:
-            # A central anchor that is not the only minimiser is hardly ever the nearest.
-            is_worth_trying = self.domain.route is not Route.CONIC and not self._is_central
-            if is_worth_trying and self.is_pressed(target):
-                return self.anchor
-        elif not len(self.outline.rooms) and self.domain.route is Route.CLOSED_FORM:
+        is_free = not (self._is_steep or len(self.outline.rooms))
+        if is_free and self.domain.route is Route.CLOSED_FORM:
             # Often nothing limits the move at all.
             point = self.anchor + self.outline.rigid.project(target - self.anchor)
             if (self.domain.project(point) == point).all() and self.includes(point):
                 return point
+        if (member := self._on_face(target)) is not None:
+            return member
+        # A central anchor that is not the only minimiser is hardly ever the nearest.
+        is_worth_trying = self.domain.route is not Route.CONIC and not self._is_central
+        if self._is_steep and is_worth_trying and self.is_pressed(target):
+            return self.anchor
         return self.by_cuts(target)
 
     def includes(self, member: Array) -> bool:
@@ -96,7 +96,7 @@ class Minimisers:
             is_same = np.abs(member - point).max() <= blur
             if is_same and self.includes(point) and self._is_member(point):
                 return point
-        return member
+        return self._inward(member, target)
 
     def is_pressed(self, target: Array) -> bool:
         """Whether a push downhill takes the target to the anchor, which is then the nearest."""
@@ -130,7 +130,7 @@ class Minimisers:
             cuts = [(gap, gap @ (member - anchor))] if (np.abs(gap) > blur).any() else []
             if norm(gap) <= norm(blur[gap != 0]):
                 if self.includes(member):
-                    return member if np.allclose(member, target, CANCELLED, 0) else self._in(member)
+                    return self._inward(member, target)
                 cuts.append(self._tangent(member))
             if not sum(moves.cut_off(move, lengths, *cut) for cut in cuts):
                 break
@@ -174,8 +174,10 @@ class Minimisers:
                 high = share
         return best
 
-    def _in(self, member: Array) -> Array:
+    def _inward(self, member: Array, target: Array) -> Array:
         """A far anchor blurs the minimisers' edge, but a point that moves can keep inside."""
+        if (np.abs(member - target) <= CANCELLED * np.abs(target)).all():
+            return member
         points = (member + share * (self.anchor - member) for share in _INWARD)
         return next((each for each in points if self.loss.value(each) <= self.ceiling), member)
 

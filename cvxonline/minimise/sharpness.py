@@ -28,7 +28,7 @@ from cvxonline.solvers.objective import Objective, Part
 # The share of its room by which a slope gives way at most. The cost falls with its square.
 _GIVE = 1e-5
 # The least singular values that it tries to prove in turn, with every column at unit length.
-_SHARPNESS = (1e-2, 3e-4, 1e-5)
+_SHARPNESS = (3e-4, 1e-5)
 
 
 class _Give(NamedTuple):

@@ -52,7 +52,16 @@ def groups(u, x):
     return cp.norm(u) + 2 * cp.norm(x[:2]) + cp.abs(x[2]) / 10
 
 
+def robust(u, x):
+    return cp.sum(cp.huber(5 * u, 0.5)) + cp.norm1(x) / 10
+
+
+def outliers(u, x):
+    return cp.sum(cp.huber(5 * u, 0.5)) + cp.sum(cp.huber(x))
+
+
 SETS = {
+    "plane": lambda x: [cp.sum(x) == 1, x[0] == 2 * x[1]],
     "spectrum": lambda x: [x >> 0.1 * np.eye(3), x << 3 * np.eye(3)],
     "short sales": lambda x: [cp.sum(x) == 1, cp.norm1(x) <= 1.2],
     "tail": lambda x: [cp.sum(x) == 1, cp.sum_largest(x, 2) <= 0.6],
@@ -65,17 +74,25 @@ SETS = {
 }
 # For each method: losses, sets and dimensions for which the search tries it first.
 CASES = {
-    Method.ACTIVE_SET: [(linear, "polytope", 5), (tilted, "polytope", 5)],
+    Method.ACTIVE_SET: [
+        (linear, "polytope", 5),
+        *((tilted, k, 5) for k in ("polytope", "simplex")),
+    ],
     Method.SIMPLEX: [(linear, "polytope", 101)],
     Method.FIT: [(ridge, "ball", 7), (ridge, "space", 20)],
     Method.SUBSPACE: [(logistic, "ball", 20), (softmax, "space", 40), (logistic, "space", 20)],
     Method.GRADIENTS: [(ridge, "l1 ball", 5), (logistic, "simplex", 70)],
-    Method.NEWTON: [(ridge, "ball", 4), (logistic, "polytope", 5), (logistic, "space", 5)],
+    Method.NEWTON: [
+        (ridge, "ball", 4),
+        (logistic, "polytope", 5),
+        (logistic, "space", 5),
+        (outliers, "plane", 5),
+    ],
     Method.RELAXED: [(precision, "spectrum", 9)],
     Method.INTERIOR: [
         *((hinge, kind, 5) for kind in ("ball", "polytope", "short sales", "tail", "risk")),
         *((loss, kind, 3) for loss in (worst, pinball, groups) for kind in ("space", "simplex")),
-        (hinge, "space", 30),
+        *((loss, "space", d) for loss, d in ((hinge, 30), (robust, 3), (robust, 8))),
     ],
 }
 
@@ -122,3 +139,29 @@ def test_vertices_of_a_transport_problem_whose_demands_move(units, rng):
         expected = linprog(cost.ravel(), matrix, np.append([3.0] * 3, -demand / units))
         assert_allclose(best.points[t].ravel() / units, expected.x, atol=1e-9)
         assert_allclose([best.lower[t], best.upper[t]], units * expected.fun, rtol=1e-10)
+
+
+@pytest.mark.parametrize("is_kinked", [False, True])
+def test_the_nearest_of_many_minimisers_takes_one_program(is_kinked, rng, monkeypatch):
+    monkeypatch.setattr("cvxonline.minimise.nearest.Minimisers.by_cuts", pytest.fail)
+    charge, base = cp.Variable((3, 5), nonneg=True), cp.Parameter(5)
+    limits, total = [charge <= 2, cp.sum(charge, axis=1) == [3, 4, 5]], base + cp.sum(charge, 0)
+    loss = cp.norm1(total - 4) if is_kinked else cp.sum_squares(total)
+    bases = 2 * rng.normal(size=(4, 5))
+    best = co.Problem(loss, limits, data={base: bases}).dynamic_comparator
+    for t in range(1, 4):
+        base.value, charge.value = bases[t], best.points[t]
+        ties = loss <= best.upper[t] + 1e-10 if is_kinked else total == total.value
+        distance = cp.sum_squares(charge - best.points[t - 1])
+        cp.Problem(cp.Minimize(distance), [*limits, ties]).solve(cp.CLARABEL)
+        assert_allclose(best.points[t], charge.value, atol=1e-4)
+
+
+def test_a_norm_in_a_constraint_places_the_point_to_all_its_digits(rng, monkeypatch):
+    monkeypatch.setattr("cvxonline.minimise.search.polished", pytest.fail)
+    x, prices, turn = cp.Variable(4), cp.Parameter(4), rng.normal(size=(4, 4))
+    limits, costs = [cp.norm(turn @ x) <= 1, cp.norm(x) <= 1e3], rng.normal(size=(5, 4))
+    best = co.Problem(prices @ x, limits, data={prices: costs}).dynamic_comparator
+    pulls = np.linalg.solve(turn.T, costs.T)
+    expected = -np.linalg.solve(turn, pulls / np.linalg.norm(pulls, axis=0)).T
+    assert_allclose(best.points, expected, atol=1e-12 * np.abs(expected).max())
