@@ -83,8 +83,9 @@ class Course:
         blocks = [_of_own_point(piece, centers.shape[1]) for piece in own]
         return equilibrated(blocks, 0.0 * centers[:1], before)
 
-    def stretched(self, centers: Array, units: Array) -> Array:
-        """The units, or a basis that is longer along mixtures of entries that barely show."""
+    def basis(self, centers: Array, before: Array) -> Array:
+        """The `units`, or a matrix that is longer along mixtures of entries that barely show."""
+        units = self.units(centers, before)
         blocks = [_of_own_point(p, len(units)) for p in self.framed(Frame(centers, units[None]))]
         return stretched(blocks, units, self.decided or self.sets.dimension)
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cvxonline.comparators.course import Course
-from cvxonline.core.errors import SolverError
+from cvxonline.comparators.dynamic import DynamicComparator
+from cvxonline.core.errors import Error, SolverError
 from cvxonline.core.primitives import Array
 from cvxonline.minimise.windows import Windows
 from cvxonline.solvers.frames import Frame
@@ -15,10 +19,9 @@ from cvxonline.solvers.repeated import Answer
 
 # The decisions, and about how far above its minimum they may leave the cost.
 Plan = tuple[Array, float]
-# Coordinates are looked at again once a plan's size changes by the first factor, and are replaced
-# if they are off by the second.
-_CHANGED, _MISFIT = 256.0, 8.0
-_MOST_ZOOMS = 6
+# Coordinates are looked at again once a plan's size changes by the first factor, and are replaced,
+# up to so often, if they are off by the second.
+_CHANGED, _MISFIT, _MOST_ZOOMS = 256.0, 8.0, 6
 # Until the doubt in a plan's cost is this share of it, the units shrink by this, up to so often.
 _RESOLVED, _SHRINK, _MOST_SHRINKS = 1e-4, 2.0**-6, 4
 
@@ -30,44 +33,50 @@ class Planner:
         course: All the rounds. The first `lag` only hold the past.
         lag: How far back a round looks.
         unplayed: How many of those first rounds lie before the run, where the past is 0.
-        bearings: The coordinates' `center` and `basis`, and the `reach` and the `shortfall` of the
-            last plan that they were checked on. It is kept up to date, for the next planner.
+        bearings: The coordinates, and the sizes of the last plan that they were checked on. It is
+            kept up to date, so that the next planner can go on from it.
     """
 
     def __init__(self, course: Course, lag: int, unplayed: int, bearings: dict[str, Any]) -> None:
-        self._course, self._lag, self._unplayed, self._bearings = course, lag, unplayed, bearings
-        self._framed: _Framed | None = None
+        self._course, self._bearings = course, bearings
+        self._in = partial(Framed, course, lag, unplayed)
+        self.framed: Framed | None = None
 
     def plan(self, start: int, stop: int, past: Array, weight: float) -> Plan | None:
         """See `Windows.plan`."""
         window, known, found = (start, stop, past, weight), self._bearings, None
         if known:
-            framed = self._framed = self._framed or self._in(known["center"], known["basis"])
+            framed = self.framed = self.framed or self._in(known["center"], known["basis"])
             if (found := framed.plan(*window)) and self._is_usual(found):
                 return framed.restored(found)
         seen = self._course.within(start, stop)
-        if not found or found.failure:
-            center = np.zeros(seen.terms[-1].block.program.dimension)
-            center[: seen.sets.dimension] = seen.sets.at(start).center
-            framed = self._in(center, self._basis(seen, center, start, past))
-            if (found := framed.plan(*window)) is None:
-                return None
-        for _ in range(_MOST_ZOOMS):
-            # An answer shows where the points lie, which may be far from the last centre.
-            if not np.isfinite(center := framed.points(found.v[0])).all():
+
+        def basis_at(center: Array, before: Array) -> Array:
+            centers = np.tile(center, (len(seen.losses), 1))
+            centers[start - len(past) : start, : past.shape[1]] = past
+            return seen.basis(centers, np.abs(before).reshape(len(center), -1).max(axis=1))
+
+        for center in () if found and not found.failure else _guesses(seen, start):
+            framed = self._in(center, basis_at(center, 0 * center))
+            if not ((found := framed.plan(*window)) and found.failure):
                 break
-            basis = self._basis(seen, center, start, past, framed.basis)
-            if not found.failure and framed.suits(basis) and np.abs(found.v[0]).max() < _MISFIT:
-                break
-            closer = self._in(center, basis)
-            if not (better := closer.plan(*window)) or (better.failure and not found.failure):
-                break
-            is_drift = abs(better.value - found.value) < found.doubt < better.doubt * _MISFIT
-            if is_drift and np.abs(found.v).max() < _CHANGED:
-                break
-            framed, found = closer, better
+        if found is None:
+            return None
         if found.failure:
             raise SolverError(found.failure)
+        for _ in range(_MOST_ZOOMS):
+            # An answer shows where the points lie, which may be far from the last centre.
+            basis = basis_at(center := framed.points(found.v[0]), framed.basis)
+            if framed.suits(basis) and np.abs(found.v[0]).max() < _MISFIT:
+                break
+            better = (closer := self._in(center, basis)).plan(*window)
+            if not better or better.failure:
+                break
+            # Among many minimisers a solver drifts, which is not worth following.
+            is_same = abs(better.value - found.value) < found.doubt < better.doubt * _MISFIT
+            if is_same and np.abs(found.v).max() < _CHANGED:
+                break
+            framed, found = closer, better
         for _ in range(_MOST_SHRINKS):
             # Terms that are 0 at the answer may have set the units.
             if self._is_resolved(found):
@@ -76,76 +85,74 @@ class Planner:
             if not ((better := closer.plan(*window)) and better.doubt < found.doubt):
                 break
             framed, found = closer, better
-        self._framed, known["vanishes"] = (
-            framed,
-            not self._is_resolved(found) or known.get("vanishes", False),
-        )
-        known.update(center=framed.center, basis=framed.basis, doubt=found.doubt)
-        known["reach"] = float(np.abs(found.v).max(initial=1.0))
+        self.framed, reach = framed, float(np.abs(found.v).max(initial=1.0))
+        known["vanishes"] = known.get("vanishes") or not self._is_resolved(found)
+        known.update(center=framed.center, basis=framed.basis, doubt=found.doubt, reach=reach)
         return framed.restored(found)
 
-    def nearest(self, start: int, past: Array, x: Array) -> Array | None:
-        """See `Windows.nearest`. It is near in the units of the last plan."""
-        return self._framed.nearest(start, past, x) if self._framed else None
-
     def _is_usual(self, found: Answer) -> bool:
-        known = self._bearings
-        is_near = np.abs(found.v).max() < _CHANGED * known["reach"]
-        is_like = known["doubt"] / _CHANGED < found.doubt < known["doubt"] * _CHANGED
-        return is_near and is_like and self._is_resolved(found, _CHANGED)
+        is_near = np.abs(found.v).max() < _CHANGED * self._bearings["reach"]
+        is_like = 1 / _CHANGED < found.doubt / self._bearings["doubt"] < _CHANGED
+        return is_near and is_like and self._is_resolved(found, _CHANGED * _RESOLVED)
 
-    def _is_resolved(self, found: Answer, slack: float = 1.0) -> bool:
-        """Whether the cost is known to some digits, or has once been 0 in any units."""
-        is_known = found.doubt < slack * _RESOLVED * abs(found.value)
-        return is_known or self._bearings.get("vanishes", False)
-
-    def _in(self, center: Array, basis: Array) -> _Framed:
-        centers = np.tile(center, (len(self._course.losses), 1))
-        centers[: self._unplayed] = 0.0
-        return _Framed(self._course, centers, basis, self._lag)
-
-    def _basis(
-        self, seen: Course, center: Array, start: int, past: Array, before: Array | None = None
-    ) -> Array:
-        centers = np.tile(center, (len(seen.losses), 1))
-        centers[start - self._lag : start, : past.shape[1]] = past
-        noise = 0.0 if before is None else np.abs(before).reshape(len(center), -1).max(axis=1)
-        return seen.stretched(centers, seen.units(centers, noise))
+    def _is_resolved(self, found: Answer, share: float = _RESOLVED) -> bool:
+        """Whether the cost is known to that share, or has once been 0 however small the units."""
+        return found.doubt < share * abs(found.value) or self._bearings.get("vanishes", False)
 
 
-class _Framed:
-    """The windows in the coordinates y of center + basis @ y, which its plans are in too."""
+def _guesses(course: Course, start: int) -> Iterator[Array]:
+    """Where a window's points may lie: at its first set's centre, or that round's own minimiser."""
+    sets, width = course.sets.take(np.array([start])), course.terms[-1].block.program.dimension
+    yield np.pad(sets.at(0).center, (0, width - sets.dimension))
+    with suppress(Error):
+        found = DynamicComparator(course.losses.between(start, start + 1), sets, None).solve()
+        yield np.pad(found.points[0], (0, width - sets.dimension))
 
-    def __init__(self, course: Course, centers: Array, basis: Array, lag: int) -> None:
+
+class Framed:
+    """The windows in the coordinates y of center + basis @ y. A basis may be a vector of scales."""
+
+    def __init__(
+        self, course: Course, lag: int, unplayed: int, center: Array, basis: Array
+    ) -> None:
+        centers = np.outer(np.arange(len(course.losses)) >= unplayed, center)
         pairs = zip(course.terms, course.framed(Frame(centers, basis[None])), strict=True)
         self._decided = own = slice(course.decided or course.sets.dimension)
         self._windows = Windows([(k.rounds, piece, k.is_limit) for k, piece in pairs], lag, own)
-        self.center, self.basis, self._centers = centers[-1], basis, centers[:, own]
-        self._inverse = 1 / basis[own] if basis.ndim == 1 else np.linalg.inv(basis[own, own]).T
+        self.center, self.basis, self._centers = center, basis, centers[:, own]
+        self._inverse = 1 / basis[own] if basis.ndim == 1 else np.linalg.inv(basis[own, own])
 
     def suits(self, basis: Array) -> bool:
+        """Whether another basis is about the same."""
         if basis.ndim == self.basis.ndim == 1:
             ratios = basis / self.basis
         else:
             old, new = (e if e.ndim == 2 else np.diag(e) for e in (self.basis, basis))
-            sizes = np.abs(old).max(axis=1, keepdims=True)
-            ratios = np.linalg.svdvals(np.linalg.solve(old / sizes, new / sizes))
+            ratios = np.linalg.svdvals(np.linalg.inv(old) @ new)
         return bool(ratios.min() > 1 / _MISFIT and ratios.max() < _MISFIT)
 
     def plan(self, start: int, stop: int, past: Array, weight: float) -> Answer | None:
+        """See `Windows.plan`. The answer is in the coordinates."""
         return self._windows.plan(start, stop, self._local(past, start), weight)
 
     def nearest(self, start: int, past: Array, x: Array) -> Array | None:
+        """See `Windows.nearest`."""
         (point,), past = self._local(x[None], start + 1), self._local(past, start)
-        found = self._windows.nearest(start, past, point)
-        return None if found is None else self.points(found)
+        return (
+            self.points(found.v) if (found := self._windows.nearest(start, past, point)) else None
+        )
 
     def points(self, local: Array) -> Array:
-        return self.center + (local * self.basis if self.basis.ndim == 1 else local @ self.basis.T)
+        """Those with these coordinates."""
+        return self.center + _times(self.basis, local)
 
     def restored(self, found: Answer) -> Plan:
+        """An answer's decisions."""
         return self.points(found.v)[:, self._decided], found.doubt
 
     def _local(self, decisions: Array, stop: int) -> Array:
-        moves, inverse = decisions - self._centers[stop - len(decisions) : stop], self._inverse
-        return moves * inverse if inverse.ndim == 1 else moves @ inverse
+        return _times(self._inverse, decisions - self._centers[stop - len(decisions) : stop])
+
+
+def _times(basis: Array, rows: Array) -> Array:
+    return rows * basis if basis.ndim == 1 else rows @ basis.T

@@ -256,12 +256,8 @@ def oracle_class(block: Block) -> type[Oracles]:
     }
     code = tuple(generate(name, "self, place, x", each) for name, each in results.items())
     traits = not program.kinks, program.is_quadratic, program.has_domain
-    return _subclass(
-        code,
-        len(block.values),
-        traits,
-        has_scalars(program) and any(node.size == 1 for node in program.nodes),
-    )
+    is_scalar = single is not sweep and any(node.size == 1 for node in program.nodes)
+    return _subclass(code, len(block.values), traits, is_scalar)
 
 
 def slots_of(block: Block, as_scalars: bool) -> dict[Coefficient, Symbol]:

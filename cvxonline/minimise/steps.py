@@ -19,6 +19,7 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import finite_part
 from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import shifted
+from cvxonline.losses.rounding import Terms
 from cvxonline.losses.rounds import Oracles, Pull
 from cvxonline.losses.simple import quadratic_block
 from cvxonline.minimise.canonical import Canonical
@@ -201,7 +202,8 @@ def by_cones(
     before, after = value(x), value(y)
     stakes = max(abs(before), abs(after)) + np.abs(pull[0]).dot(own)
     gap = abs(after - found.value) + found.doubt
-    return (y, gap) if gap <= _GAP * stakes < np.inf else None
+    noise = (_SOLVED * Terms(each, y[None]).value[0] for each in blocks)
+    return (y, gap) if stakes < np.inf and (gap <= _GAP * stakes or gap <= sum(noise)) else None
 
 
 def proximal_point(pull: Pull, block: Callable[[], Block]) -> Array:

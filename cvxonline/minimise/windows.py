@@ -5,7 +5,7 @@ All the rounds are made canonical together, and a window's arrays are slices of 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -80,23 +80,18 @@ class Windows:
             cones += [(-1, Cones(0 * every[:count, : sizes[-1]], np.ones(count), ONE_ROW))]
         heights = [np.repeat(rounds[k], len(c.offset) // len(rounds[k])) for k, c in cones]
         lines, self._rows = _in_order(heights, count)
-        hessian, slope, matrix, maps = [], [], [], []
-        for piece, own, form, extra in zip(pieces, owners, forms, places[1:], strict=True):
+        hessian, slope, constant, matrix, maps = [], [], [], [], []
+        for (at, piece, _), own, form, extra in zip(terms, owners, forms, places[1:], strict=True):
             taps = sp.eye_array(piece.block.program.dimension // piece.taps, width)
             by_points = sp.kron(piece.mixing, taps, "csr") @ every[places[0]]
             maps.append(to := sp.vstack([by_points, every[extra]], "csr"))
-            is_linked = _is_link(piece)
+            is_linked = piece.taps > 1 or piece.mixing.min() < 0
+            constant.append((at, at, at, form.constants, np.full(len(at), is_linked)))
             i, j, values = _listed(form.hessian @ to)
             n, rows, weights = _listed(to[i])
             hessian.append((own[i[n]], rows, j[n], weights * values[n], np.full(len(n), is_linked)))
             i, j, values = _listed(to)
             slope.append((own[i], j, j, values * form.slope[i], np.full(len(j), is_linked)))
-        constants = np.concatenate([form.constants for form in forms])
-        is_link = np.repeat(list(map(_is_link, pieces)), list(map(len, rounds)))
-        self._constants = [
-            np.bincount(np.concatenate(rounds), constants * each, count).tolist()
-            for each in (~is_link, is_link)
-        ]
         self._offset = np.zeros(self._rows[-1])
         self._kinds: list[list[Any]] = [[] for _ in range(count)]
         for (k, cone), height, line in zip(cones, heights, lines, strict=True):
@@ -105,8 +100,8 @@ class Windows:
             self._offset[line] = cone.offset
             for t in rounds[k].tolist():
                 self._kinds[t] += cone.kinds
-        self._hessian, self._slope, self._matrix = (
-            Entries.of(each, count) for each in (hessian, slope, matrix)
+        self._hessian, self._slope, self._constant, self._matrix = (
+            Entries.of(each, count) for each in (hessian, slope, constant, matrix)
         )
         self._shapes = [
             _alike(self._hessian, self._columns, self._columns, self._kinds),
@@ -117,7 +112,7 @@ class Windows:
         own = [cone for k, cone in cones if terms[k][2]]
         self._own_kinds = [kind for cone in own for kind in cone.kinds] if is_plain else []
         self._limits: dict[Hashable, tuple[Limits, Any]] = {}
-        self._programs: dict[Hashable, tuple[Repeated, Any, Any]] = {}
+        self._programs: dict[Hashable, tuple[Any, ...]] = {}
 
     def plan(self, start: int, stop: int, past: Array, weight: float) -> Answer | None:
         """The best points and their cost, or None if no points are feasible.
@@ -128,80 +123,62 @@ class Windows:
         key = weight, of_limits, *self._shapes[0][start:stop]
         if (posed := self._programs.get(key)) is None:
             posed = _kept(self._programs, key, self._posed(start, stop, weight, of_limits))
-        (program, pulls, shift), given = posed, past.ravel()
-        base, first, last = (
-            self._columns[start - self._lag],
-            self._columns[start],
-            self._columns[stop],
-        )
+        (program, pulls, shift, of_past), given = posed, past.ravel()
+        base, first, last = (self._columns[t] for t in (start - self._lag, start, stop))
         _, columns, values = self._slope.within(start, stop, weight)
         slope = np.bincount(columns - base, values, last - base)
         pull, offset = pulls @ given, self._offset[self._rows[start] : self._rows[stop]]
         found = program.solve(slope[first - base :] + pull[: last - first], offset + shift @ given)
         if found is None:
             return None
-        own, links = (sum(each[start:stop]) for each in self._constants)
-        of_past = slope[self._decisions[start - self._lag : start].ravel() - base]
-        value = found.value + own + weight * links + given.dot(of_past + pull[last - first :] / 2)
+        value = found.value + sum(self._constant.within(start, stop, weight)[2].tolist())
+        value += given.dot(slope[of_past] + pull[last - first :] / 2)
         return Answer(found.v[self._points[start:stop] - first], value, *found[2:])
 
-    def nearest(self, start: int, past: Array, point: Array) -> Array | None:
+    def nearest(self, start: int, past: Array, point: Array) -> Answer | None:
         """The nearest point that meets a round's constraints, if those are linear. Else None."""
-        if not self._own_kinds or len(point) < self._points.shape[1] or len(point) > MOST_DENSE:
+        if not (self._own_kinds and self._points.shape[1] == len(point) <= MOST_DENSE):
             return None
         key, height = self._shapes[1][start], sum(each.dim for each in self._own_kinds)
         if (posed := self._programs.get(key)) is None:
-            matrix, shift = (sp.csr_array(e)[-height:] for e in self._matrices(start, start + 1))
-            limits = Limits(matrix[:, : len(point)].toarray(), self._own_kinds)
-            posed = _kept(
-                self._programs, key, (Repeated(np.eye(len(point)), limits), 0, shift.toarray())
+            own, shift = (
+                sp.csr_array(e)[-height:].toarray() for e in self._split(start, start + 1)
             )
-        stop = self._rows[start + 1]
-        found = posed[0].exactly(
-            -point, self._offset[stop - height : stop] + posed[2] @ past.ravel()
-        )
-        return found and found.v
+            program = Repeated(np.eye(len(point)), Limits(own[:, : len(point)], self._own_kinds))
+            posed = _kept(self._programs, key, (program, shift))
+        offset = self._offset[: self._rows[start + 1]][-height:]
+        return posed[0].exactly(-point, offset + posed[1] @ past.ravel())
 
-    def _posed(
-        self, start: int, stop: int, weight: float, of_limits: Hashable
-    ) -> tuple[Repeated, Any, Any]:
+    def _posed(self, start: int, stop: int, weight: float, of_limits: Hashable) -> tuple[Any, ...]:
         if (limits := self._limits.get(of_limits)) is None:
-            matrix, shift = self._matrices(start, stop)
+            matrix, shift = self._split(start, stop)
             kinds = list(chain.from_iterable(self._kinds[start:stop]))
             limits = _kept(self._limits, of_limits, (Limits(matrix, kinds), shift))
-        (i, j, values), (place, size, width) = (
-            self._hessian.within(start, stop, weight),
-            self._places(start, stop),
-        )
-        hessian, pulls = _split((place(i), place(j), values), width, size, width)
-        return Repeated(hessian[:size], limits[0]), pulls, limits[1]
+        hessian, pulls = self._split(start, stop, weight)
+        past = self._decisions[start - self._lag : start].ravel() - self._columns[start - self._lag]
+        return Repeated(hessian[: hessian.shape[1]], limits[0]), pulls, limits[1], past
 
-    def _matrices(self, start: int, stop: int) -> tuple[Any, Any]:
-        (i, j, values), top = self._matrix.within(start, stop, 1.0), self._rows[start]
-        place, size, width = self._places(start, stop)
-        return _split((i - top, place(j), values), self._rows[stop] - top, size, width)
+    def _split(self, start: int, stop: int, weight: float | None = None) -> tuple[Any, Any]:
+        """The columns for a window's variables, and for the past's decisions; dense if few.
 
-    def _places(self, start: int, stop: int) -> tuple[Callable[[Array], Array], int, int]:
-        """Where columns go in a window, in which the past's decisions follow its variables."""
+        They are those of the cones' matrix, or with a `weight` those of the Hessian.
+        """
         base, first, last = (self._columns[t] for t in (start - self._lag, start, stop))
         size, past = last - first, self._decisions[start - self._lag : start].ravel()
-        places = np.arange(base - first, size)
-        places[past - base] = np.arange(size, size + len(past))
-        return lambda columns: places[columns - base], size, size + len(past)
-
-
-def _is_link(piece: Piece) -> bool:
-    return piece.taps > 1 or piece.mixing.min() < 0
-
-
-def _split(entries: tuple[Array, ...], height: int, size: int, width: int) -> tuple[Any, Any]:
-    """A matrix's first `size` columns, and the others. They are dense if those are few."""
-    rows, columns, values = entries
-    if size > MOST_DENSE:
-        whole = sp.csc_array((values, (rows, columns)), shape=(height, width))
-        return whole[:, :size], whole[:, size:]
-    whole = np.bincount(rows * width + columns, values, height * width).reshape(height, width)
-    return whole[:, :size].astype(float), whole[:, size:].astype(float)
+        places, width = np.arange(base - first, size), size + len(past)
+        places[past - base] = np.arange(size, width)
+        if weight is None:
+            i, j, values = self._matrix.within(start, stop, 1.0)
+            i, height = i - self._rows[start], self._rows[stop] - self._rows[start]
+        else:
+            i, j, values = self._hessian.within(start, stop, weight)
+            i, height = places[i - base], width
+        if size > MOST_DENSE:
+            whole = sp.csc_array((values, (i, places[j - base])), shape=(height, width))
+        else:
+            whole = np.bincount(i * width + places[j - base], values, height * width)
+            whole = whole.reshape(height, width)
+        return whole[:, :size].astype(float), whole[:, size:].astype(float)
 
 
 def _listed(matrix: sp.csr_array) -> tuple[Array, Array, Array]:

@@ -108,9 +108,12 @@ class Window:
 
     def member(self, x: Array, context: Context) -> Array:
         """A point of a plan as a member of the coming round's set, which a solver may just miss."""
-        outlook = self._outlook
-        if outlook.has_moving_set and (y := outlook.nearest(self._start, self.past, x)) is not None:
-            return y
+        outlook, framed = self._outlook, self._outlook.planner.framed
+        if framed and outlook.sets_move:
+            # The plan's own rows are at hand, and making the round's set takes far longer.
+            found = framed.nearest(self._start, self.past, x)
+            if found is not None:
+                return outlook.enclosure.project(found)
         domain: Any = context.domain
         if domain.route is not Route.CONIC:
             # In uneven units, a projection could move it far.
@@ -205,9 +208,9 @@ class Outlook:
         self.course = instance.taken(rounds[rows], own).course(positions)
         self._instance, self._decided = instance, instance.domain.dimension
         self.positions, unplayed = positions.tolist(), max(self.lag - positions[self.lag], 0)
-        self._planner = Planner(self.course, self.lag, unplayed, bearings)
+        self.planner = Planner(self.course, self.lag, unplayed, bearings)
         self.is_linked = bool(self.course.costs or self.course.lagged)
-        self.has_moving_set = bool(self.course.lagged) or not isinstance(self.course.sets, Domain)
+        self.sets_move = bool(self.course.lagged) or not isinstance(self.course.sets, Domain)
         self.is_lifted = self.course.sets.dimension > self._decided
 
     @cached_property
@@ -270,18 +273,14 @@ class Outlook:
     def plan(self, start: int, stop: int, past: Array, weight: float) -> Plan | None:
         """See `Planner.plan`."""
         try:
-            return self._planner.plan(start, stop, past, weight)
+            return self.planner.plan(start, stop, past, weight)
         except SolverError as error:
             name = self._instance.losses.name(self.positions[start] - self._instance.losses.first)
             raise SolverError(f"There is no plan for {name}: {error}") from None
 
-    def nearest(self, row: int, past: Array, x: Array) -> Array | None:
-        """See `Planner.nearest`. Fixed bounds hold exactly."""
-        found = self._planner.nearest(row, past, x)
-        return None if found is None else self._enclosure.project(found)
-
     @cached_property
-    def _enclosure(self) -> Domain:
+    def enclosure(self) -> Domain:
+        """A simple set around every round's, whose bounds a decision must meet exactly."""
         return self._instance.domain.enclosure
 
     @cached_property

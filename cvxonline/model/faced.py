@@ -96,13 +96,15 @@ class Unfolding(Faced):
 
     def open(self, decisions: Array) -> None:
         """Begin the round after these decisions."""
-        self._recall(decisions)
+        own = self.set_after(decisions)
         if self.sets_move and len(decisions):
-            self._built.append(self._set(len(decisions)))
+            self._built.append(own)
 
     def set_after(self, decisions: Array) -> Domain:
-        self._recall(decisions)
-        return self._set(len(decisions)) if self.sets_move else self.domain
+        position = len(decisions)
+        for key, row in self.memory.after(decisions, position).items():
+            self.data[key][position] = row[0]
+        return self._set(position) if self.sets_move and position else self.sets.at(0)
 
     def oracles(self, position: int) -> tuple[Oracles, int]:
         if not self.memory.in_loss:
@@ -114,10 +116,6 @@ class Unfolding(Faced):
     def finished(self, decisions: Array) -> Faced:
         """The whole, once every round has been played."""
         return Faced(self.origin, decisions, self._built)
-
-    def _recall(self, decisions: Array) -> None:
-        for key, row in self.memory.after(decisions, len(decisions)).items():
-            self.data[key][len(decisions)] = row[0]
 
     def _set(self, position: int) -> Domain:
         try:

@@ -21,6 +21,9 @@ from cvxonline.sets.domain import Domain
 from cvxonline.sets.moving import Sets
 from cvxonline.solvers.objective import Objective, Part
 
+# A cost too small to be resolved in the set's own units is tried in this share of them.
+_CLOSER = 1e-3
+
 
 @dataclass(frozen=True)
 class Today:
@@ -135,8 +138,9 @@ class Forecast:
         is_small = self._count == 1 and np.isfinite(domain.widths).all()
         if is_small and (today.past or today.cost) and not today.solver:
             blocks, x = [part.block for part in self._total.parts], domain.project(today.last)
-            if quick := by_cones(blocks, self.value, x, domain, (0.0 * x, 0.0)):
-                return quick
+            for reach in 0.0, _CLOSER * domain.size:
+                if quick := by_cones(blocks, self.value, x, domain, (0.0 * x, 0.0), reach):
+                    return quick
         curvature = self._losses.table("strong_convexity").sum(keepdims=True)
         found = Search(self._total, domain, curvature, today.solver)()
         point = attained(found, partial(_name, self._losses.first + self._count))

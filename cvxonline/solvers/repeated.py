@@ -24,7 +24,7 @@ _PROXIMAL_STEPS, _STIFFNESS, _LEVEL = 8, 1e-5, 1e-13
 # How far above its minimum a solver may stop, in multiples of the gap that it aims at.
 _STALLED = 1e3
 # An answer whose error is above this is none.
-_USELESS, _FAINT = 3e-4, 1e-8
+_USELESS = 3e-4
 # A limit that is this many units away costs Clarabel digits, and may mislead it.
 _DISTANT = 1e4
 # Clarabel's settings, in turn. The first two are quick: for linear cones, and for small ones.
@@ -34,7 +34,6 @@ _ATTEMPTS: tuple[dict[str, Any], ...] = (
     {"max_step_fraction": 0.9},  # longer steps stall on a curved cone in every third solve
     {"max_step_fraction": 0.8, "tol_gap_abs": 1e-8, "tol_gap_rel": 1e-8, "tol_feas": 1e-8},
 )
-_CAREFUL = 2
 _EMPTY = SolverStatus.PrimalInfeasible, SolverStatus.AlmostPrimalInfeasible
 _UNBOUNDED = SolverStatus.DualInfeasible, SolverStatus.AlmostDualInfeasible
 _LINEAR = clarabel.ZeroConeT, clarabel.NonnegativeConeT
@@ -49,10 +48,7 @@ class Cones(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A minimiser, its value, and about how far that may be from the minimum.
-
-    After a `failure`, v is only where the solver got to.
-    """
+    """A minimiser, its value, and about how far that may be from the minimum; or a `failure`."""
 
     v: Array
     value: float
@@ -117,67 +113,54 @@ class Repeated:
     def __init__(self, hessian: Any, limits: Limits, gap: float = 1e-10) -> None:
         self._limits, self._gap, self._curvature = limits, gap, float(abs(hessian).max())
         self._hessian, self._stiffness = hessian / (self._curvature or 1.0), 0.0
-        self._model = self._factored() if limits.rows else None
+        self._model = self._factored(limits.rows) if limits.rows else None
         self._solver: clarabel.DefaultSolver | None = None
 
     def solve(self, slope: Array, offset: Array) -> Answer | None:
         """None if nothing is feasible."""
         if found := self.exactly(slope, offset):
             return found
-        if offset.max() > _DISTANT:
-            # Limits are drawn closer, which changes nothing if the answer keeps clear of them.
-            limits = self._limits
-            is_far = limits.is_inequality & (offset > _DISTANT)
-            found = self._conically(slope, np.where(is_far, _DISTANT, offset))
-            is_found = found and not found.failure
-            if found and is_found and ((limits.matrix @ found.v)[is_far] > -_DISTANT / 2).all():
-                return found
-        return self._conically(slope, offset)
-
-    def _conically(self, slope: Array, offset: Array) -> Answer | None:
         try:
-            return self._attempts(slope, offset)
+            if offset.max() > _DISTANT:
+                # Limits are drawn closer, which changes nothing if the answer keeps clear of them.
+                is_far = self._limits.is_inequality & (offset > _DISTANT)
+                if found := self._conically(slope, np.where(is_far, _DISTANT, offset)):
+                    used = -(self._limits.matrix @ found.v)[is_far]
+                    if not found.failure and (used < _DISTANT / 2).all():
+                        return found
+            return self._conically(slope, offset)
         except (KeyboardInterrupt, SystemExit, Exception):
             raise
         except BaseException as error:  # a panic in Clarabel is no Exception
             return Answer(np.nan * slope, np.inf, np.inf, f"Clarabel failed: {error}")
 
-    def _attempts(self, slope: Array, offset: Array) -> Answer | None:
+    def _conically(self, slope: Array, offset: Array) -> Answer | None:
         unit, answers = max(self._curvature, np.abs(slope).max()) or 1.0, []
         share, accuracy = self._curvature / unit, _STALLED * self._gap
         for attempt in self._limits.attempts:
             answers.append(last := self._answer(share, slope / unit, offset, attempt))
             status = last.status
-            if status == SolverStatus.Solved or (attempt >= _CAREFUL and status == _EMPTY[0]):
+            is_sure = status == SolverStatus.Solved or (attempt > 1 and status == _EMPTY[0])
+            if is_sure or _error(last) < accuracy:
                 break
-            if _error(last) < accuracy:
-                break
-        if not (error := _error(last := min(answers, key=_error))) < _USELESS:
-            if status in _EMPTY:
-                return None
-            # Where nothing holds it, the solver drifts. A faint pull to 0 does no harm nearby.
-            held = share * self._triangle + _FAINT * sp.eye_array(len(slope), format="csc")
-            last = self._posed(held, slope / unit, offset, _CAREFUL).solve()
-            error = _error(last) + _FAINT * np.square(last.x).sum()
-        v, value = np.array(last.x), last.obj_val
+        error = _error(best := min(answers, key=_error))
+        v, value = np.array(best.x), best.obj_val
         if error < _USELESS:
             return Answer(v, unit * value, unit * (error + accuracy) * (1 + abs(value)))
         hint = " The cost may be unbounded below: bound the set." * (status in _UNBOUNDED)
-        return Answer(v, np.inf, np.inf, f"Clarabel stopped with the status {status}.{hint}")
+        failure = f"Clarabel stopped with the status {status}.{hint}"
+        return None if status in _EMPTY else Answer(v, np.inf, np.inf, failure)
 
-    def _factored(self) -> daqp.Model | None:
+    def _factored(self, rows: _Rows) -> daqp.Model | None:
         """DAQP's answers are exact, but it needs curvature in every direction."""
-        hessian, rows = self._hessian, self._limits.rows
-        assert rows is not None
-        ends, model = rows.ends(np.zeros(len(self._limits.matrix))), daqp.Model()
-        model.settings, problem = _DAQP, (0.0 * hessian[0], rows.matrix, *ends, rows.flags)
-        if hessian.diagonal().all() and model.setup(hessian, *problem)[0] >= 0:
-            return model
-        if len(hessian) > _MOST_FLAT:
-            return None
-        self._stiffness, model = _STIFFNESS, daqp.Model()
-        model.settings, stiff = _DAQP, hessian + _STIFFNESS * np.eye(len(hessian))
-        return model if model.setup(stiff, *problem)[0] >= 0 else None
+        hessian, is_small = self._hessian, len(self._hessian) <= _MOST_FLAT
+        ends = rows.ends(np.zeros(len(self._limits.matrix)))
+        for stiffness in [0.0] * bool(hessian.diagonal().all()) + [_STIFFNESS] * is_small:
+            model, stiff = daqp.Model(), hessian + stiffness * np.eye(len(hessian))
+            model.settings, self._stiffness = _DAQP, stiffness
+            if model.setup(stiff, 0.0 * stiff[0], rows.matrix, *ends, rows.flags)[0] >= 0:
+                return model
+        return None
 
     def exactly(self, slope: Array, offset: Array) -> Answer | None:
         """DAQP's answer, if it has one."""
@@ -201,8 +184,14 @@ class Repeated:
         self, share: float, slope: Array, offset: Array, attempt: int
     ) -> clarabel.DefaultSolution:
         """The first attempt reuses a solver that was set up on zeros, so no solve marks another."""
-        if attempt == self._limits.attempts[0]:
-            solver = self._solver or self._posed(self._triangle, 0 * slope, 0 * offset, attempt)
+        limits = self._limits
+
+        def posed(hessian: sp.csc_array, slope: Array, offset: Array) -> clarabel.DefaultSolver:
+            problem = hessian, slope.tolist(), limits.negated, offset.tolist(), limits.kinds
+            return clarabel.DefaultSolver(*problem, _settings(attempt, self._gap))
+
+        if attempt == limits.attempts[0]:
+            solver = self._solver or posed(self._triangle, 0 * slope, 0 * offset)
             self._solver = None
             if solver.is_data_update_allowed():
                 entries = (share * self._triangle.data).tolist()
@@ -211,14 +200,7 @@ class Repeated:
                 # A failure may leave NaN in its workspace.
                 self._solver = solver if found.status in ANSWERED else None
                 return found
-        return self._posed(share * self._triangle, slope, offset, attempt).solve()
-
-    def _posed(
-        self, hessian: sp.csc_array, slope: Array, offset: Array, attempt: int
-    ) -> clarabel.DefaultSolver:
-        limits = self._limits
-        problem = hessian, slope.tolist(), limits.negated, offset.tolist(), limits.kinds
-        return clarabel.DefaultSolver(*problem, _settings(attempt, self._gap))
+        return posed(share * self._triangle, slope, offset).solve()
 
     @cached_property
     def _triangle(self) -> sp.csc_array:
