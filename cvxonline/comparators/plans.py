@@ -13,6 +13,7 @@ from cvxonline.comparators.course import Course
 from cvxonline.comparators.dynamic import DynamicComparator
 from cvxonline.core.errors import Error, SolverError
 from cvxonline.core.primitives import Array
+from cvxonline.minimise.canonical import DISTANT
 from cvxonline.minimise.windows import Windows
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.repeated import Answer
@@ -24,6 +25,8 @@ Plan = tuple[Array, float]
 _CHANGED, _MISFIT, _MOST_ZOOMS = 256.0, 8.0, 6
 # Until the doubt in a plan's cost is this share of it, the units shrink by this, up to so often.
 _RESOLVED, _SHRINK, _MOST_SHRINKS = 1e-4, 2.0**-6, 4
+# A plan within this reach cannot break the distant limits that it was not shown.
+_FARTHEST = DISTANT / 2
 
 
 class Planner:
@@ -74,7 +77,7 @@ class Planner:
                 break
             # Among many minimisers a solver drifts, which is not worth following.
             is_same = abs(better.value - found.value) < found.doubt < better.doubt * _MISFIT
-            if is_same and np.abs(found.v).max() < _CHANGED:
+            if is_same and _reach(found) < _CHANGED:
                 break
             framed, found = closer, better
         for _ in range(_MOST_SHRINKS):
@@ -82,22 +85,27 @@ class Planner:
             if self._is_resolved(found):
                 break
             closer = self._in(framed.points(found.v[0]), _SHRINK * framed.basis)
-            if not ((better := closer.plan(*window)) and better.doubt < found.doubt):
+            better = closer.plan(*window)
+            if not (better and better.doubt < found.doubt and _reach(better) < _FARTHEST):
                 break
             framed, found = closer, better
-        self.framed, reach = framed, float(np.abs(found.v).max(initial=1.0))
+        self.framed, reach = framed, max(_reach(found), 1.0)
         known["vanishes"] = known.get("vanishes") or not self._is_resolved(found)
         known.update(center=framed.center, basis=framed.basis, doubt=found.doubt, reach=reach)
         return framed.restored(found)
 
     def _is_usual(self, found: Answer) -> bool:
-        is_near = np.abs(found.v).max() < _CHANGED * self._bearings["reach"]
+        is_near = _reach(found) < min(_CHANGED * self._bearings["reach"], _FARTHEST)
         is_like = 1 / _CHANGED < found.doubt / self._bearings["doubt"] < _CHANGED
         return is_near and is_like and self._is_resolved(found, _CHANGED * _RESOLVED)
 
     def _is_resolved(self, found: Answer, share: float = _RESOLVED) -> bool:
         """Whether the cost is known to that share, or has once been 0 however small the units."""
         return found.doubt < share * abs(found.value) or self._bearings.get("vanishes", False)
+
+
+def _reach(found: Answer) -> float:
+    return float(np.abs(found.v).sum(axis=1).max())
 
 
 def _guesses(course: Course, start: int) -> Iterator[Array]:

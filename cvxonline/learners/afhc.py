@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxonline.core.guarantee import LOOKAHEAD, Guarantee
 from cvxonline.core.interval import Interval
+from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Context, Learner
 from cvxonline.core.primitives import Array
 from cvxonline.learners.ahead import Hindsight
@@ -60,7 +61,11 @@ class AFHC(Learner):
             exact = float(jumps[1:].sum()) / w
             # If a solver stops short, the mean of the copies' costs still bounds the mean's.
             mean = np.mean([seen.above_best(played[:, k]) for k in range(w)])
-            errors = run.projection_errors(0.0) @ run.gradient_norms
+            # A plan meets the constraints only as well as a solver does, and is then moved in.
+            errors = (
+                run.projection_errors(0.0, max(run.instance.sets.route, Route.DAQP))
+                @ run.gradient_norms
+            )
             return Interval(exact, max(exact, float(mean)) + errors)
 
         return seen.claims(theorems.AVERAGING, bound, [*seen.simple_links(), seen.full_windows()])

@@ -39,6 +39,8 @@ _SMALL = 150
 # An argument's size is how much it can change, so that rounds which differ in their offsets alone
 # share their matrices; unless an offset is this many times as large.
 _FAR = 4.0
+# A limit or a kink that is this many units away misleads Clarabel, and is left out or fades.
+DISTANT = 1e5
 # The cone of a row that is there only because a solver needs one.
 ONE_ROW = [clarabel.NonnegativeConeT(1)]
 # A matrix and a shift, which stand for matrix @ v + shift.
@@ -175,8 +177,11 @@ class Canonical:
         return self._kind(matrix * factors[:, None])
 
 
-def plain_rows(block: Block) -> Canonical | None:
-    """Constraints as rows with no further variables, if they are linear and only offsets vary."""
+def plain_rows(block: Block, distant: float) -> Canonical | None:
+    """Constraints as rows with no further variables, if they are linear and only offsets vary.
+
+    Inequalities that are more `distant` than so many units are left out.
+    """
     program = block.program
     offsets = {program.constant, *(node.argument.offset for node in program.nodes)}
     if any(each.varies and each not in offsets for each in program.coefficients):
@@ -188,14 +193,18 @@ def plain_rows(block: Block) -> Canonical | None:
     for rows, kind in (pair for pair in pairs if pair[0].shape[0]):
         sizes = abs(rows[:, : own.dimension]).max(axis=1).toarray()
         rows = sp.diags_array(-1 / np.where(sizes > 0, sizes, 1.0)) @ rows
-        matrix = _repeated([rows[:, : own.dimension]], block.count)
-        form.cones.append(Cones(matrix, (own.offsets(block) @ rows.T).ravel(), [kind(len(sizes))]))
+        offset = (own.offsets(block) @ rows.T).ravel()
+        is_near = (offset < distant) | (kind is clarabel.ZeroConeT)
+        matrix = sp.diags_array(1.0 * is_near) @ _repeated([rows[:, : own.dimension]], block.count)
+        form.cones.append(Cones(matrix, np.where(is_near, offset, 1.0), [kind(len(sizes))]))
     return form
 
 
 def _sizes(u: Image, node: Node | None = None) -> Array:
     # A hinge that is far from its kink, on the flat side, is as small as one that is on it.
-    far = u[1] if node and node.rule in (Pos, PosPower) else np.abs(u[1])
+    far = (
+        np.maximum(u[1], u[1] / -DISTANT) if node and node.rule in (Pos, PosPower) else np.abs(u[1])
+    )
     reach = np.sqrt((u[0] * u[0]).sum(axis=1))
     sizes = np.where(far > _FAR * reach, far, reach)
     return power_of_two(sizes.reshape(-1, node.width).max(axis=1) if node else sizes)

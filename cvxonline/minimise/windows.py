@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.primitives import Array
-from cvxonline.minimise.canonical import ONE_ROW, Canonical, plain_rows
+from cvxonline.minimise.canonical import DISTANT, ONE_ROW, Canonical, plain_rows
 from cvxonline.solvers.conic import Piece
 from cvxonline.solvers.repeated import MOST_DENSE, Answer, Cones, Limits, Repeated
 
@@ -64,7 +64,8 @@ class Windows:
         rounds, pieces, _ = zip(*terms, strict=True)
         self._lag, count = lag, len(rounds[-1])
         width = pieces[-1].block.program.dimension
-        plain = [plain_rows(piece.block) if is_limit else None for _, piece, is_limit in terms]
+        # The past may bring a distant limit near.
+        plain = [k and plain_rows(p.block, np.inf if p.taps > 1 else DISTANT) for _, p, k in terms]
         forms = [own or Canonical([p.block]) for own, p in zip(plain, pieces, strict=True)]
         # Each round's point is followed by the variables of its atoms.
         owners = [own[form.rounds] for own, form in zip(rounds, forms, strict=True)]

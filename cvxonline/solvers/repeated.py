@@ -25,8 +25,6 @@ _PROXIMAL_STEPS, _STIFFNESS, _LEVEL = 8, 1e-5, 1e-13
 _STALLED = 1e3
 # An answer whose error is above this is none.
 _USELESS = 3e-4
-# A limit that is this many units away costs Clarabel digits, and may mislead it.
-_DISTANT = 1e4
 # Clarabel's settings, in turn. The first two are quick: for linear cones, and for small ones.
 _ATTEMPTS: tuple[dict[str, Any], ...] = (
     {"iterative_refinement_enable": False, "max_step_fraction": 0.99},
@@ -64,12 +62,6 @@ class Limits:
         is_linear = all(isinstance(each, _LINEAR) for each in kinds)
         self.rows = _Rows(matrix, kinds) if is_linear and not sp.issparse(matrix) else None
         self.attempts = [int(not is_linear), 2, 3]
-
-    @cached_property
-    def is_inequality(self) -> Array:
-        """For each row, whether it only has to be at least 0."""
-        sizes = map(_height, self.kinds)
-        return np.repeat([isinstance(k, _LINEAR[1]) for k in self.kinds], list(sizes))
 
     @cached_property
     def negated(self) -> sp.csc_array:
@@ -121,13 +113,6 @@ class Repeated:
         if found := self.exactly(slope, offset):
             return found
         try:
-            if offset.max() > _DISTANT:
-                # Limits are drawn closer, which changes nothing if the answer keeps clear of them.
-                is_far = self._limits.is_inequality & (offset > _DISTANT)
-                if found := self._conically(slope, np.where(is_far, _DISTANT, offset)):
-                    used = -(self._limits.matrix @ found.v)[is_far]
-                    if not found.failure and (used < _DISTANT / 2).all():
-                        return found
             return self._conically(slope, offset)
         except (KeyboardInterrupt, SystemExit, Exception):
             raise
@@ -217,17 +202,6 @@ def _error(answer: clarabel.DefaultSolution) -> float:
     gap = abs(answer.obj_val - answer.obj_val_dual) / (1 + abs(answer.obj_val))
     error = gap + answer.r_prim + answer.r_dual
     return error if error < np.inf else np.inf
-
-
-def _height(kind: Any) -> int:
-    """How many rows a cone has."""
-    if isinstance(kind, clarabel.PSDTriangleConeT):
-        return kind.dim * (kind.dim + 1) // 2
-    return (
-        len(kind.α) + kind.dim2
-        if isinstance(kind, clarabel.GenPowerConeT)
-        else getattr(kind, "dim", 3)
-    )
 
 
 def _by_columns(matrix: Any, is_upper: bool = False) -> sp.csc_array:
