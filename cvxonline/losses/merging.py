@@ -24,7 +24,7 @@ def merged(root: Affine, arguments: Mapping[Node, Affine]) -> Affine:
     groups, terms = defaultdict[object, list[Term]](list), []
     for term in root.plain_terms:
         node, is_weighed = term.source, all(isinstance(link, np.ndarray) for link in term.chain)
-        if node in arguments and node not in feeders and is_weighed and _is_plain(node):
+        if node and node in arguments and node not in feeders and is_weighed and _is_plain(node):
             moves = bool(node.argument.offset and node.argument.offset.varies)
             groups[node.rule, node.width, node.settings, node.name, moves].append(term)
         else:

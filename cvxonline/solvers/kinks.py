@@ -113,6 +113,10 @@ class Kink(ABC):
 class Entrywise(Kink):
     """Each slope has a lower end and perhaps an upper one. An equality's has neither."""
 
+    # The step's changes of the parts and of the rooms, as shares of them. So are the `aims`.
+    growth: Array
+    widening: Array
+
     def __init__(
         self, node: Node, u: Array, reach: Array, unit: Array, ends: tuple[float, float]
     ) -> None:
@@ -137,7 +141,6 @@ class Entrywise(Kink):
         return self.passed, (self.ratios * (self.ends - self.passed) ** 2).sum(axis=0)
 
     def aim(self, goal: Goal | None, lead: Numbers) -> Array:
-        # The aims, and the changes of parts and rooms, are shares of those.
         self.aims, self.excess = None, self.u + lead
         if goal is not None:
             self.aims = goal.product / self.pairs - goal.foresight * (self.growth * self.widening)
