@@ -42,8 +42,8 @@ class Planner:
 
     def __init__(self, course: Course, lag: int, unplayed: int, bearings: dict[str, Any]) -> None:
         self._course, self._bearings = course, bearings
-        self._in = partial(Framed, course, lag, unplayed)
-        self.framed: Framed | None = None
+        self._in = partial(_Framed, course, lag, unplayed)
+        self.framed: _Framed | None = None
 
     def plan(self, start: int, stop: int, past: Array, weight: float) -> Plan | None:
         """See `Windows.plan`."""
@@ -57,7 +57,7 @@ class Planner:
         def basis_at(center: Array, before: Array) -> Array:
             centers = np.tile(center, (len(seen.losses), 1))
             centers[start - len(past) : start, : past.shape[1]] = past
-            return seen.basis(centers, np.abs(before).reshape(len(center), -1).max(axis=1))
+            return seen.basis(centers, _lengths(before))
 
         for center in () if found and not found.failure else _guesses(seen, start):
             framed = self._in(center, basis_at(center, 0 * center))
@@ -117,7 +117,7 @@ def _guesses(course: Course, start: int) -> Iterator[Array]:
         yield np.pad(found.points[0], (0, width - sets.dimension))
 
 
-class Framed:
+class _Framed:
     """The windows in the coordinates y of center + basis @ y. A basis may be a vector of scales."""
 
     def __init__(
@@ -131,35 +131,29 @@ class Framed:
         self._inverse = 1 / basis[own] if basis.ndim == 1 else np.linalg.inv(basis[own, own])
 
     def suits(self, basis: Array) -> bool:
-        """Whether another basis is about the same."""
-        if basis.ndim == self.basis.ndim == 1:
-            ratios = basis / self.basis
-        else:
-            old, new = (e if e.ndim == 2 else np.diag(e) for e in (self.basis, basis))
-            ratios = np.linalg.svdvals(np.linalg.inv(old) @ new)
-        return bool(ratios.min() > 1 / _MISFIT and ratios.max() < _MISFIT)
+        return bool(np.abs(np.log(_lengths(basis) / _lengths(self.basis))).max() < np.log(_MISFIT))
 
     def plan(self, start: int, stop: int, past: Array, weight: float) -> Answer | None:
-        """See `Windows.plan`. The answer is in the coordinates."""
         return self._windows.plan(start, stop, self._local(past, start), weight)
 
     def nearest(self, start: int, past: Array, x: Array) -> Array | None:
-        """See `Windows.nearest`."""
         (point,), past = self._local(x[None], start + 1), self._local(past, start)
         return (
             self.points(found.v) if (found := self._windows.nearest(start, past, point)) else None
         )
 
     def points(self, local: Array) -> Array:
-        """Those with these coordinates."""
         return self.center + _times(self.basis, local)
 
     def restored(self, found: Answer) -> Plan:
-        """An answer's decisions."""
         return self.points(found.v)[:, self._decided], found.doubt
 
     def _local(self, decisions: Array, stop: int) -> Array:
         return _times(self._inverse, decisions - self._centers[stop - len(decisions) : stop])
+
+
+def _lengths(basis: Array) -> Array:
+    return basis if basis.ndim == 1 else np.abs(basis).max(axis=1)
 
 
 def _times(basis: Array, rows: Array) -> Array:

@@ -40,8 +40,11 @@ def read_forecasts(
                 f"{name} need dense data to stand for, and the problem has none for it."
             )
         values, is_by_lead = _in_rows(values, parameter, window, name, declaration)
-        rows = read_rounds(parameter, values)
-        array = lined_up([rows], Aligner(ties, {key: parameter}), Orders(seen))[0][key]
+        try:
+            rows = read_rounds(parameter, values)
+            array = lined_up([rows], Aligner(ties, {key: parameter}), Orders(seen))[0][key]
+        except DataError as error:
+            raise DataError(f"{name} are at fault. {error}") from None
         if is_by_lead:
             array = array.reshape(data.rounds, window, *parameter.shape)
         else:

@@ -108,12 +108,10 @@ class Window:
 
     def member(self, x: Array, context: Context) -> Array:
         """A point of a plan as a member of the coming round's set, which a solver may just miss."""
-        outlook, framed = self._outlook, self._outlook.planner.framed
-        if framed and outlook.sets_move:
-            # The plan's own rows are at hand, and making the round's set takes far longer.
-            found = framed.nearest(self._start, self.past, x)
-            if found is not None:
-                return outlook.enclosure.project(found)
+        box, framed = self._outlook.enclosure, self._outlook.planner.framed
+        # Where sets move, the plan's own rows are at hand, and making a set takes far longer.
+        if box and framed and (found := framed.nearest(self._start, self.past, x)) is not None:
+            return box.project(found)
         domain: Any = context.domain
         if domain.route is not Route.CONIC:
             # In uneven units, a projection could move it far.
@@ -155,16 +153,13 @@ class Foresight:
         window: How many a window has, at most.
         forecasts: By `id()`, what round t takes for the data of round t + k, at [t, k].
         ends: Whether the run ends with the instance.
-
-    Attributes:
-        bearings: See `Planner`.
     """
 
     def __init__(
         self, instance: Instance, window: int, forecasts: Mapping[int, Array], ends: bool = True
     ) -> None:
         self._instance, self._forecasts, self._ends = instance, forecasts, ends
-        self.bearings: dict[str, Any] = {}
+        self.bearings: dict[str, Any] = {}  # see `Planner`
         self._count, self._first, self._stop = len(instance.losses), 0, 0
         self._window = min(window, self._count)
         # With forecasts, each window has rounds of its own.
@@ -210,7 +205,8 @@ class Outlook:
         self.positions, unplayed = positions.tolist(), max(self.lag - positions[self.lag], 0)
         self.planner = Planner(self.course, self.lag, unplayed, bearings)
         self.is_linked = bool(self.course.costs or self.course.lagged)
-        self.sets_move = bool(self.course.lagged) or not isinstance(self.course.sets, Domain)
+        moves = self.course.lagged or not isinstance(self.course.sets, Domain)
+        self.enclosure = instance.domain.enclosure if moves else None
         self.is_lifted = self.course.sets.dimension > self._decided
 
     @cached_property
@@ -277,11 +273,6 @@ class Outlook:
         except SolverError as error:
             name = self._instance.losses.name(self.positions[start] - self._instance.losses.first)
             raise SolverError(f"There is no plan for {name}: {error}") from None
-
-    @cached_property
-    def enclosure(self) -> Domain:
-        """A simple set around every round's, whose bounds a decision must meet exactly."""
-        return self._instance.domain.enclosure
 
     @cached_property
     def _links(self) -> list[tuple[LinkedCosts, Array, float, list[tuple[Oracles, int]]]]:

@@ -67,14 +67,13 @@ def stretched(blocks: Iterable[Block], units: Array, count: int) -> Array:
     """
     if count > _MOST_MIXED:
         return units
-    rows, scaled = [np.zeros((count, count))], [(each, Scales(each)) for each in blocks]
+    rows = [np.zeros((count, count))]
+    scaled = [(b, Scales(b), any(n.rule in CONES for n in b.program.nodes)) for b in blocks]
     # How much the loss changes in a round. A limit counts by its slack.
-    whole = sum(own.value.max() for each, own in scaled if not _is_limit(each)) or 1.0
-    for block, scales in scaled:
+    whole = sum(own.value.max() for _, own, is_limit in scaled if not is_limit) or 1.0
+    for block, scales, is_limit in scaled:
         weights = block.program.weights.items()
-        pulls = {
-            source: block.by_round(np.abs(block.values[w]), 1) / whole for source, w in weights
-        }
+        pulls = {n: block.by_round(np.abs(block.values[w]), 1) / whole for n, w in weights}
         fold = sp.vstack([sp.eye_array(block.program.dimension, count)] * block.count)
         for node in reversed(block.program.nodes):
             share = (pulls[node] * scales.outputs[node]) ** (1 / max(_power(node), 1.0))
@@ -83,7 +82,7 @@ def stretched(blocks: Iterable[Block], units: Array, count: int) -> Array:
             for source, matrix in block.explicit(node.argument).items():
                 if source is None:
                     own = factors[:, None] * (matrix @ fold).toarray()
-                    rows.append(own[np.abs(own).max(axis=1) > _FAR * _is_limit(block)])
+                    rows.append(own[np.abs(own).max(axis=1) > _FAR * is_limit])
                 else:
                     pull = (factors @ abs(matrix)).reshape(block.count, -1)
                     pulls[source] = pulls.get(source, 0.0) + pull
@@ -192,10 +191,6 @@ class _Equations:
             is_real = ~is_doubtful | (errors > np.log2(_SOLVED))
             above, below = above * is_real, below * is_real
         return fitted(above, below, np.maximum(above, below))[0]
-
-
-def _is_limit(block: Block) -> bool:
-    return any(node.rule in CONES for node in block.program.nodes)
 
 
 def _power(source: Node | None) -> float:

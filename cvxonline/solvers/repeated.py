@@ -21,14 +21,11 @@ MOST_DENSE, _MOST_FLAT = 300, 64
 _DAQP = {"primal_tol": 1e-12, "eps_prox": 0.0, "eq_reduction": -1}
 # Where curvature is missing, so many proximal steps of this stiffness may bring the slope to this.
 _PROXIMAL_STEPS, _STIFFNESS, _LEVEL = 8, 1e-5, 1e-13
-# How far above its minimum a solver may stop, in multiples of the gap that it aims at.
-_STALLED = 1e3
-# An answer whose error is above this is none.
-_USELESS = 3e-4
-# Clarabel's settings, in turn. The first two are quick: for linear cones, and for small ones.
+# The gap that a solver aims at, at how many times that it may stall, and an error that is no use.
+_GAP, _STALLED, _USELESS = 1e-10, 1e3, 3e-4
+# Clarabel's settings, in turn. The first are quick.
 _ATTEMPTS: tuple[dict[str, Any], ...] = (
     {"iterative_refinement_enable": False, "max_step_fraction": 0.99},
-    {"iterative_refinement_enable": False, "max_step_fraction": 0.95},
     {"max_step_fraction": 0.9},  # longer steps stall on a curved cone in every third solve
     {"max_step_fraction": 0.8, "tol_gap_abs": 1e-8, "tol_gap_rel": 1e-8, "tol_feas": 1e-8},
 )
@@ -61,7 +58,6 @@ class Limits:
         self.matrix, self.kinds = matrix, kinds
         is_linear = all(isinstance(each, _LINEAR) for each in kinds)
         self.rows = _Rows(matrix, kinds) if is_linear and not sp.issparse(matrix) else None
-        self.attempts = [int(not is_linear), 2, 3]
 
     @cached_property
     def negated(self) -> sp.csc_array:
@@ -102,7 +98,7 @@ class _Rows:
 class Repeated:
     """Minimise v'Hv/2 + slope @ v within some limits, aiming at a `gap`."""
 
-    def __init__(self, hessian: Any, limits: Limits, gap: float = 1e-10) -> None:
+    def __init__(self, hessian: Any, limits: Limits, gap: float = _GAP) -> None:
         self._limits, self._gap, self._curvature = limits, gap, float(abs(hessian).max())
         self._hessian, self._stiffness = hessian / (self._curvature or 1.0), 0.0
         self._model = self._factored(limits.rows) if limits.rows else None
@@ -122,10 +118,10 @@ class Repeated:
     def _conically(self, slope: Array, offset: Array) -> Answer | None:
         unit, answers = max(self._curvature, np.abs(slope).max()) or 1.0, []
         share, accuracy = self._curvature / unit, _STALLED * self._gap
-        for attempt in self._limits.attempts:
+        for attempt in range(len(_ATTEMPTS)):
             answers.append(last := self._answer(share, slope / unit, offset, attempt))
             status = last.status
-            is_sure = status == SolverStatus.Solved or (attempt > 1 and status == _EMPTY[0])
+            is_sure = status == SolverStatus.Solved or (attempt and status == _EMPTY[0])
             if is_sure or _error(last) < accuracy:
                 break
         error = _error(best := min(answers, key=_error))
@@ -175,7 +171,7 @@ class Repeated:
             problem = hessian, slope.tolist(), limits.negated, offset.tolist(), limits.kinds
             return clarabel.DefaultSolver(*problem, _settings(attempt, self._gap))
 
-        if attempt == limits.attempts[0]:
+        if not attempt:
             solver = self._solver or posed(self._triangle, 0 * slope, 0 * offset)
             self._solver = None
             if solver.is_data_update_allowed():
@@ -194,8 +190,10 @@ class Repeated:
 
 @cache
 def _settings(attempt: int, gap: float) -> clarabel.DefaultSettings:
-    aims = {"tol_gap_abs": gap, "tol_gap_rel": gap}
-    return clarabel_settings(**OPTIONS["CLARABEL"] | aims | _ATTEMPTS[attempt])
+    own = OPTIONS["CLARABEL"] | {"tol_gap_abs": gap, "tol_gap_rel": gap} | _ATTEMPTS[attempt]
+    # The longest steps leave the point less accurate than its gap.
+    own["max_step_fraction"] = min(own["max_step_fraction"], 1.0 if gap >= _GAP else 0.95)
+    return clarabel_settings(**own)
 
 
 def _error(answer: clarabel.DefaultSolution) -> float:

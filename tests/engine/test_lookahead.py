@@ -130,6 +130,26 @@ def test_a_live_run_needs_each_window_and_is_not_certified_for_part_of_one():
     assert "none past the last" in live.result().certificate.checks[0].reason
 
 
+def test_a_learner_that_stays_put_is_moved_into_each_set():
+    @dataclass(frozen=True)
+    class Still(co.MPC):
+        forgets = False
+
+        def update(self, state, window, context):
+            return state
+
+    problem = tracking(np.ones((3, 2)), np.array([0.0, -0.3, -0.6]))
+    assert_allclose(problem.run(Still(), x0=np.zeros(2)).decisions[:, 0], [0, -0.3, -0.6])
+
+
+def test_asking_for_compiled_code_changes_no_decision(rng):
+    pytest.importorskip("numba")
+    problem = tracking(rng.normal(size=(5, 2)))
+    with pytest.warns(UserWarning, match="uncompiled"):
+        result = problem.run(co.RHGD(), feedback=AHEAD, compile=True)
+    assert_array_equal(result.decisions, problem.run(co.RHGD(), feedback=AHEAD).decisions)
+
+
 def test_a_comparison_on_an_executor_leaves_other_learners_as_they_are(rng):
     problem, learners = tracking(rng.normal(size=(6, 2))), [co.AFHC(), co.OGD(), co.Resolve()]
     feedback = co.Lookahead(3, {"a": rng.normal(size=(6, 3, 2))})
@@ -148,7 +168,7 @@ def test_a_comparison_on_an_executor_leaves_other_learners_as_they_are(rng):
         ({"feedback": co.Delayed(1)}, "cannot hold back"),
         ({"adversary": lambda *_: {"a": [0, 0]}}, "picks the loss after it"),
         ({"feedback": co.Lookahead(3, {"a": np.ones((4, 2, 2))})}, r"\(4, 2\) or \(4, 3, 2\)"),
-        ({"feedback": co.Lookahead(3, {"a": np.full((4, 2), np.nan)})}, "missing|NaN"),
+        ({"feedback": co.Lookahead(3, {"a": np.full((4, 2), np.nan)})}, "forecasts .* missing"),
     ],
 )
 def test_what_makes_no_sense_is_refused(options, message):

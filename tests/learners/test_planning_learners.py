@@ -134,3 +134,11 @@ def test_a_live_certificate_has_the_known_data_that_the_forecasts_had():
     live.announce({seen: -5.0})
     live.observe(cp.square(x + 5))
     assert live.result().certificate.verdict == "not applicable"
+
+
+def test_resolve_with_kinks_and_a_ramp_heads_for_the_last_target(rng):
+    x, a, targets = cp.Variable(3), cp.Parameter(3), rng.normal(size=(6, 3))
+    limits = [cp.abs(x) <= 1, cp.abs(x - co.previous(x, initial=0)) <= 0.4]
+    played = co.Problem(cp.norm1(x - a), limits, data={a: targets}).run(co.Resolve()).decisions
+    expected = np.clip(targets[:-1], played[:-1] - 0.4, played[:-1] + 0.4).clip(-1, 1)
+    np.testing.assert_allclose(played[1:], expected, atol=1e-9)
