@@ -145,7 +145,7 @@ def test_a_learner_that_stays_put_is_moved_into_each_set():
 def test_asking_for_compiled_code_changes_no_decision(rng):
     pytest.importorskip("numba")
     problem = tracking(rng.normal(size=(5, 2)))
-    with pytest.warns(UserWarning, match="uncompiled"):
+    with pytest.warns(RuntimeWarning, match="uncompiled"):
         result = problem.run(co.RHGD(), feedback=AHEAD, compile=True)
     assert_array_equal(result.decisions, problem.run(co.RHGD(), feedback=AHEAD).decisions)
 
