@@ -28,6 +28,8 @@ _MEMORY = 20.0
 # The falls that a probe aims for, as multiples of the typical one.
 _AIMS = 2.0 ** np.arange(-5.0, 11.0)
 _WIDE_AIMS = _AIMS**4
+# A fall below this share of the loss is lost in rounding, so no probe aims lower.
+_RESOLVED = 1e-11
 # A probe that finds no bend is made again from where it ended, up to this many in all.
 _PROBES = 3
 # A Hessian is left as it is if it has at least 1 / this of the curvature that a probe finds.
@@ -60,27 +62,49 @@ class Gauge(NamedTuple):
     energies: Array  # each entry's sum of squared gradients
 
 
+class Spot(NamedTuple):
+    """A round's loss at a point x, and the way down from there, scaled entry by entry."""
+
+    x: Array
+    value: float
+    slope: Array  # the gradient along the set
+    energies: Array  # the gauge's, with this round
+    way: Array  # against which the tangent drops by 1, or 0 if it is flat or infinite
+    rate: float  # the slope's square in that scale, or likewise 0
+
+
+def spot_at(gauge: Gauge, x: Array, value: float, slope: Array, domain: ConvexSet) -> Spot:
+    """The spot with this value and slope."""
+    energies = gauge.energies + slope * slope
+    downhill = domain.tangent(slope / energies)
+    rate = dot(slope, downhill)
+    if not 0.0 < rate < math.inf:
+        return Spot(x, value, slope, energies, np.zeros(len(x)), 0.0)
+    return Spot(x, value, slope, energies, downhill / rate, rate)
+
+
 def first_gauge(x: Array) -> Gauge:
     """The gauge of no rounds, for a run that starts at x."""
     return Gauge(0.0, 0.0, 0.0, 1.0, 1.0, math.inf, 1.0, 0.0, x, np.full(len(x), FLAT))
 
 
 def curvature_at(
-    gauge: Gauge, x: Array, slope: Array, loss: LossOracle, domain: ConvexSet, leash: float
+    gauge: Gauge, spot: Spot, loss: LossOracle, domain: ConvexSet, leash: float
 ) -> tuple[Gauge, Array]:
     """The next gauge, and the curvature of the round's quadratic model at x.
 
     It is the Hessian, plus as much of g g' as keeps the model from falling much farther than the
-    loss does. A kinked loss has only that term. `slope` is the gradient along the set.
+    loss does. A kinked loss has only that term.
     """
+    x, _, slope, energies, way, rate = spot
     curvature = loss.hessian(x) if loss.has_hessian else np.zeros((len(x), len(x)))
-    energies = gauge.energies + slope * slope
-    downhill = domain.tangent(slope / energies)
-    rate = dot(slope, downhill)
-    bend = dot(downhill, matvec(curvature, downhill)) / rate / rate if rate > 0.0 else math.inf
-    if loss.is_quadratic and bend > 0.0:
+    bend = dot(way, matvec(curvature, way)) if rate > 0.0 else math.inf
+    # A model that promises no unusual fall needs no check.
+    if bend > 0.0 and (
+        loss.is_quadratic or (loss.has_hessian and _TRUST * gauge.typical * bend > 1.0)
+    ):
         return _gauged(gauge, 1.0 / bend, energies, leash, False), curvature
-    gauge = gauged_by_probe(gauge, x, slope, loss, domain, leash)
+    gauge = gauged_by_probe(gauge, spot, loss, domain, leash)
     if gauge.typical > 0.0:
         lacking = 1.0 / max(gauge.fall, _NEAR_KINK * gauge.typical) - _TRUST * bend
         if lacking > 0.0:
@@ -89,14 +113,12 @@ def curvature_at(
 
 
 def gauged_by_probe(
-    gauge: Gauge, x: Array, slope: Array, loss: LossOracle, domain: ConvexSet, leash: float
+    gauge: Gauge, spot: Spot, loss: LossOracle, domain: ConvexSet, leash: float
 ) -> Gauge:
-    """The next gauge, from the loss's values along its gradient, scaled entry by entry."""
-    energies = gauge.energies + slope * slope
-    downhill = domain.tangent(slope / energies)
-    rate, value, fall = dot(slope, downhill), loss.value(x), 0.0
-    if 0.0 < rate < math.inf:
-        way, unit = downhill / rate, gauge.typical
+    """The next gauge, from the loss's values on the way down."""
+    x, value, slope, energies, way, rate = spot
+    fall, unit = 0.0, max(gauge.typical, _RESOLVED * abs(value)) if gauge.typical > 0.0 else 0.0
+    if rate > 0.0:
         if unit == 0.0:
             # Until a fall is known, the aims lie wide about the loss's own size.
             size = abs(value) if value != 0.0 else 1.0

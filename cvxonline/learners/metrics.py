@@ -80,7 +80,10 @@ def exp_concave_weight(exp_concavity: float, lipschitz: float, diameter: float) 
 
 def damped(curvature: Array, share: float) -> Array:
     """A positive definite matrix, with this share more on its diagonal."""
-    return curvature + diagonal(share * np.abs(diagonal_of(curvature)) + FLAT)
+    flat = curvature.flatten()
+    entries = flat[:: len(curvature) + 1]
+    entries += share * np.abs(entries) + FLAT
+    return flat.reshape(curvature.shape)
 
 
 def along_set(metrics: Array, domain: ConvexSet) -> Array:

@@ -24,11 +24,12 @@ from cvxonline.learners.curvature import (
     diagonal_metrics,
     first_gauge,
     gauged_by_probe,
+    spot_at,
     stretched,
 )
 from cvxonline.learners.edges import inside, short_of_edge
 from cvxonline.learners.metrics import DAMPING, FAINT, FLAT, damped, descended_in_norm, zero_matrix
-from cvxonline.learners.priors import Columns, first_columns, ridges_after
+from cvxonline.learners.priors import Columns, columns_after, first_columns, ridges_of
 from cvxonline.regret.run import Run
 
 # The rounding in a squared norm, as a share of its terms.
@@ -102,14 +103,16 @@ class DiscountedNewton(Learner):
         x, curvature, gauge, columns, drift, is_braced, _ = state
         slope, leash = domain.tangent(loss.gradient(x)), given(self.leash, math.inf)
         y, metric, is_lagging = x, curvature, _is_lagging(drift, slope, gauge)
+        spot = spot_at(gauge, x, loss.value(x), slope, domain)
         if len(curvature) == len(x):
-            gauge, own = curvature_at(gauge, x, slope, loss, domain, leash)
+            gauge, own = curvature_at(gauge, spot, loss, domain, leash)
             if is_lagging and (is_braced or not loss.is_quadratic):
                 gauge = stretched(gauge)
             curvature = gauge.kept * self.discount * curvature + gauge.weight * own
             prior = 0.0 * own
             if not loss.is_quadratic:
-                columns, _spreads, prior = ridges_after(columns, own, gauge, loss)
+                columns = columns_after(columns, own, gauge, loss)
+                prior = ridges_of(columns, gauge.rounds, 1.0, loss).prior
             for _ in range(2):
                 if is_braced:
                     curvature = curvature + diagonal(slope * slope / max(gauge.typical, FLAT))
@@ -120,7 +123,7 @@ class DiscountedNewton(Learner):
                 is_braced = True
             drift = _RECENT * drift + matvec(metric, x - y)
         else:
-            gauge = gauged_by_probe(gauge, x, slope, loss, domain, leash)
+            gauge = gauged_by_probe(gauge, spot, loss, domain, leash)
             gauge = stretched(gauge) if is_lagging else gauge
             if (fall := gauge.fall if loss.has_hessian else gauge.typical) > 0.0:
                 slopes, discounts = slope.reshape(1, len(x)), np.full(1, 1.0 * self.discount)

@@ -22,35 +22,44 @@ class Columns(NamedTuple):
     sizes: Array  # the sum of the roots of their diagonals
 
 
+class Ridges(NamedTuple):
+    """A spread is an entry's mean curvature, less the part that the steadiest entry explains.
+
+    In a regression that entry is the intercept's, and the spreads are the features' variances.
+    """
+
+    spreads: Array
+    prior: Array  # keeps steps tame where Newton's model misleads: at kinks, or if it levels off
+
+
 def first_columns(dimension: int) -> Columns:
     """Those of no rounds."""
     return Columns(np.zeros((dimension, dimension)), np.zeros(dimension))
 
 
-def ridges_after(
-    columns: Columns, curvature: Array, gauge: Gauge, loss: LossOracle
-) -> tuple[Columns, Array, Array]:
-    """The columns after one more round, their spreads, and a matrix that keeps steps tame.
-
-    A spread is an entry's mean curvature, less the part that the steadiest entry explains. In a
-    regression that entry is the intercept's, and the spreads are the features' variances. The
-    matrix is 0 unless the loss has kinks or levels off, where Newton's model misleads.
-    """
-    is_levelling = levels_off(loss)
-    if is_levelling:
+def columns_after(columns: Columns, curvature: Array, gauge: Gauge, loss: LossOracle) -> Columns:
+    """The columns after one more round."""
+    if levels_off(loss):
         # Its curvature fades as it grows sure, which is just when a ridge is needed.
         curvature = curvature + loss.hessian(gauge.origin)
-    moments = gauge.kept * columns.moments + curvature
-    sizes = math.sqrt(gauge.kept) * columns.sizes + np.sqrt(np.abs(diagonal_of(curvature)))
-    entries = (diagonal_of(moments) + FLAT) / gauge.rounds
+    moments, sizes = columns
+    if gauge.kept < 1.0:
+        moments, sizes = gauge.kept * moments, math.sqrt(gauge.kept) * sizes
+    return Columns(moments + curvature, sizes + np.sqrt(np.abs(diagonal_of(curvature))))
+
+
+def ridges_of(columns: Columns, rounds: float, unit: float, loss: LossOracle) -> Ridges:
+    """Those for the columns of so many rounds, in this unit of curvature."""
+    moments, sizes = columns
+    entries = (diagonal_of(moments) + FLAT) / rounds
     k = (sizes * sizes / entries).argmax()
-    means = moments[k] / (gauge.rounds * math.sqrt(entries[k]))
-    least = (_FIRST_SPREAD if loss.is_quadratic else _FIRST_SPREAD_OF_MODELS) ** gauge.rounds
+    means = moments[k] / (rounds * math.sqrt(entries[k]))
+    least = (_FIRST_SPREAD if loss.is_quadratic else _FIRST_SPREAD_OF_MODELS) ** rounds
     spreads = np.maximum(entries - means * means, least * entries)
-    if is_levelling:
+    if levels_off(loss):
         prior = damped(outer(means, means), DAMPING) + diagonal(_LEVELLING * spreads)
     elif loss.has_hessian:
         prior = np.zeros(moments.shape)
     else:
-        prior = diagonal(_KINKED * spreads + least * gauge.rounds * entries)
-    return Columns(moments, sizes), spreads, prior
+        prior = diagonal(_KINKED * spreads + least * rounds * entries)
+    return Ridges(unit * spreads, unit * prior)

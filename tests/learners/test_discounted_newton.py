@@ -189,6 +189,35 @@ class TestAutoTuned:
         result = co.Problem(loss, [cp.sum(x) == demand], data={demand: demands}).run(co.AutoTuned())
         assert_allclose(result.decisions[10:], np.outer(demands[10:], [0.9, 0.1]), atol=0.02)
 
+    def test_it_keeps_up_with_solving_each_batch_of_a_logistic_loss(self, rng):
+        rows = rng.normal(1, [1, 10, 0.1], (20, 3)) + np.cumsum(rng.normal(0, 0.01, (40, 20, 3)), 0)
+        x, a = cp.Variable(3), cp.Parameter((20, 3))
+        problem = co.Problem(cp.sum(cp.logistic(a @ x)), data={a: rows * (-1) ** np.c_[:20]})
+        own, solved = (
+            problem.run(each).gaps()[10:].sum() for each in (co.AutoTuned(), co.Greedy())
+        )
+        assert own < 1.1 * solved
+
+    @pytest.mark.parametrize("hour", [2, 15])
+    def test_it_keeps_up_with_resolving_a_dispatch(self, hour, rng):
+        daylight = np.maximum(np.sin(np.pi * np.arange(hour, hour + 40) / 12), 0)
+        pumps, demand, solar = cp.Variable(2, nonneg=True), cp.Parameter(), cp.Parameter()
+        problem = co.Problem(
+            0.2 * pumps[0] + pumps[1] + cp.square(cp.sum(pumps) - demand) / 2,
+            [pumps[0] <= solar, pumps[1] <= 110],
+            data={demand: 100 + np.cumsum(rng.normal(size=40)), solar: 10 + 70 * daylight},
+        )
+        own, solved = (
+            problem.run(each).gaps()[1:].sum() for each in (co.AutoTuned(), co.Resolve())
+        )
+        assert own < 1.1 * solved
+
+    def test_a_start_on_a_kink_does_not_blind_it_to_later_scales(self, rng):
+        features, targets = drawn(rng, 150)
+        targets[:10] = 0
+        result = regression(raw(features), targets, "quantile").run(co.AutoTuned())
+        assert result.loss_values[100:].mean() < 2 * 0.5 * 0.1755
+
     def test_the_mixer_forgets_an_early_disaster(self, rng):
         rows = np.r_[[[1e3, 0]], [[0, 0]], 0.01 * rng.normal(size=(98, 2))]
         pool = co.LearnerPool([co.OGD(1.0), co.OGD(1e-4)])

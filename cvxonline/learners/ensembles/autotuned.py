@@ -44,4 +44,4 @@ class AutoTuned(Mixture):
         """The experts."""
         steps = SpanningSteps(self.experts, smoothness=self.smoothness, on_costly_sets=6)
         counts = (1,) if self.inner_steps is None else self.inner_steps
-        return JoinedPool(DescentPool(steps, counts), NewtonPool(), share=0.2)
+        return JoinedPool(DescentPool(steps, counts, hints=False), NewtonPool(), share=0.2)

@@ -20,7 +20,15 @@ from cvxonline.learners.edges import MARGIN
 from cvxonline.learners.ensembles.grids import first_span
 from cvxonline.learners.ensembles.mixers import AdaHedge
 from cvxonline.learners.ensembles.moves import PaidMoves, UnpaidMoves
-from cvxonline.learners.ensembles.parts import TINY, Limits, Mixer, Pool, Turn, require_part
+from cvxonline.learners.ensembles.parts import (
+    TINY,
+    Limits,
+    Mixer,
+    Pool,
+    Turn,
+    require_part,
+    scored,
+)
 from cvxonline.learners.ensembles.pools.descent import DescentPool
 from cvxonline.regret.run import Run
 
@@ -66,14 +74,18 @@ class Mixture(Learner):
         return State(x, points, pool, mixer, moves)
 
     def enter(self, state: State, domain: ConvexSet) -> State:
-        points = self.pool.enter(state.pool, state.points, domain)
-        x = state.x + state.mixer.weights @ (points - state.points)
-        return state._replace(x=domain.project(x), points=points)
+        x, before, pool, mixer, moves = state
+        points = domain.project_many(self.pool.enter(pool, before, domain))
+        margin = x - mixer.weights @ before
+        if self.is_guarded:
+            mixer = self._warned(mixer, self.pool.risks(pool, before, points))
+        return State(domain.project(mixer.weights @ points + margin), points, pool, mixer, moves)
+
+    def _warned(self, mixer: Any, risks: Array) -> Any:
+        return self.mixer.warned(mixer, np.fmin(np.maximum(risks, 0.0), _RUINOUS))
 
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, points, pool, mixer, moves = state
-        if context.sets_move:
-            points = context.domain.project_many(points)
         turn = Turn(x, points, moves.toll(context))
         pool, points, scores = self.pool.update(pool, turn, loss, context)
         moves, scores = moves.charge(scores, turn, points, context)
@@ -82,11 +94,12 @@ class Mixture(Learner):
             before = state.mixer.weights
             fee = context.switching.value(vecmat(mixer.weights - before, points))
             mixer = self.mixer.slowed(mixer, before, fee)
-        if self.is_guarded and not loss.has_domain and (levels_off(loss) or not loss.has_hessian):
+        is_watchful = self.is_guarded and not loss.has_domain
+        if is_watchful and (levels_off(loss) if loss.has_hessian else self.pool.may_be_flat(pool)):
             # Where a loss is flat, an expert that is too sure costs nothing until a surprise.
             # Moving away from it shows what it would cost then.
-            rises = loss.values(x + _AWAY * (x - points)) - loss.value(x)
-            mixer = self.mixer.warned(mixer, np.fmin(np.maximum(rises, 0.0), _RUINOUS))
+            losses, paid = scored(Turn(x, x + _AWAY * (x - points), 0.0), loss)
+            mixer = self._warned(mixer, losses - paid)
         # The mean is feasible but for rounding, which a loss with a domain would not forgive.
         x = context.domain.project(vecmat(mixer.weights, points))
         if self.is_guarded and loss.has_domain and not context.domain.is_affine:

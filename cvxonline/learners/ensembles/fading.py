@@ -14,7 +14,9 @@ from cvxonline.regret.run import Run
 # A lead is at least this share of its root of V, so that no one lucky round takes all the weight.
 _LEAST_LEAD = 0.04
 # The second decision is that of the first expert whose hint is within this share of the best.
-_NEARLY = 0.01
+_NEARLY = 1e-4
+# The others keep this share of their prior, in case the mixer is warned of that one.
+_TRACE = 1e-12
 # However dear a change of weights is, this share of it is made.
 _LEAST_CHANGE = 0.2
 # The chance that is given to a surprise.
@@ -70,15 +72,17 @@ class FadingWeights(Mixer[State]):
         if len(scores.hints) and context.t == 1:
             best = largest(-scores.hints)
             stakes = mark_largest(np.minimum(-scores.hints, best - _NEARLY * abs(best)))
+            stakes = stakes + _TRACE * prior
         gap += scores.paid - level
         weights = stakes / total(stakes)
         return State(weights, stakes, prior, leads, energies, potential, forgotten, gap)
 
     def slowed(self, state: State, before: Array, fee: float) -> State:
-        """It makes as much of the change as the leads would have paid for."""
+        """It makes as much of the change as the leads, less their deviations, would pay for."""
         weights, stakes, prior, leads, energies, potential, forgotten, gap = state
         change = weights - before
-        share = max(dot(change, leads) / fee, _LEAST_CHANGE) if fee > 0.0 else 1.0
+        gain = dot(change, leads - np.sqrt(energies))
+        share = max(gain / fee, _LEAST_CHANGE) if fee > 0.0 else 1.0
         weights = before + min(share, 1.0) * change
         stakes = total(stakes) * weights
         return State(weights, stakes, prior, leads, energies, potential, forgotten, gap)

@@ -9,7 +9,7 @@ import numpy as np
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array, largest
+from cvxonline.core.primitives import Array, as_blocks, largest
 from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.regret.run import Run
 
@@ -127,6 +127,14 @@ class Pool(Component[Kept]):
         """The experts' decisions once they know the round's set. The ensemble projects them."""
         return points
 
+    def may_be_flat(self, state: Kept) -> bool:
+        """False if it has watched for a gradient that vanishes, and has seen none."""
+        return True
+
+    def risks(self, state: Kept, before: Array, after: Array) -> Array:
+        """What it expects each of these moves into a new set to cost, whoever made them."""
+        return np.zeros(len(after))
+
     def assumptions(self, state: Kept, run: Run) -> list[Assumption]:
         """What `regrets` rests on."""
         return [Assumption("the pool bounds its experts' regrets", False)]
@@ -169,6 +177,12 @@ class Mixer(Component[Kept]):
         Otherwise `regrets` would grow with whatever was paid, and no run could exceed it.
         """
         return state
+
+
+def scored(turn: Turn, loss: LossOracle) -> tuple[Array, float]:
+    """Each expert's loss and the ensemble's, from one call."""
+    values = loss.values(np.concatenate((turn.points, as_blocks(turn.x))))
+    return values[:-1], values[-1]
 
 
 def capped(losses: Array, paid: float) -> Array:

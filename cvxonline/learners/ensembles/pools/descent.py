@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from cvxonline.core.guarantee import Assumption
 from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array, dot, largest, norm, scale_rows, set_row
 from cvxonline.core.protocols import LossOracle
-from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, capped, nothing
+from cvxonline.learners.ensembles.parts import Grid, Reading, Scores, Turn, capped, nothing, scored
 from cvxonline.learners.ensembles.pools import safeguards
 from cvxonline.learners.ensembles.pools.stepped import (
     Ledger,
@@ -47,10 +47,13 @@ class DescentPool(SteppedPool[State]):
         grid: The steps.
         inner_steps: For each number K here, one more expert takes K steps a round. They are 1/L
             long, or where the loss is not smooth, as long as the grid's middle step.
+        hints: Whether it tells the mixer which steps overshot in every round, or just the first.
     """
 
     grid: Grid = SpanningSteps()  # noqa: RUF009
     inner_steps: tuple[int, ...] = ()
+    _: KW_ONLY
+    hints: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,7 +87,7 @@ class DescentPool(SteppedPool[State]):
     ) -> tuple[State, Array, Scores]:
         grid, ledger, origin, farthest, leash = state
         domain, x, is_first_move = context.domain, turn.x, leash == 0.0
-        losses, paid = loss.values(turn.points), loss.value(x)
+        losses, paid = scored(turn, loss)
         gradient = safeguards.tamed(domain.tangent(loss.gradient(x)), 1.0 * is_first_move)
         slope = norm(gradient)
         grid = self.grid.update(grid, Reading(x, gradient, slope * slope, turn.toll), loss, context)
@@ -95,12 +98,13 @@ class DescentPool(SteppedPool[State]):
         points = self._descended(turn.points, steps, gradients, loss, context)
 
         leash = safeguards.lengthened(leash, norm(x - origin), largest(steps) * slope)
-        rises = loss.values(points) - paid
+        is_hinting = self.hints or is_first_move or loss.has_domain
+        rises = loss.values(points) - paid if is_hinting else np.zeros(len(points))
         points, rises, strays, kept = safeguards.recalled(points, rises, x, origin, leash)
         inverses, rise, spent = entered(ledger, steps, squares)
         ledger, farthest = Ledger(inverses * kept, rise, spent), np.maximum(farthest, strays)
 
-        hints = safeguards.overshoot_hints(rises, is_first_move)
+        hints = safeguards.overshoot_hints(rises, is_first_move) if is_hinting else nothing()
         scores = Scores(capped(losses, paid), paid, hints, nothing(), 0.0)
         return State(grid, ledger, origin, farthest, leash), points, scores
 
@@ -129,10 +133,7 @@ class DescentPool(SteppedPool[State]):
     def _steps(self, own: Array, loss: LossOracle) -> Array:
         smoothness = loss.smoothness
         inner = 1.0 / smoothness if 0.0 < smoothness < math.inf else own[len(own) // 2]
-        steps = np.empty(len(own) + len(self.counts))
-        for k in range(len(steps)):
-            steps[k] = own[k] if k < len(own) else inner
-        return steps
+        return np.concatenate((own, np.zeros(len(self.counts)) + inner))
 
     def assumptions(self, state: State, run: Run) -> list[Assumption]:
         is_bounded = np.isfinite(state.ledger.spent[: len(state.grid.steps)]).any()

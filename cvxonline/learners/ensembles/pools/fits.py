@@ -1,6 +1,7 @@
 """Discounted sums of quadratic models, one a row, and their minimisers under a ridge."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from cvxonline.learners.curvature import Gauge
 from cvxonline.learners.ensembles.parts import Turn
 from cvxonline.learners.ensembles.pools.safeguards import replaced
 from cvxonline.learners.metrics import DAMPING, FLAT, INSIDE, along_set, damped
+from cvxonline.learners.priors import Ridges
 
 # The penalty that draws a fit to the set, as a share of its curvature.
 _STIFFNESS = 0.3
@@ -49,6 +51,11 @@ class Fitter:
     discounts: Array
     ridges: Array
 
+    @cached_property
+    def followers(self) -> Array:
+        """1 for each fit that is drawn to the first, else 0."""
+        return 1.0 * (self.discounts < 1.0)
+
     def init(self, dimension: int) -> Fits:
         """The sums of no rounds."""
         count = len(self.discounts)
@@ -66,16 +73,23 @@ class Fitter:
         )
 
     def minimisers(
-        self, fits: Fits, spreads: Array, prior: Array, origin: Array, turn: Turn, domain: ConvexSet
+        self, fits: Fits, scales: Ridges, alarm: float, origin: Array, turn: Turn, domain: ConvexSet
     ) -> tuple[Fits, Array]:
-        """Each fit's next point, under its ridge times the `spreads`, plus the matrix `prior`."""
+        """Each fit's next point, under its own ridge and the common prior."""
         x, points, order = turn.x, turn.points[: len(self.ridges)], len(origin)
-        ridges, curvatures = outer(self.ridges, spreads), fits.curvatures
-        pulls = (x - origin) - outer(1.0 * (self.discounts < 1.0), points[0] - origin)
-        bent = split(matvec(fits.curvatures.reshape(len(points) * order, order), x), order)
+        # After a jump the features may leave their range too, so the ridges tighten.
+        ridges, curvatures = outer(self.ridges + (alarm - 1.0), scales.spreads), fits.curvatures
+        pulls = (x - origin) - outer(self.followers, points[0] - origin)
+        bent = matvec(curvatures.reshape(len(points) * order, order), x).reshape(points.shape)
         slopes = fits.tilts + bent + ridges * pulls
-        if prior.any():
-            curvatures, slopes = curvatures + join(prior), slopes + matmul(pulls, prior)
+        if scales.prior[0, 0] > 0.0:
+            curvatures, slopes = (
+                curvatures + join(scales.prior),
+                slopes + matmul(pulls, scales.prior),
+            )
+        if domain.is_affine:
+            steps = self.steps(curvatures, ridges, slopes, domain)
+            return fits, domain.project_many(replaced(x - steps, x))
         stiffness = shifts = np.zeros(points.shape)
         if largest(fits.held) > 0.0:
             # A projection in each fit's norm would take a solver. The fits change slowly, so one

@@ -12,30 +12,33 @@ import numpy as np
 
 from cvxonline.core.primitives import (
     Array,
+    as_blocks,
     dot,
     join,
     matmul,
     outer,
-    scale_rows,
     set_row,
     total,
     transpose,
+    vecmat,
 )
-from cvxonline.core.protocols import ConvexSet, LossOracle
-from cvxonline.learners.curvature import Gauge
-from cvxonline.learners.ensembles.parts import Turn
+from cvxonline.core.protocols import LossOracle
+from cvxonline.learners.curvature import Gauge, Spot
 from cvxonline.learners.ensembles.pools.fits import Fits
 from cvxonline.learners.metrics import FLAT
 
-_WINDOW = 128
-# A fit with a smaller discount has too few rounds to gain from modelling them anew.
-_LASTING = 0.9
+# Modelling them is costly, so it is done once a period. The window holds whole periods.
+PERIOD, _WINDOW = 4, 120
 # The second tangent is taken this many times as far away as the kink.
 _BEYOND = 3.0
-# A kink is rounded within this share of the mean gap between the tangents.
-_ROUNDED = 0.5
-# The share of the curvature of a quadratic that lies above the kink. Less than half may overshoot.
-_RELAXED = 0.65
+# A kink is rounded within a share of the mean gap between the tangents, and a step takes a share
+# of the curvature of a quadratic that lies above it. Wide rounding steadies a fit, but biases a
+# quantile of skewed residuals; narrow rounding converges slowly unless the steps are longer.
+_STEADY, _SHARP = (0.5, 0.65), (0.15, 0.35)
+# With a smaller discount d a fit would be mostly noise. It is a sharp one at 1 - _FORGET * d.
+_LASTING, _FORGET = 0.9, 0.08
+# A fit is far from its minimiser if its mean gap is this many times the first fit's.
+_ASTRAY = 2.0
 
 
 class Kinks(NamedTuple):
@@ -48,79 +51,92 @@ class Kinks(NamedTuple):
     tilt: Array
 
 
+def first_kinks(dimension: int) -> Kinks:
+    """Those of no rounds."""
+    rows, matrix = np.zeros((_WINDOW, dimension)), np.zeros((dimension, dimension))
+    return Kinks(rows, rows, np.zeros(_WINDOW), matrix, np.zeros(dimension))
+
+
+def with_kink(
+    kinks: Kinks, spot: Spot, gradient: Array, gauge: Gauge, loss: LossOracle
+) -> tuple[Kinks, Array]:
+    """The kinks with the one that is downhill of the spot, and its normal."""
+    means, normals, offsets = kinks.means.copy(), kinks.normals.copy(), kinks.offsets.copy()
+    row = int(gauge.rounds - 1.0) % _WINDOW
+    if spot.rate > 0.0:
+        # Until a fall is known, as on a kink itself, any other point will do.
+        beyond = _BEYOND * max(gauge.fall, gauge.typical) if gauge.typical > 0.0 else 1.0
+        normal = gradient - loss.gradient(spot.x - beyond * spot.way)
+        offset = dot(normal, spot.x) - gauge.fall * dot(normal, spot.way)
+    else:
+        # Past a hinge nothing is downhill, but a fit must still know where the hinge is.
+        other, start = loss.gradient(gauge.origin), gauge.origin
+        normal = gradient - other
+        offset = loss.value(start) - dot(other, start) - spot.value + dot(gradient, spot.x)
+    if not abs(offset) < np.inf:
+        normal, offset = np.zeros(len(normal)), 0.0
+    set_row(means, row, gradient - 0.5 * normal)
+    set_row(normals, row, normal)
+    offsets[row] = offset
+    older, tilt = kinks.curvature, kinks.tilt
+    if gauge.kept < 1.0:
+        older, tilt = gauge.kept * older, gauge.kept * tilt
+    return Kinks(means, normals, offsets, older, tilt), normal
+
+
 @dataclass(frozen=True)
 class Window:
-    """Keeps the kinks for fits with these discounts."""
+    """Models the kinks for fits with these discounts."""
 
     discounts: Array
 
     @cached_property
-    def lasting(self) -> Array:
-        """Which fits it serves, from the longest memory down."""
-        order = np.argsort(-self.discounts, kind="stable")
-        return order[self.discounts[order] >= _LASTING]
+    def settings(self) -> Array:
+        """Each fit's discount, rounding and relaxation, as columns."""
+        own = [
+            (d, *_STEADY) if d >= _LASTING else (1 - _FORGET * d, *_SHARP) for d in self.discounts
+        ]
+        return np.array(own).T[:, :, None].copy()
 
     @cached_property
     def decays(self) -> Array:
-        """For each of those, the weights from the oldest round to the latest, twice over."""
-        return np.tile(self.discounts[self.lasting, None] ** np.arange(_WINDOW)[::-1], 2)
+        """For each fit, the weights from the oldest round to the latest, twice over."""
+        return np.tile(self.settings[0] ** np.arange(_WINDOW)[::-1], 2)
 
-    def init(self, dimension: int) -> Kinks:
-        """Those of no rounds."""
-        rows, matrix = np.zeros((_WINDOW, dimension)), np.zeros((dimension, dimension))
-        return Kinks(rows, rows, np.zeros(_WINDOW), matrix, np.zeros(dimension))
+    @cached_property
+    def recalls(self) -> Array:
+        """1 for each fit that counts the rounds which have left the window, else 0."""
+        return 1.0 * (self.settings[0, :, 0] == 1.0)
 
     def refitted(
-        self,
-        fits: Fits,
-        kinks: Kinks,
-        turn: Turn,
-        gauge: Gauge,
-        loss: LossOracle,
-        domain: ConvexSet,
+        self, fits: Fits, kinks: Kinks, points: Array, rounds: float, period: int
     ) -> tuple[Fits, Kinks]:
-        """The fits, each with the kinks modelled at its own point, and the next round's kinks."""
-        means, normals, offsets = kinks.means.copy(), kinks.normals.copy(), kinks.offsets.copy()
-        row, lasting = int(gauge.rounds - 1.0) % _WINDOW, self.lasting
-        mean, normal, offsets[row] = _kink(turn.x, gauge, loss, domain)
-        set_row(means, row, mean)
-        set_row(normals, row, normal)
+        """The fits with the kinks modelled at their points.
 
-        weights = self.decays[:, _WINDOW - 1 - row : 2 * _WINDOW - 1 - row]
-        heights = matmul(turn.points[lasting], transpose(normals))
+        The kinks that will leave the window within `period` rounds stay as the first fit has them.
+        """
+        means, normals, offsets, older, tilt = kinks
+        row, rounding, relaxed = int(rounds - 1.0) % _WINDOW, self.settings[1], self.settings[2]
+        weights = self.decays[:, _WINDOW - 1 - row : 2 * _WINDOW - 1 - row].copy()
+        columns = transpose(normals).copy()
+        heights = matmul(points, columns)
         gaps = heights - offsets
         sizes = np.abs(gaps)
-        widths = _ROUNDED * total(weights * sizes) / total(weights[:, : int(gauge.rounds)]) + FLAT
-        bends = 0.5 / np.maximum(sizes, widths)
-        pulls, bends = bends * (gaps - _RELAXED * heights), _RELAXED * bends * weights
-        own = matmul(weights, means) + matmul(weights * pulls, normals)
-
-        curvatures, tilts = fits.curvatures.copy(), fits.tilts.copy()
-        older, tilt, last = kinks.curvature, kinks.tilt, (row + 1) % _WINDOW
-        for k, fit in enumerate(lasting):
-            curvature, slope = matmul(transpose(normals), scale_rows(bends[k], normals)), own[k]
-            if self.discounts[fit] == 1.0:
-                curvature, slope = curvature + older, slope + tilt
-            set_row(curvatures, fit, join(curvature))
-            set_row(tilts, fit, slope)
-        if len(lasting):
-            older = gauge.kept * older + outer(bends[0, last] * normals[last], normals[last])
-            tilt = gauge.kept * tilt + weights[0, last] * (
-                means[last] + pulls[0, last] * normals[last]
-            )
+        usual = total(weights * sizes) / total(weights[:, : int(rounds)]) + FLAT
+        # Far from the minimiser, long steps would diverge.
+        widths, relaxed = (
+            rounding * usual,
+            np.maximum(relaxed, 1.0 * (usual > _ASTRAY * usual[0, 0])),
+        )
+        bends = 0.5 * weights / np.maximum(sizes, widths)
+        pulls, bends = bends * (gaps - relaxed * heights), relaxed * bends
+        curvatures = matmul((as_blocks(bends) * columns).reshape(-1, _WINDOW), normals)
+        curvatures = curvatures.reshape(len(points), -1) + outer(self.recalls, join(older))
+        tilts = matmul(weights, means) + matmul(pulls, normals) + outer(self.recalls, tilt)
+        if period > 0 and rounds >= _WINDOW:
+            leaving = np.zeros(_WINDOW)
+            leaving[(row + 1) % _WINDOW :][:period] = 1.0
+            older = older + matmul(leaving * bends[0] * columns, normals)
+            tilt = tilt + vecmat(leaving * weights[0], means) + vecmat(leaving * pulls[0], normals)
         fits = Fits(curvatures, tilts, fits.held, fits.multipliers)
         return fits, Kinks(means, normals, offsets, older, tilt)
-
-
-def _kink(
-    x: Array, gauge: Gauge, loss: LossOracle, domain: ConvexSet
-) -> tuple[Array, Array, float]:
-    """The mean, normal and offset of the tangents at x and past the kink that is downhill of it."""
-    gradient = loss.gradient(x)
-    downhill = domain.tangent(domain.tangent(gradient) / gauge.energies)
-    y = x - _BEYOND * max(gauge.fall, gauge.typical) / (dot(gradient, downhill) + FLAT) * downhill
-    other = loss.gradient(y)
-    offset = loss.value(y) - dot(other, y) - loss.value(x) + dot(gradient, x)
-    if not abs(offset) < np.inf:
-        other, offset = gradient, 0.0
-    return (gradient + other) / 2.0, gradient - other, offset

@@ -33,7 +33,7 @@ class Chain:
 
     def placed(self, state: Any, context: Context) -> Any:
         """The state with its decision in the round's set, as the engine gives it to a learner."""
-        return state._replace(x=context.domain.project(state.x)) if context.sets_move else state
+        return self.first.enter(state, context.domain) if context.sets_move else state
 
     def placed_compiled(self, state: Any, context: Context) -> Any:
         # Numba has no `_replace`, and a run whose sets move is never compiled.

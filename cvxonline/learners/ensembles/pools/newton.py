@@ -9,24 +9,27 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array, diagonal, dot, norm, set_row, split
+from cvxonline.core.primitives import Array, dot, outer, set_row, solve_definite, split
 from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.learners.curvature import (
     LARGEST_FULL,
     LEASH,
     Gauge,
+    Spot,
     curvature_at,
     diagonal_metrics,
     first_gauge,
     gauged_by_probe,
+    levels_off,
+    spot_at,
 )
 from cvxonline.learners.edges import ROOM, short_of_edge
-from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, capped, nothing
+from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, capped, nothing, scored
 from cvxonline.learners.ensembles.pools.fits import Fits, Fitter
-from cvxonline.learners.ensembles.pools.kinks import Kinks, Window
+from cvxonline.learners.ensembles.pools.kinks import PERIOD, Kinks, Window, first_kinks, with_kink
 from cvxonline.learners.ensembles.pools.safeguards import STEEP, overshoot_hints, replaced
-from cvxonline.learners.metrics import DAMPING, FLAT, damped, descended_in_norm
-from cvxonline.learners.priors import Columns, first_columns, ridges_after
+from cvxonline.learners.metrics import DAMPING, FAINT, FLAT, damped, descended_in_norm
+from cvxonline.learners.priors import Columns, Ridges, columns_after, first_columns, ridges_of
 
 _FITS = (
     (1.0, 0.003), (1.0, 10.0), (0.99, 0.01), (0.95, 0.05), (0.92, 3.0), (0.8, 0.01), (0.6, 0.1),
@@ -35,8 +38,14 @@ _FITS = (
 # The first fit is the best where nothing drifts, and the one with the least discount where there is
 # no noise. They start with this many times the weight.
 _FAVOUR = 4.0
-# Two experts agree if they are apart by this share of the move that a new set calls for.
-_AGREED = 0.1
+# So many first rounds are each a whole period.
+_EAGER = 24
+# A round is news to the fits if its scaled gradient has this many times the usual square.
+# An entry that had no gradient before gives a square of 1, and is news in any case.
+_NEWS, _FRESH = 3.0, 0.9
+# Solving is tried once in so many rounds, and goes on while it has credit. It gains 1 in a round
+# that it wins, and forfeits this in any other, so noise soon ends it.
+_TRIALS, _FORFEIT, _MOST_CREDIT = 32, 2.0, 20.0
 # A solve ends at a step that gains this share of all before it: the next would gain its square.
 _SOLVED, _MOST_STEPS = 1e-2, 40
 
@@ -44,9 +53,12 @@ _SOLVED, _MOST_STEPS = 1e-2, 40
 class State(NamedTuple):
     gauge: Gauge
     columns: Columns
+    ridges: Ridges
     fits: Fits
     kinks: Kinks
     sums: Array  # a diagonal expert's curvatures, as a row
+    was_flat: bool
+    credit: float  # of the expert that solves
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,8 @@ class NewtonPool(Pool[State]):
     """`DiscountedNewton` at several discounts, on the curvature at the ensemble's decision.
 
     The fit with the least discount stands in for `Resolve`. It is minimised anew over a set that
-    has moved, and while it leads on a smooth loss it takes Newton steps until they gain no more.
+    has moved, and while it wins on a smooth loss it takes Newton steps until they gain no more.
+    On a loss that has kinks or levels off, the fits are minimised every few rounds and upon news.
     Above 128 dimensions every expert is diagonal.
 
     Args:
@@ -113,9 +126,12 @@ class NewtonPool(Pool[State]):
         return State(
             first_gauge(start),
             first_columns(order),
+            Ridges(np.zeros(order), np.zeros((order, order))),
             self.fitter.init(order),
-            self.window.init(order),
+            first_kinks(order),
             sums,
+            False,
+            0.0,
         )
 
     def enter(self, state: State, points: Array, domain: ConvexSet) -> Array:
@@ -124,21 +140,33 @@ class NewtonPool(Pool[State]):
         k = self.solver
         x, curvature = domain.project(points[k]), split(state.fits.curvatures[k], domain.dimension)
         y, _ = descended_in_norm(x, state.fits.tilts[k] + curvature @ x, curvature, domain)
-        # Experts that agreed with it, as all do where the loss does not change, go along.
-        agrees = norm(points - points[k]) <= _AGREED * norm(y - points[k])
-        return np.where(agrees[:, None], y, points)
+        return np.where((np.arange(len(points)) == k)[:, None], y, points)
+
+    def may_be_flat(self, state: State) -> bool:
+        return state.was_flat
+
+    def risks(self, state: State, before: Array, after: Array) -> Array:
+        """How far each falls behind the best on the model of the last loss."""
+        if not state.fits.curvatures.any():
+            return np.zeros(len(after))
+        tilt, points = state.fits.tilts[self.solver], np.array([before, after])
+        curvature = split(state.fits.curvatures[self.solver], len(tilt))
+        values = dot(points, tilt + points @ curvature / 2)
+        old, new = values - values.min(axis=1, keepdims=True)
+        # An old gap is on the expert's record, once there is one.
+        return new - old * (state.gauge.rounds > 1)
 
     def update(
         self, state: State, turn: Turn, loss: LossOracle, context: Context
     ) -> tuple[State, Array, Scores]:
-        paid, gradient, points = loss.value(turn.x), loss.gradient(turn.x), turn.points
-        losses, hints = capped(loss.values(points), paid), nothing()
+        gradient, points, hints = loss.gradient(turn.x), turn.points, nothing()
+        losses, paid = scored(turn, loss)
+        losses, domain = capped(losses, paid), context.domain
         square = dot(gradient, gradient)
         # A linear loss has no curvature to go by, which saves these experts' projections.
         if square < STEEP and (loss.smoothness > 0.0 or square == 0.0):
-            state, points = self._stepped(
-                state, turn, gradient, losses - paid, loss, context.domain
-            )
+            spot = spot_at(state.gauge, turn.x, paid, domain.tangent(gradient), domain)
+            state, points = self._stepped(state, turn, spot, gradient, losses, loss, domain)
         if context.t == 1:
             hints = overshoot_hints(capped(loss.values(points), paid) - paid, True)
         return state, points, Scores(losses, paid, hints, nothing(), 0.0)
@@ -147,65 +175,84 @@ class NewtonPool(Pool[State]):
         self,
         state: State,
         turn: Turn,
+        spot: Spot,
         gradient: Array,
-        excess: Array,
+        losses: Array,
         loss: LossOracle,
         domain: ConvexSet,
     ) -> tuple[State, Array]:
-        """The next state and points. `excess` is each expert's loss over the ensemble's."""
-        gauge, columns, fits, kinks, sums = state
-        x, slope, count = turn.x, domain.tangent(gradient), len(self.discounts) - len(sums)
+        """The next state and points. `losses` are those of the experts."""
+        gauge, columns, ridges, fits, kinks, sums, was_flat, credit = state
+        x, count = turn.x, len(self.discounts) - len(sums)
         whole, own = turn.points[:count], turn.points[count:]
-        if count:
-            gauge, curvature = curvature_at(gauge, x, slope, loss, domain, LEASH)
+        if count and loss.has_hessian:
+            gauge, curvature = curvature_at(gauge, spot, loss, domain, LEASH)
             fits = self.fitter.added(fits, x, gradient, curvature, gauge)
-            anchor = gauge.origin
+            columns = columns_after(columns, curvature, gauge, loss)
+        else:
+            gauge = gauged_by_probe(gauge, spot, loss, domain, LEASH)
+            if count:
+                kinks, normal = with_kink(kinks, spot, gradient, gauge, loss)
+                # The gradients stand for the curvatures, in a unit that is applied later.
+                row = spot.slope if spot.rate > 0.0 else normal
+                columns = Columns(columns.moments + outer(row, row), columns.sizes + np.abs(row))
+        period = 1 if gauge.rounds <= _EAGER else PERIOD * (gauge.rounds % PERIOD == 0)
+        is_due = period > 0 or spot.rate > min(_NEWS * len(x) / gauge.rounds, _FRESH)
+        anchor = gauge.origin
+        if count and is_due:
+            unit = 1.0
             if not loss.has_hessian:
                 # The ridges grow as the kinks get nearer, so they must draw less far.
                 nearness = math.sqrt(min(gauge.typical / (gauge.first + FLAT), 1.0))
                 anchor = whole[0] + nearness * (anchor - whole[0])
-                fits, kinks = self.window.refitted(fits, kinks, turn, gauge, loss, domain)
-            columns, spreads, prior = ridges_after(columns, curvature, gauge, loss)
-            # After a jump the features may leave their range too, so the ridges tighten.
-            if gauge.alarm > 1.0:
-                prior = prior + diagonal((gauge.alarm - 1.0) * spreads)
-            fits, whole = self.fitter.minimisers(fits, spreads, prior, anchor, turn, domain)
-        else:
-            gauge = gauged_by_probe(gauge, x, slope, loss, domain, LEASH)
+                fits, kinks = self.window.refitted(fits, kinks, whole, gauge.rounds, period)
+                unit = 1.0 / (gauge.typical + FLAT)
+            ridges = ridges_of(columns, gauge.rounds, unit, loss)
+        if count and (is_due or (loss.has_hessian and not levels_off(loss))):
+            fits, whole = self.fitter.minimisers(fits, ridges, gauge.alarm, anchor, turn, domain)
         if len(own) and (gauge.fall if loss.has_hessian else gauge.typical) > 0.0:
             slopes = domain.tangent(loss.gradients(own))
-            falls = _falls(gauge, slope, slopes, excess[count:], loss)
+            falls = _falls(gauge, spot, slopes, losses[count:], loss)
             sums, metrics = diagonal_metrics(
                 sums, slopes, falls, self.discounts[count:], gauge, loss
             )
             own = replaced(own - slopes / metrics, x)
         points = np.concatenate((whole, domain.project_many(own)))
-        if not loss.is_quadratic:
-            self._settle(points, turn, count > 0, loss, domain)
-        return State(gauge, columns, fits, kinks, sums), points
-
-    def _settle(
-        self, points: Array, turn: Turn, is_full: bool, loss: LossOracle, domain: ConvexSet
-    ) -> None:
-        """Move the new points off the edge of the loss's domain, and finish a solve that leads."""
-        x, k = turn.x, self.solver
         if loss.has_domain:
-            beyond = loss.values(points + ROOM * (points - x))
-            for row in range(len(points)):
-                if not beyond[row] < math.inf:
-                    set_row(points, row, short_of_edge(x, points[row], loss))
-        is_leading = 2.0 * norm(turn.points[k] - x) < norm(points[k] - x)
-        is_solvable = is_full and loss.has_hessian and is_leading
-        if is_solvable and (loss.has_domain or loss.strong_convexity > 0.0):
-            set_row(points, k, _solved(x, loss, domain))
+            points = _off_edges(points, x, loss)
+        if count and loss.has_hessian and not loss.is_quadratic:
+            if credit > 0.0:
+                credit = min(
+                    credit + (1.0 if losses.argmin() == self.solver else -_FORFEIT), _MOST_CREDIT
+                )
+            if gauge.rounds % _TRIALS == 1.0 and _is_solvable(x, loss):
+                credit = max(credit, _FORFEIT + 1.0)
+            if credit > 0.0:
+                set_row(points, self.solver, _solved(x, loss, domain))
+        was_flat = was_flat or spot.rate == 0.0
+        return State(gauge, columns, ridges, fits, kinks, sums, was_flat, credit), points
 
 
-def _falls(gauge: Gauge, slope: Array, slopes: Array, excess: Array, loss: LossOracle) -> Array:
+def _off_edges(points: Array, x: Array, loss: LossOracle) -> Array:
+    """The points, each moved towards x until it is clear of the edge of the loss's domain."""
+    beyond = loss.values(points + ROOM * (points - x))
+    for row in range(len(points)):
+        if not beyond[row] < math.inf:
+            set_row(points, row, short_of_edge(x, points[row], loss))
+    return points
+
+
+def _is_solvable(x: Array, loss: LossOracle) -> bool:
+    """Whether one round is likely to have a minimiser of its own."""
+    return loss.has_domain or not math.isnan(solve_definite(loss.hessian(x), x, FAINT)[0])
+
+
+def _falls(gauge: Gauge, spot: Spot, slopes: Array, losses: Array, loss: LossOracle) -> Array:
     """How far the loss can fall from each expert's point, going by the ensemble's decision."""
     if not loss.has_hessian:
-        return np.full(len(slopes), gauge.typical)
-    as_quadratic = gauge.fall / dot(slope, slope) * dot(slopes, slopes)
-    return np.minimum(as_quadratic, 2.0 * np.maximum(excess, 0.0) + gauge.fall)
+        return np.zeros(len(slopes)) + gauge.typical
+    as_quadratic = gauge.fall / dot(spot.slope, spot.slope) * dot(slopes, slopes)
+    return np.minimum(as_quadratic, 2.0 * np.maximum(losses - spot.value, 0.0) + gauge.fall)
 
 
 def _solved(x: Array, loss: LossOracle, domain: ConvexSet) -> Array:
