@@ -92,7 +92,6 @@ class Foreseeing(Feedback):
             raise Error("A run can take only one co.Lookahead.")
         self.given: Any = parts[0] if parts else Lookahead(1)
         self._foresight: Foresight | None = None
-        self._enters = not getattr(learner, "forgets", False)
 
     def watch(self, instance: Instance) -> None:
         """Take the windows from rounds that are all known, and each round's context too."""
@@ -116,7 +115,7 @@ class Foreseeing(Feedback):
         if self._changing:
             context = _Coming(*context)
             context.instance, context.decisions = self._changing, decisions
-            if self._enters and self._changing.sets_move:
+            if self._changing.sets_move and not getattr(learner, "forgets", False):
                 state = learner.enter(state, context.domain)  # type: ignore[attr-defined]
         state = learner.update(state, window, context)
         past.iterates[row] = state.x

@@ -78,17 +78,14 @@ class Canonical:
         graphs = [_graphs(*each, self._is_dense) for each in nodes]
         # A few squares of a long vector would fill the Hessian, so their arguments are variables.
         tied = [n.argument.size * (not is_small and 4 * n.argument.size < width) for _, n in nodes]
-        widths = [
-            width,
-            *(g[0].of_own.shape[1] if g else t for g, t in zip(graphs, tied, strict=True)),
-        ]
+        extras = (g[0].of_own.shape[1] if g else t for g, t in zip(graphs, tied, strict=True))
+        widths = [width, *extras]
         self.rounds = np.concatenate([np.arange(count).repeat(each) for each in widths])
         size, ends = len(self.rounds), accumulate(count * each for each in widths)
         every: Any = np.eye(size) if self._is_dense else sp.eye_array(size, format="csr")
         points, *variables = (every[start:stop] for start, stop in pairwise([0, *ends]))
-        center = np.zeros(count * width)
-        if frame:
-            center, points = frame[0], self._scaled(frame[1], points)
+        center, units = frame or (np.zeros(count * width), None)
+        points = points if units is None else self._scaled(units, points)
         self.hessian, self.slope, self.constants = 0 * every, np.zeros(size), np.zeros(count)
         self.cones: list[Cones] = []
         parts = zip(graphs, variables, strict=True)
@@ -202,9 +199,8 @@ def plain_rows(block: Block, distant: float) -> Canonical | None:
 
 def _sizes(u: Image, node: Node | None = None) -> Array:
     # A hinge that is far from its kink, on the flat side, is as small as one that is on it.
-    far = (
-        np.maximum(u[1], u[1] / -DISTANT) if node and node.rule in (Pos, PosPower) else np.abs(u[1])
-    )
+    is_hinge = node and node.rule in (Pos, PosPower)
+    far = np.maximum(u[1], -u[1] / (DISTANT if is_hinge else 1.0))
     reach = np.sqrt((u[0] * u[0]).sum(axis=1))
     sizes = np.where(far > _FAR * reach, far, reach)
     return power_of_two(sizes.reshape(-1, node.width).max(axis=1) if node else sizes)

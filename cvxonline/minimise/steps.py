@@ -70,9 +70,11 @@ class Step:
             y = self._by_newton(gradient)
         else:
             y = self._on_one_piece(gradient) if self.ridge else None
-        if y is None:
-            y = self._by_cones(gradient)
-        return self._by_search() if y is None else y
+        if y is not None:
+            return y
+        pull, reach = (self.linear, self.ridge), norm(gradient) / (self.ridge or np.inf)
+        found = by_cones([self.block()], self._value, self.x, self.domain, pull, reach)
+        return found[0] if found else self._by_search()
 
     def _value(self, y: Array) -> float:
         move = y - self.x
@@ -124,14 +126,10 @@ class Step:
         return None
 
     def _model_minimum(self, y: Array, gradient: Array, hessian: Array) -> Array | None:
-        domain = self.domain
-        factor, step, failure = dposv(hessian, gradient)
+        domain, (factor, step, failure) = self.domain, dposv(hessian, gradient)
         if not failure and math.isfinite(step.dot(step)):
-            free = y - step
-            is_free = domain.is_solid and (
-                domain.is_affine or not np.count_nonzero(domain.project(free) - free)
-            )
-            if is_free:
+            free, is_open = y - step, domain.is_solid
+            if is_open and (domain.is_affine or not np.count_nonzero(domain.project(free) - free)):
                 return free
             if (rows := domain.rows) and (domain.is_box or domain.programs.is_even):
                 step = even_step(hessian, factor, gradient, rows, y, max(domain.widths.tolist()))
@@ -148,13 +146,6 @@ class Step:
         size, unit = self.domain.size, steepness + norm(gradient) + norm(self.linear)
         moved = self.domain.project(y - size / (unit or 1.0) * gradient) - y
         return norm(moved) <= _STATIONARY * size
-
-    def _by_cones(self, gradient: Array) -> Array | None:
-        x, reach = self.x, norm(gradient) / self.ridge if self.ridge else 0.0
-        found = by_cones(
-            [self.block()], self._value, x, self.domain, (self.linear, self.ridge), reach
-        )
-        return found[0] if found else None
 
     def _by_search(self) -> Array:
         # In terms of the move, so that a large entry of x does not swamp the values.

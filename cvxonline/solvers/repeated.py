@@ -124,7 +124,7 @@ class Repeated:
             is_sure = status == SolverStatus.Solved or (attempt and status == _EMPTY[0])
             if is_sure or _error(last) < accuracy:
                 break
-        error = _error(best := min(answers, key=_error))
+        error = _error(best := min(answers, key=_error) if attempt else last)
         v, value = np.array(best.x), best.obj_val
         if error < _USELESS:
             return Answer(v, unit * value, unit * (error + accuracy) * (1 + abs(value)))
