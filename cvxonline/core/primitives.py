@@ -127,7 +127,8 @@ def by_rank(rows: Array, weights: Array) -> Array:
 
 def descending(rows: Array) -> Array:
     """Each row sorted from its largest entry down."""
-    return np.sort(rows, axis=-1)[..., ::-1]
+    (ordered := rows.copy()).sort()
+    return ordered[..., ::-1]
 
 
 def running_total(rows: Array) -> Array:

@@ -83,13 +83,17 @@ def spectral_derivative(spectrum: Array, vectors: Array, image: Array, change: A
 
     `change` is the derivative of the image by the spectrum, or only its diagonal if that is all.
     """
-    order = spectrum.shape[-1]
+    basis, turns = kronecker(vectors, vectors), divided_differences(spectrum, image, change)
+    turning = (basis * join(turns)[..., None, :]) @ basis.mT
+    stretches = basis[..., :: spectrum.shape[-1] + 1]
+    return turning + stretches @ change @ stretches.mT if change.ndim > spectrum.ndim else turning
+
+
+def divided_differences(spectrum: Array, image: Array, change: Array) -> Array:
+    """By how much such a map stretches each entry off the diagonal, in the eigenvectors' basis."""
     gaps = spectrum[..., :, None] - spectrum[..., None, :]
     tied = np.abs(gaps) <= _TIE * largest(np.abs(spectrum))[..., None]
     rises = image[..., :, None] - image[..., None, :]
     is_full = change.ndim > spectrum.ndim
     limits = diagonal_of(change)[..., None] - change if is_full else change[..., None]
-    rotation = np.where(tied, limits, rises / np.where(tied, 1.0, gaps))
-    basis = kronecker(vectors, vectors)
-    turning, stretches = (basis * join(rotation)[..., None, :]) @ basis.mT, basis[..., :: order + 1]
-    return turning + stretches @ change @ stretches.mT if is_full else turning
+    return np.where(tied, limits, rises / np.where(tied, 1.0, gaps))

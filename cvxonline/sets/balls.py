@@ -24,6 +24,7 @@ from cvxonline.core.primitives import (
 from cvxonline.core.projections import (
     SECULAR_STEPS,
     onto_l1_ball,
+    onto_simplex,
     onto_weighted_sphere,
     secular_step,
 )
@@ -312,11 +313,16 @@ class L1Ball(Centred):
         return self.radius * np.abs(directions).max(axis=-1)
 
     def project(self, y: Array) -> Array:
-        if np.abs(y - self.middle).sum() <= self.radius:
+        offset = y - self.middle if self.is_shifted else y
+        signs = np.sign(offset)
+        if dot(signs, offset) <= self.radius:
             return y
-        return self.middle + onto_l1_ball(y - self.middle, self.radius)
+        offset = signs * onto_simplex(np.abs(offset), self.radius)
+        return self.middle + offset if self.is_shifted else offset
 
     def project_many(self, rows: Array) -> Array:
+        if not self.is_shifted:
+            return onto_l1_ball(rows, self.radius)
         offsets = rows - self.middle
         nearest = onto_l1_ball(offsets, self.radius)
         return np.where(nearest == offsets, rows, self.middle + nearest)

@@ -1,6 +1,7 @@
 """Sets of matrices whose eigenvalues, or singular values, lie in a set of vectors."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +10,10 @@ import scipy.sparse as sp
 from cvxonline.core.calls import interpreted
 from cvxonline.core.primitives import Array, diagonal, diagonal_of, join, norm
 from cvxonline.core.rounding import finite_part, outer_box, sum_error, upper_dot, without_idle
+from cvxonline.core.spectra import divided_differences, kronecker
 from cvxonline.core.tolerances import EVEN, MEMBERSHIP, NOISE
 from cvxonline.sets.domain import Domain
+from cvxonline.solvers.spectral import linearised
 
 # Stands in for a zero on a diagonal, so that scaling by its inverse root stays finite.
 _LEAST_ROOM = 1e-150
@@ -23,6 +26,8 @@ class SpectralSet(Domain):
 
     The sparse `embedding` is an isometry, and `inner` does not depend on the order of its entries.
     """
+
+    _spectra: Callable[[Array], Array]
 
     def __init__(
         self,
@@ -41,25 +46,55 @@ class SpectralSet(Domain):
 
     @abstractmethod
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
-        """U, s and V' with matrix == U diag(s) V'."""
+        """U, s and V' with matrix == U diag(s) V', for one matrix or a stack."""
 
     @interpreted
     def project(self, y: Array) -> Array:
+        if norm(y) < np.inf:
+            left, own, right = self._factors(self.embedding.dot(y - self.shift).reshape(self.shape))
+            if max(sizes := np.abs(own).tolist()) <= EVEN**2 * min(sizes):
+                if (nearest := self.inner.project(own)).tolist() == own.tolist():
+                    return y
+                return self.shift + self._back.dot((left * nearest).dot(right).ravel())
         return self.project_many(y[None])[0] if np.isfinite(y).all() else y
 
     def project_many(self, rows: Array) -> Array:
+        return self.linearised(rows)[0]
+
+    def linearised(self, rows: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """As `solvers.spectral.linearised`, from the one decomposition."""
         left, spectra, right = self._decomposed(rows - self.shift)
         sizes = np.abs(spectra)
         # The largest of a spectrum blurs the rest.
         if is_blurred := sizes.max(initial=0.0) > EVEN**2 * sizes.min(initial=np.inf):
             self._refactor(rows - self.shift, left, spectra, right)
-        nearest = self.inner.project_many(spectra)
+        nearest, changes_at = linearised(self.inner, spectra)
         is_member = (nearest == spectra).all(axis=1)
         if is_blurred:
             moves = np.abs(nearest - spectra).max(axis=1)
             if (is_close := moves + sizes.min(axis=1) < NOISE * sizes.max(axis=1)).any():
                 is_member[is_close] = self.holds(rows[is_close])
-        return np.where(is_member[:, None], rows, self._composed(left, nearest, right))
+        points = np.where(is_member[:, None], rows, self._composed(left, nearest, right))
+        parts = left, spectra, right, nearest
+        return points, lambda some: self._turns(*(each[some] for each in parts), changes_at(some))
+
+    def _turns(self, u: Array, s: Array, vt: Array, f: Array, changes: Array) -> Array:
+        """The derivative where s goes to f. Between the factors, it only stretches each entry."""
+        order, embedding = s.shape[1], self.embedding @ np.eye(self.dimension)
+        basis, beyond = kronecker(u.mT, vt) @ embedding, 0.0
+        turned = (same := join(divided_differences(s, f, changes))[..., None]) * basis
+        if isinstance(self, SingularValueSet):
+            # A skew move has other factors, and so has one that the thin factors do not span.
+            skew = np.nan_to_num((f[:, None] + f[..., None]) / (s[:, None] + s[..., None]))
+            mirrored = basis[:, np.arange(order**2).reshape(order, order).T.ravel()]
+            turned += (join(skew)[..., None] - same) / 2 * (basis - mirrored)
+            if (height := self.shape[0]) != (width := self.shape[1]):
+                shares = diagonal(diagonal_of(skew))
+                wide = kronecker(u @ shares @ u.mT, np.eye(width) - vt.mT @ vt)
+                tall = kronecker(np.eye(height) - u @ u.mT, vt.mT @ shares @ vt)
+                beyond = embedding.T @ (wide + tall) @ embedding
+        turned[:, :: order + 1] = changes @ basis[:, :: order + 1]
+        return basis.mT @ turned + beyond
 
     def _refactor(self, rows: Array, left: Array, spectra: Array, right: Array) -> None:
         """Factor uneven matrices again, large entries first: then LAPACK keeps the small ones."""
@@ -72,7 +107,7 @@ class SpectralSet(Domain):
 
     def support(self, directions: Array) -> Array:
         flat = directions.reshape(-1, self.dimension)
-        matrices, spectra = self._matrices(flat), self._decomposed(flat)[1]
+        spectra = self._spectra(matrices := self._matrices(flat))
         # The spectrum of a diagonal matrix has no error but that of its own entries.
         is_mixed = (matrices * (1 - np.eye(*self.shape))).any(axis=(1, 2))
         errors = 4 * sum_error(max(self.shape)) * norm(flat) * is_mixed
@@ -115,6 +150,8 @@ class SpectralSet(Domain):
 class EigenvalueSet(SpectralSet):
     """Symmetric matrices by their eigenvalues."""
 
+    _spectra = staticmethod(np.linalg.eigvalsh)
+
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
         spectra, vectors = np.linalg.eigh(matrices)
         return vectors, spectra, vectors.mT
@@ -143,10 +180,12 @@ class EigenvalueSet(SpectralSet):
 class SingularValueSet(SpectralSet):
     """Matrices by their singular values; `inner` does not depend on signs either."""
 
+    _spectra = staticmethod(np.linalg.svdvals)
+
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
         return np.linalg.svd(matrices, full_matrices=False)
 
     def holds(self, points: Array) -> Array:
-        spectra = self._decomposed(points - self.shift)[1]
+        spectra = self._spectra(self._matrices(points - self.shift))
         least = np.maximum(spectra - NOISE * norm(points)[:, None], 0.0)
         return self.inner.holds(least) & np.isfinite(points).all(axis=1)

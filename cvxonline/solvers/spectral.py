@@ -17,8 +17,10 @@ from cvxonline.solvers.secular import WELL_CONDITIONED
 _MOST_STEPS = 1000
 # Up to these dimensions a quadratic's Hessian is worth forming: for a round, and for their sum.
 _EXPANDED, _EXPANDED_SUM = 32, 400
-# A Newton step takes a projection for each entry, so it follows this many gradient steps for each.
+# Newton's steps follow this many gradient steps for each entry, since differences take a projection
+# for each. If the set knows its own derivative, they follow one for so many entries.
 _BURST = 3
+_NEWTON_STEPS = 6
 # A difference over this share of a point balances its rounding against the bend of a set.
 _NUDGE = 1e-7
 
@@ -46,12 +48,12 @@ def spectral_gradient(
     if is_quadratic and is_small and np.any(curvature):
         gradients, hessians = objective.derivatives(start)
         steepest = np.abs(hessians).sum(axis=-1).max(axis=-1)
-        # The curvature may hold only along the set, and Newton's step needs it everywhere.
-        is_easy = is_left & (steepest < WELL_CONDITIONED * curvature)
-        is_easy &= cholesky(hessians.copy()).is_definite
+        # The curvature may hold only along the set, and then there is no free minimiser.
+        free = start - cholesky(hessians.copy()).solve(gradients)
+        is_easy = is_left & (steepest < WELL_CONDITIONED * curvature) & np.isfinite(norm(free))
         if len(rows := np.flatnonzero(is_easy)):
-            model = _Expansion(start, gradients, hessians).take(rows)
-            points[rows] = model.least(domain.take(rows), 1 / steepest[rows], radii[rows])
+            model = _Expansion(start, gradients, hessians, steepest, curvature + 0 * steepest)
+            points[rows] = model.take(rows).least(domain.take(rows), free[rows], radii[rows])
         is_left &= ~is_easy
     if len(rows := np.flatnonzero(is_left)):
         objective, here, radii = objective.take(rows), start[rows], radii[rows]
@@ -70,6 +72,8 @@ class _Expansion(NamedTuple):
     centers: Array
     gradients: Array
     hessians: Array
+    steepest: Array
+    flattest: Array
 
     def take(self, rows: Array) -> _Expansion:
         return _Expansion(*(each.take(rows, axis=0) for each in self))
@@ -77,44 +81,67 @@ class _Expansion(NamedTuple):
     def gradient(self, points: Array) -> Array:
         return self.gradients + matvec(self.hessians, points - self.centers)
 
-    def least(self, domain: Projecting, lengths: Array, radii: Array) -> Array:
+    def least(self, domain: Projecting, free: Array, radii: Array) -> Array:
         """The minimisers: a few gradient steps find a face of the set, and Newton's its least."""
-        points = domain.project_many(self.centers - solve(self.hessians, self.gradients))
+        points, order = domain.project_many(free), free.shape[1]
         model, here, active = self, points, np.arange(len(points))
-        burst = _BURST * max(points.shape[1], _BURST)
+        burst = max(order // _BURST if hasattr(domain, "linearised") else order * _BURST, _BURST)
         for _ in range(_MOST_STEPS // burst + 1):
             gradients = model.gradient(here)
             # Only differences of values matter, and this is the size of their rounding.
-            first = here, norm(gradients) * norm(here), gradients, lengths
+            first = here, norm(gradients) * norm(here), gradients, 1 / model.steepest
             points[active], going = _descend(_along_parabola, model, domain, radii, *first, burst)
+            if len(going):
+                some = model.take(going), domain.take(going), points[active[going]]
+                points[active[going]], is_still = _settled(*some)
+                going = going[~is_still]
             if not len(going):
                 break
             model, domain, active = model.take(going), domain.take(going), active[going]
-            lengths, radii = lengths[going], radii[going]
-            here = model._settled(domain, points[active], lengths[:, None])
+            here, radii = points[active], radii[going]
         return points
 
-    def _settled(self, domain: Projecting, here: Array, lengths: Array) -> Array:
-        """Newton's method for the point that a gradient step leaves still, where it does better."""
-        gradients, identity = self.gradient(here), np.eye(here.shape[1])
-        targets = here - lengths * gradients
-        nearest, nudges = domain.project_many(targets), _NUDGE * norm(targets)[:, None]
-        # The derivative of the projection, by differences.
-        columns = [
-            (domain.project_many(targets + nudges * axis) - nearest) / nudges for axis in identity
-        ]
-        turns = np.stack(columns, axis=-1)
-        slopes = identity - turns + turns @ (lengths[..., None] * self.hessians)
+
+def _settled(whole: _Expansion, domain: Projecting, here: Array) -> tuple[Array, Array]:
+    """Newton's method for the point that a gradient step leaves still, and whether it is found.
+
+    The unknown is where that step ends before its projection, so each pass takes one projection.
+    """
+    model, gradients, found = whole, whole.gradient(here), here.copy()
+    # A long step shows which face is meant, and a very long one loses digits.
+    lengths = (whole.steepest**-0.5 * whole.flattest**-0.5)[:, None]
+    targets, active = here - lengths * gradients, np.arange(len(here))
+    last, is_still = np.full(len(here), np.inf), np.zeros(len(here), dtype=bool)
+    for _ in range(_NEWTON_STEPS):
+        nearest, turns_at = linearised(domain, targets)
+        sizes = norm(misses := targets - nearest + lengths * model.gradient(nearest))
+        is_still[active], is_nearer = sizes <= NOISE * norm(nearest), sizes < last
+        found[active[is_nearer]] = nearest[is_nearer]
+        if not len(going := np.flatnonzero((sizes < last / 2) & ~is_still[active])):
+            break
+        model, domain, turns = model.take(going), domain.take(going), turns_at(going)
+        active, lengths, last = active[going], lengths[going], sizes[going]
+        slopes = lengths[..., None] * (model.hessians @ turns) - turns + np.eye(here.shape[1])
         try:
-            found = here - solve(slopes, here - nearest)
-            found -= solve(
-                slopes, found - domain.project_many(found - lengths * self.gradient(found))
-            )
+            targets = np.nan_to_num(targets[going] - solve(slopes, misses[going]))
         except np.linalg.LinAlgError:
-            return here
-        found = domain.project_many(np.where(np.isfinite(found), found, here))
-        change = np.vecdot(gradients + self.gradient(found), found - here) / 2
-        return np.where((change <= NOISE * norm(gradients) * norm(here))[:, None], found, here)
+            break
+    change = np.vecdot(gradients + whole.gradient(found), found - here) / 2
+    is_kept = is_still | (change <= NOISE * norm(gradients) * norm(here))
+    return np.where(is_kept[:, None], found, here), is_still
+
+
+def linearised(domain: Projecting, rows: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """The projections, and what gives their derivatives at some positions: here, differences."""
+    if hasattr(domain, "linearised"):
+        return domain.linearised(rows)
+
+    def turns_at(some: Array) -> Array:
+        own, here, nudges = domain.take(some), rows[some], _NUDGE * norm(rows[some])[:, None]
+        moved = [own.project_many(here + nudges * axis) for axis in np.eye(rows.shape[1])]
+        return (np.stack(moved, axis=-1) - nearest[some, :, None]) / nudges[..., None]
+
+    return (nearest := domain.project_many(rows)), turns_at
 
 
 def _descend(

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import cvxonline as co
 from cvxonline.sets.balls import trust_region
 from cvxonline.solvers.secular import fits_in_ball, steps_in_ball
+from cvxonline.solvers.spectral import linearised
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 9])
@@ -67,3 +68,28 @@ def test_a_gradient_step_leaves_each_of_many_minimisers_still(name, rng):
     slopes = 2 * np.vecmat(np.matvec(As, points) - bs, As) + 0.2 * points
     moved = [problem.domain.project(each) for each in points - 0.01 * slopes]
     assert_allclose(moved, points, atol=1e-10)
+
+
+MATRIX_SETS = {
+    "spectraplex": ((3, 3), lambda X: [X >> 0, cp.trace(X) == 1]),
+    "eigenvalue limits": ((3, 3), lambda X: [X >> np.diag([0, 1, 2]), X << np.diag([1, 2, 3])]),
+    "nuclear ball": ((3, 3), lambda X: [cp.normNuc(X) <= 2]),
+    "wide nuclear ball": ((2, 4), lambda X: [cp.normNuc(X - 1) <= 2]),
+    "tall spectral ball": ((4, 2), lambda X: [cp.norm(X, 2) <= 1]),
+}
+
+
+@pytest.mark.parametrize("name", MATRIX_SETS)
+def test_matrix_sets_know_their_derivative_and_minimisers(name, rng):
+    shape, limits = MATRIX_SETS[name]
+    X, target = cp.Variable(shape, symmetric="ball" not in name), cp.Parameter(shape)
+    loss = cp.sum_squares(cp.multiply(rng.uniform(0.1, 1, size=shape), X - target))
+    problem = co.Problem(loss, limits(X), data={target: rng.normal(size=(30, *shape))})
+    domain, losses = problem._instance.domain, problem._instance.losses
+    rows, moves = rng.normal(size=(2, 30, domain.dimension))
+    nearest, turns_at = linearised(domain, rows)
+    assert_allclose(nearest, [domain.project(each) for each in rows], atol=1e-14)
+    ahead, behind = (domain.project_many(rows + each * moves) for each in (1e-6, -1e-6))
+    assert_allclose(np.matvec(turns_at(np.arange(30)), moves), (ahead - behind) / 2e-6, atol=1e-6)
+    points = problem._instance.dynamic_comparator.points
+    assert_allclose(domain.project_many(points - losses.gradients(points)), points, atol=1e-12)
