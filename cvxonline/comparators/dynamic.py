@@ -20,7 +20,7 @@ from cvxonline.losses.stream import CachedBlock, DataBlock, Losses
 from cvxonline.minimise.findings import Minima, Outcome
 from cvxonline.minimise.methods import Method, fast_methods
 from cvxonline.minimise.nearest import Minimisers
-from cvxonline.minimise.outlines import Outline, outlines
+from cvxonline.minimise.outlines import Flat, Outline, flats, outlines
 from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.search import Search
 from cvxonline.minimise.steps import proximal_point
@@ -159,7 +159,7 @@ class DynamicComparator:
         length = _FAST_JOB if methods else _SLOW_JOB
         return np.split(places, range(length, len(places), length))
 
-    def _choices(self) -> Iterator[tuple[int, Minimisers]]:
+    def _choices(self) -> Iterator[tuple[int, Flat | Minimisers]]:
         """In order, each round that may have many minimisers, and those."""
         found, losses, sets = self.solve(), self.losses, self.sets.without_solver()
         is_open = (losses.table("strong_convexity") == 0) & ~found.is_unique
@@ -178,19 +178,22 @@ class DynamicComparator:
                     answers = found.points[rounds], found.gradients[rounds]
                     is_open[rounds] = ~is_only_minimiser(block, sets.rows, *answers)
         owners, places = losses.located(losses.short_blocks)
-        recent: dict[object, tuple[CachedBlock, dict[int, Outline]]] = {}
+        recent: dict[object, tuple[CachedBlock, dict[int, Flat | Outline]]] = {}
         sets = sets.fresh()
         for t in np.flatnonzero(is_open).tolist():
             chunk = losses.short_blocks[owners[t]]
             if recent.get(chunk.whole, (None,))[0] is not chunk:
                 asked = np.flatnonzero(is_open[chunk.rounds])
-                own = Minima(*(each[chunk.rounds[asked]] for each in found))
-                drawn = outlines(chunk.block().take(asked), own)
+                block, own = chunk.block().take(asked), found.take(chunk.rounds[asked])
+                closed = flats(block, own, sets)
+                rest = np.flatnonzero([each is None for each in closed])
+                others = iter(outlines(block.take(rest), own.take(rest)) if len(rest) else ())
+                drawn = (each or next(others) for each in closed)
                 recent[chunk.whole] = chunk, dict(zip(asked.tolist(), drawn, strict=True))
-            outline = recent[chunk.whole][1][places[t]]
-            if outline.rigid.rank < sets.dimension:
-                minimum = Minima(*(each[t] for each in found))
-                yield t, Minimisers(minimum, outline, losses[t], sets.at(t))
+            if isinstance(outline := recent[chunk.whole][1][places[t]], Flat):
+                yield t, outline
+            elif outline.rigid.rank < sets.dimension:
+                yield t, Minimisers(found.take(t), outline, losses[t], sets.at(t))
 
     @cached_property
     def _real_slopes(self) -> Array:
@@ -226,9 +229,7 @@ def round_minimum(chunk: CachedBlock, place: int, sets: Sets, solver: str | None
         )
         places = np.arange(count) if is_fast else np.array([place])
         found = _search(chunk, places, sets, solver, alone=True)()
-        chunk.minimisers = {
-            own: Minima(*(each[k : k + 1] for each in found)) for k, own in enumerate(places)
-        }
+        chunk.minimisers = {own: found.take(slice(k, k + 1)) for k, own in enumerate(places)}
     return chunk.minimisers[place]
 
 

@@ -79,6 +79,10 @@ class Minima(NamedTuple):
         flags = np.full(count, Outcome.ATTAINED), *np.zeros((2, count), dtype=bool)
         return Minima(points, values, 0 * points, lower, upper, rounding, *flags)
 
+    def take(self, rows: Array | slice | int) -> Minima:
+        """Some of the problems."""
+        return Minima(*(each[rows] for each in self))
+
 
 class Findings:
     """Judges whatever a solver offers. `rows` are always positions among the problems.

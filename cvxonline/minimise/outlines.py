@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxonline.core.elimination import Echelon, echelons
-from cvxonline.core.primitives import Array, join, split
-from cvxonline.core.tolerances import CANCELLED
+from cvxonline.core.primitives import Array, join, matvec, norm, split, vecmat
+from cvxonline.core.rounding import is_even
+from cvxonline.core.tolerances import CANCELLED, EVEN
 from cvxonline.losses.atoms.extremes import Max
 from cvxonline.losses.atoms.powers import PosPower
 from cvxonline.losses.block import Block
@@ -16,6 +17,10 @@ from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.losses.rounding import Terms
 from cvxonline.losses.rules import Monotone
 from cvxonline.minimise.findings import Minima
+from cvxonline.sets.balls import Ball
+from cvxonline.sets.boxes import Space
+from cvxonline.sets.moving import Sets
+from cvxonline.solvers.subspace import as_fits, is_small_fit
 
 # A wide Jacobian with more entries than this, over all rounds, is not formed.
 _MOST_ENTRIES = 1e8
@@ -36,6 +41,39 @@ class Outline(NamedTuple):
     rooms: Array
     slopes: Array
     height: float
+
+
+class Flat(NamedTuple):
+    """The anchor plus the moves across orthonormal `rows` that are within `radius` of `middle`."""
+
+    anchor: Array
+    rows: Array
+    middle: Array
+    radius: float
+
+    def nearest(self, target: Array) -> Array:
+        """The one nearest `target`."""
+        move = target - self.anchor
+        move -= self.rows.dot(move).dot(self.rows)
+        if (length := norm(away := move - self.middle)) > self.radius:
+            move = self.middle + away * (self.radius / length)
+        return self.anchor + move
+
+
+def flats(block: Block, found: Minima, sets: Sets) -> list[Flat | None]:
+    """All the minimisers of each small fit with no slope, and even rows far from dependent."""
+    if not (isinstance(sets, Ball | Space) and is_small_fit(block.program)):
+        return [None] * block.count
+    rows, _, ridges, _ = as_fits(block, sets.center)
+    (basis, factors), sizes = np.linalg.qr(rows.mT), np.abs(rows).max(axis=1)
+    is_flat = (EVEN * np.abs(factors.diagonal(0, 1, 2)) > norm(rows)).all(axis=1) & (ridges == 0)
+    is_flat &= is_even(sizes.max(axis=0)[sizes.any(axis=0)]) & ~found.gradients.any(axis=1)
+    # An entry that no row reads stays exactly where it is.
+    basis, offsets = basis.mT * (sizes > 0)[:, None], sets.center - found.points
+    middles = offsets - vecmat(matvec(basis, offsets), basis)
+    radii = np.sqrt(np.maximum(sets.radius**2 - norm(offsets) ** 2, 0.0) + norm(middles) ** 2)
+    each = map(Flat, found.points, basis, middles, radii.tolist())
+    return [own if is_own else None for own, is_own in zip(each, is_flat, strict=True)]
 
 
 def outlines(block: Block, found: Minima) -> list[Outline]:

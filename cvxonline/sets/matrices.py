@@ -68,15 +68,14 @@ class SpectralSet(Domain):
         # The largest of a spectrum blurs the rest.
         if is_blurred := sizes.max(initial=0.0) > EVEN**2 * sizes.min(initial=np.inf):
             self._refactor(rows - self.shift, left, spectra, right)
-        nearest, changes_at = linearised(self.inner, spectra)
+        nearest, changes = linearised(self.inner, spectra)
         is_member = (nearest == spectra).all(axis=1)
         if is_blurred:
             moves = np.abs(nearest - spectra).max(axis=1)
             if (is_close := moves + sizes.min(axis=1) < NOISE * sizes.max(axis=1)).any():
                 is_member[is_close] = self.holds(rows[is_close])
         points = np.where(is_member[:, None], rows, self._composed(left, nearest, right))
-        parts = left, spectra, right, nearest
-        return points, lambda some: self._turns(*(each[some] for each in parts), changes_at(some))
+        return points, lambda k: self._turns(left[k], spectra[k], right[k], nearest[k], changes(k))
 
     def _turns(self, u: Array, s: Array, vt: Array, f: Array, changes: Array) -> Array:
         """The derivative where s goes to f. Between the factors, it only stretches each entry."""

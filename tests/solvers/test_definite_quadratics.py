@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cvxonline as co
+from cvxonline.comparators import dynamic
 from cvxonline.sets.balls import trust_region
 from cvxonline.solvers.secular import fits_in_ball, steps_in_ball
 from cvxonline.solvers.spectral import linearised
@@ -93,3 +94,18 @@ def test_matrix_sets_know_their_derivative_and_minimisers(name, rng):
     assert_allclose(np.matvec(turns_at(np.arange(30)), moves), (ahead - behind) / 2e-6, atol=1e-6)
     points = problem._instance.dynamic_comparator.points
     assert_allclose(domain.project_many(points - losses.gradients(points)), points, atol=1e-12)
+
+
+@pytest.mark.parametrize("limits", [lambda x: [], lambda x: [cp.norm(x - 0.3) <= 1.5]])
+def test_closed_form_minimisers_are_those_found_by_cuts(limits, rng, monkeypatch):
+    x, A, b = cp.Variable(6), cp.Parameter((2, 6)), cp.Parameter(2)
+    data = {A: rng.normal(size=(40, 2, 6)), b: rng.normal(size=(40, 2))}
+    # Rounds with dependent rows, and an entry that only the first round reads.
+    data[A][5::10, 1], data[A][1:, :, 0] = data[A][5::10, 0], 0.0
+
+    def points():
+        return co.Problem(cp.sum_squares(A @ x - b), limits(x), data=data).dynamic_comparator.points
+
+    found = points()
+    monkeypatch.setattr(dynamic, "flats", lambda block, *_: [None] * block.count)
+    assert_allclose(found, points(), atol=1e-11)

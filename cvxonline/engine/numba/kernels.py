@@ -9,7 +9,7 @@ import numpy as np
 from numba import extending, types
 
 from cvxonline.core import primitives, settings, sparse
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, matmul
 from cvxonline.engine.numba.pipeline import INNER_OPTIONS
 
 Loop = Callable[..., Any]
@@ -55,11 +55,6 @@ def _dot(a: types.Type, b: types.Type) -> Loop:
     return of_rows if a.ndim == 2 else lambda a, b: primitives.matvec(b, a)
 
 
-@_loop(primitives.norm)
-def _norm(a: Array) -> Array:
-    return np.sqrt(primitives.dot(a, a))
-
-
 @_kernel(primitives.matvec)
 def _matvec(matrix: types.Type, vector: types.Type) -> Loop:
     def of_vector(matrix: Array, vector: Array) -> Array:
@@ -73,11 +68,7 @@ def _matvec(matrix: types.Type, vector: types.Type) -> Loop:
             result[i] = entry
         return result
 
-    return (
-        of_vector
-        if vector.ndim == 1
-        else lambda matrix, vector: primitives.matmul(vector, matrix.T)
-    )
+    return of_vector if vector.ndim == 1 else lambda matrix, vector: matmul(vector, matrix.T)
 
 
 @_kernel(primitives.vecmat)
@@ -94,9 +85,7 @@ def _vecmat(vector: types.Type, matrix: types.Type) -> Loop:
                 result[j] += factor * matrix[i, j]
         return result
 
-    return (
-        of_vector if vector.ndim == 1 else lambda vector, matrix: primitives.matmul(vector, matrix)
-    )
+    return of_vector if vector.ndim == 1 else lambda vector, matrix: matmul(vector, matrix)
 
 
 @_loop(primitives.matmul)
@@ -111,16 +100,6 @@ def _matmul(a: Array, b: Array) -> Array:
             for j in range(b.shape[1]):
                 result[i, j] += a[i, k] * b[k, j]
     return result
-
-
-@_loop(primitives.transpose)
-def _transpose(matrix: Array) -> Array:
-    return matrix.T
-
-
-@_loop(primitives.solve)
-def _solve(matrix: Array, vector: Array) -> Array:
-    return np.linalg.solve(matrix, vector)
 
 
 @_loop(primitives.solve_definite)
@@ -155,21 +134,11 @@ def _set_row(matrix: Array, row: int, vector: Array) -> None:
         matrix[row, j] = vector[j]
 
 
-@_kernel(primitives.outer)
-def _outer(a: types.Type, b: types.Type) -> Loop:
-    return lambda a, b: np.expand_dims(a, -1) * np.expand_dims(b, -2)
-
-
 @_kernel(primitives.diagonal)
 def _diagonal(entries: types.Type) -> Loop:
     if entries.ndim == 1:
         return lambda entries: np.diag(entries)
     return lambda entries: np.expand_dims(entries, -1) * np.eye(entries.shape[-1])
-
-
-@_loop(primitives.scale_rows)
-def _scale_rows(factors: Array, matrix: Array) -> Array:
-    return np.expand_dims(factors, -1) * matrix
 
 
 @_loop(primitives.split)
@@ -273,15 +242,10 @@ def _apply_blocks(blocks: Array, matrix: Array) -> Array:
         raise ValueError(_MISMATCH)
     result = np.empty((count * height, matrix.shape[1]))
     for k in range(count):
-        product = primitives.matmul(blocks[k], matrix[k * width : (k + 1) * width])
+        product = matmul(blocks[k], matrix[k * width : (k + 1) * width])
         for i in range(height):
             primitives.set_row(result, k * height + i, product[i])
     return result
-
-
-@_loop(primitives.as_blocks)
-def _as_blocks(rows: Array) -> Array:
-    return np.expand_dims(rows, -2)
 
 
 @_loop(sparse.sparse_matvec)
@@ -294,6 +258,12 @@ def _sparse_matvec(matrix: sparse.Sparse, vector: Array) -> Array:
     return result
 
 
+_loop(primitives.norm)(lambda a: np.sqrt(primitives.dot(a, a)))
+_loop(primitives.transpose)(lambda matrix: matrix.T)
+_loop(primitives.solve)(lambda matrix, vector: np.linalg.solve(matrix, vector))
+_loop(primitives.scale_rows)(lambda factors, matrix: np.expand_dims(factors, -1) * matrix)
+_loop(primitives.as_blocks)(lambda rows: np.expand_dims(rows, -2))
+_loop(primitives.outer)(lambda a, b: np.expand_dims(a, -1) * np.expand_dims(b, -2))
 _loop(sparse.sparse_matmul)(lambda matrix, other: sparse.sparse_matvec(matrix, other))
 
 
@@ -306,8 +276,5 @@ def _scheduled(schedule: types.Type, t: types.Type, default: types.Type) -> Loop
 
     if isinstance(schedule, types.NoneType):
         return lambda schedule, t, default: default
-    return (
-        of_table
-        if isinstance(schedule, types.Array)
-        else lambda schedule, t, default: 1.0 * schedule
-    )
+    is_table = isinstance(schedule, types.Array)
+    return of_table if is_table else lambda schedule, t, default: 1.0 * schedule
