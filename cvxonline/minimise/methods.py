@@ -12,6 +12,7 @@ from cvxonline.minimise.recourse import response_of
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
 from cvxonline.sets.domain import Domain
+from cvxonline.sets.general import General
 from cvxonline.sets.moving import Sets
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.kinked_parts import suits
@@ -72,7 +73,7 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
         Method.RELAXED: (is_smooth or (are_suited and not is_set_suited))
         and is_small
         and not has_newton
-        and sets.route is Route.CLOSED_FORM
+        and (sets.route is Route.CLOSED_FORM or (not is_set_suited and _has_plain_outline(sets)))
         and all(p.has_domain for p in programs),
         Method.GRADIENTS: is_smooth and is_large and sets.route is Route.CLOSED_FORM,
         Method.NEWTON: has_newton,
@@ -82,3 +83,7 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
         and is_set_suited,
     }
     return [method for method, applies in methods.items() if applies]
+
+
+def _has_plain_outline(sets: Sets) -> bool:
+    return isinstance(sets, General) and not sets.has_auxiliary and sets.outline.rows is not None

@@ -26,6 +26,7 @@ from cvxonline.minimise.relaxation import raise_by_planes
 from cvxonline.minimise.stages import staged_minima
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
+from cvxonline.sets.general import General
 from cvxonline.sets.moving import Sets
 from cvxonline.solvers.condensing import condensed
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
@@ -124,7 +125,7 @@ class Search:
         is_small = limits.dimension <= LARGEST_NEWTON
         has_interior = Method.NEWTON in methods and limits.nodes and is_small and suits(limits)
         for method in methods:
-            if method is Method.NEWTON and has_interior and self._takes_many_newton_steps:
+            if method is Method.NEWTON and has_interior and self._is_hard_for_newton:
                 yield attempts[Method.INTERIOR]
             yield attempts[method]
         if self.sets.route is not Route.CONIC:
@@ -169,6 +170,8 @@ class Search:
         self._offer_smooth(rows, points, as_minorant(cut, points) if cut.sizes.any() else None)
 
     def _relaxed(self, rows: Array) -> None:
+        if isinstance(self.sets, General):
+            return self._interior(rows, self.sets.outline)
         if any(program.kinks for program in self._found.programs):
             return self._interior(rows, self.sets.whole_space)
         self._offer_smooth(rows, self._in_hull(rows, self._found.start[rows], limit=_RELAXED_STEPS))
@@ -344,13 +347,16 @@ class Search:
         return np.maximum(norm(self._found.start), 1.0 if is_shared else norm(self._scales))
 
     @property
-    def _takes_many_newton_steps(self) -> bool:
-        """Whether steps that each solve a program are held back: by damping, or by an edge."""
-        programs = self._found.programs
-        if any(program.has_edge for program in programs):
-            return self.objective.count >= _WORTH_SHARING and not self.alone
-        is_quadratic = all(program.is_quadratic for program in programs)
-        return is_quadratic and self.sets.route is Route.DAQP and not self.curvature.any()
+    def _is_hard_for_newton(self) -> bool:
+        """Whether its steps, which each solve a program, would be held back or prove nothing."""
+        programs, sets = self._found.programs, self.sets
+        if not self.curvature.any():
+            is_quadratic = all(program.is_quadratic for program in programs)
+            is_open = np.isinf(sets.diameter) and not is_cut_out(sets)
+            if is_open or (is_quadratic and sets.route is Route.DAQP):
+                return True
+        is_shared = self.objective.count >= _WORTH_SHARING and not self.alone
+        return is_shared and any(program.has_edge for program in programs)
 
     @property
     def _is_unbounded(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from cvxonline.core.errors import SolverError
 from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.core.rounding import power_of_two
-from cvxonline.core.tolerances import MEMBERSHIP
+from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block
 from cvxonline.sets.description import Description
 from cvxonline.sets.domain import Domain
@@ -93,7 +93,10 @@ class Centring:
         return self._moved(lifted, center[None])
 
     def _moved(self, lifted: Lifted, points: Array) -> Lifted:
-        frame = lifted.frame._replace(centers=lifted.frame.points(points))
+        centers = lifted.frame.points(points)
+        # What a solve leaves of a zero would pass for the size of the entry.
+        centers *= np.abs(centers) > NOISE * lifted.scales * np.abs(points).max(initial=1.0)
+        frame = lifted.frame._replace(centers=centers)
         return Lifted(self.block, frame, self.solver, self.description)
 
 

@@ -108,8 +108,10 @@ class General(Domain):
             return y
         if (x := self._by_tangents(y)) is not None:
             return x
-        if self._is_surely_member(y[None])[0]:
-            return y
+        # The constraints that the outline lacks are often idle, as the domain of a logarithm is.
+        x = y if self.solver or self.has_auxiliary else self.outline.fresh().project(y)
+        if self._is_surely_member(x[None])[0]:
+            return x
         return self._projected(y[None], self._nearest(y))[0]
 
     def project_many(self, rows: Array) -> Array:
