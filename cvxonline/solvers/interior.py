@@ -41,6 +41,8 @@ _ROUGH = 1e-12
 _DECIDED = 1e-11
 # A problem with the final gap is done once its point moves by less than this.
 _LAST_MOVE = 1e-9
+# The pull, beside the gap. A strong one holds back a path whose end is many units away.
+_PULL = 1e-3
 # The share of the way to a boundary that a step goes at first, and at last.
 _TO_BOUNDARY, _LONGEST = 0.99, 0.999999
 # A problem that is still going after so many steps has left the path, and goes only this share.
@@ -173,7 +175,7 @@ class _Path:
         kinks = list(self.kinks())
         gap = self._mean([kink.products() for kink in kinks])
         # A pull that fades with the gap keeps the points near where minimisers run off to infinity.
-        pull = np.maximum(gap, _FINAL) * self.share
+        pull = np.maximum(_PULL * gap, _FINAL) * self.share
         gradient = gradient + pull * self.points
         factors = grams.factored(pull, _RIDGE, self.pairs * self.share)
 
