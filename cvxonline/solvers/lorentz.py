@@ -113,12 +113,15 @@ class Length(Kink):
         move, primal = split(share * self.move, self.width), 4 * self.parts.prod(axis=0) * primal
         v, dual = split(self.inner, self.width) + move, self.rooms.prod(axis=0) * dual / grown**2
         squares = _dot(v, v)
-        is_near = self.is_smooth | ((primal < _CLEAR * squares) & (dual < _CLEAR))
-        self.is_smooth = is_near & (_dot(move, move) < _CLEAR * squares) & (dual < 1)
-        # On the path s lies along v, and the two products are equal.
-        dual = np.where(self.is_smooth, (dual + primal / (primal + squares)) / 2, dual)
-        primal = np.where(self.is_smooth, squares * dual / (1 - dual), primal)
-        along = np.where(self.is_smooth, np.sqrt((1 - dual) / squares), 0.0)
+        tops, is_thin = primal + squares, (primal < _CLEAR * squares) & (dual < 1)
+        # The slope of an idle constraint's norm is a ratio of two numbers that vanish.
+        is_ready = self.is_smooth | (is_thin & (dual < _CLEAR)) | (grown < _CLEAR)
+        self.is_smooth = is_ready & (_dot(move, move) < _CLEAR * tops)
+        # On the path s is v / t, and the two products are equal.
+        mean = (dual + primal / tops) / 2
+        primal = np.where(self.is_smooth & is_thin, squares * mean / (1 - mean), primal)
+        dual = np.where(self.is_smooth, primal / (primal + squares), dual)
+        along = self.is_smooth / np.sqrt(primal + squares)
         s = split(self.slopes + share * self.turn, self.width)
         self._keep(v, primal, _times(~self.is_smooth / grown, s) + _times(along, v), dual)
 
@@ -142,7 +145,7 @@ class Length(Kink):
     def _lengthwise(self, head: Array, tail: Array) -> tuple[Array, Array]:
         """A scaled step, less its part across v where the norm is smooth."""
         v = split(self.inner, self.width)
-        along = np.where(self.is_smooth, _dot(v, tail) / _dot(v, v), 0.0)
+        along = np.where(self.is_smooth, _dot(v, tail) / (_dot(v, v) + TINY), 0.0)
         return head, _times(~self.is_smooth, tail) + _times(along, v)
 
     def _eigenvalues(self, head: Array, tail: Array) -> Array:

@@ -165,3 +165,31 @@ def test_a_norm_in_a_constraint_places_the_point_to_all_its_digits(rng, monkeypa
     pulls = np.linalg.solve(turn.T, costs.T)
     expected = -np.linalg.solve(turn, pulls / np.linalg.norm(pulls, axis=0)).T
     assert_allclose(best.points, expected, atol=1e-12 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("is_round", [False, True])
+def test_a_control_problem_whose_states_go_far_takes_few_steps(is_round, rng, monkeypatch):
+    monkeypatch.setattr("cvxonline.solvers.interior._MOST_STEPS", 22)
+    monkeypatch.setattr("cvxonline.minimise.search.polished", pytest.fail)
+    place, speed, push = cp.Variable((16, 2)), cp.Variable((16, 2)), cp.Variable((15, 2))
+    goal, goals = cp.Parameter(2), np.array([[40.0, -9.0], [3.0, 4.0], [-20.0, 12.0]])
+    limits = [place[0] == 0, speed[0] == 0, cp.norm(push, 2 if is_round else "inf", axis=1) <= 1]
+    limits += [cp.diff(place) == speed[:-1] / 2, cp.diff(speed) == push / 2]
+    effort = cp.sum_squares(push) if is_round else cp.sum(cp.abs(push))
+    loss = cp.sum_squares(place[-1] - goal) + effort / 10
+    best = co.Problem(loss, limits, data={goal: goals}).dynamic_comparator
+    for goal.value, lower, upper in zip(goals, best.lower, best.upper, strict=True):
+        minimum = cp.Problem(cp.Minimize(loss), limits).solve(cp.CLARABEL)
+        assert_allclose([lower, upper], minimum, rtol=1e-6)
+
+
+def test_a_domain_that_the_other_constraints_imply_needs_no_conic_solver(rng, monkeypatch):
+    share, cost, tests = cp.Variable(6, nonneg=True), cp.Parameter(6), rng.normal(size=(3, 6))
+    loss, costs = cost @ share - cp.log_det(tests @ cp.diag(share) @ tests.T), rng.random((3, 6))
+    problem = co.Problem(loss, [cp.sum(share) == 1], data={cost: costs})
+    monkeypatch.setattr(Search, "_conic", pytest.fail)
+    monkeypatch.setattr("cvxonline.sets.general.General._projected", pytest.fail)
+    assert_allclose(problem.domain.project([9.0, 9, 9, 9, 0, 0]), [0.25] * 4 + [0, 0])
+    for cost.value, upper in zip(costs, problem.dynamic_comparator.upper, strict=True):
+        minimum = cp.Problem(cp.Minimize(loss), [cp.sum(share) == 1]).solve(cp.CLARABEL)
+        assert_allclose(upper, minimum, rtol=1e-6)
