@@ -297,4 +297,4 @@ def relaxed_lower(whole: Objective, frame: Frame, value: float) -> float:
             return lower
         if (is_boxed and np.array_equal(point, before)) or not relaxation.refine(point):
             break
-    return -np.inf if best is None else relaxation.bound(best)
+    return -np.inf if best is None or not len(best) else relaxation.bound(best)
