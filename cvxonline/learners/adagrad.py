@@ -14,7 +14,7 @@ from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.core.trail import Untouched
 from cvxonline.learners.bounds import STATIC, inverses, positive_steps, theorems
-from cvxonline.learners.steps import SelfTuned
+from cvxonline.learners.steps import SelfTuned, grown_span, is_news
 from cvxonline.regret.run import Run
 
 # The sums start at this share of the first gradient's square, so that the norm is definite.
@@ -27,7 +27,7 @@ class State(NamedTuple):
     x: Array
     step: float  # the step just taken, before `scales` and `energies` adapt it to each entry
     floor: float  # what the energies started at; 0 until there has been a gradient
-    reach: float  # that of OGD's step, if the set is unbounded or moves
+    reach: float  # that of OGD's step
     energies: Array  # each entry's sum of squared gradients
     scales: Array
     origin: Array
@@ -45,7 +45,7 @@ class AdaGrad(Learner):
 
     By default step_i is D_i / sqrt(2). On a box, D_i is the width along entry i. On another set
     it is in proportion to that width, with the sum of the D_i^2 equal to the squared diameter.
-    On an unbounded set the D_i are equal, and the distance travelled stands in for the diameter.
+    Until OGD's reach r is a quarter of that diameter, no D_i is more than r / sqrt(d).
     Source: Duchi, Hazan and Singer (2011).
 
     Args:
@@ -78,11 +78,17 @@ class AdaGrad(Learner):
             floor = _FLOOR * dot(gradient, gradient)
             if floor == 0.0:
                 return state
-        energies = np.maximum(energies, floor)
+        energies, lengths = np.maximum(energies, floor), scales
         if self.step is not None:
             step = scheduled(self.step, context.t, 0.0)
         elif domain.is_bounded and not context.sets_move:
             step = math.sqrt(0.5)
+            if reach < domain.diameter:
+                square = dot(gradient, gradient)
+                news = is_news(reach, square, total(energies) + square)
+                reach = grown_span(reach, norm(x - origin), news, x, loss, domain)
+                if 0.0 < reach < domain.diameter:
+                    lengths = np.minimum(scales, reach / math.sqrt(domain.dimension))
         else:
             totals = Totals(total(energies), reach, origin)
             _, _, _, reach = self.rule.update(totals, x, gradient, loss, context)
@@ -90,7 +96,7 @@ class AdaGrad(Learner):
             length = norm(scales) if context.sets_move else math.sqrt(domain.dimension)
             step = math.sqrt(0.5) * max(reach / length, 1.0 * domain.is_bounded)
         energies = energies + gradient * gradient
-        weights = np.sqrt(energies) / scales
+        weights = np.sqrt(energies) / lengths
         x = domain.project_in_diagonal_norm(x - step * gradient / weights, weights)
         return State(x, step, floor, reach, energies, scales, origin)
 
@@ -100,10 +106,14 @@ class AdaGrad(Learner):
 
         def bound() -> Array:
             squares = run.gradients**2
-            weights = np.sqrt(state.floor + np.cumsum(squares, axis=0)) / state.scales
+            reach, lengths = run.trace["reach"][:, None], state.scales
+            if run.domain.is_bounded:
+                short = np.minimum(lengths, reach / math.sqrt(len(lengths)))
+                lengths = np.where((reach > 0) & (reach < run.domain.diameter), short, lengths)
+            weights = np.sqrt(state.floor + np.cumsum(squares, axis=0)) / lengths
             weights *= inverses(steps)[:, None]
             widths, slack = _widths(run.domain), 0.0
-            if np.isinf(widths).any():
+            if (lengths < state.scales).any() or np.isinf(widths).any():
                 widths = np.abs(run.decisions - run.comparator(STATIC).point).max(axis=0)
                 slack = run.slack(STATIC)
             growth = np.maximum(np.diff(weights, axis=0, prepend=0.0), 0.0)

@@ -16,11 +16,6 @@ _SPIKE = 100.0
 ROOM = 0.125
 
 
-def has_domain(loss: LossOracle) -> bool:
-    """Whether a round's loss may be infinite somewhere."""
-    return loss.has_domain
-
-
 def inside(x: Array, context: Context) -> Array:
     """The nearest point of the set, after the set has shrunk a little about its centre.
 
@@ -50,7 +45,7 @@ def guarded_step(
     `energy` is the sum of the squared gradients, this one's included.
     """
     domain = context.domain
-    if not has_domain(loss):
+    if not loss.has_domain:
         return domain.project(x - step * gradient), step, energy
     square = dot(gradient, gradient)
     limit = _STEEP * (square + energy / context.t)

@@ -30,7 +30,7 @@ from cvxonline.core.settings import Schedule, require_positive, scheduled
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import STATIC, inverses, theorems
 from cvxonline.learners.metrics import exp_concave_weight, is_same, zero_matrix
-from cvxonline.learners.quadratics import FAINT, Squares, diagonal_of, minimiser, resolution
+from cvxonline.learners.quadratics import FAINT, Squares, minimiser, resolution
 from cvxonline.regret.run import Run
 from cvxonline.sets.domain import Domain
 
@@ -186,7 +186,7 @@ def _plain_leader(domain: ConvexSet, x: Array, root: Array, curvature: Array, ti
         product = matmul(transpose(root), root)
         hessian, gradient = curvature + product[:count, :count], tilt + product[count, :count]
     # A step from a distant decision would cost the leader its digits.
-    start, entries = 0.0 * x, diagonal_of(hessian)
+    start, entries = 0.0 * x, np.diag(hessian)
     if not domain.is_solid:
         # Only the curvature along the set counts. Any across it leaves the minimisers alone.
         start, gradient = x, domain.tangent(gradient + matvec(hessian, x))

@@ -19,7 +19,6 @@ from cvxonline.core.protocols import ConvexSet
 
 # One matrix of this order takes 0.2 GB, and a round makes several.
 LARGEST_ORDER = 5000
-# How far a closed-form projection may move a member, relative to each entry.
 # Stands in for a curvature that is still 0, so that it can divide.
 FLAT = 1e-150
 # This share of its diagonal keeps a sum of Hessians definite, whatever its rounding.
@@ -30,6 +29,7 @@ FAINT = 1e-8
 INSIDE = 1e-6
 # A target this many diameters outside the set costs its projection three digits.
 _FAR = 1e3
+# How far a closed-form projection may move a member, relative to each entry.
 _ROUNDING = 64 * EPSILON
 
 
@@ -96,8 +96,3 @@ def along_set(metrics: Array, domain: ConvexSet) -> Array:
     across = matmul(identity - along, matmul(entries, identity - along))
     metrics = matmul(along, matmul(metrics, along)) + across
     return metrics + DAMPING * metrics * identity
-
-
-def diagonal_of(matrix: Array) -> Array:
-    """A matrix's diagonal, in a form that compiles quickly."""
-    return matrix.ravel()[:: len(matrix) + 1].copy()

@@ -17,7 +17,7 @@ from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, given, require_count, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, distance_bound, theorems
-from cvxonline.learners.edges import guarded_step, has_domain, inside
+from cvxonline.learners.edges import guarded_step, inside
 from cvxonline.learners.steps import InverseSmoothness, Scheduled, SelfTuned, StepRule, scheduled_or
 from cvxonline.regret.evidence import Evidence
 from cvxonline.regret.paths import Path
@@ -108,7 +108,7 @@ class OMGD(Learner):
                 # At a fixed point the remaining steps would only repeat their solves.
                 if domain.is_costly and norm(x - last) == 0.0:
                     break
-        if self.is_guarded and has_domain(loss) and not is_self_tuned:
+        if self.is_guarded and loss.has_domain and not is_self_tuned:
             x = inside(x, context)
         return State(x, step, count, energy, reach, state.origin)
 

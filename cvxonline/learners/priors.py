@@ -8,7 +8,7 @@ import numpy as np
 from cvxonline.core.primitives import Array, diagonal, outer
 from cvxonline.core.protocols import LossOracle
 from cvxonline.learners.curvature import Gauge, levels_off
-from cvxonline.learners.metrics import DAMPING, FLAT, damped, diagonal_of
+from cvxonline.learners.metrics import DAMPING, FLAT, damped
 
 # A few rows show little spread, so it counts as at least this, to the power t, of a column's size.
 # The model of a quadratic is exact even at a wild point, and that of any other loss is not.
@@ -45,13 +45,13 @@ def columns_after(columns: Columns, curvature: Array, gauge: Gauge, loss: LossOr
     moments, sizes = columns
     if gauge.kept < 1.0:
         moments, sizes = gauge.kept * moments, math.sqrt(gauge.kept) * sizes
-    return Columns(moments + curvature, sizes + np.sqrt(np.abs(diagonal_of(curvature))))
+    return Columns(moments + curvature, sizes + np.sqrt(np.abs(np.diag(curvature))))
 
 
 def ridges_of(columns: Columns, rounds: float, unit: float, loss: LossOracle) -> Ridges:
     """Those for the columns of so many rounds, in this unit of curvature."""
     moments, sizes = columns
-    entries = (diagonal_of(moments) + FLAT) / rounds
+    entries = (np.diag(moments) + FLAT) / rounds
     k = (sizes * sizes / entries).argmax()
     means = moments[k] / (rounds * math.sqrt(entries[k]))
     least = (_FIRST_SPREAD if loss.is_quadratic else _FIRST_SPREAD_OF_MODELS) ** rounds

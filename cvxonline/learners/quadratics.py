@@ -15,6 +15,7 @@ from cvxonline.core.primitives import (
     EPSILON,
     Array,
     diagonal,
+    diagonal_of,
     dot,
     matvec,
     norm,
@@ -22,7 +23,7 @@ from cvxonline.core.primitives import (
     total,
 )
 from cvxonline.core.tolerances import LAST_DIGITS, LEAST_DIVISOR, NOISE
-from cvxonline.learners.metrics import FAINT, diagonal_of, is_same, nearest_in_norm
+from cvxonline.learners.metrics import FAINT, is_same, nearest_in_norm
 from cvxonline.sets.balls import Ellipsoid, Quadric
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.linear import Rows

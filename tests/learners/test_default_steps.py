@@ -25,7 +25,7 @@ def test_a_limit_that_never_binds_changes_nothing(learner, loss, rng):
     assert_allclose(boxed.run(learner).decisions, plain.run(learner).decisions)
 
 
-@pytest.mark.parametrize("learner", GROWING, ids=repr)
+@pytest.mark.parametrize("learner", [*GROWING, co.AdaGrad()], ids=repr)
 @pytest.mark.parametrize("unit", [1e-6, 1e3])
 def test_a_start_on_the_edge_of_a_wide_set_costs_about_what_it_costs_ogd(learner, unit, rng):
     rows = unit * np.r_[[[-1, -1]] * 3, 2 + rng.normal(size=(97, 2))]

@@ -224,6 +224,21 @@ class TestAutoTuned:
         problem = stream(distance, rows + np.outer(np.arange(100), [0.1, 0]), lambda x: [])
         assert problem.run(co.Ensemble(pool, co.FadingWeights())).loss_values[60:].mean() < 0.02
 
+    def test_on_squares_its_bound_ignores_units_and_can_fail(self, rng):
+        @dataclass(frozen=True)
+        class Frozen(co.NewtonPool):
+            def update(self, state, turn, loss, context):
+                state, _, scores = super().update(state, turn, loss, context)
+                return state, turn.points, scores
+
+        features, targets = drawn(rng)
+        for units in ([1, 1e6, 1e-4, 1], [1e3, 1, 1e-9, 1]):
+            problem = regression(features * units, targets)
+            found = problem.run(co.AutoTuned()).certificate.checks[0]
+            assert found.verdict == "holds" and not found.is_vacuous and found.ratio > 0.1
+        broken = co.Ensemble(co.JoinedPool(co.DescentPool(), Frozen()), co.FadingWeights())
+        assert problem.run(broken).certificate.verdict == "violated"
+
     def test_wrong_weights_violate_its_bound(self):
         @dataclass(frozen=True)
         class Stubborn(co.FadingWeights):

@@ -340,7 +340,7 @@ DISCOUNTED = Theorem(
 MIXER = Theorem(
     "Mixer and best expert",
     _HERE,
-    "the mixer's bound + the best expert's switching costs and its bound as OGD",
+    "the mixer's bound + the best expert's switching costs and its bound as OGD or as the leader",
 )
 MIXTURE = Theorem(
     "Mixture", _HERE, "0, since the decision is the weighted mean of the experts", any_sequence=True

@@ -13,6 +13,7 @@ from cvxonline.core.learner import Context
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, nothing, require_part
+from cvxonline.learners.ensembles.pools.newton import NewtonPool
 from cvxonline.regret.run import Run
 
 
@@ -23,7 +24,7 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class JoinedPool(Pool[State]):
-    """The experts of two pools, under the bounds of the first. It passes on no restarts.
+    """The experts of two pools, under the first's assumptions. It passes on no restarts.
 
     Args:
         first: A pool.
@@ -87,5 +88,7 @@ class JoinedPool(Pool[State]):
         return self.first.assumptions(state.first, run)
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
-        unknown = np.full(len(self.second.prior), np.inf)
-        return np.append(self.first.regrets(state.first, run, measure), unknown)
+        other = self.second.prior + np.inf
+        if isinstance(self.second, NewtonPool):
+            other = self.second.regrets(state.second, run, measure)
+        return np.append(self.first.regrets(state.first, run, measure), other)

@@ -30,6 +30,8 @@ from cvxonline.learners.ensembles.pools.kinks import PERIOD, Kinks, Window, firs
 from cvxonline.learners.ensembles.pools.safeguards import STEEP, overshoot_hints, replaced
 from cvxonline.learners.metrics import DAMPING, FAINT, FLAT, damped, descended_in_norm
 from cvxonline.learners.priors import Columns, Ridges, columns_after, first_columns, ridges_of
+from cvxonline.regret import STATIC
+from cvxonline.regret.run import Run
 
 _FITS = (
     (1.0, 0.003), (1.0, 10.0), (0.99, 0.01), (0.95, 0.05), (0.92, 3.0), (0.8, 0.01), (0.6, 0.1),
@@ -46,6 +48,8 @@ _NEWS, _FRESH = 3.0, 0.9
 # Solving is tried once in so many rounds, and goes on while it has credit. It gains 1 in a round
 # that it wins, and forfeits this in any other, so noise soon ends it.
 _TRIALS, _FORFEIT, _MOST_CREDIT = 32, 2.0, 20.0
+# The leader's bound takes as long as the run, and gains only if curvatures differ by this factor.
+_UNEVEN = 100.0
 # A solve ends at a step that gains this share of all before it: the next would gain its square.
 _SOLVED, _MOST_STEPS = 1e-2, 40
 
@@ -231,6 +235,34 @@ class NewtonPool(Pool[State]):
                 set_row(points, self.solver, _solved(x, loss, domain))
         was_flat = was_flat or spot.rate == 0.0
         return State(gauge, columns, ridges, fits, kinks, sums, was_flat, credit), points
+
+    def regrets(self, state: State, run: Run, measure: str) -> Array:
+        """On squares the first fit follows the leader, whose bound no change of units affects."""
+        regrets, sizes = self.prior + np.inf, state.columns.moments.diagonal()
+        is_leader = self.discounts[0] == 1.0 and state.gauge.rounds == run.rounds and len(sizes)
+        is_wanted = is_leader and measure == STATIC and sizes.max() > _UNEVEN * sizes.min()
+        if is_wanted and run.losses.is_quadratic and (run.losses.table("floor", True) >= 0).all():
+            u = run.compared_points(STATIC)[0]
+            damping = DAMPING * sizes @ np.max((run.decisions - u) ** 2, axis=0)
+            regrets[0] = self._leaders_regret(run, u) + damping
+        return regrets
+
+    def _leaders_regret(self, run: Run, u: Array) -> float:
+        """The first fit's stability, plus what ridges and jumps add, from playing it anew."""
+        start, domain = run.iterates[0], run.domain.fresh()
+        context = Context(domain, 2, np.random.default_rng(0), run.instance.switching(0, domain))
+        state, points = self.init(start, context), np.tile(start, (len(self.discounts), 1))
+        bound = ridge = 0.0
+        for t, x in enumerate(run.decisions):
+            loss, before, earlier = run.losses[t], points[0], ridge
+            state, points, _ = self.update(state, Turn(x, points, 0.0), loss, context)
+            if state.fits.held[0]:
+                return math.inf
+            ridge = (self.fitter.ridges[0] + state.gauge.alarm - 1.0) * state.ridges.spreads
+            played, ahead, best = loss.values(np.array([before, points[0], u]))
+            bound += played - ahead + (1.0 - state.gauge.weight) * (ahead - best)
+            bound += (ridge - earlier) @ ((u - start) ** 2 - (points[0] - start) ** 2) / 2
+        return bound
 
 
 def _off_edges(points: Array, x: Array, loss: LossOracle) -> Array:
