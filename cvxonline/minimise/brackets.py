@@ -85,7 +85,9 @@ def _least(outer: Sets, points: Array, minorant: Minorant, bend: Array) -> Array
         own -= share * (np.abs(own) + np.vecdot(np.abs(slopes), np.abs(points)))
         fall = np.fmax(fall, own)
     # The linear bound loses digits in proportion to the set's size, which may dwarf the point's.
-    if len(rows := np.flatnonzero(~(fall >= -4 * rounding) & (bend > 0))):
+    # The curved one loses them in proportion to slope / bend.
+    is_tight = (fall >= -4 * rounding) | (fall * bend >= -share * np.vecdot(slopes, slopes))
+    if len(rows := np.flatnonzero(~is_tight & (bend > 0))):
         here, slopes, blur, bend = points[rows], slopes[rows], norm(blur[rows]), bend[rows]
         targets = here - slopes / bend[:, None]
         moves = outer.take(rows).project_many(targets) - here
