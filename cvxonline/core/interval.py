@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ class Interval:
         """`upper - lower`."""
         return self.upper - self.lower
 
+    @property
+    def _ends(self) -> tuple[Numbers, ...]:
+        return (self.lower,) if self.lower is self.upper else (self.lower, self.upper)
+
     def __contains__(self, value: Numbers) -> bool:
         return bool(np.all((self.lower <= value) & (value <= self.upper)))
 
@@ -57,9 +62,8 @@ class Interval:
 
     def __mul__(self, other: Interval | Numbers) -> Interval:
         other = Interval.of(other)
-        ends = [_times(a, b) for a in (self.lower, self.upper) for b in (other.lower, other.upper)]
-        stacked = np.stack(np.broadcast_arrays(*ends))
-        return Interval(stacked.min(axis=0), stacked.max(axis=0))
+        ends = [_times(a, b) for a in self._ends for b in other._ends]
+        return Interval(reduce(np.minimum, ends)[()], reduce(np.maximum, ends)[()])
 
     __rmul__ = __mul__
 

@@ -136,4 +136,7 @@ def require_room_for_hessian(dimension: int) -> None:
 
 
 def _take(value: Matrix, rounds: Array) -> Matrix:
-    return value.select(rounds) if isinstance(value, Sparse) else value[rounds]
+    if isinstance(value, Sparse):
+        return value.select(rounds)
+    # On short rows `take` is several times as fast, but it copies an array with gaps whole.
+    return value.take(rounds, axis=0) if value.flags.c_contiguous else value[rounds]

@@ -254,11 +254,12 @@ class Losses:
         gathered = None
         with np.errstate(all="ignore"):
             for rounds, block in self.blocks():
-                part = function(block, *(array[rounds] for array in arrays))
+                own = slice(rounds[0], rounds[-1] + 1) if (np.diff(rounds) == 1).all() else rounds
+                part = function(block, *(array[own] for array in arrays))
                 if gathered is None:
                     require_room(len(self) * part[0].size, "An array with a row a round")
                     gathered = np.empty((len(self), *part.shape[1:]), dtype=part.dtype)
-                gathered[rounds] = part
+                gathered[own] = part
         assert gathered is not None
         return gathered
 

@@ -14,6 +14,9 @@ from cvxonline.sets.moving import Sets
 from cvxonline.solvers.linear import NOISE, Cut
 from cvxonline.solvers.objective import Minorant
 
+# A length below this may have lost its digits, since its square is too small for a float.
+_VANISHING = 1e-150
+
 
 class Bracket(NamedTuple):
     """lower <= minimum <= upper for each problem, and how much of each end is allowance."""
@@ -75,26 +78,32 @@ def _least(outer: Sets, points: Array, minorant: Minorant, bend: Array) -> Array
     _, slopes, rounding, blur = minorant
     share = (points.shape[1] + ATOM_ROUNDINGS) * UNIT
     down, up = (end - points for end in outer.bounds)
-    # The box charges no blur where a slope presses on a bound, so a minimum of zero stays exact.
-    fall = least_in_box(slopes, blur + share * np.abs(slopes), down, up)
-    reach = np.where(blur > 0, np.maximum(-down, up), 0.0)
+    reach, steep, haze = np.maximum(-down, up), norm(slopes), norm(blur)
+    if not (is_bounded := np.isfinite(reach).all()):
+        reach = np.where(blur > 0, reach, 0.0)
+    # Curvature alone proves a point that nothing holds back, unless its slope's square vanishes.
+    pull = (steep + haze) * (1 + share) + _VANISHING
+    fall = np.where(bend > 0, -pull * (pull / bend) / 2, -np.inf)
+    if not (is_bounded and outer.is_round):
+        # It charges no blur where a slope presses on a bound, so a minimum of zero stays exact.
+        fall = np.fmax(fall, least_in_box(slopes, blur + share * np.abs(slopes), down, up))
     # An affine set's support function takes fractions, and curvature leaves it nothing to add.
-    is_needless = isinstance(outer, Box) or not np.isfinite(reach).all(axis=1).any()
+    is_needless = isinstance(outer, Box) or not (is_bounded or np.isfinite(reach).all(1).any())
     if not (is_needless or (isinstance(outer, Domain) and outer.is_affine and bend.all())):
         own = -outer.support(-slopes) - np.vecdot(slopes, points) - np.vecdot(blur, reach)
         own -= share * (np.abs(own) + np.vecdot(np.abs(slopes), np.abs(points)))
         fall = np.fmax(fall, own)
     # The linear bound loses digits in proportion to the set's size, which may dwarf the point's.
     # The curved one loses them in proportion to slope / bend.
-    is_tight = (fall >= -4 * rounding) | (fall * bend >= -share * np.vecdot(slopes, slopes))
+    is_tight = (fall >= -4 * rounding) | (fall * bend >= -share * steep**2)
     if len(rows := np.flatnonzero(~is_tight & (bend > 0))):
-        here, slopes, blur, bend = points[rows], slopes[rows], norm(blur[rows]), bend[rows]
+        here, slopes, blur, bend = points[rows], slopes[rows], haze[rows], bend[rows]
         targets = here - slopes / bend[:, None]
         moves = outer.take(rows).project_many(targets) - here
         curved = np.vecdot(slopes, moves) + bend * np.vecdot(moves, moves) / 2
         # The projection, and a slope that is off by the blur, may each move the least point.
         blur = blur + share * bend * norm(targets)
-        curved -= blur * (norm(moves) + blur / bend) + share * norm(slopes) * norm(targets)
+        curved -= blur * (norm(moves) + blur / bend) + share * steep[rows] * norm(targets)
         fall[rows] = np.fmax(fall[rows], curved)
     return np.fmax(minorant.value - rounding + fall, -np.inf)
 

@@ -139,8 +139,10 @@ class Findings:
         noise = np.minimum(rounding, _TAME * minorant.rounding)
         news = points, values, slopes * is_real[:, None], upper, rounding, noise
         kept = best.points, best.values, best.gradients, best.upper, best.rounding, self._noise
+        is_all = len(rows) == len(best.points) and is_better.all()
+        there, here = (slice(None),) * 2 if is_all else (rows[is_better], is_better)
         for old, new in zip(kept, news, strict=True):
-            old[rows[is_better]] = new[is_better]
+            old[there] = new[here]
         if self.raise_lower(rows, lower).any():
             self.raise_lower(rows, self._floor[rows])
         return is_better

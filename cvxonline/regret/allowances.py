@@ -8,7 +8,7 @@ from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.core.tolerances import TERMS_ROUNDING
 from cvxonline.losses.block import Block
-from cvxonline.losses.sweep import settle
+from cvxonline.losses.sweep import Sweep, settle
 
 # How far a projection may miss, relative to the set and the point, by the set's route.
 # A conic solver that gets the squared distance right to 1e-10 places the point only to its root.
@@ -22,11 +22,10 @@ def rounding_of(terms: Array) -> float:
     return float(TERMS_ROUNDING * np.abs(terms[np.isfinite(terms)]).sum())
 
 
-def term_sizes(block: Block, x: Array) -> Array:
+def term_sizes(block: Block, sweep: Sweep) -> Array:
     """What rounding in each loss is relative to: its terms, and its slope times the point."""
-    sweep = block.sweep(x)
     terms = block.by_round(sum(map(np.abs, addends := sweep.addends())))
-    by_point = np.vecdot(np.abs(sweep.gradient()), np.abs(x))
+    by_point = np.vecdot(np.abs(sweep.gradient()), np.abs(sweep.output(None)))
     if block.program.has_domain:
         # At the edge of a domain the slope is all but infinite, and says nothing about rounding.
         by_point = np.fmin(by_point, _STEEPEST * terms)

@@ -16,6 +16,7 @@ from cvxonline.core.kinds import Route
 from cvxonline.core.learner import Learner, outside_domain
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.tolerances import TERMS_ROUNDING
+from cvxonline.losses.block import Block
 from cvxonline.losses.touches import values_at
 from cvxonline.minimise.recourse import naming_round, response_of, round_of, value_errors
 from cvxonline.model.faced import faced
@@ -217,7 +218,7 @@ class Run:
 
     def allowance(self, measure: str) -> float:
         """How much of a difference between a regret and its bound is put down to rounding."""
-        return float(self.allowances(measure)[-1])
+        return 4 * float(self.cost_roundings.sum() + np.sum(self.comparator(measure).rounding))
 
     def allowances(self, measure: str) -> Array:
         """The same for each prefix."""
@@ -241,7 +242,17 @@ class Run:
             # At a kink rounding chooses the subgradient, so only the learner's own code will do.
             each = (self.losses[t].gradient(x) for t, x in enumerate(self.decisions))
             return np.array([tangent(gradient) for gradient in each])
-        return self.losses.gather(lambda block, x: tangent(block.gradient(x)), self.decisions)
+        return self._swept[:, 1:]
+
+    @cached_property
+    def _swept(self) -> Array:
+        """The `term_sizes` at each decision, then the gradient along the hull, from one pass."""
+
+        def both(block: Block, x: Array) -> Array:
+            gradient = block.by_round((sweep := block.sweep(x)).gradient(), 1)
+            return np.column_stack([term_sizes(block, sweep), self.domain.tangent(gradient)])
+
+        return self.losses.gather(both, self.decisions)
 
     @cached_property
     def gradient_norms(self) -> Array:
@@ -253,8 +264,12 @@ class Run:
 
         It comes from the route and not from the iterates, which a faulty learner would inflate.
         """
-        lengths = self.domain.size + norm(self.decisions) + steps * self.gradient_norms
+        lengths = self._lengths + steps * self.gradient_norms
         return PROJECTION_ACCURACY[route or self.instance.sets.route] * lengths
+
+    @cached_property
+    def _lengths(self) -> Array:
+        return self.domain.size + norm(self.decisions)
 
     @cached_property
     def minimiser_slopes(self) -> Array:
@@ -368,7 +383,7 @@ class Run:
     @cached_property
     def cost_roundings(self) -> Array:
         """The allowance for rounding in each round's cost."""
-        sizes = self.losses.gather(term_sizes, self.decisions)
+        sizes = self._swept[:, 0]
         sizes = np.fmax(np.abs(self.costs), np.where(sizes < np.inf, sizes, 0.0))
         return TERMS_ROUNDING * np.where(sizes < np.inf, sizes, 0.0) + self.solve_errors[:, 1]
 

@@ -12,7 +12,7 @@ from cvxonline.core.primitives import Array
 from cvxonline.core.rounding import box_support, power_of_two
 from cvxonline.sets.balls import Centred, L1Ball
 from cvxonline.sets.boxes import Box
-from cvxonline.sets.description import Description, ShapeKind
+from cvxonline.sets.description import Description, Shape, ShapeKind
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.linear import Directions, Linear, linear_set, ordered
 from cvxonline.sets.products import ProductSet
@@ -41,12 +41,12 @@ class Recogniser:
         self.description, self.dimension, lifted = description, dimension, description.dimension
         rows = [description.inequalities, description.equalities, -description.equalities]
         self.directions = Directions(sp.csr_array(sp.vstack(rows)), lifted)
-        supports = [
-            sp.csr_array(abs(sp.vstack([shape.inner, shape.level])[:, :lifted]).sum(axis=0)[None])
-            for shape in description.shapes
-        ]
-        ties = sp.csr_array(sp.vstack([abs(self.directions.matrix), *supports]))
-        graph = sp.block_array([[None, ties.T], [ties, None]])
+        ties, supports = self.directions.matrix, [_support(s, lifted) for s in description.shapes]
+        # Each row, and then each shape, is a vertex that leads to its entries.
+        counts = np.concatenate([np.zeros(lifted + 1, int), np.diff(ties.indptr)])
+        starts = np.cumsum([*counts.tolist(), *map(len, supports)])
+        ends, order = np.concatenate([ties.indices, *supports]), len(starts) - 1
+        graph = sp.csr_array((np.ones(len(ends)), ends, starts), shape=(order, order))
         _, labels = connected_components(graph, directed=False)
         by_entry, by_row, by_shape = np.split(labels, [lifted, len(labels) - len(supports)])
         self.components = []
@@ -55,8 +55,9 @@ class Recogniser:
             shapes = [
                 Placed(description.shapes[k], entries) for k in np.flatnonzero(by_shape == label)
             ]
-            is_large = len(entries) > LARGEST_DENSE and len(own) > 1
-            matrix = None if is_large else self.directions.matrix[own][:, entries].toarray()
+            matrix = None if len(own) else np.zeros((0, len(entries)))
+            if len(own) == 1 or (len(own) and len(entries) <= LARGEST_DENSE):
+                matrix = ties[own][:, entries].toarray()
             is_hidden = not len(entries) or entries[-1] >= dimension
             self.components.append(Component(entries, lifted + own, matrix, shapes, is_hidden))
 
@@ -99,6 +100,12 @@ class Recogniser:
             parts.append(Box.between(lower[loose], upper[loose]))
             places.append(loose)
         return parts[0] if len(parts) == 1 else ProductSet(parts, places), is_exact
+
+
+def _support(shape: Shape, count: int) -> Array:
+    """Those of the first `count` entries that a shape involves."""
+    used = [each.indices[each.data != 0] for each in (shape.inner, shape.level)]
+    return np.flatnonzero(np.bincount(np.concatenate(used), minlength=count)[:count])
 
 
 def _exactly(linear: Linear, shapes: list[Placed], offsets: Array) -> Domain | None:

@@ -88,15 +88,20 @@ class Part:
         shape = self.block.count, self.block.program.dimension
         return points if points.shape == shape else np.broadcast_to(points[:, : shape[1]], shape)
 
-    def sweep(self, points: Array) -> Sweep:
+    def fewest_points(self, points: Array) -> Array:
+        """The same, or one vector for all: then what no data reaches is worked out only once."""
+        is_shared = len(points) < self.block.count and not self.slopes
+        return self.own_points(points)[0 if is_shared else slice(None)]
+
+    def sweep(self, points: Array, fewest: bool = False) -> Sweep:
         """The chain rule at those points."""
-        points = self.own_points(points)
+        points = self.fewest_points(points) if fewest else self.own_points(points)
         return Rounded(self, points) if self.is_rounded else self.block.sweep(points)
 
     def minorant(self, points: Array) -> Minorant:
         """The affine minorant that the chosen slopes give, and tangents elsewhere."""
         block, program = self.block, self.block.program
-        sweep, sizes = _Tangents(self, self.own_points(points)), Sizes(block)
+        sweep, sizes = _Tangents(self, self.fewest_points(points)), Sizes(block)
         value, gradient = sweep.value(), sweep.gradient()
         outputs = {source: np.abs(sweep.output(source)) for source in (None, *program.nodes)}
         slopes = {
@@ -104,9 +109,9 @@ class Part:
             for node, slope in sweep.slopes.items()
         }
         weights = sizes.backward(slopes.__getitem__)
-        rounding = sizes.linear_error * np.vecdot(sizes.linear, outputs[None])
-        rounding = rounding + SUM_ROUNDINGS * UNIT * np.abs(value)
-        rounding = rounding + sizes.linear_error * sizes[program.constant]
+        linear = np.vecdot(sizes.linear, outputs[None]) if sizes.linear.any() else 0.0
+        rounding = SUM_ROUNDINGS * UNIT * np.abs(value)
+        rounding = rounding + sizes.linear_error * (linear + sizes[program.constant])
         for node in program.nodes:
             rule, error = node.rule, sizes.argument_error(node)
             slack = rule.arrange(error * sizes.of(node.argument, outputs), node.width)
@@ -191,6 +196,8 @@ class _Tangents(Rounded):
         rule, u, settings = node.rule, self.arguments[node], self.settings(node)
         if rule.is_restricted():
             return 0.0
+        if rule.quadratic and node.is_entrywise:
+            return np.abs(rule.slope(np.abs(u) + slack, *settings))
         return np.maximum(*(np.abs(rule.slope(at, *settings)) for at in (u - slack, u + slack)))
 
     def _tangent(self, node: Node) -> tuple[Array, Array]:
@@ -232,11 +239,11 @@ class Objective:
 
     def value(self, points: Array) -> Array:
         """Each problem's value."""
-        return _add(self.gather(part, settle(part.sweep(points).value())) for part in self.parts)
+        return _add(self.gather(p, settle(p.sweep(points, True).value())) for p in self.parts)
 
     def gradient(self, points: Array) -> Array:
         """Each problem's gradient."""
-        return _add(self.gather(part, part.sweep(points).gradient(), 1) for part in self.parts)
+        return _add(self.gather(p, p.sweep(points, True).gradient(), 1) for p in self.parts)
 
     def derivatives(self, points: Array) -> tuple[Array, Array]:
         """Each problem's gradient and Hessian."""
@@ -253,7 +260,7 @@ class Objective:
         gradients, order = [], self.dimension
         grams = Grams(np.zeros((self.count, order, order)))
         for part in self.parts:
-            gradients.append(self.gather(part, (sweep := part.sweep(points)).gradient(), 1))
+            gradients.append(self.gather(part, (sweep := part.sweep(points, True)).gradient(), 1))
             for node, jacobian in sweep.jacobians.items():
                 grams.add_curvature(sweep, node, Rows(jacobian), part.block.count)
         return _add(gradients), grams.matrices()

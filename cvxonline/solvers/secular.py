@@ -12,11 +12,15 @@ from cvxonline.core.tolerances import LAST_DIGITS, LEAST_DIVISOR
 
 # A Hessian whose trace is within this factor of its least eigenvalue gives accurate steps.
 WELL_CONDITIONED = 1e4
+# Fewer finished problems than this are not worth leaving out.
+_MANY = 200
+# Up to this many entries, a call of BLAS for each matrix costs more than the product.
+_SHORT = 160
 
 
 def steps_in_ball(hessians: Array, gradients: Array, offsets: Array, radius: float) -> Array:
     """The steps s with |offset + s| <= radius and the least g's + s'Hs / 2, for definite H."""
-    units, entries, couplings, mirrors = _tridiagonal(hessians)
+    units, entries, couplings, mirrors = _tridiagonal(_last(hessians))
     pulls = _reflected((matvec(hessians, offsets) - gradients).T * (units / radius), mirrors)
     multipliers = _multipliers(entries, couplings, pulls)
     # A short step keeps its digits only if it is solved for itself.
@@ -31,7 +35,7 @@ def fits_in_ball(rows: Array, levels: Array, ridges: Array, pulls: Array, radius
 
     It takes one equation for each row, and is NaN where those are ill-conditioned.
     """
-    units, entries, couplings, mirrors = _tridiagonal(rows @ rows.mT)
+    units, entries, couplings, mirrors = _tridiagonal(_grams(rows))
     factors, pivots = _factored(entries.copy(), couplings)
     spread = _forward(-(factors[::-1] ** 2), 1 / pivots[::-1]).sum(axis=0)
     is_sound = (pivots > 0).all(axis=0) & (spread < WELL_CONDITIONED)
@@ -72,17 +76,30 @@ def _multipliers(entries: Array, couplings: Array, pulls: Array) -> Array:
         lengths = np.sqrt(_inner(points, points))
         if not (is_outside := lengths > 1 + LAST_DIGITS).any():
             break
+        if len(left := np.flatnonzero(is_outside)) < min(len(lengths) / 2, len(lengths) - _MANY):
+            own = (each.take(left, axis=-1) for each in (entries + multipliers, couplings, pulls))
+            multipliers[left] += _multipliers(*own)
+            break
         half = _forward(factors, points)
         rises = secular_step(lengths, 1.0, np.maximum(_inner(half, half / pivots), LEAST_DIVISOR))
         multipliers += np.where(is_outside, rises, 0.0)
     return multipliers
 
 
+def _last(matrices: Array) -> Array:
+    return np.moveaxis(matrices, 0, -1).copy()
+
+
+def _grams(rows: Array) -> Array:
+    if rows[0].size > _SHORT:
+        return _last(rows @ rows.mT)
+    return np.einsum("iak,jak->ijk", turned := _last(rows), turned)
+
+
 def _tridiagonal(matrices: Array) -> tuple[Array, Array, Array, list[Array]]:
     """1 / trace, then Householder's reduction: a diagonal, what is beside it, the reflections."""
-    matrices, mirrors = np.moveaxis(matrices, 0, -1).copy(), []
     # With a unit trace and a unit radius, no square overflows or vanishes.
-    units = 1 / np.einsum("iik->k", matrices)
+    units, mirrors = 1 / np.einsum("iik->k", matrices), []
     matrices *= units
     for k in range(1, len(matrices) - 1):
         mirror, rest = matrices[k:, k - 1].copy(), matrices[k:, k:]
