@@ -18,9 +18,10 @@ from cvxonline.losses.rounding import Terms
 from cvxonline.losses.rounds import Pull
 from cvxonline.losses.stream import CachedBlock, DataBlock, Losses
 from cvxonline.minimise.findings import Minima, Outcome
+from cvxonline.minimise.flats import Flat
 from cvxonline.minimise.methods import Method, fast_methods
 from cvxonline.minimise.nearest import Minimisers
-from cvxonline.minimise.outlines import Flat, Outline, flats, outlines
+from cvxonline.minimise.outlines import Outline, fitted, outlines
 from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.search import Search
 from cvxonline.minimise.steps import proximal_point
@@ -185,9 +186,9 @@ class DynamicComparator:
             if recent.get(chunk.whole, (None,))[0] is not chunk:
                 asked = np.flatnonzero(is_open[chunk.rounds])
                 block, own = chunk.block().take(asked), found.take(chunk.rounds[asked])
-                closed = flats(block, own, sets)
+                closed = fitted(block, own, sets)
                 rest = np.flatnonzero([each is None for each in closed])
-                others = iter(outlines(block.take(rest), own.take(rest)) if len(rest) else ())
+                others = iter(outlines(block.take(rest), own.take(rest), sets) if len(rest) else ())
                 drawn = (each or next(others) for each in closed)
                 recent[chunk.whole] = chunk, dict(zip(asked.tolist(), drawn, strict=True))
             if isinstance(outline := recent[chunk.whole][1][places[t]], Flat):

@@ -56,6 +56,10 @@ class Minimisers:
         if self.loss.value(target) < self.floor and self._is_member(target):
             # The solver stopped short of it, and its error must not show as a move.
             return target
+        if (flat := self.outline.flat) is not None:
+            point = flat.nearest(target)
+            if norm(point) < np.inf and self.includes(point := self.domain.project(point)):
+                return self._inward(point, target)
         is_free = not (self._is_steep or len(self.outline.rooms))
         if is_free and self.domain.route is Route.CLOSED_FORM:
             # Often nothing limits the move at all.

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxonline.core.elimination import Echelon, echelons
-from cvxonline.core.primitives import Array, join, matvec, norm, split, vecmat
-from cvxonline.core.rounding import is_even
-from cvxonline.core.tolerances import CANCELLED, EVEN
+from cvxonline.core.primitives import Array, join, split
+from cvxonline.core.tolerances import CANCELLED
 from cvxonline.losses.atoms.extremes import Max
 from cvxonline.losses.atoms.powers import PosPower
 from cvxonline.losses.block import Block
@@ -17,6 +16,7 @@ from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.losses.rounding import Terms
 from cvxonline.losses.rules import Monotone
 from cvxonline.minimise.findings import Minima
+from cvxonline.minimise.flats import Flat, flats
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
 from cvxonline.sets.moving import Sets
@@ -33,7 +33,7 @@ class Outline(NamedTuple):
     """What is known of a round's minimisers, as moves from the one that was found.
 
     They solve `rigid` and keep normals @ move <= rooms. `slopes` and `height` are the sizes of
-    the terms in the gradient and in the value there.
+    the terms in the gradient and in the value there. `flat` is the same within the set.
     """
 
     rigid: Echelon
@@ -41,42 +41,20 @@ class Outline(NamedTuple):
     rooms: Array
     slopes: Array
     height: float
+    flat: Flat | None
 
 
-class Flat(NamedTuple):
-    """The anchor plus the moves across orthonormal `rows` that are within `radius` of `middle`."""
-
-    anchor: Array
-    rows: Array
-    middle: Array
-    radius: float
-
-    def nearest(self, target: Array) -> Array:
-        """The one nearest `target`."""
-        move = target - self.anchor
-        move -= self.rows.dot(move).dot(self.rows)
-        if (length := norm(away := move - self.middle)) > self.radius:
-            move = self.middle + away * (self.radius / length)
-        return self.anchor + move
-
-
-def flats(block: Block, found: Minima, sets: Sets) -> list[Flat | None]:
-    """All the minimisers of each small fit with no slope, and even rows far from dependent."""
+def fitted(block: Block, found: Minima, sets: Sets) -> list[Flat | None]:
+    """All the minimisers of each small fit without a ridge, where they make a `Flat`."""
     if not (isinstance(sets, Ball | Space) and is_small_fit(block.program)):
         return [None] * block.count
     rows, _, ridges, _ = as_fits(block, sets.center)
-    (basis, factors), sizes = np.linalg.qr(rows.mT), np.abs(rows).max(axis=1)
-    is_flat = (EVEN * np.abs(factors.diagonal(0, 1, 2)) > norm(rows)).all(axis=1) & (ridges == 0)
-    is_flat &= is_even(sizes.max(axis=0)[sizes.any(axis=0)]) & ~found.gradients.any(axis=1)
-    # An entry that no row reads stays exactly where it is.
-    basis, offsets = basis.mT * (sizes > 0)[:, None], sets.center - found.points
-    middles = offsets - vecmat(matvec(basis, offsets), basis)
-    radii = np.sqrt(np.maximum(sets.radius**2 - norm(offsets) ** 2, 0.0) + norm(middles) ** 2)
-    each = map(Flat, found.points, basis, middles, radii.tolist())
-    return [own if is_own else None for own, is_own in zip(each, is_flat, strict=True)]
+    own = flats(rows, rows[:, :0], rows[:, :0, 0], found, sets)
+    is_plain = block.by_round(ridges == 0).tolist()
+    return [each if is_own else None for each, is_own in zip(own, is_plain, strict=True)]
 
 
-def outlines(block: Block, found: Minima) -> list[Outline]:
+def outlines(block: Block, found: Minima, sets: Sets) -> list[Outline]:
     """The outline of each round. A central point is in the relative interior of its minimisers."""
     count, dimension, terms = block.count, block.program.dimension, Terms(block, found.points)
     is_wide, none = dimension > LARGEST_JACOBIAN, np.zeros((count, 0, dimension))
@@ -110,8 +88,11 @@ def outlines(block: Block, found: Minima) -> list[Outline]:
             rigid.append(_curved_rows(terms, node, jacobian, is_used))
     rows, sizes = (np.concatenate(each, axis=1) for each in zip(*rigid, strict=True))
     parts = echelons(rows, sizes, np.zeros((count, dimension), dtype=bool))
-    sides = np.concatenate(normals, axis=1), np.concatenate(rooms, axis=1)
-    return list(map(Outline, parts, *sides, terms.slopes, terms.value))
+    is_side = np.concatenate(normals, axis=1).any(axis=(0, 2))
+    across, ends = (np.concatenate(each, axis=1)[:, is_side] for each in (normals, rooms))
+    rows = rows * (np.abs(rows) > CANCELLED * sizes)
+    quick = flats(rows[:, rows.any(axis=(0, 2))], across, ends, found, sets)
+    return list(map(Outline, parts, across, ends, terms.slopes, terms.value, quick))
 
 
 def _is_at_kink(terms: Terms, node: Node, found: Minima) -> Array:

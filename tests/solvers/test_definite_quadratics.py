@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cvxonline as co
-from cvxonline.comparators import dynamic
+from cvxonline.minimise import nearest, outlines
 from cvxonline.sets.balls import trust_region
 from cvxonline.solvers.secular import fits_in_ball, steps_in_ball
 from cvxonline.solvers.spectral import linearised
@@ -88,8 +88,8 @@ def test_matrix_sets_know_their_derivative_and_minimisers(name, rng):
     problem = co.Problem(loss, limits(X), data={target: rng.normal(size=(30, *shape))})
     domain, losses = problem._instance.domain, problem._instance.losses
     rows, moves = rng.normal(size=(2, 30, domain.dimension))
-    nearest, turns_at = linearised(domain, rows)
-    assert_allclose(nearest, [domain.project(each) for each in rows], atol=1e-14)
+    projected, turns_at = linearised(domain, rows)
+    assert_allclose(projected, [domain.project(each) for each in rows], atol=1e-14)
     ahead, behind = (domain.project_many(rows + each * moves) for each in (1e-6, -1e-6))
     assert_allclose(np.matvec(turns_at(np.arange(30)), moves), (ahead - behind) / 2e-6, atol=1e-6)
     points = problem._instance.dynamic_comparator.points
@@ -97,15 +97,19 @@ def test_matrix_sets_know_their_derivative_and_minimisers(name, rng):
 
 
 @pytest.mark.parametrize("limits", [lambda x: [], lambda x: [cp.norm(x - 0.3) <= 1.5]])
-def test_closed_form_minimisers_are_those_found_by_cuts(limits, rng, monkeypatch):
-    x, A, b = cp.Variable(6), cp.Parameter((2, 6)), cp.Parameter(2)
-    data = {A: rng.normal(size=(40, 2, 6)), b: rng.normal(size=(40, 2))}
+@pytest.mark.parametrize("atom", [cp.square, cp.abs, cp.pos, lambda u: cp.pos(u) ** 2, cp.max])
+def test_closed_form_minimisers_are_those_found_by_cuts(limits, atom, rng, monkeypatch):
+    x, A, b = cp.Variable(6), cp.Parameter((3, 6)), cp.Parameter(3)
+    loss = cp.max(cp.hstack([A @ x - b, 0])) if atom is cp.max else cp.sum(atom(A @ x - b))
+    data = {A: rng.normal(size=(40, 3, 6)), b: rng.normal(size=(40, 3))}
     # Rounds with dependent rows, and an entry that only the first round reads.
     data[A][5::10, 1], data[A][1:, :, 0] = data[A][5::10, 0], 0.0
 
     def points():
-        return co.Problem(cp.sum_squares(A @ x - b), limits(x), data=data).dynamic_comparator.points
+        return co.Problem(loss, limits(x), data=data).dynamic_comparator.points
 
+    # How far a point is then drawn inside depends on its last digit.
+    monkeypatch.setattr(nearest, "_INWARD", ())
     found = points()
-    monkeypatch.setattr(dynamic, "flats", lambda block, *_: [None] * block.count)
+    monkeypatch.setattr(outlines, "flats", lambda rows, *_: [None] * len(rows))
     assert_allclose(found, points(), atol=1e-11)
