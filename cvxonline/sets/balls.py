@@ -41,6 +41,8 @@ _REFINEMENTS = 3
 _SHRINK = 1e-160
 # Above zero, so that a flat direction with no pull divides to zero.
 _LEAST_MULTIPLIER = 1e-280
+# Fewer points are projected on an ellipsoid sooner one by one.
+_MANY = 20
 
 
 class Centred(Domain):
@@ -209,6 +211,18 @@ class Ellipsoid(Quadric):
         unit = onto_weighted_sphere(offset, self.lengths * self.lengths)
         return self.middle + self.from_axes(unit * self.lengths)
 
+    def project_many(self, rows: Array) -> Array:
+        if len(rows) < _MANY:
+            return super().project_many(rows)
+        offsets, points = self.along_axes(rows - self.middle) / self.lengths, rows.copy()
+        is_outside, weights = norm(offsets) > 1.0, (self.lengths / self.radius) ** 2
+        pulls = offsets[is_outside] * weights
+        units = pulls / (weights + _multipliers(weights + 0 * pulls, pulls, 1.0))
+        points[is_outside] = self.middle + self.from_axes(
+            units / norm(units)[:, None] * self.lengths
+        )
+        return points
+
     def extreme(self, direction: Array) -> Array:
         unit = self.along_axes(direction) * self.lengths
         return self.middle + self.from_axes(unit * self.lengths / max(norm(unit), LEAST_DIVISOR))
@@ -250,8 +264,15 @@ def trust_region(
     noise = rounding * (norm(slopes) + top[:, 0] * norm(starts))[:, None]
     slopes = np.where(is_flat & (np.abs(slopes) <= noise), 0.0, slopes)
     spectra = np.where(is_flat, 0.0, spectra)
-    # With the multiplier m, the point reached is pull / (spectrum + m).
-    pull = spectra * starts - slopes
+    multipliers = _multipliers(spectra, spectra * starts - slopes, radius)
+    steps = np.where(
+        is_flat & (slopes == 0), -starts, -(slopes + multipliers * starts) / (spectra + multipliers)
+    )
+    return np.where(is_finite[:, None], matvec(vectors, steps), np.nan), multipliers
+
+
+def _multipliers(spectra: Array, pull: Array, radius: float) -> Array:
+    """For each row, the least m >= 0 with |pull / (spectrum + m)| <= radius."""
     multipliers = np.maximum(np.abs(pull) / radius - spectra, _LEAST_MULTIPLIER).max(
         axis=1, keepdims=True
     )
@@ -266,10 +287,7 @@ def trust_region(
         rise = secular_step(length, radius, np.vecdot(reached, reached / shifted))
         active = active[going]
         multipliers[active, 0] += rise[going]
-    steps = np.where(
-        is_flat & (slopes == 0), -starts, -(slopes + multipliers * starts) / (spectra + multipliers)
-    )
-    return np.where(is_finite[:, None], matvec(vectors, steps), np.nan), multipliers
+    return multipliers
 
 
 def _by_refinement(hessians: Array, gradients: Array, offsets: Array, form: Array) -> Array:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import cvxonline as co
 from cvxonline.minimise import nearest, outlines
-from cvxonline.sets.balls import trust_region
+from cvxonline.sets.balls import Ellipsoid, trust_region
 from cvxonline.solvers.secular import fits_in_ball, steps_in_ball
 from cvxonline.solvers.spectral import linearised
 
@@ -113,3 +113,14 @@ def test_closed_form_minimisers_are_those_found_by_cuts(limits, atom, rng, monke
     found = points()
     monkeypatch.setattr(outlines, "flats", lambda rows, *_: [None] * len(rows))
     assert_allclose(found, points(), atol=1e-11)
+
+
+@pytest.mark.parametrize("spread, unit", [(1.0, 1.0), (3.0, 1e-40), (1.0, 1e40), (6.0, 1.0)])
+def test_many_points_meet_an_ellipsoid_where_each_does_alone(spread, unit, rng):
+    lengths, axes = unit * np.logspace(0, spread, 4), np.linalg.qr(rng.normal(size=(4, 4)))[0]
+    domain = Ellipsoid(unit * rng.normal(size=4), lengths, axes, 0.0)
+    sizes = rng.choice([0.1, 1, 10, 1e9], size=(60, 1))
+    rows = domain.middle + (sizes * lengths * rng.normal(size=(60, 4))) @ axes
+    points = domain.project_many(rows)
+    assert_allclose(points, [domain.project(each) for each in rows], atol=1e-12 * lengths.max())
+    assert domain.contains(points).all()
