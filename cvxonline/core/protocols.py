@@ -65,6 +65,7 @@ class ConvexSet(Protocol):
     name: str
     kind: Kind
     is_moving: bool
+    is_narrowed: bool
     constraint_count: int
 
     def project(self, y: Array) -> Array: ...

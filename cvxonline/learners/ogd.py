@@ -163,8 +163,10 @@ class OGD(Learner):
 def _grown(rule: Any, state: GrowingState, loss: LossOracle, context: Context) -> GrowingState:
     """A round of the default step."""
     x, origin, gradient = state.x, state.origin, loss.gradient(state.x)
-    away = x - origin
-    before = dot(away, away)
+    before = state.travelled
+    if context.sets_move or context.domain.is_narrowed:
+        away = x - origin
+        before = dot(away, away)
     # A set that moves may have carried x along.
     travelled = before if context.sets_move else state.travelled
     distance = math.sqrt(travelled)

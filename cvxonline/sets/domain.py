@@ -48,6 +48,7 @@ class Domain(ABC):
         method: The same in words.
         is_round: Its boundary holds no segment, so a linear function has one minimiser.
         is_moving: It is the set of one round only.
+        is_narrowed: A learner on it is given only the entries that a round touches.
         constraint_count: How many long-term constraints a learner that plays on it meets.
         alone: For a set that was made with others, it gives the set as recognised by itself.
     """
@@ -56,13 +57,13 @@ class Domain(ABC):
     name: str
     route, method, kind = Route.CLOSED_FORM, "closed form", Kind.OTHER
     is_round: ClassVar[bool] = False
-    is_moving, constraint_count = False, 0
+    is_moving, is_narrowed, constraint_count = False, False, 0
     # What compiled code may use; see engine/numba/export.py.
     exported = frozenset(
         ("project", "project_many", "project_in_norm", "project_in_diagonal_norm", "extreme",
          "tangent", "center", "diameter", "radius", "size", "dimension", "degrees_of_freedom",
          "normals", "is_affine", "is_bounded", "is_moving", "is_round", "is_solid",
-         "constraint_count", "is_box", "is_costly")
+         "is_narrowed", "constraint_count", "is_box", "is_costly")
     )  # fmt: skip
     exported_once_known = frozenset(
         ("barrier", "basis", "bounds", "real_bounds", "inradius", "has_quadratic_route")

@@ -217,7 +217,7 @@ class AnyLoss(_StandIn):
 class AnySet(_StandIn):
     """The feasible set."""
 
-    name_in_code, is_moving, is_solid = "domain", False, True
+    name_in_code, is_moving, is_narrowed, is_solid = "domain", False, False, True
     constraint_count, is_costly = 0, False
 
     def __init__(self, trace: Trace) -> None:

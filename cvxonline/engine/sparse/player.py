@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -72,6 +73,8 @@ class SparsePlayer(Player):
             if (scales or gravity) and not domain.contains(np.zeros(domain.dimension)):
                 raise NotSparseError("the entries are drawn towards 0, which is outside the box")
             self.domain = TouchedBox(domain, ~self.narrowing.is_steady if scales else None)
+        self.domain = copy.copy(self.domain)
+        self.domain.is_narrowed = True
         self.feedback = Touching(is_boxed, scales, gravity)
         store = store_class(self.state)
         self.record = store(self.state, len(instance.losses), scales, threshold)
