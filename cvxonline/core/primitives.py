@@ -114,7 +114,12 @@ def total(rows: Array) -> Any:
 def largest(rows: Array) -> Any:
     """Each row's maximum, shaped to broadcast against the rows."""
     # On one small vector, finding the place is three times as fast as reducing.
-    return rows[rows.argmax()] if rows.ndim == 1 else np.maximum.reduce(rows, -1, keepdims=True)
+    if rows.ndim == 1:
+        return rows[rows.argmax()]
+    if len(rows) > 100 and rows.shape[-1] < 20:
+        # Reducing along short rows takes a call for each.
+        return np.maximum.reduce(rows.T.copy()).T[..., None]
+    return np.maximum.reduce(rows, -1, keepdims=True)
 
 
 def by_rank(rows: Array, weights: Array) -> Array:

@@ -74,8 +74,9 @@ def _scaled_eigen(forms: Array, units: Array) -> tuple[Array, Array]:
 
 def kronecker(a: Array, b: Array) -> Array:
     """The Kronecker product over the last two axes."""
-    product = a[..., :, None, :, None] * b[..., None, :, None, :]
-    return product.reshape(*product.shape[:-4], a.shape[-2] * b.shape[-2], -1)
+    # Whole rows are multiplied, since NumPy is slow along a short axis.
+    product = np.repeat(a, b.shape[-1], -1)[..., None, :] * np.tile(b, a.shape[-1])[..., None, :, :]
+    return product.reshape(*product.shape[:-3], a.shape[-2] * b.shape[-2], -1)
 
 
 def spectral_derivative(spectrum: Array, vectors: Array, image: Array, change: Array) -> Array:

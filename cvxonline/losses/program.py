@@ -154,6 +154,11 @@ class Program:
         return all(node.rule.quadratic and not node.is_nested for node in self.nodes)
 
     @cached_property
+    def has_one_hessian(self) -> bool:
+        """Whether the Hessian is the same at every point of every round."""
+        return self.is_quadratic and not any(n.turns or self.weights[n].varies for n in self.nodes)
+
+    @cached_property
     def has_domain(self) -> bool:
         """Whether the function may be infinite somewhere."""
         return any(node.rule.is_restricted() for node in self.nodes)

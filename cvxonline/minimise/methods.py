@@ -7,7 +7,7 @@ from enum import StrEnum
 from cvxonline.core.kinds import Route
 from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
-from cvxonline.minimise.polyhedral import has_one_hessian, is_sparse
+from cvxonline.minimise.polyhedral import is_sparse
 from cvxonline.minimise.recourse import response_of
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
@@ -65,7 +65,7 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
         )
         and is_small
         and not (is_linear and is_sparse(sets))
-        and all(map(has_one_hessian, programs)),
+        and all(program.has_one_hessian for program in programs),
         Method.SIMPLEX: is_polyhedral and is_linear,
         Method.FIT: is_radial and is_small_fit(programs[0]),
         Method.SUBSPACE: is_smooth and is_radial and has_few_rows(programs[0]),

@@ -5,7 +5,6 @@ import numpy as np
 from cvxonline.core.primitives import Array
 from cvxonline.core.rounding import finite_part
 from cvxonline.core.tolerances import NOISE
-from cvxonline.losses.program import Program
 from cvxonline.losses.rounding import ATOM_ROUNDINGS, UNIT
 from cvxonline.minimise.brackets import as_minorant
 from cvxonline.minimise.findings import Findings
@@ -28,13 +27,6 @@ def is_sparse(sets: Sets) -> bool:
     """Whether the simplex method is the quicker on these polyhedra."""
     rows, count = sets.at(0).rows, sets.dimension
     return bool(rows and count > _SMALL and np.count_nonzero(rows.matrix) < _SPARSE * count**2)
-
-
-def has_one_hessian(program: Program) -> bool:
-    """Whether the Hessian is the same at every point of every round."""
-    return program.is_quadratic and not any(
-        node.turns or program.weights[node].varies for node in program.nodes
-    )
 
 
 def offer_programs(found: Findings, rows: Array, is_warm: bool, by_simplex: bool = False) -> None:

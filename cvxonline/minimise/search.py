@@ -222,6 +222,7 @@ class Search:
             self._radii[rows],
             self.curvature[rows],
             self.sets.dimension // 2 if is_brief else None,
+            self.alone,
         )
         self._found.offer(rows, objective, points)
 

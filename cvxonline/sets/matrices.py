@@ -2,17 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.calls import interpreted
+from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array, diagonal, diagonal_of, join, norm
 from cvxonline.core.rounding import finite_part, outer_box, sum_error, upper_dot, without_idle
 from cvxonline.core.spectra import divided_differences, kronecker
 from cvxonline.core.tolerances import EVEN, MEMBERSHIP, NOISE
 from cvxonline.sets.domain import Domain
+from cvxonline.solvers import jacobi
 from cvxonline.solvers.spectral import linearised
 
 # Stands in for a zero on a diagonal, so that scaling by its inverse root stays finite.
@@ -28,6 +31,7 @@ class SpectralSet(Domain):
     """
 
     _spectra: Callable[[Array], Array]
+    _is_apart = False
 
     def __init__(
         self,
@@ -40,6 +44,7 @@ class SpectralSet(Domain):
         self.name, self.inner, self.shift, self.shape = name, inner, shift, shape
         self.embedding = embedding.toarray() if len(shift) <= _LARGEST_DENSE else embedding
         self._back, self.dimension = self.embedding.T, len(shift)
+        self._is_shifted = bool(shift.any())
         self._identity = self._back @ np.eye(*shape).ravel()
         # Two members can be as far apart as two spectra in opposite orders, and no farther.
         self.radius, self.inradius, self.diameter = inner.radius, inner.inradius, inner.diameter
@@ -48,14 +53,19 @@ class SpectralSet(Domain):
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
         """U, s and V' with matrix == U diag(s) V', for one matrix or a stack."""
 
+    def apart(self) -> Domain:
+        (twin := copy(self))._is_apart = True
+        return twin
+
     @interpreted
     def project(self, y: Array) -> Array:
-        if norm(y) < np.inf:
-            left, own, right = self._factors(self.embedding.dot(y - self.shift).reshape(self.shape))
-            if max(sizes := np.abs(own).tolist()) <= EVEN**2 * min(sizes):
-                if (nearest := self.inner.project(own)).tolist() == own.tolist():
+        if norm(offset := y - self.shift if self._is_shifted else y) < np.inf:
+            left, own, right = self._factors(self.embedding.dot(offset).reshape(self.shape))
+            if (sizes := sorted(map(abs, values := own.tolist())))[-1] <= EVEN**2 * sizes[0]:
+                if (nearest := self.inner.project(own)).tolist() == values:
                     return y
-                return self.shift + self._back.dot((left * nearest).dot(right).ravel())
+                offset = self._back.dot((left * nearest).dot(right).ravel())
+                return self.shift + offset if self._is_shifted else offset
         return self.project_many(y[None])[0] if np.isfinite(y).all() else y
 
     def project_many(self, rows: Array) -> Array:
@@ -81,12 +91,15 @@ class SpectralSet(Domain):
         """The derivative where s goes to f. Between the factors, it only stretches each entry."""
         order, embedding = s.shape[1], self.embedding @ np.eye(self.dimension)
         basis, beyond = kronecker(u.mT, vt) @ embedding, 0.0
-        turned = (same := join(divided_differences(s, f, changes))[..., None]) * basis
-        if isinstance(self, SingularValueSet):
+        same = join(divided_differences(s, f, changes))[..., None]
+        if not isinstance(self, SingularValueSet):
+            turned = same * basis
+        else:
             # A skew move has other factors, and so has one that the thin factors do not span.
             skew = np.nan_to_num((f[:, None] + f[..., None]) / (s[:, None] + s[..., None]))
-            mirrored = basis[:, np.arange(order**2).reshape(order, order).T.ravel()]
-            turned += (join(skew)[..., None] - same) / 2 * (basis - mirrored)
+            turned = basis.take(np.arange(order**2).reshape(order, order).T.ravel(), axis=1)
+            turned *= (same - join(skew)[..., None]) / 2
+            turned += (same + join(skew)[..., None]) / 2 * basis
             if (height := self.shape[0]) != (width := self.shape[1]):
                 shares = diagonal(diagonal_of(skew))
                 wide = kronecker(u @ shares @ u.mT, np.eye(width) - vt.mT @ vt)
@@ -105,19 +118,29 @@ class SpectralSet(Domain):
             left[k, down], right[k][:, across] = first[0], second[0]
 
     def support(self, directions: Array) -> Array:
+        return self._supports(directions, 1.0)[0]
+
+    def reach(self, rows: Array) -> Interval:
+        down, up = self._supports(rows, -1.0, 1.0)
+        return Interval(-down, up)
+
+    def _supports(self, directions: Array, *signs: float) -> list[Array]:
+        """`support` for each sign times the directions, from the one decomposition."""
         flat = directions.reshape(-1, self.dimension)
         spectra = self._spectra(matrices := self._matrices(flat))
         # The spectrum of a diagonal matrix has no error but that of its own entries.
         is_mixed = (matrices * (1 - np.eye(*self.shape))).any(axis=(1, 2))
         errors = 4 * sum_error(max(self.shape)) * norm(flat) * is_mixed
-        lower, upper = self.inner.bounds
-        bound = np.inf
-        # For |e| <= error, s'e is at most error (sum(s) + 2 sum(neg(s))), and likewise with -s.
-        for sign, end in ((1.0, -lower), (-1.0, upper)):
-            charge = np.where(is_mixed, 2 * np.maximum(end, 0.0).sum(), 0.0) * errors
-            bound = np.fmin(bound, self.inner.support(spectra + sign * errors[:, None]) + charge)
-        bound = bound + sum_error(0) * np.abs(bound) + upper_dot(flat, self.shift)
-        return np.reshape(bound, directions.shape[:-1])
+        bounds = (self._inner_support(sign * spectra, errors) for sign in signs)
+        shares = (upper_dot(sign * flat, self.shift) for sign in signs)
+        sums = (
+            b + sum_error(0) * np.abs(b) + share for b, share in zip(bounds, shares, strict=True)
+        )
+        return [np.reshape(each, directions.shape[:-1]) for each in sums]
+
+    @abstractmethod
+    def _inner_support(self, spectra: Array, errors: Array) -> Array:
+        """A bound on `inner.support`, for spectra whose entries may be off by the errors."""
 
     @interpreted
     def extreme(self, direction: Array) -> Array:
@@ -137,13 +160,13 @@ class SpectralSet(Domain):
         return outer_box(self.center, self.radius * (1 + sum_error(0)))
 
     def _matrices(self, rows: Array) -> Array:
-        return (self.embedding @ finite_part(rows).T).T.reshape(-1, *self.shape)
+        return (finite_part(rows) @ self._back).reshape(-1, *self.shape)
 
     def _decomposed(self, rows: Array) -> tuple[Array, Array, Array]:
         return self._factors(self._matrices(rows))
 
     def _composed(self, left: Array, spectra: Array, right: Array) -> Array:
-        return self.shift + (self._back @ join((left * spectra[:, None, :]) @ right).T).T
+        return self.shift + join((left * spectra[:, None, :]) @ right) @ self.embedding
 
 
 class EigenvalueSet(SpectralSet):
@@ -152,8 +175,16 @@ class EigenvalueSet(SpectralSet):
     _spectra = staticmethod(np.linalg.eigvalsh)
 
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
-        spectra, vectors = np.linalg.eigh(matrices)
+        spectra, vectors = jacobi.eigh(matrices, self._is_apart)
         return vectors, spectra, vectors.mT
+
+    def _inner_support(self, spectra: Array, errors: Array) -> Array:
+        (lower, upper), bounds = self.inner.bounds, []
+        # For |e| <= error, s'e is at most error (sum(s) + 2 sum(neg(s))), and likewise with -s.
+        for sign, end in ((1.0, -lower), (-1.0, upper)):
+            charge = np.where(errors > 0, 2 * np.maximum(end, 0.0).sum(), 0.0) * errors
+            bounds.append(self.inner.support(spectra + sign * errors[:, None]) + charge)
+        return np.fmin(np.fmin(*bounds), np.inf)
 
     def holds(self, points: Array) -> Array:
         inner, order, rows = self.inner, self.shape[0], self.inner.rows
@@ -172,7 +203,11 @@ class EigenvalueSet(SpectralSet):
                 room = sign * matrices + diagonal(slack - sign * end)
                 units = np.maximum(np.abs(diagonal_of(room)), _LEAST_ROOM) ** -0.5
                 even = room * units[:, :, None] * units[:, None, :]
-                inside &= np.linalg.eigvalsh(even)[:, 0] >= -order * NOISE
+                try:
+                    # As a rule all are members, which factors show sooner than eigenvalues.
+                    np.linalg.cholesky(even)
+                except np.linalg.LinAlgError:
+                    inside &= np.linalg.eigvalsh(even)[:, 0] >= -order * NOISE
         return inside
 
 
@@ -182,7 +217,10 @@ class SingularValueSet(SpectralSet):
     _spectra = staticmethod(np.linalg.svdvals)
 
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
-        return np.linalg.svd(matrices, full_matrices=False)
+        return jacobi.svd(matrices, self._is_apart)
+
+    def _inner_support(self, spectra: Array, errors: Array) -> Array:
+        return np.fmin(self.inner.support(np.abs(spectra) + errors[:, None]), np.inf)
 
     def holds(self, points: Array) -> Array:
         spectra = self._spectra(self._matrices(points - self.shift))

@@ -7,7 +7,15 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from cvxonline.core.primitives import Array, Numbers, matvec, norm, solve
+from cvxonline.core.primitives import (
+    Array,
+    Numbers,
+    diagonal_of,
+    matvec,
+    norm,
+    solve,
+    solve_definite,
+)
 from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.solvers.cholesky import cholesky
 from cvxonline.solvers.descent import ESCAPED, NOISE, SUFFICIENT, line_search
@@ -39,6 +47,7 @@ def spectral_gradient(
     radii: Array,
     curvature: Numbers = 0.0,
     limit: int | None = None,
+    alone: bool = False,
 ) -> Array:
     """Projected gradient steps of Barzilai and Borwein's length. Arguments are as for `newton`."""
     points, values = start.copy(), objective.value(start)
@@ -47,9 +56,12 @@ def spectral_gradient(
     is_small = objective.dimension <= (_EXPANDED_SUM if objective.pooled else _EXPANDED)
     if is_quadratic and is_small and np.any(curvature):
         gradients, hessians = objective.derivatives(start)
-        steepest = np.abs(hessians).sum(axis=-1).max(axis=-1)
         # The curvature may hold only along the set, and then there is no free minimiser.
-        free = start - cholesky(hessians.copy()).solve(gradients)
+        if alone or not all(part.block.program.has_one_hessian for part in objective.parts):
+            free = start - cholesky(hessians.copy()).solve(gradients)
+        else:
+            free = start - solve_definite(hessians := hessians[0], gradients.T, 0.0).T
+        steepest = np.abs(hessians).sum(axis=-1).max(axis=-1) * np.ones(len(start))
         is_easy = is_left & (steepest < WELL_CONDITIONED * curvature) & np.isfinite(norm(free))
         if len(rows := np.flatnonzero(is_easy)):
             model = _Expansion(start, gradients, hessians, steepest, curvature + 0 * steepest)
@@ -67,7 +79,10 @@ def spectral_gradient(
 
 
 class _Expansion(NamedTuple):
-    """Well-conditioned quadratics by their Hessians, which give a gradient sooner than the data."""
+    """Well-conditioned quadratics by their Hessians, which give a gradient sooner than the data.
+
+    They have a Hessian each, or share one.
+    """
 
     centers: Array
     gradients: Array
@@ -76,7 +91,8 @@ class _Expansion(NamedTuple):
     flattest: Array
 
     def take(self, rows: Array) -> _Expansion:
-        return _Expansion(*(each.take(rows, axis=0) for each in self))
+        shared = self.hessians if self.hessians.ndim == 2 else None
+        return _Expansion(*(each if each is shared else each.take(rows, axis=0) for each in self))
 
     def gradient(self, points: Array) -> Array:
         return self.gradients + matvec(self.hessians, points - self.centers)
@@ -121,7 +137,10 @@ def _settled(whole: _Expansion, domain: Projecting, here: Array) -> tuple[Array,
             break
         model, domain, turns = model.take(going), domain.take(going), turns_at(going)
         active, lengths, last = active[going], lengths[going], sizes[going]
-        slopes = lengths[..., None] * (model.hessians @ turns) - turns + np.eye(here.shape[1])
+        slopes = model.hessians @ turns
+        slopes *= lengths[..., None]
+        slopes -= turns
+        diagonal_of(slopes)[:] += 1.0
         try:
             targets = np.nan_to_num(targets[going] - solve(slopes, misses[going]))
         except np.linalg.LinAlgError:
