@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,11 @@ class Coefficient:
 
     def is_uniformly(self, number: float) -> bool:
         """Whether every entry is `number` in every round."""
-        return not self.varies and bool(np.all(self.value == number))
+        return not self.varies and all(each == number for each in self._ends)
+
+    @cached_property
+    def _ends(self) -> tuple[float, ...]:
+        return (np.min(self.value), np.max(self.value)) if np.size(self.value) else ()
 
 
 def schedule(wanted: Iterable[Coefficient]) -> list[Coefficient]:

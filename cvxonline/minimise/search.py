@@ -246,7 +246,9 @@ class Search:
         if (solved := posed.by_interior_point()) is None:
             return
         answer, finishes = solved
-        found.offer_answer(rows, posed.restored(answer), posed.frame.basis, Effort.SOME)
+        # On a bounded set an open bracket wants a better answer, and not another proof.
+        scales = posed.frame.basis if np.isinf(self.sets.widths).any() else None
+        found.offer_answer(rows, posed.restored(answer), scales, Effort.SOME)
         # An answer on a larger set is not worth polishing unless it is a member.
         is_open, is_rough = found.is_open[rows], finishes < Finish.CLEAN
         if len(rough := np.flatnonzero(is_rough & ~is_open if within else is_rough | is_open)):

@@ -20,6 +20,8 @@ from cvxonline.sets.membership import Framed
 from cvxonline.solvers.conic import DEFAULT_SOLVERS
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import Answer, Posed, polished
+from cvxonline.solvers.interior import Finish
+from cvxonline.solvers.kinked_parts import suits
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.tangents import Tangents
 
@@ -38,6 +40,8 @@ _SEEN = 1e-6
 # A frame serves for targets within this many of its units.
 _NEAR = 30.0
 _AT_ONCE = 50
+# From this many targets on, interior-point steps on all of them beat DAQP on each.
+_MANY = 100
 
 
 class Lifted(Framed):
@@ -107,7 +111,10 @@ class Lifted(Framed):
 
     def guess(self, targets: Array) -> Array:
         """A solver's nearest points, members or not; the centre where it has none."""
-        found = self._by_tangents(_Distance(targets, None))
+        is_batched = len(targets) >= _MANY and not self.solver and suits(self.block.program)
+        found = (
+            self._at_once(targets) if is_batched else self._by_tangents(_Distance(targets, None))
+        )
         left = np.flatnonzero(np.isnan(found[:, 0]))
         found[left] = 0.0
         for rows in (left[some] for some in batches(len(left))):
@@ -133,6 +140,16 @@ class Lifted(Framed):
             found[rows] = self._least(distance.take(rows), found[rows], is_free, self.solvers)
         if np.isnan(found).any():
             raise SolverError(NO_MEMBER)
+        return found
+
+    def _at_once(self, targets: Array) -> Array:
+        """The nearest points by interior-point steps, or NaN."""
+        found = np.full((len(targets), self.dimension), np.nan)
+        frame = Frame(np.zeros(found.shape), np.ones((1, self.dimension)))
+        distance = _Distance(targets, np.ones(targets.shape[1]))
+        if solved := self.posed(distance.block(), frame).by_interior_point():
+            answer, finishes = solved
+            found[finishes > Finish.LOST] = answer.points[finishes > Finish.LOST]
         return found
 
     def _by_tangents(self, distance: _Distance) -> Array:
