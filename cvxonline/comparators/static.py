@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cvxonline.comparators.dynamic import not_attained, require_minima
+from cvxonline.core.errors import UnboundedError
 from cvxonline.core.primitives import Array
 from cvxonline.losses.stream import Losses
 from cvxonline.minimise.findings import Minima, Outcome
@@ -37,12 +38,15 @@ class StaticComparator:
     @cached_property
     def _found(self) -> Minima:
         sets = self.sets
-        if not (isinstance(sets, MovingSets) and sets.is_curved):
+        if not (isinstance(sets, MovingSets) and sets.is_general):
             return self._within(sets)
         # Few rounds bind, and a minimiser within those that suits all the others is the answer.
         rounds = np.zeros(1, dtype=np.intp)
         while True:
-            found = self._within(sets.take(rounds))
+            try:
+                found = self._within(sets.take(rounds))
+            except UnboundedError:
+                return self._within(sets)
             broken = sets.broken_by(found.points[0])
             if not len(broken := broken[~np.isin(broken, rounds)]):
                 return found

@@ -47,7 +47,6 @@ class SetBuilder:
     def __init__(self, dimension: int, solver: str | None) -> None:
         self.dimension, self.solver = dimension, solver
         self._recogniser: Recogniser | None = None
-        self._cones: ConeFamily | None = None
         self._families = Families()
 
     def __call__(self, block: Block) -> Domain:
@@ -59,7 +58,7 @@ class SetBuilder:
         description = recogniser.description
         with np.errstate(invalid="ignore"):
             outline, is_exact = recogniser.recognise(description.offsets(block)[0])
-        outline.general = General(block, description, outline, is_exact, self.solver)
+        outline.general = General(block, recogniser, outline, is_exact, self.solver)
         return outline if is_exact and self.solver is None else outline.general
 
     def one(self, block: Block, position: int) -> Domain:
@@ -71,7 +70,9 @@ class SetBuilder:
         """The decisions that are feasible in every round of a block."""
         builder = SetBuilder(self.dimension, self.solver)
         if block.first_undefined() is not None or not self._is_linear(block):
-            return builder(unrolled(block, self.dimension))
+            domain = builder(unrolled(block, self.dimension))
+            domain.general.is_passing = True
+            return domain
         rest, turning = self._rest(block), self._turning_rows(block)
         matrix = np.vstack([rest.directions.matrix.toarray(), *turning.matrix])
         ends = rest.directions.ends(rest.description.offsets(block))
@@ -90,11 +91,9 @@ class SetBuilder:
         """By position, those of a block's sets that are made at once. None of them is empty."""
         if self.solver or block.first_undefined() == 0:
             return {}
-        if not _turning(block) and (rest := self._rest(block)).description.shapes:
-            self._cones = self._cones or ConeFamily(rest)
-            return dict(self._cones.sets(rest.description.offsets(block), partial(self.one, block)))
         if not self._is_linear(block):
-            return {}
+            cones = self._cone_family(block)
+            return cones.sets(block, partial(self.one, block)) if cones else {}
         rest, turning = self._rest(block), self._turning_rows(block)
         limits, is_met = rest.directions.limits(rest.description.offsets(block))
         is_met &= np.isfinite(turning.matrix.sum(axis=(1, 2)) + turning.upper.sum(axis=1))
@@ -120,6 +119,14 @@ class SetBuilder:
                 rows = np.flatnonzero(many.found[1]).tolist()
                 sets.update((rounds[row], RoundPolyhedron(many, row)) for row in rows)
         return sets
+
+    def _cone_family(self, block: Block) -> ConeFamily | None:
+        """None if the sets have a closed form."""
+        if not hasattr(self, "_cones"):
+            turning, rest = _turning(block), self._rest(block)
+            whole = Recogniser(Description(block), self.dimension) if turning else rest
+            self._cones = ConeFamily(rest, bool(turning)) if whole.is_tangled else None
+        return self._cones
 
     def _rest(self, block: Block) -> Recogniser:
         """The structure of the constraints that do not turn."""
@@ -160,7 +167,12 @@ def _recognised(builder: SetBuilder, rows: Rows) -> Domain:
 
 
 def _turning(block: Block) -> list[Node]:
-    return [node for node in block.program.nodes if node.turns]
+    """The nodes that turn, and those that take them."""
+    found: list[Node] = []
+    for node in block.program.nodes:
+        if node.turns or any(source in found for source in node.argument.sources):
+            found.append(node)
+    return found
 
 
 def _has_formula(limits: Rows) -> Array:

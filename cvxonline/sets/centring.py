@@ -39,9 +39,9 @@ class Centring:
     outline: Domain
     solver: str | None
 
-    def __call__(self, is_exact: bool) -> Lifted:
-        """The constraints in that frame. An exact outline's centre serves as it is."""
-        lifted = self._framed(padded(self.outline.center[None], self.block))
+    def __call__(self, start: Array, is_exact: bool) -> Lifted:
+        """The constraints in that frame. The centre of an exact outline serves as it is."""
+        lifted = self._framed(padded(start[None], self.block))
         for _ in range(0 if is_exact else _LOOKS):
             lifted = self._centred(self._at_member(lifted))
             finer = self._framed(lifted.frame.centers, lifted)
@@ -70,7 +70,7 @@ class Centring:
                 )
             except SolverError:
                 before, lifted = lifted, self._moved(lifted, lifted.guess(lifted.frame.origin))
-                points = least_violating(lifted, *local_box(self.outline, lifted))
+                points = least_violating(lifted, *local_box(self.outline.bounds, lifted))
                 lifted = self._framed(lifted.frame.points(points), lifted)
                 left -= bool(np.abs(before.local(lifted.center)).max() <= _FAR)
             else:
@@ -100,10 +100,10 @@ class Centring:
         return Lifted(self.block, frame, self.solver, self.description)
 
 
-def local_box(outline: Domain, lifted: Lifted) -> tuple[Array, Array]:
-    """The outline's box in a frame's coordinates, with nothing known of auxiliary variables."""
-    down, up = map(lifted.local, outline.bounds)
-    free = np.full(lifted.dimension - outline.dimension, np.inf)
+def local_box(box: tuple[Array, Array], lifted: Lifted) -> tuple[Array, Array]:
+    """A box in a frame's coordinates, open along any auxiliary variables that it leaves out."""
+    down, up = map(lifted.local, box)
+    free = np.full(lifted.dimension - len(down), np.inf)
     down, up = down - EPSILON * np.abs(down), up + EPSILON * np.abs(up)
     return np.append(down, -free), np.append(up, free)
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.primitives import Array, norm
-from cvxonline.core.rounding import power_of_two
+from cvxonline.core.rounding import finite_part, power_of_two, without_idle
 from cvxonline.losses.atoms.extremes import Abs, Max, Pos, SumLargest
 from cvxonline.losses.atoms.norms import Norm2, NormInf
 from cvxonline.losses.program import Node
@@ -59,27 +59,32 @@ class Epigraph:
         self._lengths = power_of_two(norm(self._cones[..., : self._width]).max(axis=1))[:, None]
         self._slopes = self._cones[..., : self._width] / self._lengths[..., None]
 
-    def tangents(
-        self, origin: Array, count: int, size: float = 1.0, margin: float = 0.0
-    ) -> Tangents | None:
+    def tangents(self, origin: Array, count: int, size: float = 1.0) -> Tangents | None:
         """What projects in the first `count` variables, measured from the origin in `size` units.
 
-        Every inequality is tighter by `margin`. It is None where floats cannot tell the set.
+        It is None where floats cannot tell the set.
         """
-        point = np.concatenate([np.zeros(self._width), origin, [1.0]]) / size
-        (lower,), (upper,), is_met = self._directions.all_ends(point[None])
+        lower, upper, offsets, is_met = self._ends(origin, size)
         lower, is_crossed = joined(lower, upper)
-        offsets = self._cones @ point
-        offsets[self._roots, 0] = np.sqrt(offsets[self._roots, 0] / size)
         if (key := Family.key(lower, upper).tobytes()) not in self._families:
             self._families[key] = Family(Rows(self._matrix, lower, upper))
-        family, inward = self._families[key], margin * (lower < upper)
-        if not (is_met[0] and family.is_tame) or is_crossed.any() or np.isnan(offsets).any():
+        family = self._families[key]
+        if not (is_met and family.is_tame) or is_crossed.any() or np.isnan(offsets).any():
             return None
-        offsets /= self._lengths
-        offsets[:, 0] -= margin
-        rows = Rows(self._matrix, lower + inward, upper - inward)
-        return Tangents(rows, family.kept, offsets, self._slopes, count)
+        return Tangents(Rows(self._matrix, lower, upper), family.kept, offsets, self._slopes, count)
+
+    def size(self, origin: Array) -> float:
+        """How far from an origin the farthest real limit lies."""
+        lower, upper, offsets, _ = self._ends(origin, 1.0)
+        return float(np.abs(finite_part(np.append(without_idle(lower, upper), offsets))).max())
+
+    def _ends(self, origin: Array, size: float) -> tuple[Array, Array, Array, bool]:
+        """The rows' two ends, the cones' offsets, and whether the limits on data are met."""
+        point = np.concatenate([np.zeros(self._width), origin, [1.0]]) / size
+        (lower,), (upper,), (is_met,) = self._directions.all_ends(point[None])
+        offsets = self._cones @ point
+        offsets[self._roots, 0] = np.sqrt(offsets[self._roots, 0] / size)
+        return lower, upper, offsets / self._lengths, is_met
 
 
 class _Lifter:

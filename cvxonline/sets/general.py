@@ -19,11 +19,12 @@ from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.sets.barrier import Barrier
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.centring import Centring, local_box, padded
-from cvxonline.sets.description import Description
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.heights import climb, cut_of, proved_lower
 from cvxonline.sets.lifted import EXACT, Lifted, evening
+from cvxonline.sets.linear import Linear, linear_set
 from cvxonline.sets.proofs import box_from_cuts, support_from_cut
+from cvxonline.sets.recognition import LARGEST_POLYHEDRON, Recogniser
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import Answer
 from cvxonline.solvers.linear import Cut
@@ -56,13 +57,14 @@ class General(Domain):
 
     Args:
         block: The constraints, over the decision and then the auxiliary variables.
-        description: Their normal form.
+        structure: Their normal form and its linear rows.
         outline: A set with a short cut that holds this one.
         is_exact: The outline is this very set, so that only projections need a solver.
         solver: The solver that the user named, if any.
 
     Attributes:
         unguarded: The constraints without those that a logarithm in the losses enforces.
+        is_passing: No learner plays on it, so any box around it will do.
     """
 
     # Twins share all that is worked out, in one `__dict__`, but not this.
@@ -71,12 +73,13 @@ class General(Domain):
     def __init__(
         self,
         block: Block,
-        description: Description,
+        structure: Recogniser,
         outline: Domain,
         is_exact: bool,
         solver: str | None,
     ) -> None:
-        self.block, self.description, self.outline = block, description, outline
+        self.block, self.description, self.outline = block, structure.description, outline
+        self._directions, self.is_passing = structure.directions, False
         self.is_exact, self.solver, self.dimension = is_exact, solver, outline.dimension
         self.name = outline.name if is_exact else "general convex set"
         self.kind, self.route = outline.kind if is_exact else Kind.OTHER, Route.CONIC
@@ -187,7 +190,9 @@ class General(Domain):
     def lifted(self) -> Lifted:
         """The constraints in a frame about a point of the set's relative interior."""
         with np.errstate(all="ignore"):
-            return Centring(self.block, self.description, self.outline, self.solver)(self.is_exact)
+            is_linear = not self.description.shapes and self._shell is not self.outline
+            centring = Centring(self.block, self.description, self.outline, self.solver)
+            return centring(self._shell.center, self.is_exact or is_linear)
 
     @cached_property
     def center(self) -> Array:
@@ -214,6 +219,8 @@ class General(Domain):
 
     @cached_property
     def diameter(self) -> float:
+        if self.is_passing:
+            return self.enclosure.diameter
         known = self.outline.diameter
         return known if self.is_exact or self._is_snug else min(known, super().diameter)
 
@@ -237,28 +244,23 @@ class General(Domain):
             return self.outline.normals
         if not self.has_auxiliary and len(self.outline.normals) >= equalities.shape[0]:
             return self.outline.normals
-        scales = self.lifted.scales
-        rows = (
-            np.concatenate([equalities.toarray(), padded(self.outline.normals, self.block)])
-            * scales
-        )
-        free = null_space(rows / np.maximum(norm(rows), LEAST_DIVISOR)[:, None], _DEPENDENT)
-        left, lengths, _ = np.linalg.svd(free[: self.dimension])
-        normals = left[:, np.count_nonzero(lengths > _DEPENDENT) :].T
-        normals = np.where(np.abs(normals) > _DEPENDENT, normals, 0.0) / scales[: self.dimension]
-        # Householder's method keeps the digits of small entries only if the large ones come first.
-        order = np.argsort(-np.abs(normals).max(axis=0, initial=0.0), kind="stable")
-        return np.ascontiguousarray(np.linalg.qr(normals.T[order])[0][np.argsort(order)].T)
+        rows = np.concatenate([equalities.toarray(), padded(self.outline.normals, self.block)])
+        return shadow_normals(rows, self.lifted.scales, self.dimension)
 
     @cached_property
     def _local_bounds(self) -> tuple[Array, Array]:
-        lifted, is_closed = self.lifted, np.isfinite(self.outline.widths).all()
-        lower, upper = local_box(self.outline, lifted)
+        lifted, (lower, upper) = self.lifted, local_box(self._shell.bounds, self.lifted)
+        is_open = np.isinf(upper - lower)
+        is_closed = np.isfinite(self.outline.widths).all() or (
+            self.has_auxiliary and not is_open.any()
+        )
+        if is_closed and self.is_passing:
+            return lower, upper
         if self.dimension > (_LARGEST_TIGHTENED if is_closed else _LARGEST_BOXED) or self._is_snug:
             return lower, upper
         axes = np.concatenate([-np.eye(lifted.dimension), np.eye(lifted.dimension)])
         is_own = np.tile(np.arange(lifted.dimension) < self.dimension, 2)
-        sides = np.flatnonzero(is_own | (lifted.dimension <= _LARGEST_BOXED))
+        sides = np.flatnonzero(is_own | np.tile(is_open, 2) & (lifted.dimension <= _LARGEST_BOXED))
         with np.errstate(all="ignore"):
             cuts, answers = Cut.trivial(axes.shape), list(climb(lifted, axes[sides]))
             for rows, answer in answers:
@@ -270,6 +272,17 @@ class General(Domain):
                 if is_own[sides[rows]].any():
                     ends[sides[rows]] = _proved(answer, ends[sides[rows]])
         return -ends[: lifted.dimension], ends[lifted.dimension :]
+
+    @cached_property
+    def _shell(self) -> Domain:
+        """A set with a short cut around this one, over its auxiliary variables too if it can."""
+        width, rows = self.block.program.dimension, self._directions
+        if not self.has_auxiliary or self.solver or width > LARGEST_POLYHEDRON:
+            return self.outline
+        lower, upper = rows.ends(self.description.offsets(self.block))
+        lower[: self.dimension], upper[: self.dimension] = self.outline.bounds
+        box, sides = (lower[:width], upper[:width]), (lower[width:], upper[width:])
+        return linear_set(Linear(*box, rows.matrix.toarray(), *sides))
 
     @cached_property
     def _is_snug(self) -> bool:
@@ -369,6 +382,18 @@ def nearest_by(
         return None
     x = y if np.abs(z[: len(y)] - target).max() <= EXACT else center + unit * z[: len(y)]
     return np.minimum(np.maximum(x, bounds[0]), bounds[1])
+
+
+def shadow_normals(equalities: Array, scales: Array, count: int) -> Array:
+    """Orthonormal rows across what equalities allow the first `count` entries, given units."""
+    rows = equalities * scales
+    free = null_space(rows / np.maximum(norm(rows), LEAST_DIVISOR)[:, None], _DEPENDENT)
+    left, lengths, _ = np.linalg.svd(free[:count])
+    normals = left[:, np.count_nonzero(lengths > _DEPENDENT) :].T
+    normals = np.where(np.abs(normals) > _DEPENDENT, normals, 0.0) / scales[:count]
+    # Householder's method keeps the digits of small entries only if the large ones come first.
+    order = np.argsort(-np.abs(normals).max(axis=0, initial=0.0), kind="stable")
+    return np.ascontiguousarray(np.linalg.qr(normals.T[order])[0][np.argsort(order)].T)
 
 
 def _proved(answer: Answer, known: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import EmptySetError, Error
 from cvxonline.core.kinds import Route
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import finite_part
 from cvxonline.core.tolerances import EVEN
 from cvxonline.losses.block import Block
@@ -123,22 +123,28 @@ class MovingSets:
         return domain
 
     @cached_property
-    def is_curved(self) -> bool:
-        """Whether they are bounded sets that `broken_by` can judge, and no polyhedra."""
-        is_plain = self.block.program.dimension == self.dimension
-        return is_plain and all(own.rows is None for own in self.sets) and self.diameter < np.inf
+    def is_general(self) -> bool:
+        """Whether none is a polyhedron in the decision alone."""
+        return all(own.rows is None for own in self.sets)
 
     def broken_by(self, point: Array) -> Array:
-        """The rounds whose sets do not hold a point, the worst first. They have no auxiliaries."""
-        frame = Frame(np.zeros((1, self.dimension)), np.ones((1, self.dimension)))
+        """The rounds whose sets do not hold a point, the worst first."""
         points, block = np.tile(point, (self.block.count, 1)), self.block
-        rounds = np.flatnonzero(~Framed(block, frame).meets(points, 0.0))
+        if block.program.dimension > self.dimension:
+            distances = norm(self.project_many(points) - points)
+            return np.argsort(-distances, kind="stable")[: np.count_nonzero(distances)]
+        rounds = np.flatnonzero(~self._meet(points))
         sweep = block.sweep(points)
         limits = (n for n in block.program.nodes if n.rule is NonPositive)
         excess = sum(
             (np.maximum(sweep.arguments[n], 0.0).sum(axis=1) for n in limits), 0 * points[:, 0]
         )
         return rounds[np.argsort(-excess[rounds], kind="stable")]
+
+    def _meet(self, lifted: Array) -> Array:
+        """Whether each row, with its auxiliary variables, meets its constraints up to rounding."""
+        frame = Frame(np.zeros((1, lifted.shape[1])), np.ones((1, lifted.shape[1])))
+        return Framed(self.block, frame).meets(lifted, 0.0)
 
     def fresh(self) -> MovingSets:
         """These sets as they are. Each serves one round, so it is not worth preparing."""
@@ -158,7 +164,13 @@ class MovingSets:
 
     def repair(self, lifted: Array) -> Array:
         """See `Domain.repair`."""
-        return self._each(lambda own, row: own.repair(row), lifted, at_once=Polyhedra.project)
+        is_whole = lifted.shape[1] == self.block.program.dimension
+        if not (is_whole and all(isinstance(own, RoundCones) for own in self.sets)):
+            return self._each(lambda own, row: own.repair(row), lifted, at_once=Polyhedra.project)
+        points = np.clip(lifted, *self.lifted_bounds)
+        for k in np.flatnonzero(~self._meet(points)).tolist():
+            points[k, : self.dimension] = self.sets[k].repair(lifted[k : k + 1])
+        return points[:, : self.dimension]
 
     def support(self, directions: Array) -> Array:
         """Each set's support function at its own row."""
@@ -232,7 +244,7 @@ class MovingSets:
         """The same with the auxiliary variables."""
         if self.block.program.dimension == self.dimension:
             return self.bounds
-        lower, upper = np.array([own.general.lifted_bounds for own in self.sets]).swapaxes(0, 1)
+        lower, upper = np.array([own.lifted_bounds for own in self.sets]).swapaxes(0, 1)
         return lower, upper
 
     @cached_property

@@ -63,16 +63,19 @@ class Recogniser:
 
     @cached_property
     def is_tangled(self) -> bool:
-        """Whether some shape shares its entries with another limit, which leaves no closed form."""
+        """Whether it has no closed form, as where a shape shares its entries with other limits."""
+        if self.description.dimension > self.dimension:
+            return True
         inequalities = self.description.inequalities[:, : self.dimension]
         is_limited = abs(inequalities).sum(axis=0) > 0
         return any(
             len(rows)
             or len(shapes) > 1
             or shapes[0].shape.kind is ShapeKind.OTHER
+            or shapes[0].is_cylinder
             or (shapes[0].shape.kind is not ShapeKind.L1 and is_limited[entries].any())
-            for entries, rows, _, shapes, has_auxiliary in self.components
-            if shapes and not has_auxiliary
+            for entries, rows, _, shapes, _ in self.components
+            if shapes
         )
 
     def recognise(self, offsets: Array) -> tuple[Domain, bool]:

@@ -1,28 +1,34 @@
-"""The sets of many rounds that are one epigraph with other offsets, each made at little cost."""
+"""The sets of many rounds that rows and cones describe, each made without a search for a frame."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from functools import cached_property, partial
 
 import numpy as np
 
 from cvxonline.core.calls import interpreted
+from cvxonline.core.errors import EmptySetError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
-from cvxonline.core.rounding import power_of_two
+from cvxonline.core.rounding import finite_part, power_of_two, upper_norm, upper_sum
 from cvxonline.core.tolerances import MEMBERSHIP, NOISE
+from cvxonline.losses.block import Block
 from cvxonline.sets.batches import Families, Polyhedra
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.description import Description, ShapeKind
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.epigraph import Epigraph, epigraph_of
-from cvxonline.sets.general import BY_TANGENTS, nearest_by
+from cvxonline.sets.families import Family
+from cvxonline.sets.general import BY_TANGENTS, nearest_by, shadow_normals
 from cvxonline.sets.recognition import Recogniser
+from cvxonline.sets.shapes import Placed
+from cvxonline.solvers.linear import column_units
 from cvxonline.solvers.quadratic import Projector
 
-# A set with this share of its box's width to spare in every inequality needs no frame of its own.
+# A set with this share of its size to spare in every inequality needs no frame of its own.
 _ROOM = 2.0**-12
 _CENTRED = (ShapeKind.NORM, ShapeKind.L1, ShapeKind.SQUARES)
 
@@ -34,18 +40,29 @@ class RoundCones(Domain):
 
     def __init__(
         self,
+        family: ConeFamily,
         graph: Epigraph,
         offsets: Array,
         outer: Polyhedra,
         row: int,
         alone: Callable[[], Domain],
     ) -> None:
-        lower, upper = self.bounds = outer.bounds[0][row], outer.bounds[1][row]
-        self.dimension, self.diameter = len(lower), float(outer.diameters(row))
-        self.normals, self.alone, self._middle = outer.family.normals, alone, (lower + upper) / 2
-        self.size = float(power_of_two((upper - lower).max()))
-        frame = np.append(self._middle, offsets[self.dimension :]), self.dimension, self.size
-        self._tangents, roomy = graph.tangents(*frame), graph.tangents(*frame, _ROOM)
+        count, self.alone = family.dimension, alone
+        self._lifted_box = lower, upper = outer.bounds[0][row], outer.bounds[1][row]
+        self.dimension, self.bounds = count, (lower[:count], upper[:count])
+        self.normals, self.diameter = family.normals(outer.family), float(outer.diameters(row))
+        if count < len(lower):
+            self.diameter = min(self.diameter, upper_norm(upper_sum(upper, -lower)[:count]))
+        down, up = outer.real_bounds[0][row], outer.real_bounds[1][row]
+        is_closed = up - down < np.inf
+        middle = np.where(is_closed, finite_part(down) + finite_part(up), 0.0) / 2
+        origin = np.append(middle := middle.clip(down, up), offsets[len(middle) :])
+        size = finite_part((up - down) / family.units).max()
+        self.size = float(power_of_two(size if is_closed.all() else max(size, graph.size(origin))))
+        self._middle = middle[:count]
+        self._tangents = own = graph.tangents(origin, count, self.size)
+        # Equalities that only the whole description shows would make `normals` wrong.
+        roomy = own.narrowed(_ROOM) if own and own.equalities == len(outer.family.normals) else None
         self.member = nearest_by(roomy, self._middle, self._middle, self.size, self.bounds)
 
     def fresh(self) -> RoundCones:
@@ -62,20 +79,27 @@ class RoundCones(Domain):
 
     @interpreted
     def project(self, y: Array) -> Array:
-        x = nearest_by(self._tangents, y, self._middle, self.size, self.bounds)
-        return self.general.project(y) if x is None else x
+        return self.general.project(y) if (x := self._nearest(y)) is None else x
 
     @interpreted
     def project_in_norm(self, y: Array, metric: Array) -> Array:
-        x = nearest_by(self._tangents, y, self._middle, self.size, self.bounds, metric)
+        x = self._nearest(y, metric)
         return self.general.project_in_norm(y, metric) if x is None else x
+
+    def _nearest(self, y: Array, metric: Array | None = None) -> Array | None:
+        x = nearest_by(self._tangents, y, self._middle, self.size, self.bounds, metric)
+        # A far limit may have given a size at which a point near the origin has few digits.
+        return x if x is not None and np.abs([x, y]).max() > _ROOM * self.size else None
 
     def project_many(self, rows: Array) -> Array:
         return Domain.project_many(self.fresh(), rows)
 
     def holds(self, points: Array) -> Array:
-        allowed = MEMBERSHIP * self.widths + NOISE * np.abs(points)
-        return (np.abs(points - self.project_many(points)) <= allowed).all(axis=1)
+        allowed = MEMBERSHIP * np.minimum(self.widths, np.abs(points).max(axis=1, keepdims=True))
+        is_in = (np.abs(points - self.project_many(points)) <= allowed).all(axis=1)
+        if not is_in.all():
+            is_in[~is_in] = self.general.holds(points[~is_in])
+        return is_in
 
     def support(self, directions: Array) -> Array:
         return self.general.support(directions)
@@ -83,6 +107,10 @@ class RoundCones(Domain):
     @interpreted
     def extreme(self, direction: Array) -> Array:
         return self.general.extreme(direction)
+
+    @property
+    def lifted_bounds(self) -> tuple[Array, Array]:
+        return self._lifted_box
 
     @property
     def enclosure(self) -> Domain:
@@ -98,40 +126,83 @@ class RoundCones(Domain):
 
 
 class ConeFamily:
-    """What the rounds share, for a description that has no closed form and that cones describe."""
+    """What the rounds share, for constraints that have no closed form.
 
-    def __init__(self, recogniser: Recogniser) -> None:
-        self._recogniser, description, self._graph = recogniser, recogniser.description, None
-        self._families = Families()
-        if recogniser.is_tangled and description.dimension == recogniser.dimension:
-            origin = np.zeros(description.equalities.shape[1])
-            self._graph = epigraph_of(description, np.ones(recogniser.dimension), origin)
+    Args:
+        steady: The structure of those that do not turn.
+        turns: There are others, so each round has an epigraph of its own.
 
-    def sets(
-        self, offsets: Array, alone: Callable[[int], Domain]
-    ) -> Iterator[tuple[int, RoundCones]]:
-        """Those rows of offsets whose sets are bounded and clearly have members."""
-        if self._graph is None:
-            return
-        box = _box_of_shapes(self._recogniser.description, offsets)
-        for rounds, outer in self._families(*self._recogniser.directions.limits(offsets, box)):
-            for row in np.flatnonzero(
-                np.isfinite(outer.diameters(np.arange(len(rounds))))
-            ).tolist():
-                position = rounds[row]
-                own = RoundCones(
-                    self._graph, offsets[position], outer, row, partial(alone, position)
-                )
-                if own.member is not None:
-                    yield position, own
+    Attributes:
+        units: 1 for the decision's entries, and what suits the matrix for the auxiliary ones.
+    """
+
+    def __init__(self, steady: Recogniser, turns: bool) -> None:
+        self._steady, self._turns, self.dimension = steady, turns, steady.dimension
+        self._families, self._normals = Families(), dict[Family, Array]()
+        self._is_unbounded: dict[Family, bool] = {}
+        units = column_units(steady.directions.matrix.toarray())
+        self.units = units / power_of_two(np.median(units[: self.dimension]))
+        self.units[: self.dimension] = 1.0
+        self._graph = None if turns else self._epigraph(steady.description)
+
+    def sets(self, block: Block, alone: Callable[[int], Domain]) -> dict[int, Domain]:
+        """By position, those that clearly have members, and a box unless they are unbounded."""
+        description, sets = self._steady.description, dict[int, Domain]()
+        if not (self._turns or self._graph):
+            return sets
+        offsets = description.offsets(block)
+        limits = self._steady.directions.limits(offsets, _box_of_shapes(description, offsets))
+        for rounds, outer in self._families(*limits):
+            for row, position in enumerate(rounds):
+                graph, origin = self._graph, offsets[position]
+                if self._turns:
+                    whole = Description(one := block.take(np.array([position])))
+                    graph, origin = self._epigraph(whole), whole.offsets(one)[0]
+                if graph is None:
+                    return sets
+                own = RoundCones(self, graph, origin, outer, row, partial(alone, position))
+                if own.member is None:
+                    continue
+                if own.diameter == np.inf and not self._has_no_box(own, outer.family):
+                    break
+                sets[position] = own
+        return sets
+
+    def _has_no_box(self, own: Domain, family: Family) -> bool:
+        """Offsets have no say in that, so one set answers for its family."""
+        if family not in self._is_unbounded:
+            self._is_unbounded[family] = not self._turns and own.general.diameter == np.inf
+        return self._is_unbounded[family]
+
+    def _epigraph(self, description: Description) -> Epigraph | None:
+        return epigraph_of(description, self.units, np.zeros(description.equalities.shape[1]))
+
+    def normals(self, family: Family) -> Array:
+        """Those of the decisions, in any set of a family that has room in every inequality."""
+        if family.dimension == self.dimension:
+            return family.normals
+        if family not in self._normals:
+            self._normals[family] = shadow_normals(family.normals, self.units, self.dimension)
+        return self._normals[family]
 
 
 def _box_of_shapes(description: Description, offsets: Array) -> tuple[Array, Array]:
-    """For each row of offsets, the bounds that norms and squares put on single entries."""
+    """For each row of offsets, the bounds that norms and squares put on entries."""
     count = description.dimension
     upper = np.full((2, count, len(offsets)), np.inf)
-    for kind, inner, level, _, is_factored in description.shapes:
-        if kind not in _CENTRED or is_factored or level[:, :count].nnz:
+    for shape in description.shapes:
+        kind, inner, level, _, is_factored = shape
+        if kind not in _CENTRED or level[:, :count].nnz:
+            continue
+        entries = np.unique(inner[:, :count].indices)
+        if is_factored or np.diff(inner[:, :count].indptr).max(initial=0) > 1:
+            placed = Placed(shape, entries)
+            for k, own in enumerate(() if placed.is_cylinder else offsets):
+                with suppress(EmptySetError):
+                    if found := placed.alone(own):
+                        sides = -found.bounds[0], found.bounds[1]
+                        upper[:, entries, k] = np.minimum(upper[:, entries, k], sides)
+        if is_factored:
             continue
         rows = inner[np.diff(inner[:, :count].indptr) == 1]
         slopes, radii = rows[:, :count], np.maximum(-(level @ offsets.T), 0.0)

@@ -97,6 +97,11 @@ class Placed:
         blur += sum_error(width) * condition ** (1 + self.shape.is_factored)
         return Axes(values**2, axes, float(blur)) if blur <= _MOST_BLUR else None
 
+    @property
+    def is_cylinder(self) -> bool:
+        """Whether some direction changes neither `inner` nor the level."""
+        return self.inner.shape[0] + self.tilt.any() < self.inner.shape[1]
+
     @cached_property
     def is_symmetric(self) -> bool:
         """Whether `inner` ranges over all symmetric matrices."""

@@ -45,11 +45,23 @@ class Tangents:
         self._is_tied = bool(self._ties.any())
         self.projector = Projector(rows, 1.0, self._hessian if self._is_tied else None)
 
+    @property
+    def equalities(self) -> int:
+        """How many independent ones it imposes."""
+        return int(np.count_nonzero(self._rows.lower == self._rows.upper))
+
     def fresh(self) -> Tangents:
         """The same with a cold start of its own."""
         twin, own = copy(self), self.projector
         twin.projector = own.moved(own.ends, own.size)
         return twin
+
+    def narrowed(self, margin: float) -> Tangents:
+        """The same with every inequality tighter by a margin."""
+        (matrix, lower, upper), offsets = self._rows, self._offsets.copy()
+        inward, offsets[:, 0] = margin * (lower < upper), offsets[:, 0] - margin
+        rows = Rows(matrix, lower + inward, upper - inward)
+        return Tangents(rows, np.arange(len(lower)), offsets, self._slopes, self._count)
 
     def __call__(self, target: Array, metric: Array | None = None) -> Array | None:
         """All the variables at the point nearest a target, or None if the method fails."""

@@ -81,13 +81,28 @@ MOVING = {
     "benchmark": lambda x, p: [cp.sum(x) == 1, x >= 0, cp.norm1(x - 0.1 - p / 9) <= 0.6],
     "lens": lambda x, p: [cp.sum_squares(x - p) <= 2, cp.norm(x[:4]) <= 0.5 + p[1]],
     "parabola": lambda x, p: [cp.abs(x) <= 1, cp.sum_squares(x[1:] - p[1:]) <= x[0] + 1],
+    "ellipsoid": lambda x, p: [cp.norm(np.vstack([F, F[:, ::-1]]) @ (x - p)) <= 4, x[0] >= x[1]],
+    "cylinder": lambda x, p: [cp.norm(F @ x - p[:5]) <= 2],
+    "turning": lambda x, p: [cp.sum(x) == 1, x >= 0, cp.norm(F @ cp.multiply(1 + p, x)) <= 1.2],
+    "network": lambda x, p: network(x, p, cp.Variable(8)),
+    "spill": lambda x, p: spill(x, p, cp.Variable(8, nonneg=True)),
 }
+
+
+def network(x, demand, flow):
+    inflow = 90 * (flow - flow[np.roll(np.arange(8), 1)])
+    return [x + inflow == demand - cp.sum(demand) / 8, cp.abs(flow) <= 5e-3]
+
+
+def spill(x, inflow, spilt):
+    level = 1 + cp.cumsum(inflow - x - spilt)
+    return [x >= 0, level >= 0, level <= 1.2]
 
 
 def moving(name, rng, rounds):
     x, target, p = cp.Variable(8), cp.Parameter(8), cp.Parameter(8)
     data = {target: rng.normal(size=(rounds, 8)), p: rng.uniform(0, 0.4, (rounds, 8))}
-    return x, co.Problem(cp.sum_squares(x - target), MOVING[name](x, p), data=data), data
+    return x, co.Problem(cp.sum_squares(x - target), MOVING[name](x, p), data=data, known=[p]), data
 
 
 @pytest.mark.parametrize("name", MOVING)
@@ -109,8 +124,9 @@ def test_sets_that_move_agree_with_cvxpy(name, rng, monkeypatch):
         assert np.linalg.norm(own.project(30 * points) - own.project(-30 * points)) <= own.diameter
 
 
-def test_a_live_run_on_them_resumes_to_the_last_bit(rng, tmp_path):
-    (_, problem, data), learner = moving("risk", rng, 8), co.OGD(step=0.3)
+@pytest.mark.parametrize("name", ["risk", "cylinder", "turning", "network"])
+def test_a_live_run_on_them_resumes_to_the_last_bit(name, rng, tmp_path):
+    (_, problem, data), learner = moving(name, rng, 8), co.OGD(step=0.3)
     (target, targets), (p, shifts) = data.items()
     live = problem.start(learner)
     for t in range(8):
@@ -120,3 +136,13 @@ def test_a_live_run_on_them_resumes_to_the_last_bit(rng, tmp_path):
         live.announce({p: shifts[t]})
         live.observe({target: targets[t]})
     assert_array_equal(live.result().decisions, problem.run(learner).decisions)
+
+
+def test_a_far_limit_costs_a_moving_set_no_digits(rng):
+    x, target, p = cp.Variable(8), cp.Parameter(8), cp.Parameter(8)
+    limits = [cp.norm(x[1:] - p[1:]) <= x[0], cp.abs(x) <= 1e9]
+    targets, shifts = rng.normal(size=(2, 3, 8))
+    problem = co.Problem(cp.sum_squares(x - target), limits, data={target: targets, p: shifts})
+    for own, y, shift in zip(problem.domains, targets, shifts, strict=True):
+        expected = cvxpy_projection(x, [cp.norm(x[1:] - shift[1:]) <= x[0]], y)
+        assert_allclose(own.project(y), expected, atol=1e-7)
