@@ -70,9 +70,9 @@ class SetBuilder:
         """The decisions that are feasible in every round of a block."""
         builder = SetBuilder(self.dimension, self.solver)
         if block.first_undefined() is not None or not self._is_linear(block):
-            domain = builder(unrolled(block, self.dimension))
-            domain.general.is_passing = True
-            return domain
+            whole = builder(unrolled(block, self.dimension))
+            whole.general.is_passing = True
+            return whole
         rest, turning = self._rest(block), self._turning_rows(block)
         matrix = np.vstack([rest.directions.matrix.toarray(), *turning.matrix])
         ends = rest.directions.ends(rest.description.offsets(block))

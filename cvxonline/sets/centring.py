@@ -9,7 +9,7 @@ import numpy as np
 from cvxonline.core.errors import SolverError
 from cvxonline.core.primitives import EPSILON, Array
 from cvxonline.core.rounding import power_of_two
-from cvxonline.core.tolerances import MEMBERSHIP, NOISE
+from cvxonline.core.tolerances import IDLE, MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block
 from cvxonline.sets.description import Description
 from cvxonline.sets.domain import Domain
@@ -32,12 +32,13 @@ _MOST_AXES = 300
 
 @dataclass(frozen=True)
 class Centring:
-    """Finds the frame of a `General` set, whose arguments these are."""
+    """Finds the frame of a `General` set from its arguments. `equilibrated` explains `idle`."""
 
     block: Block
     description: Description
     outline: Domain
     solver: str | None
+    idle: float = IDLE
 
     def __call__(self, start: Array, is_exact: bool) -> Lifted:
         """The constraints in that frame. The centre of an exact outline serves as it is."""
@@ -51,7 +52,9 @@ class Centring:
         return lifted if is_exact else self._at_member(lifted)
 
     def _framed(self, centers: Array, last: Lifted | None = None) -> Lifted:
-        scales = equilibrated([self.block], centers, 0.0 if last is None else last.scales)
+        scales = equilibrated(
+            [self.block], centers, 0.0 if last is None else last.scales, self.idle
+        )
         own = scales[: self.outline.dimension]
         np.minimum(own, power_of_two(np.minimum(self.outline.widths / 2, own)), out=own)
         return Lifted(self.block, Frame(centers, scales[None]), self.solver, self.description)

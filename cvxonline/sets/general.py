@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import null_space
 
+from cvxonline.core.arrays import quietly
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Kind, Route
 from cvxonline.core.primitives import Array, Numbers, norm
 from cvxonline.core.rounding import upper_dot, upper_sum
-from cvxonline.core.tolerances import LEAST_DIVISOR, MEMBERSHIP, NOISE
+from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.sets.barrier import Barrier
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.centring import Centring, local_box, padded
 from cvxonline.sets.domain import Domain
-from cvxonline.sets.heights import climb, cut_of, proved_lower
+from cvxonline.sets.heights import climb, cut_of, proved_heights, tightened_box
 from cvxonline.sets.lifted import EXACT, Lifted, evening
-from cvxonline.sets.linear import Linear, linear_set
-from cvxonline.sets.proofs import box_from_cuts, support_from_cut
+from cvxonline.sets.linear import Linear, linear_set, shadow_normals
+from cvxonline.sets.proofs import support_from_cut
 from cvxonline.sets.recognition import LARGEST_POLYHEDRON, Recogniser
 from cvxonline.solvers.frames import Frame
-from cvxonline.solvers.general import Answer
-from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.nearest import Nearest
 from cvxonline.solvers.quadratic import Projector
 from cvxonline.solvers.tangents import Tangents
@@ -46,10 +45,8 @@ _EVEN = 1e3
 _ROUGHLY = 1e-4
 # A polished one lies within this share.
 _SAME_POINT = 1e-11
-# Equalities are dependent if, in the frame's units, they are so to this many digits.
-_DEPENDENT = 1e-11
-# A box's bound within this share of the maximum found is not worth a further proof.
-_NEAR_MAXIMUM = 1e-6
+# A point within this share of the frame's extent from the origin is projected in a frame nearer.
+_SMALL = 2.0**-14
 
 
 class General(Domain):
@@ -79,7 +76,7 @@ class General(Domain):
         solver: str | None,
     ) -> None:
         self.block, self.description, self.outline = block, structure.description, outline
-        self._directions, self.is_passing = structure.directions, False
+        self._structure, self.is_passing = structure, False
         self.is_exact, self.solver, self.dimension = is_exact, solver, outline.dimension
         self.name = outline.name if is_exact else "general convex set"
         self.kind, self.route = outline.kind if is_exact else Kind.OTHER, Route.CONIC
@@ -88,7 +85,9 @@ class General(Domain):
         self.unguarded = block
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_nearest"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_nearest", "_closer")
+        }
 
     @cached_property
     def method(self) -> str:  # type: ignore[override]
@@ -107,6 +106,11 @@ class General(Domain):
 
     @interpreted
     def project(self, y: Array) -> Array:
+        if self._is_small(y) and self._is_small(x := self._closer.fresh()._project(y)):
+            return x
+        return self._project(y)
+
+    def _project(self, y: Array) -> Array:
         if not np.isfinite(y).all():
             return y
         if (x := self._by_tangents(y)) is not None:
@@ -118,8 +122,9 @@ class General(Domain):
         return self._projected(y[None], self._nearest(y))[0]
 
     def project_many(self, rows: Array) -> Array:
-        points = rows.copy()
-        is_left = self._is_surely_member(rows) | ~np.isfinite(rows).all(axis=1)
+        points, is_small = rows.copy(), self._is_small(rows)
+        points[is_small] = Domain.project_many(self, rows[is_small])
+        is_left = self._is_surely_member(rows) | ~np.isfinite(rows).all(axis=1) | is_small
         if len(outside := np.flatnonzero(~is_left)):
             points[outside] = self._projected(rows[outside], None)
         return points
@@ -136,6 +141,11 @@ class General(Domain):
     @interpreted
     def project_in_norm(self, y: Array, metric: Array) -> Array:
         require_room_for_hessian(self.dimension)
+        if self._is_small(y) and self._is_small(x := self._closer.fresh()._in_norm(y, metric)):
+            return x
+        return self._in_norm(y, metric)
+
+    def _in_norm(self, y: Array, metric: Array) -> Array:
         if (x := self._by_tangents(y, metric)) is not None:
             return x
         if (found := self._nearest(y, metric)) is None:
@@ -152,7 +162,7 @@ class General(Domain):
         with np.errstate(all="ignore"):
             for some, answer in climb(lifted, local):
                 by_box = support_from_cut(local[some], cut_of(answer), Box(*self._local_bounds))
-                bound[some] = _proved(answer, by_box)
+                bound[some] = proved_heights(answer, by_box)
         bound = upper_sum(bound, upper_dot(rows, lifted.center[: self.dimension]))
         return np.fmin(bound, self.enclosure.support(rows)).reshape(directions.shape[:-1])
 
@@ -193,6 +203,27 @@ class General(Domain):
             is_linear = not self.description.shapes and self._shell is not self.outline
             centring = Centring(self.block, self.description, self.outline, self.solver)
             return centring(self._shell.center, self.is_exact or is_linear)
+
+    def _is_small(self, points: Array) -> Array:
+        """Whether far limits made the frame so large that it would blur these points."""
+        sizes = np.abs(points).max(axis=-1)
+        return (sizes > 0) & (sizes < _SMALL * self._extent)
+
+    @cached_property
+    def _extent(self) -> float:
+        return float(np.abs(np.array(self.lifted.frame)[..., : self.dimension]).max())
+
+    @cached_property
+    @quietly
+    def _closer(self) -> General:
+        """The same set in a frame near the origin, on which its far limits have no bearing."""
+        twin = General(self.block, self._structure, self.outline, self.is_exact, self.solver)
+        idle, start = self._extent * _SMALL**0.5, self.outline.fresh().project(0 * self.center)
+        centring = Centring(self.block, self.description, self.outline, self.solver, idle)
+        with suppress(SolverError):
+            twin.lifted = centring(start, is_exact=False)
+            return twin if twin._extent <= idle else self
+        return self
 
     @cached_property
     def center(self) -> Array:
@@ -258,25 +289,13 @@ class General(Domain):
             return lower, upper
         if self.dimension > (_LARGEST_TIGHTENED if is_closed else _LARGEST_BOXED) or self._is_snug:
             return lower, upper
-        axes = np.concatenate([-np.eye(lifted.dimension), np.eye(lifted.dimension)])
-        is_own = np.tile(np.arange(lifted.dimension) < self.dimension, 2)
-        sides = np.flatnonzero(is_own | np.tile(is_open, 2) & (lifted.dimension <= _LARGEST_BOXED))
-        with np.errstate(all="ignore"):
-            cuts, answers = Cut.trivial(axes.shape), list(climb(lifted, axes[sides]))
-            for rows, answer in answers:
-                for whole, own in zip(cuts, cut_of(answer), strict=True):
-                    whole[sides[rows]] = own
-            lower, upper = box_from_cuts(cuts, lower, upper)
-            ends = np.append(-lower, upper)
-            for rows, answer in answers:
-                if is_own[sides[rows]].any():
-                    ends[sides[rows]] = _proved(answer, ends[sides[rows]])
-        return -ends[: lifted.dimension], ends[lifted.dimension :]
+        is_wanted = is_open & (lifted.dimension <= _LARGEST_BOXED)
+        return tightened_box(lifted, self.dimension, is_wanted, lower, upper)
 
     @cached_property
     def _shell(self) -> Domain:
         """A set with a short cut around this one, over its auxiliary variables too if it can."""
-        width, rows = self.block.program.dimension, self._directions
+        width, rows = self.block.program.dimension, self._structure.directions
         if not self.has_auxiliary or self.solver or width > LARGEST_POLYHEDRON:
             return self.outline
         lower, upper = rows.ends(self.description.offsets(self.block))
@@ -382,24 +401,3 @@ def nearest_by(
         return None
     x = y if np.abs(z[: len(y)] - target).max() <= EXACT else center + unit * z[: len(y)]
     return np.minimum(np.maximum(x, bounds[0]), bounds[1])
-
-
-def shadow_normals(equalities: Array, scales: Array, count: int) -> Array:
-    """Orthonormal rows across what equalities allow the first `count` entries, given units."""
-    rows = equalities * scales
-    free = null_space(rows / np.maximum(norm(rows), LEAST_DIVISOR)[:, None], _DEPENDENT)
-    left, lengths, _ = np.linalg.svd(free[:count])
-    normals = left[:, np.count_nonzero(lengths > _DEPENDENT) :].T
-    normals = np.where(np.abs(normals) > _DEPENDENT, normals, 0.0) / scales[:count]
-    # Householder's method keeps the digits of small entries only if the large ones come first.
-    order = np.argsort(-np.abs(normals).max(axis=0, initial=0.0), kind="stable")
-    return np.ascontiguousarray(np.linalg.qr(normals.T[order])[0][np.argsort(order)].T)
-
-
-def _proved(answer: Answer, known: Array) -> Array:
-    """Upper bounds on the maxima that an answer found, where a box gave none as near."""
-    found = -answer.objective.value(answer.points)
-    if len(rows := np.flatnonzero(~(known - found <= _NEAR_MAXIMUM * (1 + np.abs(found))))):
-        known = known.copy()
-        known[rows] = np.fmin(known[rows], -proved_lower(answer.take(rows), -known[rows]))
-    return known

@@ -7,12 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import EmptySetError
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import box_support, sum_error
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.simple import quadratic_block
 from cvxonline.sets.lifted import Lifted, batches, is_stationary
+from cvxonline.sets.proofs import box_from_cuts
 from cvxonline.solvers.descent import Unconstrained, newton
 from cvxonline.solvers.enclosing import Enclosure
 from cvxonline.solvers.frames import Frame
@@ -31,6 +33,8 @@ _SHARPENING = (1e1, 1e3, 1e5, 1e7)
 _FAINT, _LARGE = 1e-9, 1e8
 # A direction is taken for unbounded if it gets a hundredth of the way to a box of this many units.
 _FAR = 1e6
+# A box's bound within this share of the maximum found is not worth a further proof.
+_NEAR_MAXIMUM = 1e-6
 
 
 def climb(
@@ -77,6 +81,35 @@ def _sorted_out(lifted: Lifted, directions: Array, rows: Array, solver: str) -> 
         if not is_near.all():
             return [rows[is_near]] * bool(is_near.any())
     return np.array_split(rows, 2)
+
+
+@quietly
+def tightened_box(
+    lifted: Lifted, count: int, is_wanted: Array, lower: Array, upper: Array
+) -> tuple[Array, Array]:
+    """A box around the set, tight along the first `count` entries and the wanted others."""
+    axes = np.concatenate([-np.eye(lifted.dimension), np.eye(lifted.dimension)])
+    is_own = np.tile(np.arange(lifted.dimension) < count, 2)
+    sides = np.flatnonzero(is_own | np.tile(is_wanted, 2))
+    cuts, answers = Cut.trivial(axes.shape), list(climb(lifted, axes[sides]))
+    for rows, answer in answers:
+        for whole, own in zip(cuts, cut_of(answer), strict=True):
+            whole[sides[rows]] = own
+    lower, upper = box_from_cuts(cuts, lower, upper)
+    ends = np.append(-lower, upper)
+    for rows, answer in answers:
+        if is_own[sides[rows]].any():
+            ends[sides[rows]] = proved_heights(answer, ends[sides[rows]])
+    return -ends[: lifted.dimension], ends[lifted.dimension :]
+
+
+def proved_heights(answer: Answer, known: Array) -> Array:
+    """Upper bounds on the maxima that an answer found, where a box gave none as near."""
+    found = -answer.objective.value(answer.points)
+    if len(rows := np.flatnonzero(~(known - found <= _NEAR_MAXIMUM * (1 + np.abs(found))))):
+        known = known.copy()
+        known[rows] = np.fmin(known[rows], -proved_lower(answer.take(rows), -known[rows]))
+    return known
 
 
 def least_violating(lifted: Lifted, lower: Array, upper: Array) -> Array:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import null_space
 
 from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import EmptySetError
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import is_even, power_of_two, upper_ratio, weighted_ends, without_idle
 from cvxonline.core.tolerances import EVEN, LAST_DIGIT, LAST_DIGITS, LEAST_DIVISOR, NOISE, SAME
 from cvxonline.sets.boxes import AffineSet, Box
@@ -24,6 +25,8 @@ _BITS = 49
 _LARGEST_MASS = 1e4
 # A sum keeps its last digits unless its terms are over this many times as large.
 _CANCELLING = 4.0
+# Equalities are dependent if, in their entries' units, they are so to this many digits.
+_DEPENDENT = 1e-11
 
 
 class Linear(NamedTuple):
@@ -214,6 +217,18 @@ def linear_set(linear: Linear) -> Domain:
     is_affine = is_equality.all() and (is_fixed | ~is_limited).all()
     is_closed_form = is_affine and _is_tame(rows.matrix[:, ~is_fixed])
     return AffineSet(rows) if is_closed_form else Polyhedron(rows)
+
+
+def shadow_normals(equalities: Array, scales: Array, count: int) -> Array:
+    """Orthonormal rows across what equalities allow the first `count` entries, given units."""
+    rows = equalities * scales
+    free = null_space(rows / np.maximum(norm(rows), LEAST_DIVISOR)[:, None], _DEPENDENT)
+    left, lengths, _ = np.linalg.svd(free[:count])
+    normals = left[:, np.count_nonzero(lengths > _DEPENDENT) :].T
+    normals = np.where(np.abs(normals) > _DEPENDENT, normals, 0.0) / scales[:count]
+    # Householder's method keeps the digits of small entries only if the large ones come first.
+    order = np.argsort(-np.abs(normals).max(axis=0, initial=0.0), kind="stable")
+    return np.ascontiguousarray(np.linalg.qr(normals.T[order])[0][np.argsort(order)].T)
 
 
 def _is_tame(matrix: Array) -> bool:

@@ -22,7 +22,8 @@ from cvxonline.sets.description import Description, ShapeKind
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.epigraph import Epigraph, epigraph_of
 from cvxonline.sets.families import Family
-from cvxonline.sets.general import BY_TANGENTS, nearest_by, shadow_normals
+from cvxonline.sets.general import BY_TANGENTS, nearest_by
+from cvxonline.sets.linear import shadow_normals
 from cvxonline.sets.recognition import Recogniser
 from cvxonline.sets.shapes import Placed
 from cvxonline.solvers.linear import column_units

@@ -138,11 +138,16 @@ def test_a_live_run_on_them_resumes_to_the_last_bit(name, rng, tmp_path):
     assert_array_equal(live.result().decisions, problem.run(learner).decisions)
 
 
-def test_a_far_limit_costs_a_moving_set_no_digits(rng):
-    x, target, p = cp.Variable(8), cp.Parameter(8), cp.Parameter(8)
-    limits = [cp.norm(x[1:] - p[1:]) <= x[0], cp.abs(x) <= 1e9]
-    targets, shifts = rng.normal(size=(2, 3, 8))
-    problem = co.Problem(cp.sum_squares(x - target), limits, data={target: targets, p: shifts})
-    for own, y, shift in zip(problem.domains, targets, shifts, strict=True):
-        expected = cvxpy_projection(x, [cp.norm(x[1:] - shift[1:]) <= x[0]], y)
-        assert_allclose(own.project(y), expected, atol=1e-7)
+@pytest.mark.parametrize("far", [1e6, 1e8, 1e9])
+@pytest.mark.parametrize("length", [cp.norm, cp.sum_squares, cp.norm1])
+@pytest.mark.parametrize("moves", [False, True])
+def test_a_box_that_never_binds_costs_a_projection_no_digits(far, length, moves, rng):
+    x, target, p = cp.Variable(8), cp.Parameter(8), cp.Parameter(7)
+    targets, p.value = rng.normal(size=(2, 8)), rng.normal(size=7)
+    cone, data = length(x[1:] - p) <= x[0], {p: np.tile(p.value, (2, 1))} if moves else {}
+    expected = [cvxpy_projection(x, [cone], y) for y in targets]
+    problem = co.Problem(
+        cp.sum_squares(x - target), [cone, cp.abs(x) <= far], data=data | {target: targets}
+    )
+    found = [own.project(y) for own, y in zip(problem.domains, targets, strict=True)]
+    assert_allclose(found, expected, atol=1e-7)
