@@ -25,3 +25,14 @@ def test_a_sum_over_places_is_one_node_with_the_same_values_and_constants(atom, 
     assert loss.lipschitz <= sum(each.lipschitz for each in apart) * (1 + 1e-12)
     minimum = cp.Problem(cp.Minimize(sum(terms)), limits).solve(cp.CLARABEL)
     assert_allclose(problem.dynamic_comparator.upper[1], minimum, rtol=1e-6)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_the_largest_absolute_value_is_one_node(axis, rng):
+    X, Y = cp.Variable((3, 4)), cp.Parameter((3, 4))
+    X.value, Y.value, weights = *rng.normal(size=(2, 3, 4)), rng.random({0: 4, 1: 3}.get(axis, ()))
+    loss = cp.sum(cp.multiply(weights, cp.max(cp.abs(X - Y), axis=axis)))
+    problem = co.Problem(loss, data={Y: Y.value[None]})
+    assert len(problem._template.data_blocks[0].program.nodes) == 1
+    assert_allclose(problem.losses[0].value(X.value), loss.value)
+    assert_allclose(problem.losses[0].gradient(X.value).ravel("F"), loss.grad[X].toarray()[:, 0])

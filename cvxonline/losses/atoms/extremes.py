@@ -92,6 +92,13 @@ class Max(Polyhedral):
     slope_range = (0.0, 1.0)
     value, slope = staticmethod(largest), staticmethod(mark_largest)
 
+    @classmethod
+    def lower(cls, atom: Atom, read: Reader) -> Affine:
+        if type(argument := atom.args[0]) is cp.abs:
+            # As one kink it has quicker proofs than as one inside another.
+            return read(cp.norm_inf(argument.args[0], atom.axis, atom.keepdims))
+        return super().lower(atom, read)
+
     @staticmethod
     def nearest_slope(s: Array) -> Array:
         return onto_simplex(s, 1.0)
