@@ -35,10 +35,6 @@ class Interval:
         """`upper - lower`."""
         return self.upper - self.lower
 
-    @property
-    def _ends(self) -> tuple[Numbers, ...]:
-        return (self.lower,) if self.lower is self.upper else (self.lower, self.upper)
-
     def __contains__(self, value: Numbers) -> bool:
         return bool(np.all((self.lower <= value) & (value <= self.upper)))
 
@@ -61,8 +57,8 @@ class Interval:
         return -self + other
 
     def __mul__(self, other: Interval | Numbers) -> Interval:
-        other = Interval.of(other)
-        ends = [_times(a, b) for a in self._ends for b in other._ends]
+        factors = (other.lower, other.upper) if isinstance(other, Interval) else (other,)
+        ends = [_times(a, b) for a in (self.lower, self.upper) for b in factors]
         return Interval(reduce(np.minimum, ends)[()], reduce(np.maximum, ends)[()])
 
     __rmul__ = __mul__

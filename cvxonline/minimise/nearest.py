@@ -56,10 +56,10 @@ class Minimisers:
         if self.loss.value(target) < self.floor and self._is_member(target):
             # The solver stopped short of it, and its error must not show as a move.
             return target
-        if (flat := self.outline.flat) is not None:
-            point = flat.nearest(target)
-            if norm(point) < np.inf and self.includes(point := self.domain.project(point)):
-                return self._inward(point, target)
+        is_flat = (flat := self.outline.flat) and norm(point := flat.nearest(target)) < np.inf
+        if is_flat and self.includes(point := self.domain.project(point)):
+            # It is exact to rounding, so a longer way back could only help by chance.
+            return self._inward(point, target, _INWARD[:4])
         is_free = not (self._is_steep or len(self.outline.rooms))
         if is_free and self.domain.route is Route.CLOSED_FORM:
             # Often nothing limits the move at all.
@@ -178,11 +178,11 @@ class Minimisers:
                 high = share
         return best
 
-    def _inward(self, member: Array, target: Array) -> Array:
+    def _inward(self, member: Array, target: Array, shares: tuple = _INWARD) -> Array:
         """A far anchor blurs the minimisers' edge, but a point that moves can keep inside."""
         if (np.abs(member - target) <= CANCELLED * np.abs(target)).all():
             return member
-        points = (member + share * (self.anchor - member) for share in _INWARD)
+        points = (member + share * (self.anchor - member) for share in shares)
         return next((each for each in points if self.loss.value(each) <= self.ceiling), member)
 
     def _is_below(self, level: Array, point: Array, blur: Array) -> bool:

@@ -1,12 +1,12 @@
 """Sets of matrices whose eigenvalues, or singular values, lie in a set of vectors."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from copy import copy
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg.lapack import dgesdd, dsyevd
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.interval import Interval
@@ -15,7 +15,6 @@ from cvxonline.core.rounding import finite_part, outer_box, sum_error, upper_dot
 from cvxonline.core.spectra import divided_differences, kronecker
 from cvxonline.core.tolerances import EVEN, MEMBERSHIP, NOISE
 from cvxonline.sets.domain import Domain
-from cvxonline.solvers import jacobi
 from cvxonline.solvers.spectral import linearised
 
 # Stands in for a zero on a diagonal, so that scaling by its inverse root stays finite.
@@ -31,7 +30,6 @@ class SpectralSet(Domain):
     """
 
     _spectra: Callable[[Array], Array]
-    _is_apart = False
 
     def __init__(
         self,
@@ -52,10 +50,6 @@ class SpectralSet(Domain):
     @abstractmethod
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
         """U, s and V' with matrix == U diag(s) V', for one matrix or a stack."""
-
-    def apart(self) -> Domain:
-        (twin := copy(self))._is_apart = True
-        return twin
 
     @interpreted
     def project(self, y: Array) -> Array:
@@ -118,25 +112,23 @@ class SpectralSet(Domain):
             left[k, down], right[k][:, across] = first[0], second[0]
 
     def support(self, directions: Array) -> Array:
-        return self._supports(directions, 1.0)[0]
+        return next(self._supports(directions, 1.0))
 
     def reach(self, rows: Array) -> Interval:
         down, up = self._supports(rows, -1.0, 1.0)
         return Interval(-down, up)
 
-    def _supports(self, directions: Array, *signs: float) -> list[Array]:
+    def _supports(self, directions: Array, *signs: float) -> Iterator[Array]:
         """`support` for each sign times the directions, from the one decomposition."""
         flat = directions.reshape(-1, self.dimension)
         spectra = self._spectra(matrices := self._matrices(flat))
         # The spectrum of a diagonal matrix has no error but that of its own entries.
         is_mixed = (matrices * (1 - np.eye(*self.shape))).any(axis=(1, 2))
         errors = 4 * sum_error(max(self.shape)) * norm(flat) * is_mixed
-        bounds = (self._inner_support(sign * spectra, errors) for sign in signs)
-        shares = (upper_dot(sign * flat, self.shift) for sign in signs)
-        sums = (
-            b + sum_error(0) * np.abs(b) + share for b, share in zip(bounds, shares, strict=True)
-        )
-        return [np.reshape(each, directions.shape[:-1]) for each in sums]
+        for sign in signs:
+            bound = self._inner_support(sign * spectra, errors)
+            bound = bound + sum_error(0) * np.abs(bound) + upper_dot(sign * flat, self.shift)
+            yield np.reshape(bound, directions.shape[:-1])
 
     @abstractmethod
     def _inner_support(self, spectra: Array, errors: Array) -> Array:
@@ -175,7 +167,9 @@ class EigenvalueSet(SpectralSet):
     _spectra = staticmethod(np.linalg.eigvalsh)
 
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
-        spectra, vectors = jacobi.eigh(matrices, self._is_apart)
+        # NumPy's checks take longer than one small matrix does.
+        is_found = matrices.ndim == 2 and not (found := dsyevd(matrices, 1, 1))[2]
+        spectra, vectors = found[:2] if is_found else np.linalg.eigh(matrices)
         return vectors, spectra, vectors.mT
 
     def _inner_support(self, spectra: Array, errors: Array) -> Array:
@@ -217,7 +211,8 @@ class SingularValueSet(SpectralSet):
     _spectra = staticmethod(np.linalg.svdvals)
 
     def _factors(self, matrices: Array) -> tuple[Array, Array, Array]:
-        return jacobi.svd(matrices, self._is_apart)
+        is_found = matrices.ndim == 2 and not (found := dgesdd(matrices, 1, 0))[3]
+        return found[:3] if is_found else np.linalg.svd(matrices, full_matrices=False)
 
     def _inner_support(self, spectra: Array, errors: Array) -> Array:
         return np.fmin(self.inner.support(np.abs(spectra) + errors[:, None]), np.inf)

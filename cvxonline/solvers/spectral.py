@@ -7,15 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from cvxonline.core.primitives import (
-    Array,
-    Numbers,
-    diagonal_of,
-    matvec,
-    norm,
-    solve,
-    solve_definite,
-)
+from cvxonline.core.primitives import Array, Numbers, matvec, norm, solve, solve_definite
 from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.solvers.cholesky import cholesky
 from cvxonline.solvers.descent import ESCAPED, NOISE, SUFFICIENT, line_search
@@ -79,10 +71,7 @@ def spectral_gradient(
 
 
 class _Expansion(NamedTuple):
-    """Well-conditioned quadratics by their Hessians, which give a gradient sooner than the data.
-
-    They have a Hessian each, or share one.
-    """
+    """Well-conditioned quadratics by a Hessian each, or one for all: quicker than by the data."""
 
     centers: Array
     gradients: Array
@@ -137,10 +126,7 @@ def _settled(whole: _Expansion, domain: Projecting, here: Array) -> tuple[Array,
             break
         model, domain, turns = model.take(going), domain.take(going), turns_at(going)
         active, lengths, last = active[going], lengths[going], sizes[going]
-        slopes = model.hessians @ turns
-        slopes *= lengths[..., None]
-        slopes -= turns
-        diagonal_of(slopes)[:] += 1.0
+        slopes = lengths[..., None] * (model.hessians @ turns) - turns + np.eye(here.shape[1])
         try:
             targets = np.nan_to_num(targets[going] - solve(slopes, misses[going]))
         except np.linalg.LinAlgError:

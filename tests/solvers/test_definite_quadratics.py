@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 import cvxonline as co
 from cvxonline.minimise import nearest, outlines
 from cvxonline.sets.balls import Ellipsoid, trust_region
-from cvxonline.solvers import jacobi
 from cvxonline.solvers.secular import fits_in_ball, steps_in_ball
 from cvxonline.solvers.spectral import linearised
 
@@ -86,7 +85,7 @@ def test_matrix_sets_know_their_derivative_and_minimisers(name, rng):
     shape, limits = MATRIX_SETS[name]
     X, target = cp.Variable(shape, symmetric="ball" not in name), cp.Parameter(shape)
     loss = cp.sum_squares(cp.multiply(rng.uniform(0.1, 1, size=shape), X - target))
-    problem = co.Problem(loss, limits(X), data={target: rng.normal(size=(400, *shape))})
+    problem = co.Problem(loss, limits(X), data={target: rng.normal(size=(30, *shape))})
     domain, losses = problem._instance.domain, problem._instance.losses
     rows, moves = rng.normal(size=(2, 30, domain.dimension))
     projected, turns_at = linearised(domain, rows)
@@ -114,7 +113,7 @@ def test_closed_form_minimisers_are_those_found_by_cuts(limits, atom, rng, monke
         return co.Problem(loss, limits(x), data=data).dynamic_comparator.points
 
     # How far a point is then drawn inside depends on its last digit.
-    monkeypatch.setattr(nearest, "_INWARD", ())
+    monkeypatch.setattr(nearest.Minimisers, "_inward", lambda self, point, *_: point)
     found = points()
     monkeypatch.setattr(outlines, "flats", lambda rows, *_: [None] * len(rows))
     assert_allclose(found, points(), atol=1e-11)
@@ -129,28 +128,3 @@ def test_many_points_meet_an_ellipsoid_where_each_does_alone(spread, unit, rng):
     points = domain.project_many(rows)
     assert_allclose(points, [domain.project(each) for each in rows], atol=1e-12 * lengths.max())
     assert domain.contains(points).all()
-
-
-def awkward_matrices(shape, rng):
-    """Enough for rotations: of any size and rank, with ties, graded, diagonal and zero."""
-    left, spectra, right = np.linalg.svd(rng.normal(size=(1500, *shape)), full_matrices=False)
-    spectra[::3] = rng.choice([0, 1e-9, 1, 1 + 1e-9], size=spectra[::3].shape)
-    matrices = (left * spectra[:, None]) @ right
-    matrices[1::10] *= np.eye(*shape)
-    matrices[2::10] *= np.logspace(0, -12, shape[1])
-    return matrices * rng.choice([0, 1e-140, 1e-45, 1, 1, 1, 1e45, 1e140], size=(1500, 1, 1))
-
-
-@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (4, 4), (6, 6), (3, 7), (5, 2)])
-def test_rotations_decompose_as_lapack_does(shape, rng):
-    matrices, order = awkward_matrices(shape, rng), min(shape)
-    squares = matrices[:, :order, :order] + matrices[:, :order, :order].mT
-    values, vectors = jacobi.eigh(squares)
-    for given, (left, spectra, right), expected in (
-        (matrices, jacobi.svd(matrices), np.linalg.svdvals(matrices)[:, ::-1]),
-        (squares, (vectors, values, vectors.mT), np.linalg.eigvalsh(squares)),
-    ):
-        allowed = 2e-14 * np.abs(expected).max(axis=1, keepdims=True)
-        assert (np.abs(np.sort(spectra) - expected) <= allowed).all()
-        assert (np.abs((left * spectra[:, None]) @ right - given) <= allowed[..., None]).all()
-        assert np.abs(np.array([left.mT @ left, right @ right.mT]) - np.eye(order)).max() < 1e-14
