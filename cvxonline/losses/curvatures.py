@@ -16,7 +16,7 @@ from cvxonline.core.primitives import EPSILON, Array, diagonal, norm, vecmat
 from cvxonline.losses.region import Region
 
 # A Gram matrix decides an eigenvalue if its rounding is no more than this share of it.
-_DECIDED = 1e-9
+_DECIDED = 1e-7
 # An equality weighs this much more than the rows beside it. The bound loses about the inverse
 # square of that, and its rounding grows in proportion.
 _STIFF = 1e4
