@@ -44,9 +44,8 @@ def plain_loop(case, rounds, start, steps):
 
 def row(name, case, sample=60, compile=False):
     """Times a round. Unless it plays them all, the baseline is not charged for canonicalising."""
-    ours, (problem, result) = timed(
-        lambda: certified_run(case, compile), repeats=1 + (compile or case.rounds <= 1000)
-    )
+    repeats = 4 if compile else 1 + (case.rounds <= 1000)
+    ours, (problem, result) = timed(lambda: certified_run(case, compile), repeats)
     played = lambda rounds: plain_loop(case, rounds, result.decisions[0], result.trace["step"])  # noqa: E731
     theirs, (losses, minima) = timed(lambda: played(sample))
     if sample < case.rounds:

@@ -157,7 +157,8 @@ class DynamicComparator:
     def _jobs(self, chunk: CachedBlock) -> list[Array]:
         places = np.arange(len(chunk.rounds))
         methods = fast_methods([chunk.whole.program], self.sets, self.solver)
-        length = _FAST_JOB if methods else _SLOW_JOB
+        # A fit is found sooner than a worker could be sent it.
+        length = len(places) if Method.FIT in methods else _FAST_JOB if methods else _SLOW_JOB
         return np.split(places, range(length, len(places), length))
 
     def _choices(self) -> Iterator[tuple[int, Flat | Minimisers]]:

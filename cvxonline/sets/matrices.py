@@ -197,11 +197,7 @@ class EigenvalueSet(SpectralSet):
                 room = sign * matrices + diagonal(slack - sign * end)
                 units = np.maximum(np.abs(diagonal_of(room)), _LEAST_ROOM) ** -0.5
                 even = room * units[:, :, None] * units[:, None, :]
-                try:
-                    # As a rule all are members, which factors show sooner than eigenvalues.
-                    np.linalg.cholesky(even)
-                except np.linalg.LinAlgError:
-                    inside &= np.linalg.eigvalsh(even)[:, 0] >= -order * NOISE
+                inside &= np.linalg.eigvalsh(even)[:, 0] >= -order * NOISE
         return inside
 
 
