@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from cvxonline.sets.barrier import Barrier
     from cvxonline.sets.general import General
 
-# The search for room about a centre stays between these multiples of the set's size: below, the
-# room is rounding, and above, the set is unbounded.
+# The search for room about a centre stays between these multiples of the set's least width and of
+# its size: below, the room is rounding, and above, the set is unbounded.
 _LEAST_ROOM, _MOST_ROOM = 1e-12, 1e3
 
 
@@ -225,7 +225,7 @@ class Domain(ABC):
         """The radius of a ball about the centre, in the affine hull, that lies in the set."""
         directions = np.concatenate([self.basis.T, -self.basis.T])
         length = min(self.radius, _MOST_ROOM * self.size)
-        least = _LEAST_ROOM * self.size
+        least = _LEAST_ROOM * min(self.size, self.widths.min())
         while length > least and not self.contains(self.center + length * directions).all():
             length *= 0.7
         return length / np.sqrt(max(self.degrees_of_freedom, 1))

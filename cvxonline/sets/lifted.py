@@ -85,6 +85,10 @@ class Lifted(Framed):
                 is_near = (np.abs(found[:, :width] - targets) <= MEMBERSHIP * sizes[rows]).all(1)
                 completed = np.column_stack([decisions[rows], found[:, width:] / share])
                 is_member[rows] = is_near | self.meets(completed, MEMBERSHIP)
+        if len(rows) > 1:
+            # Points that are solved for together stall together.
+            for k in rows[(np.abs(found[:, :width] - targets) <= _NEAR_MISS * sizes[rows]).all(1)]:
+                is_member[k] = is_member[k] or self.can_complete(decisions[[k]])[0]
         return is_member
 
     def nearest(self, targets: Array, weights: Array) -> Array:
