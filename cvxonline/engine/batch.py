@@ -83,7 +83,8 @@ class Batch:
 
     def _play(self, compile: bool, is_watched: bool) -> None:
         player, count = self.player, len(self.instance.losses)
-        compiled = self._compiled() if compile else None
+        links = self.instance.memory, self.instance.is_steady
+        compiled = compiled_play(player, count, *links) if compile else None
         bar = progress(type(player.learner).__name__, count, "rounds")
         threads = threads_for(player.domain.dimension)
         with threads, bar if is_watched else nullcontext() as tick:
@@ -128,25 +129,25 @@ class Batch:
             position, self.player.feedback.memory, self.player.latest_decisions
         )
 
-    def _compiled(self) -> Callable[..., None] | None:
-        if find_spec("numba") is None:
-            raise Error('compile=True needs Numba. Install the extra: pip install ".[compile]".')
-        if self.instance.memory:
-            warn("The run is not compiled: with co.previous, each round depends on the last.")
-            return None
-        if self.player.plans:
-            warn(f"{describe(self.player.learner)} goes on uncompiled: each round is a solve.")
-            return None
-        if isinstance(self.player.feedback, Foreseeing):
-            warn(f"{describe(self.player.learner)} goes on uncompiled: windows are cut in Python.")
-            return None
-        if not self.instance.is_steady:
-            warn(
-                "The run is not compiled: its feasible set or switching cost changes by the round."
-            )
-            return None
+
+def compiled_play(
+    player: Player, rounds: int, memory: object, is_steady: bool
+) -> Callable[..., None] | None:
+    """`Player.play` in compiled code, or None after a warning with the reason."""
+    if find_spec("numba") is None:
+        raise Error('compile=True needs Numba. Install the extra: pip install ".[compile]".')
+    if player.plans or getattr(player.learner, "solves", False):
+        warn(f"{describe(player.learner)} goes on uncompiled: each round is a solve.")
+    elif memory:
+        warn("The run is not compiled: with co.previous, each round depends on the last.")
+    elif not is_steady:
+        warn("The run is not compiled: its feasible set or switching cost changes by the round.")
+    else:
         from cvxonline.engine.numba.loop import Compiled
 
-        play = Compiled(self.player, len(self.instance.losses)).play
-        is_late = isinstance(self.player.feedback, Waiting | Recalling)
-        return within_reach(self.player, play) if is_late else play
+        play = Compiled(player, rounds).play
+        if isinstance(player.feedback, Foreseeing):
+            return partial(player.feedback.play, player, play)
+        is_late = isinstance(player.feedback, Waiting | Recalling)
+        return within_reach(player, play) if is_late else play
+    return None

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import FORECASTS, LOOKAHEAD
 from cvxonline.core.learner import Learner, describe
-from cvxonline.core.primitives import Array
+from cvxonline.core.primitives import Array, set_row
 from cvxonline.core.protocols import Context, Feedback, Listener, LossOracle, Moves, Past, State
 from cvxonline.declaration.forecasts import read_forecasts
 from cvxonline.declaration.model import Declaration
+from cvxonline.losses.rounds import Loss, Oracles
 from cvxonline.model.ahead import Foresight, Outset
 from cvxonline.model.instance import Instance
 from cvxonline.sets.domain import Domain
@@ -77,10 +82,34 @@ class _Coming(Context):
         return self.instance.switching(self.t - 1, self.domain)
 
 
+class Glimpse(NamedTuple):
+    """A `Window` in compiled code, past round 1, where `len` and indexing are the window's."""
+
+    loss: Loss
+    length: int
+    is_last: bool
+    past: Array
+    stiffness: float
+    context: Any
+    sight: Any
+
+    def domain(self, k: int) -> Domain:
+        _ = self[k]
+        return self.context.domain
+
+    def link(self, k: int, x: Array, before: Array) -> tuple[Array, Array, float]:
+        place = self[k - 1 if k == self.length else k].place  # type: ignore[union-attr]
+        if self.stiffness or not self.context.switching.charged:
+            return self.stiffness * (x - before), self.stiffness * (before - x), 2 * self.stiffness
+        found = self.sight.linked(place, x, before)
+        return found[: len(x)], found[len(x) : -1], found[-1]
+
+
 class Foreseeing(Feedback):
     """A window before each round, and nothing after it. A live run calls `Player.plan` itself."""
 
     name = LOOKAHEAD
+    exported = frozenset(("tell", "linked"))
 
     def __init__(self, learner: Learner, parts: tuple[Feedback, ...]) -> None:
         if others := [each.name for each in parts if not isinstance(each, Lookahead)]:
@@ -91,7 +120,7 @@ class Foreseeing(Feedback):
         if parts[1:]:
             raise Error("A run can take only one co.Lookahead.")
         self.given: Any = parts[0] if parts else Lookahead(1)
-        self._foresight: Foresight | None = None
+        self._foresight: Any = None
 
     def watch(self, instance: Instance) -> None:
         """Take the windows from rounds that are all known, and each round's context too."""
@@ -120,6 +149,38 @@ class Foreseeing(Feedback):
         state = learner.update(state, window, context)
         past.iterates[row] = state.x
         return state
+
+    def tell_compiled(
+        self, learner: Any, state: State, loss: Loss, context: Context, past: Any
+    ) -> State:
+        (count, window, stride), row = self.sizes, context.t - 1
+        own, left = Loss(loss.oracles, 1 + loss.place * stride, loss.calls), count - row
+        last = past.iterates[row - 1 : row]
+        seen = Glimpse(own, min(left, window), left <= window, last, self.gamma, context, self)
+        state = learner.update(state, seen, context)
+        set_row(past.iterates, row, state.x)
+        return state
+
+    @interpreted
+    def linked(self, row: int, x: Array, before: Array) -> Array:
+        """`Window.link` as one vector."""
+        return np.hstack(self._foresight.outlook.link(row, x, before))
+
+    def play(self, player: Any, compiled: Any, real: Oracles, places: Any, moves: Moves) -> None:
+        """`Player.play`, where `compiled` reads the losses as they are seen, and not as paid."""
+        (place, end), sight = places, self._foresight
+        while place < end:
+            first, stop = sight.prepared(player.rounds)
+            length, own = min(stop - player.rounds, end - place), player.rounds - first
+            self.sizes, self.gamma, goal = sight.sizes, sight.outlook.stiffness, place + length
+            before, losses = player.rounds, sight.outlook.course.losses
+            if len(losses.long_blocks) == 1:
+                # An error is worded from the real rounds.
+                with suppress(Error):
+                    compiled(sight.outlook.oracles[0][0], (own, own + length), moves)
+            if player.rounds == before:
+                player.play(real, (place, goal), moves)
+            place = goal
 
 
 def fitted(

@@ -33,6 +33,7 @@ class MPC(Learner):
     """
 
     feedback: ClassVar[str] = LOOKAHEAD
+    solves: ClassVar[bool] = True
     forgets: ClassVar[bool] = True
 
     def init(self, x: Array, context: Outset) -> State:  # type: ignore[override]

@@ -51,8 +51,8 @@ class RHGD(Learner):
 
     def update(self, state: State, window: Window, context: Context) -> State:  # type: ignore[override]
         w, count = state.window, len(window)
-        points, pulls, bends = (np.concatenate([each, each[-1:]]) for each in state[-3:])
-        for newest in range(w) if context.t == 1 else (w - 1,):
+        points, pulls, bends = _longer(state.points), _longer(state.pulls), _longer(state.bends)
+        for newest in range(0 if context.t == 1 else w - 1, w):
             if context.t == 1:
                 pulls[0], _, bends[0] = window.link(0, points[0], window.past[-1])
             for k in range(min(newest, count - 1), -1, -1):
@@ -64,7 +64,8 @@ class RHGD(Learner):
                         points[k + 1] = _guess(window, k, y, gradient)
                     pulls[k + 1], back, bends[k + 1] = window.link(k + 1, points[k + 1], y)
                     slope, bend = slope + back, max(bend, bends[k + 1])
-                if (bend := smoothness + 2 * bend) == math.inf:
+                bend = smoothness + 2 * bend
+                if bend == math.inf:
                     raise Error(_NOT_SMOOTH)
                 points[k] = domain.project(y - slope / bend) if bend else loss.minimiser()
         x = context.domain.project(points[0]) if context.sets_move else points[0]
@@ -91,6 +92,10 @@ class RHGD(Learner):
         assumptions = [*seen.simple_links(), seen.steady_links(), seen.full_windows(), told]
         constants = [Constant("lambda", seen.curvature, "derived")]
         return seen.claims(theorems.WINDOW_DESCENT, bound, assumptions, constants, False)
+
+
+def _longer(rows: Array) -> Array:
+    return np.concatenate((rows, rows[-1:]))
 
 
 def _guess(window: Window, k: int, y: Array, gradient: Array) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -24,12 +24,14 @@ from cvxonline.declaration.layout import Point
 from cvxonline.declaration.names import keyed, original
 from cvxonline.declaration.shipping import Shipped
 from cvxonline.declaration.trees import label
+from cvxonline.engine.batch import compiled_play
 from cvxonline.engine.delays import require_delays
 from cvxonline.engine.executors import Job, Parcel
 from cvxonline.engine.feedback import feedback_for
 from cvxonline.engine.live.history import History
 from cvxonline.engine.live.intake import Intake
 from cvxonline.engine.player import Start
+from cvxonline.live.opposed import Opposed
 from cvxonline.live.results import facts_of
 from cvxonline.live.run import Live
 from cvxonline.model.template import Template
@@ -51,6 +53,7 @@ class Duel:
     adversary: Adversary
     rounds: int
     orders: Orders
+    compile: bool
 
     @staticmethod
     def of(
@@ -79,15 +82,13 @@ class Duel:
                     f"{label(each)} is known before the decision, so it needs data for all "
                     f"{rounds} rounds: an adversary picks only what comes after."
                 )
-        if compile:
-            warn("The run is not compiled: each round calls the adversary, in Python.")
         variables = declaration.layout.variables
         declared = {
             (id(variables[position]), axis): tied[0]
             for (position, axis), (tied, _) in declaration.data.entries.items()
             if tied
         }
-        return Duel(template, adversary, int(rounds), Orders(orders.seen | declared))
+        return Duel(template, adversary, int(rounds), Orders(orders.seen | declared), compile)
 
     domain = property(lambda self: self.template.domain)
     sets_move = property(lambda self: self.template.moving is not None)
@@ -109,18 +110,27 @@ class Duel:
         (rng,), data = copy.deepcopy(now.start.rng).spawn(1), declaration.data
         is_covered = data.rounds >= self.rounds
         declared, labels = (declaration.changing, data.labels) if is_covered else ([], None)
+
+        def pick(k: int, decision: Point = None) -> tuple[Any, Any]:
+            """What round k + 1 observes, and its label. A compiled round brings its decision."""
+            row = {each: _row(data.arrays[id(each)], k, each.shape) for each in declared}
+            is_told = decision is None
+            if known := {p: row.pop(p) for p in declared if is_told and id(p) in declaration.known}:
+                live.announce(known)
+            seen = live.decision if is_told else decision
+            chosen = self._checked(self.adversary(k + 1, seen, rng), k + 1, row)
+            if row and is_told and not isinstance(chosen, Mapping):
+                live.announce(row)
+            return chosen, None if labels is None else labels[k]
+
         bar = progress(type(now.start.learner).__name__, self.rounds, "rounds")
-        with bar if is_watched else nullcontext() as tick:
-            for k in range(self.rounds):
-                row = {each: _row(data.arrays[id(each)], k, each.shape) for each in declared}
-                if known := {p: row.pop(p) for p in declared if id(p) in declaration.known}:
-                    live.announce(known)
-                chosen = self._checked(self.adversary(k + 1, live.decision, rng), k + 1, row)
-                if row and not isinstance(chosen, Mapping):
-                    live.announce(row)
-                live.observe(chosen, label=None if labels is None else labels[k])
-                if tick:
-                    tick(1)
+        with bar if is_watched else nullcontext() as watcher:
+            while (k := live.rounds) < self.rounds:
+                chosen, label = pick(k)
+                live.observe(chosen, label=label)
+                (tick := watcher or bool)(1)
+                if self.compile and not k:
+                    self._play_compiled(now, pick, tick)
         return now
 
     def facts(self, now: Checkpoint) -> Facts:
@@ -135,7 +145,7 @@ class Duel:
         shipped = Shipped(template.declaration.as_written), self.adversary, self.orders
         # Imported afresh, the adversary's module would have other parameters than the problem's.
         parcel = Parcel(shipped, by_value=inspect.getmodule(function))
-        return ((_afar, parcel, template.solver, self.rounds, start) for start in starts)
+        return ((_afar, parcel, template.solver, self.rounds, self.compile, s) for s in starts)
 
     def collected(self, outcome: Facts | tuple[Any, Any], start: Start) -> Facts:
         """The facts of a run, from the value of its job."""
@@ -144,6 +154,18 @@ class Duel:
         content, solved = outcome
         now = restored_checkpoint("A worker's run", content, self.template, start)
         return Facts(self.facts(now).known | solved)
+
+    def _play_compiled(self, now: Checkpoint, pick: Any, tick: Callable[[int], Any]) -> None:
+        intake, twin = now.intake, copy.copy(now.player)
+        if any(now.history.latest[0].forms) or any(intake.kinds.values()):
+            warn("The run is not compiled: the adversary gives expressions or sparse data.")
+        elif play := compiled_play(twin, self.rounds, intake.template.memory, intake.is_steady):  # type: ignore[arg-type]
+            with suppress(Exception):
+                return Opposed(now, pick, self.rounds).play(twin, play, tick)
+            # This raises any error as it reads in Python.
+            vars(now).update(vars(self.begun(now.start)))
+            replace(self, compile=False).play(now)
+            warn("The run was played again, uncompiled: its loss changed form, or its code failed.")
 
     def _here(self, start: Start) -> Facts:
         facts = self.facts(self.play(self.begun(start)))
@@ -185,13 +207,17 @@ def _row(values: DenseOrSparse, position: int, shape: tuple[int, ...]) -> DenseO
 
 
 def _afar(
-    shipped: tuple[Shipped, Adversary, Orders], solver: str | None, rounds: int, start: Start
+    shipped: tuple[Shipped, Adversary, Orders],
+    solver: str | None,
+    rounds: int,
+    compile: bool,
+    start: Start,
 ) -> tuple[Any, Any]:
     """Play in a worker, and give the run as a file would hold it, with what takes solves."""
     problem, adversary, orders = shipped
     declaration, ids = problem.arrived()
     orders = replace(orders, seen={(ids[key], axis): v for (key, axis), v in orders.seen.items()})
-    duel = Duel(Template(declaration, solver), adversary, rounds, orders)
+    duel = Duel(Template(declaration, solver), adversary, rounds, orders, compile)
     facts = duel.facts(now := duel.play(duel.begun(start)))
     _ = facts["checks"]
     return checkpoint_content(now), {name: value_or_error(facts, name) for name in _SOLVED}

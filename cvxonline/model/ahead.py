@@ -160,24 +160,27 @@ class Foresight:
     ) -> None:
         self._instance, self._forecasts, self._ends = instance, forecasts, ends
         self.bearings: dict[str, Any] = {}  # see `Planner`
-        self._count, self._first, self._stop = len(instance.losses), 0, 0
-        self._window = min(window, self._count)
-        # With forecasts, each window has rounds of its own.
-        self._stride = self._window if forecasts else 1
+        count, self._first, self._stop = len(instance.losses), 0, 0
+        # The rounds, the window, and its stride: with forecasts, each has rounds of its own.
+        self.sizes = count, min(window, count), min(window, count) if forecasts else 1
 
     def at(self, position: int, decisions: Array, calls: list[int]) -> Window:
         """The window that begins at `position`, after those `decisions`."""
+        (count, window, stride), (first, _) = self.sizes, self.prepared(position)
+        start, left = self.outlook.lag + (position - first) * stride, count - position
+        is_last = self._ends and left <= window
+        return Window(self.outlook, start, min(left, window), is_last, (decisions, calls))
+
+    def prepared(self, position: int) -> tuple[int, int]:
+        """Where the windows in `outlook` start and stop, once it has the one at `position`."""
         if not self._first <= position < self._stop:
             self._prepare(position)
-        outlook, left = self._outlook, self._count - position
-        start = outlook.lag + (position - self._first) * self._stride
-        is_last = self._ends and left <= self._window
-        return Window(outlook, start, min(left, self._window), is_last, (decisions, calls))
+        return self._first, self._stop
 
     def _prepare(self, first: int) -> None:
-        instance, window, count = self._instance, self._window, self._count
+        instance, (count, window, stride) = self._instance, self.sizes
         floats = max(each.program.floats_per_hessian for each in instance.losses.data_blocks)
-        stop = min(first + _FLOATS // (floats * self._stride) + window // self._stride, count)
+        stop = min(first + _FLOATS // (floats * stride) + window // stride, count)
         if not first and stop > _FEW:
             # A learner may plan its first round alone, and should not pay for the others.
             stop = 1
@@ -186,7 +189,7 @@ class Foresight:
             rounds = np.minimum(np.arange(first, stop)[:, None] + np.arange(window), count - 1)
             own = {key: each[first:stop, :window] for key, each in self._forecasts.items()}
             guesses = {key: each.reshape(-1, *each.shape[2:]) for key, each in own.items()}
-        self._outlook = Outlook(instance, rounds.ravel(), guesses, self.bearings)
+        self.outlook = Outlook(instance, rounds.ravel(), guesses, self.bearings)
         self._first, self._stop = first, stop
 
 

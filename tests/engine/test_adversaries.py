@@ -1,6 +1,7 @@
 """Adversaries that see the decision, and the ready-made ones' lower bounds."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -150,3 +151,46 @@ def test_ctrl_c_keeps_the_rounds_played():
     with pytest.raises(KeyboardInterrupt):
         problem.run(co.OGD(), adversary=impatient, rounds=9)
     assert problem.interrupted.rounds == 3
+
+
+def test_compiled_rounds_are_those_in_python(monkeypatch, recwarn):
+    pytest.importorskip("numba")
+    monkeypatch.setattr("cvxonline.engine.live.history.PACKED_ROUNDS", 7)
+    v, b, asked = cp.Variable(2), cp.Parameter(2, value=[0, 0]), []
+    loss, data = cp.sum_squares(cp.multiply(a, v) - y), {a: pd.concat([FEATURES] * 3).to_numpy()}
+    problem = co.Problem(loss, [cp.norm(v) <= 1], long_term=[b @ v <= 0.1], data=data, known=[a])
+
+    def reactive(t, decision, rng):
+        asked.append(decision)
+        return {y: decision.sum() + rng.normal(), b: [1, t % 2]}
+
+    class State(NamedTuple):
+        x: np.ndarray
+
+    class Smooth(co.Learner):
+        def init(self, x, context):
+            return State(x)
+
+        def update(self, state, loss, context):
+            slope = loss.gradient(state.x) + loss.constraints(state.x)[1][0]
+            return State(context.domain.project(state.x - slope / loss.smoothness))
+
+    options = {"adversary": reactive, "feedback": co.Delayed(2)}
+    plain, compiled = (problem.run(Smooth(), compile=each, **options) for each in (False, True))
+    assert not recwarn and compiled.oracle_calls == plain.oracle_calls
+    assert_array_equal(asked[30:], compiled.decisions)
+    assert_allclose(compiled.decisions, plain.decisions, atol=1e-12)
+    assert compiled.violation == pytest.approx(plain.violation)
+
+
+@pytest.mark.parametrize(("first", "reason"), [(1, "gives expressions"), (2, "played again")])
+def test_an_adversary_that_turns_to_expressions_is_played_uncompiled(first, reason):
+    pytest.importorskip("numba")
+    problem = co.Problem(cp.square(bias - y))
+
+    def turning(t, decision, rng):
+        return cp.abs(bias - rng.normal()) if t >= first else {y: rng.normal()}
+
+    with pytest.warns(RuntimeWarning, match=reason):
+        result = problem.run(co.OGD(), adversary=turning, rounds=5, compile=True)
+    assert_array_equal(result[bias], problem.run(co.OGD(), adversary=turning, rounds=5)[bias])

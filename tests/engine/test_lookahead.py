@@ -142,12 +142,24 @@ def test_a_learner_that_stays_put_is_moved_into_each_set():
     assert_allclose(problem.run(Still(), x0=np.zeros(2)).decisions[:, 0], [0, -0.3, -0.6])
 
 
-def test_asking_for_compiled_code_changes_no_decision(rng):
+@pytest.mark.parametrize("has_forecasts", [False, True])
+def test_compiled_windows_are_those_in_python(has_forecasts, rng, monkeypatch, recwarn):
     pytest.importorskip("numba")
-    problem = tracking(rng.normal(size=(5, 2)))
-    with pytest.warns(RuntimeWarning, match="uncompiled"):
-        result = problem.run(co.RHGD(), feedback=AHEAD, compile=True)
-    assert_array_equal(result.decisions, problem.run(co.RHGD(), feedback=AHEAD).decisions)
+    monkeypatch.setattr("cvxonline.model.ahead._FLOATS", 200)
+    x, a = cp.Variable(2), cp.Parameter(2, name="a")
+    data = {a: rng.normal(size=(40, 2))}
+    problem = co.Problem(
+        cp.sum_squares(x - a),
+        data=data,
+        switching_cost=lambda m: cp.sum_squares(m) + cp.square(m[0]),
+    )
+    feedback = co.Lookahead(3, {a: rng.normal(size=(40, 3, 2))}) if has_forecasts else AHEAD
+    plain, compiled = (problem.run(co.RHGD(), feedback=feedback, compile=e) for e in (False, True))
+    assert not recwarn and compiled.oracle_calls == plain.oracle_calls
+    assert_allclose(compiled.decisions, plain.decisions, atol=1e-12)
+    assert_array_equal(compiled.trace["seen"], plain.trace["seen"])
+    with pytest.warns(RuntimeWarning, match="each round is a solve"):
+        problem.run(co.MPC(), feedback=feedback, compile=True)
 
 
 def test_a_comparison_on_an_executor_leaves_other_learners_as_they_are(rng):

@@ -42,10 +42,9 @@ def test_tiny_offsets_cost_a_projection_no_digits(rng):
         assert_allclose(domain.project(target.value), x.value, atol=1e-9)
 
 
-def test_the_room_about_the_centre_lies_in_a_set_of_very_uneven_widths():
+def test_a_bandit_stays_in_a_set_of_very_uneven_widths():
     x, units = cp.Variable(2), np.array([1e-8, 1e6])
     z = cp.multiply(x, 1 / units)
-    domain = co.Problem(cp.sum(x), [cp.sum(cp.exp(z)) <= 2.5, z >= -1]).domain
-    ends = (domain.center + domain.inradius * np.array([[1, 0], [-1, 0]])) / units
-    assert ends.min() >= -1 and np.exp(ends).sum(axis=1).max() <= 2.5
-    assert domain.inradius > 0.1 * units[0]
+    problem = co.Problem(cp.sum(z), [cp.sum(cp.exp(z)) <= 2.5, z >= -1])
+    points = np.array(problem.start(co.TwoPointBandit()).queries) / units
+    assert points.min() >= -1 and np.exp(points).sum(axis=1).max() <= 2.5

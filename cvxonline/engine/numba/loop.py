@@ -22,6 +22,7 @@ from cvxonline.core.settings import scheduled
 from cvxonline.engine.delays import Late, LateValues
 from cvxonline.engine.feedback import Relay
 from cvxonline.engine.game import play
+from cvxonline.engine.lookahead import Glimpse
 from cvxonline.engine.noise import NoisyLoss
 from cvxonline.engine.numba.entries import Layout, entry, put_together, taken_apart
 from cvxonline.engine.numba.export import Exporter, forget_classes
@@ -31,7 +32,7 @@ from cvxonline.engine.player import Player
 from cvxonline.losses.rounds import BanditLoss, Loss, Oracles
 
 add_function(play)
-_TUPLES = [Loss, BanditLoss, NoisyLoss, Relay, Late, LateValues]
+_TUPLES = [Loss, BanditLoss, NoisyLoss, Relay, Late, LateValues, Glimpse]
 _exporters: dict[Any, Exporter] = {}
 # By digest. None where compiling failed, so that it is tried, and said, only once.
 _entries: dict[str, Callable[..., Any] | None] = {}
@@ -45,13 +46,13 @@ class Compiled:
     def __init__(self, player: Player, rounds: int) -> None:
         self._player, self._rounds = player, rounds
         self._loops: dict[type, _Loop | None] = {}
+        self._first: Any = None
 
     def play(self, oracles: Oracles, places: tuple[int, int], moves: Moves) -> None:
         """See `Player.play`. The first round is uncompiled, which settles the state's types."""
         player, kind = self._player, type(oracles)
-        if not player.rounds:
-            self._first = oracles
-        elif kind not in self._loops:
+        self._first = self._first or oracles
+        if player.rounds and kind not in self._loops:
             self._loops[kind] = _Loop(player, self._learner, self._first, moves)
         loop = self._loops.get(kind)
         with _lock:
