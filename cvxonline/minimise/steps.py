@@ -37,7 +37,7 @@ _NEWTON_STEPS, _HALVINGS = 50, 40
 _LAST_STEP, _SOLVED = 1e-8, 1e-12
 # At the edge of a domain the curvature is infinite, and would trap a step that went all the way.
 _SHORT_OF_EDGE = 0.99
-# Near that edge every step is short, so the projected gradient must also be down to this share.
+# Huge curvature makes every step short, so the projected gradient must be down to this share too.
 _STATIONARY = 1e-6
 # A conic answer is kept if its gap is within this share of the values at stake.
 _GAP = 1e-6
@@ -97,7 +97,10 @@ class Step:
             return None
         ridge = _ridge(len(y), self.ridge)
         if self.oracles.is_quadratic:
-            return self._model_minimum(y, gradient, self.oracles.hessian_at(self.place, y) + ridge)
+            y = self._model_minimum(y, gradient, self.oracles.hessian_at(self.place, y) + ridge)
+            if y is None or domain.is_affine or domain.rows is None:
+                return y
+            return y if self._is_stationary(y, self._gradient(y), norm(gradient)) else None
         value, steepness, before = self._value(y), norm(gradient), 0.0
         for _ in range(_NEWTON_STEPS):
             hessian = self.oracles.hessian_at(self.place, y) + ridge
@@ -121,7 +124,7 @@ class Step:
                 return None
             y = y + step
             gradient = self._gradient(y)
-            if left <= enough and (not has_domain or self._is_stationary(y, gradient, steepness)):
+            if left <= enough and self._is_stationary(y, gradient, steepness):
                 return y
         return None
 
@@ -144,8 +147,11 @@ class Step:
 
     def _is_stationary(self, y: Array, gradient: Array, steepness: float) -> bool:
         size, unit = self.domain.size, steepness + norm(gradient) + norm(self.linear)
-        moved = self.domain.project(y - size / (unit or 1.0) * gradient) - y
-        return norm(moved) <= _STATIONARY * size
+        share = norm(self.domain.project(y - size / (unit or 1.0) * gradient) - y) / size
+        # From a start that is the answer, all the slopes are rounding.
+        return share <= _STATIONARY or share * unit <= norm(
+            self._gradient(y + NOISE * y) - gradient
+        )
 
     def _by_search(self) -> Array:
         # In terms of the move, so that a large entry of x does not swamp the values.

@@ -21,6 +21,8 @@ MOST_DENSE, _MOST_FLAT = 300, 64
 _DAQP = {"primal_tol": 1e-12, "eps_prox": 0.0, "eq_reduction": -1}
 # Where curvature is missing, so many proximal steps of this stiffness may bring the slope to this.
 _PROXIMAL_STEPS, _STIFFNESS, _LEVEL = 8, 1e-5, 1e-13
+# DAQP starts from the minimiser without limits, and loses as many digits as that is far away.
+_FARTHEST = 1e7
 # The gap that a solver aims at, at how many times that it may stall, and an error that is no use.
 _GAP, _STALLED, _USELESS = 1e-10, 1e3, 3e-4
 # Clarabel's settings, in turn. The first are quick.
@@ -150,6 +152,8 @@ class Repeated:
             return None
         unit = self._curvature or np.abs(slope).max() or 1.0
         pull, last = slope / unit, 0.0
+        if np.abs(pull).max() > _FARTHEST * (stiffness or 1.0):
+            return None
         flag = model.update(None, pull, None, *rows.ends(offset), rows.flags)
         for _ in range(_PROXIMAL_STEPS):
             if flag < 0 or (found := model.solve())[2] <= 0:

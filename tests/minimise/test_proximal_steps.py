@@ -1,4 +1,4 @@
-"""A learner's own small problems, against SciPy."""
+"""A learner's own small problems, against SciPy and CVXPY."""
 
 import cvxpy as cp
 import numpy as np
@@ -21,3 +21,21 @@ def test_proximal_steps_in_a_box_with_open_sides(units, step):
         stacked = np.vstack([rows * units, pull]), np.append(wanted, pull @ before)
         best = lsq_linear(*stacked, (-1, [1, 1, 1, np.inf]), "bvls", tol=1e-14).x
         np.testing.assert_allclose(after, best, rtol=1e-7, atol=1e-7)
+
+
+LOSSES = {
+    "nearly linear": lambda x, w, A: -cp.min(cp.multiply(w, x)),
+    "steep at zero": lambda x, w, A: w @ cp.power(x, 1.5) + cp.sum_squares(100 - cp.cumsum(x)) / 50,
+    "flat far out": lambda x, w, A: cp.sum(cp.huber(A @ (x - 10 * w))),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("step", [1.0, 1e4, 1e8, 1e11])
+def test_long_proximal_steps_reach_the_minimum(name, step, rng):
+    x, w, A = cp.Variable(12, nonneg=True), rng.lognormal(size=12), rng.normal(size=(30, 12))
+    loss, limits, start = LOSSES[name](x, w, A), [cp.sum(x) <= 100], np.full(12, 100 / 13)
+    whole = loss + cp.sum_squares(x - start) / (2 * step)
+    least = cp.Problem(cp.Minimize(whole), limits).solve(cp.CLARABEL)
+    x.value = co.Problem([loss], limits).run(co.Implicit(step), x0=start).next_decision
+    np.testing.assert_allclose(whole.value, least, rtol=1e-6)
