@@ -128,6 +128,7 @@ class _Framed:
         self._decided = own = slice(course.decided or course.sets.dimension)
         self._windows = Windows([(k.rounds, piece, k.is_limit) for k, piece in pairs], lag, own)
         self.center, self.basis, self._centers = center, basis, centers[:, own]
+        self._sets = course.sets
         self._inverse = 1 / basis[own] if basis.ndim == 1 else np.linalg.inv(basis[own, own])
 
     def suits(self, basis: Array) -> bool:
@@ -138,9 +139,9 @@ class _Framed:
 
     def nearest(self, start: int, past: Array, x: Array) -> Array | None:
         (point,), past = self._local(x[None], start + 1), self._local(past, start)
-        return (
-            self.points(found.v) if (found := self._windows.nearest(start, past, point)) else None
-        )
+        y = self.points(found.v) if (found := self._windows.nearest(start, past, point)) else None
+        is_met = y is None or self._windows.is_plain or self._sets.at(start).contains(y)
+        return y if is_met else None
 
     def points(self, local: Array) -> Array:
         return self.center + _times(self.basis, local)

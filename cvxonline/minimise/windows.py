@@ -108,10 +108,11 @@ class Windows:
             _alike(self._hessian, self._columns, self._columns, self._kinds),
             _alike(self._matrix, self._rows, self._columns, self._kinds),
         ]
-        # A round's rows end with those of its constraints.
-        is_plain = sum(map(bool, plain)) == sum(is_limit for *_, is_limit in terms)
-        own = [cone for k, cone in cones if terms[k][2]]
-        self._own_kinds = [kind for cone in own for kind in cone.kinds] if is_plain else []
+        # A round's rows end with those of its constraints, of which only the last may be curved.
+        own = [(k, kind) for k, cone in cones if terms[k][2] for kind in cone.kinds]
+        is_usable = all(plain[k] or forms[k] is forms[-1] for k, _ in own)
+        self._own_kinds = [kind for k, kind in own if plain[k] and is_usable]
+        self._height, self.is_plain = sum(kind.dim for _, kind in own), bool(plain[-1])
         self._limits: dict[Hashable, tuple[Limits, Any]] = {}
         self._programs: dict[Hashable, tuple[Any, ...]] = {}
 
@@ -137,17 +138,16 @@ class Windows:
         return Answer(found.v[self._points[start:stop] - first], value, *found[2:])
 
     def nearest(self, start: int, past: Array, point: Array) -> Answer | None:
-        """The nearest point that meets a round's constraints, if those are linear. Else None."""
+        """The nearest point that meets a round's constraints, but for its own unless `is_plain`."""
         if not (self._own_kinds and self._points.shape[1] == len(point) <= MOST_DENSE):
             return None
-        key, height = self._shapes[1][start], sum(each.dim for each in self._own_kinds)
+        key, count = self._shapes[1][start], sum(each.dim for each in self._own_kinds)
+        rows = slice(-self._height, count - self._height or None)
         if (posed := self._programs.get(key)) is None:
-            own, shift = (
-                sp.csr_array(e)[-height:].toarray() for e in self._split(start, start + 1)
-            )
+            own, shift = (sp.csr_array(e)[rows].toarray() for e in self._split(start, start + 1))
             program = Repeated(np.eye(len(point)), Limits(own[:, : len(point)], self._own_kinds))
             posed = _kept(self._programs, key, (program, shift))
-        offset = self._offset[: self._rows[start + 1]][-height:]
+        offset = self._offset[: self._rows[start + 1]][rows]
         return posed[0].exactly(-point, offset + posed[1] @ past.ravel())
 
     def _posed(self, start: int, stop: int, weight: float, of_limits: Hashable) -> tuple[Any, ...]:

@@ -205,3 +205,20 @@ def test_a_whole_plan_is_the_best_sequence_in_any_coordinates(loss, offset, gap)
     z = [0, *(cp.Variable(3) for _ in targets)]
     plain = sum(loss(A @ z[t + 1] - targets[t]) + cp.norm(z[t + 1] - z[t]) for t in range(4))
     assert result.total_loss == pytest.approx(cp.Problem(cp.Minimize(plain)).solve(), rel=1e-6)
+
+
+def test_a_plan_under_dynamics_and_a_curved_limit_is_that_of_cvxpy(rng):
+    x, a, targets = cp.Variable(4), cp.Parameter(2), 2 * rng.normal(size=(6, 2))
+
+    def limits(x, last):
+        return [x[:2] == 0.9 * last[:2] + x[2:], cp.norm(x[2:]) <= 0.5]
+
+    problem = co.Problem(
+        cp.sum_squares(x[:2] - a), limits(x, co.previous(x, initial=0)), data={a: targets}
+    )
+    result = problem.run(co.MPC(), feedback=co.Lookahead(6))
+    path = cp.Variable((7, 4))
+    every = [path[0] == 0, *(each for t in range(6) for each in limits(path[t + 1], path[t]))]
+    best = cp.Problem(cp.Minimize(cp.sum_squares(path[1:, :2] - targets)), every).solve()
+    assert result.total_loss == pytest.approx(best, rel=1e-6)
+    assert result.certificate.verdict != "violated"
