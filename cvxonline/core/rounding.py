@@ -76,6 +76,8 @@ def finite_part(values: Numbers) -> Array:
 
 def weighted_ends(directions: Array, lower: Array, upper: Array) -> Array:
     """Each entry times the end that makes it largest, where zero times infinity is zero."""
+    if np.isfinite(lower).all() and np.isfinite(upper).all():
+        return np.maximum(directions * lower, directions * upper)
     return directions * np.where(directions > 0, upper, np.where(directions < 0, lower, 0.0))
 
 

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 _SMALL = 1000
 # The limit is the whole process's, so the first to come sets it and the last to leave lifts it.
 _lock, _limit, _users = Lock(), ExitStack(), list[None]()
-_libraries = cache(ThreadpoolController)
+_libraries = cache(lambda: ThreadpoolController().select(user_api="blas"))
 
 
 @contextmanager
@@ -24,8 +24,9 @@ def threads_for(dimension: int) -> Iterator[None]:
         yield
         return
     with _lock:
-        if not _users:
-            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        for library in () if _users else _libraries().lib_controllers:
+            _limit.callback(library.set_num_threads, library.num_threads)
+            library.set_num_threads(1)
         _users.append(None)
     try:
         yield
