@@ -8,20 +8,37 @@ import numpy as np
 import cvxonline as co
 from benchmarks.cases import case
 from benchmarks.harness import Row, agree, group, timed
-from benchmarks.learners import RIDGE, beside_hand, looped, onto_ball, ridge_gradient
+from benchmarks.learners import RIDGE, beside_hand, first_reach, looped, onto_ball, ridge_gradient
 
 
-def mirror(A, b, x, energy):
+def onto_simplex(y):
+    return np.maximum(y - ((np.sort(y)[::-1].cumsum() - 1) / np.arange(1, len(y) + 1)).max(), 0)
+
+
+def mirror(A, b, x, energy, scale):
     g = ridge_gradient(A, b, x)
-    energy += (g.max() - g.min()) ** 2 / 4
-    x = x * np.exp(-2 * math.sqrt(math.log(len(x)) / energy) * g)
-    return x / x.sum(), energy
+    square = (g.max() - g.min()) ** 2 / 4
+    energy, reach = energy + square, math.log(x.max() / x.min()) / 2
+    if square > 0.3 * energy:
+        way = g - g.mean()
+        way *= first_reach(A, b, x, way, onto_simplex) / np.linalg.norm(way)
+        reach = max(reach, np.ptp(np.log(1 + onto_simplex(x - way) / x)))
+    scale = min(max(scale, reach / math.sqrt(2)), 2 * math.sqrt(math.log(len(x))))
+    x = x * np.exp(-scale / math.sqrt(energy) * g)
+    return x / x.sum(), energy, scale
 
 
-def leader(A, b, x, pull, energy):
+def leader(A, b, x, pull, energy, scale):
     g = ridge_gradient(A, b, x)
-    pull, energy = pull + g, energy + g @ g
-    return onto_ball(-math.sqrt(0.5 / energy) * pull), pull, energy
+    square, reach = g @ g, math.sqrt(x @ x)
+    energy += square
+    if square > 0.3 * energy:
+        way = first_reach(A, b, x, g) / math.sqrt(square) * g
+        reach = max(reach, np.linalg.norm(onto_ball(x - way) - x))
+    if (grown := min(reach, 1) / math.sqrt(2)) > scale:
+        pull, scale = scale / grown * pull, grown
+    pull = pull + g
+    return onto_ball(-scale / math.sqrt(energy) * pull), pull, energy, scale
 
 
 def fixed_share(A, b, x, energy, t):
@@ -65,25 +82,42 @@ RATES = 0.5 ** np.arange(1, 9)
 STAKES = RATES / (np.arange(1, 9) * np.arange(2, 10))
 
 
-def metagrad(A, b, x, limit, points, stakes, inverses):
+def restarted(x, limit, span):
+    span = span if span < 0.5 else 2
+    return x, limit, span, np.tile(x, (8, 1)), STAKES, np.tile(np.eye(len(x)), (8, 1, 1))
+
+
+def metagrad(A, b, x, limit, span, points, stakes, inverses):
     g = ridge_gradient(A, b, x)
     if (length := math.sqrt(g @ g)) > limit:
-        return x, 2 * length, np.tile(x, (8, 1)), STAKES, np.tile(np.eye(len(x)), (8, 1, 1))
+        return restarted(x, 2 * length, max(span, first_reach(A, b, x, g)))
     g = g / limit
-    r = RATES / 2 * ((x - points) @ g)
+    r = RATES / span * ((x - points) @ g)
     stakes, before = stakes * np.exp(r - r * r), inverses @ g
     after = before / (1 + 2 * RATES**2 * (before @ g))[:, None]
     inverses = inverses - (2 * RATES[:, None] ** 2 * after)[:, :, None] * before[:, None, :]
-    points = points - (2 * RATES * (1 - 2 * r))[:, None] * after
+    points = points - (span * RATES * (1 - 2 * r))[:, None] * after
     for i in np.flatnonzero(np.vecdot(points, points) > 1):
         points[i] = onto_ball_in_norm(points[i], inverses[i])
     stakes = stakes / stakes.sum()
-    return stakes @ points, limit, points, stakes, inverses
+    y = stakes @ points
+    if span < 2 and (far := np.linalg.norm([y, *(points - y)], axis=1).max()) > span:
+        return restarted(x, limit, 2 * far)
+    return y, limit, span, points, stakes, inverses
 
 
 def implicit(A, b, x):
     hessian = 2 * A.T @ A + (0.2 + 1 / 0.01) * np.eye(len(x))
     return (x - np.linalg.solve(hessian, ridge_gradient(A, b, x)),)
+
+
+def implicit_by_gains(A, b, x, gains, reach):
+    g = ridge_gradient(A, b, x)
+    if not gains:
+        reach = np.linalg.norm(g) / (2 * np.linalg.norm(A, 2) ** 2 + 0.2)
+        gains = 1e-8 * reach * np.linalg.norm(g)
+    move = np.linalg.solve(2 * A.T @ A + (0.2 + gains / reach**2) * np.eye(len(x)), g)
+    return x - move, gains + g @ move / 2, reach
 
 
 def predicting(A, b, x, last):
@@ -104,13 +138,14 @@ def from_origin(update, *rest):
 
 
 BY_HAND = [
-    (co.MirrorDescent("entropy", diameter=math.sqrt(2)), "simplex", from_centre(mirror, 0.0)),
-    (co.FTRL(diameter=2), "ball", from_origin(leader, 0.0, 0.0)),
+    (co.MirrorDescent("entropy"), "simplex", from_centre(mirror, 0.0, 0.0)),
+    (co.FTRL(), "ball", from_origin(leader, 0.0, 0.0, 0.0)),
     (co.FixedShare(), "simplex", from_centre(fixed_share, 0.0, 1)),
     (co.MLPoly(), "simplex", from_centre(mlpoly, 0.0, 0.0, 0.0)),
     (co.CoinBetting(wealth=1.0), "whole space", from_origin(betting, 1.0, 0.0, 0.0, 1)),
-    (co.MetaGrad(diameter=2), "ball", from_origin(metagrad, 0.0, None, None, None)),
+    (co.MetaGrad(), "ball", from_origin(metagrad, 0.0, 0.0, None, None, None)),
     (co.Implicit(0.01), "whole space", from_origin(implicit)),
+    (co.Implicit(), "whole space", from_origin(implicit_by_gains, 0.0, 0.0)),
     (co.PredictionCorrection(0.01), "ball", from_origin(predicting, None)),
 ]
 

@@ -16,15 +16,15 @@ def ridge_gradient(A, b, x):
     return 2 * A.T @ (A @ x - b) + 0.2 * x
 
 
-def first_reach(A, b, x, gradient):
+def first_reach(A, b, x, gradient, project=onto_ball):
     """How far a projected step gets towards the least of the loss along it."""
     reached, stride = 0.0, (1 + np.linalg.norm(x)) / np.linalg.norm(gradient)
     while True:
-        move = onto_ball(x - stride * gradient) - x
+        move = project(x - stride * gradient) - x
         before, reached, fall = reached, np.linalg.norm(move), -gradient @ move
         share = fall / (move @ ridge_gradient(A, 0 * b, move))
         if share <= 2:
-            return np.linalg.norm(onto_ball(x + share * move) - x)
+            return np.linalg.norm(project(x + share * move) - x)
         if reached < 2 * before:
             return reached
         stride *= 16

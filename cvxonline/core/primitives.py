@@ -45,7 +45,7 @@ def matmul(a: Array, b: Array) -> Array:
     if a.ndim > 2 >= b.ndim and a.size and a.flags.c_contiguous:
         # NumPy would make a call for each matrix of the stack.
         return (a.reshape(-1, a.shape[-1]) @ b).reshape(a.shape[:-1] + b.shape[1:])
-    return a @ b
+    return a.dot(b) if a.ndim == b.ndim == 2 else a @ b
 
 
 def transpose(matrix: Array) -> Array:

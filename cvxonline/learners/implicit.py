@@ -70,8 +70,11 @@ class Implicit(Learner):
                 return State(x + np.nan, 0.0, gains, reach)
         step = reach * reach / gains
         y = loss.proximal(x, step, context.domain)
-        gain = loss.value(x) - loss.value(y) - dot(y - x, y - x) / (2.0 * step)
-        return State(y, step, gains + max(gain, 0.0), reach)
+        if loss.is_quadratic and context.domain.is_affine:
+            gain = dot(loss.gradient(x), x - y) / 2.0
+        else:
+            gain = loss.value(x) - loss.value(y) - dot(y - x, y - x) / (2.0 * step)
+        return State(y, step, gains + max(float(gain), 0.0), float(reach))
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """At most (1.5 + P / D) times the gains, which are at most D sqrt(2 sum |g|^2)."""

@@ -17,6 +17,7 @@ from cvxonline.core.errors import Error, UnboundedError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import finite_part
+from cvxonline.core.tolerances import EVEN
 from cvxonline.losses.block import Block
 from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounding import Terms
@@ -43,7 +44,7 @@ _STATIONARY = 1e-6
 _GAP = 1e-6
 # Near a curved edge a point is known only to about the root of the gap, so that aims at rounding.
 _AIM = 1e-13
-_ridge = lru_cache(maxsize=4)(lambda size, ridge: ridge * np.eye(size))
+_identity = lru_cache(maxsize=4)(np.eye)
 
 
 @dataclass(slots=True)
@@ -95,12 +96,14 @@ class Step:
         y, domain, has_domain = self.x, self.domain, self.oracles.has_domain
         if len(y) > LARGEST_NEWTON or domain.route is Route.CONIC:
             return None
-        ridge = _ridge(len(y), self.ridge)
+        ridge = self.ridge * _identity(len(y))
         if self.oracles.is_quadratic:
             y = self._model_minimum(y, gradient, self.oracles.hessian_at(self.place, y) + ridge)
             if y is None or domain.is_affine or domain.rows is None:
                 return y
-            return y if self._is_stationary(y, self._gradient(y), norm(gradient)) else None
+            # Only a minimiser without limits that lies far outside the set costs digits.
+            is_near = (steepness := norm(gradient)) <= EVEN * self.ridge * domain.size
+            return y if is_near or self._is_stationary(y, self._gradient(y), steepness) else None
         value, steepness, before = self._value(y), norm(gradient), 0.0
         for _ in range(_NEWTON_STEPS):
             hessian = self.oracles.hessian_at(self.place, y) + ridge
