@@ -203,8 +203,10 @@ class CoupledComparator:
             total = (values + rounding).sum()
             if self.course.lagged or any(piece.taps > 1 for piece in self.course.pieces):
                 shares.append(lower + self._boxed(points, total, residuals))
-            elif np.isinf(self.sets.widths).any():
+            elif np.isinf(self.sets.widths).any() and not self._is_strongly_convex:
                 shares.append(lower + self._tethered(points, frame.basis[0], total, residuals))
+                if np.isinf(shares[-1]).any() and lifted.shape[1] == dimension:
+                    shares.append(lower + self._boxed(points, total, residuals))
         if is_confined and not _is_tight(values, max(shares, key=np.sum), rounding, share):
             shares.append(lower + np.maximum(least, self._tilted_minima(tilt, blur)))
         return points, values, max(shares, key=np.sum), rounding
@@ -242,6 +244,10 @@ class CoupledComparator:
         fall = rise_along(slopes, 2 * blur, 2 * path).max()
         fall += (np.abs(slopes[-1]) + 2 * blur[-1]) @ reach
         return np.fmax(residuals.value - residuals.rounding - fall / count, -np.inf)
+
+    @property
+    def _is_strongly_convex(self) -> bool:
+        return bool(self.losses.table("strong_convexity").all())
 
     @cached_property
     def _least_losses(self) -> Array:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from cvxonline.core.primitives import Array
 from cvxonline.core.tolerances import MEMBERSHIP
+from cvxonline.losses.atoms.exponentials import Exp, Logistic
 from cvxonline.losses.atoms.extremes import Abs, Pos
 from cvxonline.losses.atoms.norms import Norm2, NormInf, NormP
 from cvxonline.losses.atoms.powers import AbsPower, Huber, PosPower, Square
@@ -24,7 +25,7 @@ from cvxonline.solvers.conic import Piece
 Rows = tuple[sp.csr_array, Array]
 # For atoms that are never negative: how large an entry of the argument can be, if the value is c.
 _REACH: dict[type, Callable[..., Array]] = {
-    **dict.fromkeys((Abs, Pos, Norm2, NormInf, NormP), lambda c, *_: c),
+    **dict.fromkeys((Abs, Pos, Logistic, Exp, Norm2, NormInf, NormP), lambda c, *_: c),
     **dict.fromkeys((AbsPower, PosPower), lambda c, exponent: c ** (1 / exponent)),
     Square: np.sqrt,
     Huber: lambda c, threshold: np.sqrt(c) + c / threshold,
@@ -101,7 +102,7 @@ def cost_rows(costs: Piece, most: float, lower: Array, upper: Array) -> Iterator
         if not node.is_nested:
             reach = _REACH[node.rule](spare / own, *block.settings_by_output(node))
             reach, offset = np.repeat(reach, node.width), block.offset(node.argument)[0]
-            for sign in (1.0,) if node.rule in (Pos, PosPower) else (1.0, -1.0):
+            for sign in (1.0,) if node.rule in (Pos, PosPower, Logistic, Exp) else (1.0, -1.0):
                 yield sign * block.explicit(node.argument)[None], sign * offset - reach
 
 

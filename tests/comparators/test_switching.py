@@ -131,3 +131,16 @@ def test_a_huge_step_neither_trades_for_nothing_nor_leaves_the_set(kind):
     here, moves = np.array([0.2, 0.3, 0.5]), instance.switching(0, instance.domain)
     np.testing.assert_array_equal(moves.step(here, np.array([1e-17, 0, 0]), 1e17), here)
     assert instance.domain.contains(moves.step(here, np.array([3.0, -1, 0.4]), 1e7))
+
+
+def test_a_penalty_bounds_the_best_sequence_on_the_whole_space(rng):
+    w, Z, rows = cp.Variable(20), cp.Parameter((5, 20)), rng.normal(size=(4, 5, 20))
+
+    def loss(Z, w):
+        return cp.sum(cp.logistic(-Z @ w)) + 0.5 * cp.norm1(w)
+
+    path = cp.Variable((4, 20))
+    total = sum(map(loss, rows, path)) + cp.sum(cp.abs(cp.diff(path, axis=0)))
+    least = cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL)
+    best = co.Problem(loss(Z, w), data={Z: rows}, switching_cost=cp.norm1).dynamic_comparator
+    np.testing.assert_allclose([best.lower.sum(), best.upper.sum()], least, rtol=1e-6)

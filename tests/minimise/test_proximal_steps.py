@@ -1,5 +1,7 @@
 """A learner's own small problems, against SciPy and CVXPY."""
 
+from operator import eq, le
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -31,10 +33,11 @@ LOSSES = {
 
 
 @pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize("step", [1.0, 1e4, 1e8, 1e11])
-def test_long_proximal_steps_reach_the_minimum(name, step, rng):
+@pytest.mark.parametrize("step", [1.0, 1e4, 1e12])
+@pytest.mark.parametrize("budget", [eq, le])
+def test_long_proximal_steps_reach_the_minimum(name, step, budget, rng):
     x, w, A = cp.Variable(12, nonneg=True), rng.lognormal(size=12), rng.normal(size=(30, 12))
-    loss, limits, start = LOSSES[name](x, w, A), [cp.sum(x) <= 100], np.full(12, 100 / 13)
+    loss, limits, start = LOSSES[name](x, w, A), [budget(cp.sum(x), 100)], np.full(12, 100 / 12)
     whole = loss + cp.sum_squares(x - start) / (2 * step)
     least = cp.Problem(cp.Minimize(whole), limits).solve(cp.CLARABEL)
     x.value = co.Problem([loss], limits).run(co.Implicit(step), x0=start).next_decision
