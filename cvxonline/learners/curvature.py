@@ -31,7 +31,8 @@ _WIDE_AIMS = _AIMS**4
 # A fall below this share of the loss is lost in rounding, so no probe aims lower.
 _RESOLVED = 1e-11
 # A probe that finds no bend is made again from where it ended, up to this many in all.
-_PROBES = 3
+# They must reach from a fall of rounding's size, after a start on a kink, to beyond the loss's own.
+_PROBES = 5
 # A Hessian is left as it is if it has at least 1 / this of the curvature that a probe finds.
 _TRUST = 2.5
 # Near a kink the curvature would be without limit, so a fall counts as at least this share of the
@@ -39,8 +40,8 @@ _TRUST = 2.5
 _NEAR_KINK, _COARSENING = 0.2, 8.0
 # A diagonal curvature is at least this share of what the gradient at the start shows.
 _UNSURE = 0.3
-# Each round after a jump raises the alarm to this power.
-_CALMING = 0.85
+# It is also at least this share of a round's worth of the sum with the longest memory.
+_RECALLED = 0.03
 # Steps that prove too short grow by this factor a round.
 _STRETCH = 1.3
 # A jump after rounds without any noise still counts this much.
@@ -54,7 +55,6 @@ class Gauge(NamedTuple):
     first: float  # in the first that had one
     typical: float  # in the latest rounds
     weight: float  # of the last round: below 1 after a jump
-    alarm: float  # 1 / weight^2 at a jump, from where it sinks back to 1
     finest: float  # the least typical fall that the sums still count in full
     kept: float  # the share of the sums that the last round leaves, besides their discount
     rounds: float
@@ -85,7 +85,7 @@ def spot_at(gauge: Gauge, x: Array, value: float, slope: Array, domain: ConvexSe
 
 def first_gauge(x: Array) -> Gauge:
     """The gauge of no rounds, for a run that starts at x."""
-    return Gauge(0.0, 0.0, 0.0, 1.0, 1.0, math.inf, 1.0, 0.0, x, np.full(len(x), FLAT))
+    return Gauge(0.0, 0.0, 0.0, 1.0, math.inf, 1.0, 0.0, x, np.full(len(x), FLAT))
 
 
 def curvature_at(
@@ -158,7 +158,6 @@ def _gauged(gauge: Gauge, fall: float, energies: Array, leash: float, is_kinked:
     if rounds > _MEMORY / 2 and typical > 0.0 and leash * typical < fall:
         weight = max(math.sqrt(leash * typical / fall), _LEAST_WEIGHT)
     share = max(_FADING / (rounds + _FADING - 1.0), 1.0 / _MEMORY) if typical > 0.0 else 1.0
-    alarm = max(gauge.alarm**_CALMING, 1.0 / weight**2)
     typical, finest, kept = typical + share * (weight * fall - typical), gauge.finest, 1.0
     if is_kinked and typical > 0.0:
         if fall == 0.0:
@@ -168,15 +167,15 @@ def _gauged(gauge: Gauge, fall: float, energies: Array, leash: float, is_kinked:
         kept = min(_COARSENING * finest / typical, 1.0)
         finest = min(finest / kept, typical)
     first = gauge.first if gauge.first > 0.0 else fall
-    return Gauge(fall, first, typical, weight, alarm, finest, kept, rounds, gauge.origin, energies)
+    return Gauge(fall, first, typical, weight, finest, kept, rounds, gauge.origin, energies)
 
 
 def stretched(gauge: Gauge) -> Gauge:
     """The gauge for longer steps, where the nearest kink says little of how far there is to go."""
-    fall, first, typical, weight, alarm, finest, kept, rounds, origin, energies = gauge
+    fall, first, typical, weight, finest, kept, rounds, origin, energies = gauge
     typical, finest, kept = _STRETCH * typical, _STRETCH * finest, kept / _STRETCH
     fall = max(fall, typical)
-    return Gauge(fall, first, typical, weight, alarm, finest, kept, rounds, origin, energies)
+    return Gauge(fall, first, typical, weight, finest, kept, rounds, origin, energies)
 
 
 def levels_off(loss: LossOracle) -> bool:
@@ -193,6 +192,8 @@ def diagonal_metrics(
     """
     bends = 1.0 / np.maximum(falls, FLAT)
     sums = scale_rows(gauge.kept * discounts, sums) + scale_rows(bends, slopes * slopes) + FLAT
+    # Otherwise an entry that has long been idle would leap at its next tiny gradient.
+    sums = np.maximum(sums, _RECALLED / gauge.rounds * sums[discounts.argmax()])
     if levels_off(loss):
         # An entry's gradient may be tiny because the loss is sure, and not because of its unit.
         unsure = loss.gradient(gauge.origin)

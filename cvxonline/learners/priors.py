@@ -11,8 +11,9 @@ from cvxonline.learners.curvature import Gauge, levels_off
 from cvxonline.learners.metrics import DAMPING, FLAT, damped
 
 # A few rows show little spread, so it counts as at least this, to the power t, of a column's size.
-# The model of a quadratic is exact even at a wild point, and that of any other loss is not.
-_FIRST_SPREAD, _FIRST_SPREAD_OF_MODELS = 1e-6, 0.3
+# That keeps an early fit from leaning on a column that has barely varied. Other losses than
+# squares have a prior besides, which a lasting floor would make too strong.
+_FIRST_SPREAD, _FIRST_SPREAD_OF_MODELS = 0.8, 0.3
 # The prior in rounds' worth: for a logistic loss about 1 on standard features, and less at a kink.
 _LEVELLING, _KINKED = 3.0, 0.03
 
@@ -61,5 +62,6 @@ def ridges_of(columns: Columns, rounds: float, unit: float, loss: LossOracle) ->
     elif loss.has_hessian:
         prior = np.zeros(moments.shape)
     else:
-        prior = diagonal(_KINKED * spreads + least * rounds * entries)
+        # Without the damping, rounding would grow along dependent columns.
+        prior = diagonal(_KINKED * spreads + (least + DAMPING) * rounds * entries)
     return Ridges(unit * spreads, unit * prior)

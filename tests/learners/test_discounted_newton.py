@@ -218,6 +218,40 @@ class TestAutoTuned:
         result = regression(raw(features), targets, "quantile").run(co.AutoTuned())
         assert result.loss_values[100:].mean() < 2 * 0.5 * 0.1755
 
+    def test_a_start_within_rounding_of_a_kink_misses_no_later_kink(self, rng):
+        features, targets = drawn(rng, 30)
+        targets[:3] = 1e-13, -1e-13, 0
+        kinks = (
+            regression(features, targets, "quantile").run(co.AutoTuned()).state.pool.second.kinks
+        )
+        assert_allclose(np.abs(kinks.offsets[3:30]), np.abs(targets[3:]), rtol=1e-6)
+
+    def test_on_kinks_rounding_does_not_grow_along_constant_columns(self):
+        for rng in map(np.random.default_rng, range(18, 28)):
+            features = np.c_[rng.normal(size=(60, 36)), np.ones((60, 3))]
+            problem = regression(features, features[:, 0] + 5 + rng.normal(0, 0.1, 60), "quantile")
+            assert np.abs(problem.run(co.AutoTuned()).decisions[25:]).max() < 10
+
+    def test_its_first_steps_on_several_kinks_a_round_are_not_wild(self, rng):
+        x, a, b = cp.Variable(7), cp.Parameter((4, 7)), cp.Parameter(4)
+        for rows in rng.normal(size=(20, 10, 4, 7)):
+            data = {a: rows, b: rows @ rng.normal(size=7)}
+            result = co.Problem(cp.norm1(a @ x - b), data=data).run(co.AutoTuned())
+            assert result.total_loss < 1.5 * np.abs(data[b]).sum()
+
+    def test_it_learns_a_new_regime_of_a_quiet_stream_at_once(self, rng):
+        features, targets = drawn(rng, 120, 1e-2)
+        later = 1.0 * (np.arange(120) >= 60)
+        result = regression(np.c_[features, later], targets + 50 * later).run(co.AutoTuned())
+        assert result.loss_values[20:].sum() < 1.5 * 50**2
+
+    def test_an_idle_entry_does_not_leap_at_a_tiny_feature(self, rng):
+        features, targets = drawn(rng)
+        features[20:, 0] *= 1e-6
+        pool = co.NewtonPool(diagonals=[1.0, 0.6])
+        result = regression(features, targets).run(co.Ensemble(pool, co.FadingWeights()))
+        assert np.abs(result.state.points[-1]).max() < 100
+
     def test_the_mixer_forgets_an_early_disaster(self, rng):
         rows = np.r_[[[1e3, 0]], [[0, 0]], 0.01 * rng.normal(size=(98, 2))]
         pool = co.LearnerPool([co.OGD(1.0), co.OGD(1e-4)])

@@ -22,6 +22,7 @@ from cvxonline.learners.ensembles.mixers import AdaHedge
 from cvxonline.learners.ensembles.moves import PaidMoves, UnpaidMoves
 from cvxonline.learners.ensembles.parts import (
     TINY,
+    Kept,
     Limits,
     Mixer,
     Pool,
@@ -39,6 +40,10 @@ _ANOTHER_POINT = 1e-6
 _MARGIN = MARGIN / 100
 # An expert's risk is read this many times as far on the other side of the decision.
 _AWAY = 4.0
+# The cost of a move into a new set is no remote chance, so it counts this many times.
+_CERTAIN = 10.0
+# For so many first rounds, the experts' records are too short to show which are wild.
+_YOUNG = 24
 # A risk counts as at most this, so that its square is finite and some weight is left.
 _RUINOUS = 1e50
 
@@ -78,10 +83,10 @@ class Mixture(Learner):
         points = domain.project_many(self.pool.enter(pool, before, domain))
         margin = x - mixer.weights @ before
         if self.is_guarded:
-            mixer = self._warned(mixer, self.pool.risks(pool, before, points))
+            mixer = self._warned(mixer, _CERTAIN * self.pool.risks(pool, before, points))
         return State(domain.project(mixer.weights @ points + margin), points, pool, mixer, moves)
 
-    def _warned(self, mixer: Any, risks: Array) -> Any:
+    def _warned(self, mixer: Kept, risks: Array) -> Kept:
         return self.mixer.warned(mixer, np.fmin(np.maximum(risks, 0.0), _RUINOUS))
 
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
@@ -94,17 +99,30 @@ class Mixture(Learner):
             before = state.mixer.weights
             fee = context.switching.value(vecmat(mixer.weights - before, points))
             mixer = self.mixer.slowed(mixer, before, fee)
-        is_watchful = self.is_guarded and not loss.has_domain
-        if is_watchful and (levels_off(loss) if loss.has_hessian else self.pool.may_be_flat(pool)):
-            # Where a loss is flat, an expert that is too sure costs nothing until a surprise.
-            # Moving away from it shows what it would cost then.
-            losses, paid = scored(Turn(x, x + _AWAY * (x - points), 0.0), loss)
-            mixer = self._warned(mixer, losses - paid)
+        if self.is_guarded:
+            mixer = self._watched(mixer, pool, Turn(x, points, 0.0), loss, context)
         # The mean is feasible but for rounding, which a loss with a domain would not forgive.
         x = context.domain.project(vecmat(mixer.weights, points))
         if self.is_guarded and loss.has_domain and not context.domain.is_affine:
             x = x + _MARGIN / context.t * (context.domain.center - x)
         return State(x, points, pool, mixer, moves)
+
+    def _watched(
+        self, mixer: Kept, pool: object, coming: Turn, loss: LossOracle, context: Context
+    ) -> Kept:
+        """The mixer, warned of what the loss just seen says of the experts' next decisions."""
+        x, points, _ = coming
+        may_be_flat = levels_off(loss) if loss.has_hessian else self.pool.may_be_flat(pool)
+        if may_be_flat and not loss.has_domain:
+            # Where a loss is flat, an expert that is too sure costs nothing until a surprise.
+            # Moving away from it shows what it would cost then.
+            losses, paid = scored(Turn(x, x + _AWAY * (x - points), 0.0), loss)
+            mixer = self._warned(mixer, losses - paid)
+        if context.t <= _YOUNG and not context.sets_move:
+            # A step that made this loss worse may do the same to the next.
+            losses, paid = scored(coming, loss)
+            mixer = self._warned(mixer, losses - paid)
+        return mixer
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """The mixer's bound plus an expert's own, for the expert that makes the sum least."""
@@ -209,7 +227,7 @@ class Ensemble(Mixture):
         mixer: What weighs them.
         counts_switching: Whether an expert's loss includes its switching cost.
         is_guarded: Whether to stay just off the set's boundary if a loss may be infinite there,
-            and to warn the mixer of experts that a surprise would cost dearly.
+            and to warn the mixer of experts whose next decisions look risky.
     """
 
     pool: Pool = DescentPool()  # noqa: RUF009

@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array, dot, outer, set_row, solve_definite, split
+from cvxonline.core.primitives import Array, dot, outer, set_row, split
 from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.learners.curvature import (
     LARGEST_FULL,
@@ -28,13 +28,14 @@ from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, capped, nothi
 from cvxonline.learners.ensembles.pools.fits import Fits, Fitter
 from cvxonline.learners.ensembles.pools.kinks import PERIOD, Kinks, Window, first_kinks, with_kink
 from cvxonline.learners.ensembles.pools.safeguards import STEEP, overshoot_hints, replaced
-from cvxonline.learners.metrics import DAMPING, FAINT, FLAT, damped, descended_in_norm
+from cvxonline.learners.ensembles.pools.solving import credit_after, solved
+from cvxonline.learners.metrics import DAMPING, FLAT, descended_in_norm
 from cvxonline.learners.priors import Columns, Ridges, columns_after, first_columns, ridges_of
 from cvxonline.regret import STATIC
 from cvxonline.regret.run import Run
 
 _FITS = (
-    (1.0, 0.003), (1.0, 10.0), (0.99, 0.01), (0.95, 0.05), (0.92, 3.0), (0.8, 0.01), (0.6, 0.1),
+    (1.0, 0.003), (1.0, 3.0), (0.99, 0.01), (0.95, 0.05), (0.92, 3.0), (0.8, 0.01), (0.6, 0.1),
     (0.0, 1e-6),
 )  # fmt: skip
 # The first fit is the best where nothing drifts, and the one with the least discount where there is
@@ -45,13 +46,8 @@ _EAGER = 24
 # A round is news to the fits if its scaled gradient has this many times the usual square.
 # An entry that had no gradient before gives a square of 1, and is news in any case.
 _NEWS, _FRESH = 3.0, 0.9
-# Solving is tried once in so many rounds, and goes on while it has credit. It gains 1 in a round
-# that it wins, and forfeits this in any other, so noise soon ends it.
-_TRIALS, _FORFEIT, _MOST_CREDIT = 32, 2.0, 20.0
 # The leader's bound takes as long as the run, and gains only if curvatures differ by this factor.
 _UNEVEN = 100.0
-# A solve ends at a step that gains this share of all before it: the next would gain its square.
-_SOLVED, _MOST_STEPS = 1e-2, 40
 
 
 class State(NamedTuple):
@@ -70,14 +66,14 @@ class NewtonPool(Pool[State]):
     """`DiscountedNewton` at several discounts, on the curvature at the ensemble's decision.
 
     The fit with the least discount stands in for `Resolve`. It is minimised anew over a set that
-    has moved, and while it wins on a smooth loss it takes Newton steps until they gain no more.
+    has moved, and while that pays on a smooth loss it takes Newton steps until they gain no more.
     On a loss that has kinks or levels off, the fits are minimised every few rounds and upon news.
     Above 128 dimensions every expert is diagonal.
 
     Args:
         fits: A discount and a ridge for each expert that keeps a whole matrix. A ridge counts in
             rounds' worth of the features' variances. It draws a fit with a discount of 1 to the
-            start, and any other to the first fit.
+            start, one with 0 to the ensemble's decision, and any other to the first fit.
         diagonals: A discount for each expert whose steps are scaled entry by entry.
     """
 
@@ -200,6 +196,7 @@ class NewtonPool(Pool[State]):
                 # The gradients stand for the curvatures, in a unit that is applied later.
                 row = spot.slope if spot.rate > 0.0 else normal
                 columns = Columns(columns.moments + outer(row, row), columns.sizes + np.abs(row))
+
         period = 1 if gauge.rounds <= _EAGER else PERIOD * (gauge.rounds % PERIOD == 0)
         is_due = period > 0 or spot.rate > min(_NEWS * len(x) / gauge.rounds, _FRESH)
         anchor = gauge.origin
@@ -213,7 +210,8 @@ class NewtonPool(Pool[State]):
                 unit = 1.0 / (gauge.typical + FLAT)
             ridges = ridges_of(columns, gauge.rounds, unit, loss)
         if count and (is_due or (loss.has_hessian and not levels_off(loss))):
-            fits, whole = self.fitter.minimisers(fits, ridges, gauge.alarm, anchor, turn, domain)
+            fits, whole = self.fitter.minimisers(fits, ridges, anchor, turn, domain)
+
         if len(own) and (gauge.fall if loss.has_hessian else gauge.typical) > 0.0:
             slopes = domain.tangent(loss.gradients(own))
             falls = _falls(gauge, spot, slopes, losses[count:], loss)
@@ -221,18 +219,14 @@ class NewtonPool(Pool[State]):
                 sums, slopes, falls, self.discounts[count:], gauge, loss
             )
             own = replaced(own - slopes / metrics, x)
+
         points = np.concatenate((whole, domain.project_many(own)))
         if loss.has_domain:
             points = _off_edges(points, x, loss)
         if count and loss.has_hessian and not loss.is_quadratic:
+            credit = credit_after(credit, losses - spot.value, self.solver, gauge.rounds, x, loss)
             if credit > 0.0:
-                credit = min(
-                    credit + (1.0 if losses.argmin() == self.solver else -_FORFEIT), _MOST_CREDIT
-                )
-            if gauge.rounds % _TRIALS == 1.0 and _is_solvable(x, loss):
-                credit = max(credit, _FORFEIT + 1.0)
-            if credit > 0.0:
-                set_row(points, self.solver, _solved(x, loss, domain))
+                set_row(points, self.solver, solved(x, loss, domain))
         was_flat = was_flat or spot.rate == 0.0
         return State(gauge, columns, ridges, fits, kinks, sums, was_flat, credit), points
 
@@ -248,7 +242,7 @@ class NewtonPool(Pool[State]):
         return regrets
 
     def _leaders_regret(self, run: Run, u: Array) -> float:
-        """The first fit's stability, plus what ridges and jumps add, from playing it anew."""
+        """The first fit's stability, plus what its ridge and jumps add, from playing it anew."""
         start, domain = run.iterates[0], run.domain.fresh()
         context = Context(domain, 2, np.random.default_rng(0), run.instance.switching(0, domain))
         state, points = self.init(start, context), np.tile(start, (len(self.discounts), 1))
@@ -258,7 +252,7 @@ class NewtonPool(Pool[State]):
             state, points, _ = self.update(state, Turn(x, points, 0.0), loss, context)
             if state.fits.held[0]:
                 return math.inf
-            ridge = (self.fitter.ridges[0] + state.gauge.alarm - 1.0) * state.ridges.spreads
+            ridge = self.fitter.ridges[0] * state.ridges.spreads
             played, ahead, best = loss.values(np.array([before, points[0], u]))
             bound += played - ahead + (1.0 - state.gauge.weight) * (ahead - best)
             bound += (ridge - earlier) @ ((u - start) ** 2 - (points[0] - start) ** 2) / 2
@@ -274,32 +268,9 @@ def _off_edges(points: Array, x: Array, loss: LossOracle) -> Array:
     return points
 
 
-def _is_solvable(x: Array, loss: LossOracle) -> bool:
-    """Whether one round is likely to have a minimiser of its own."""
-    return loss.has_domain or not math.isnan(solve_definite(loss.hessian(x), x, FAINT)[0])
-
-
 def _falls(gauge: Gauge, spot: Spot, slopes: Array, losses: Array, loss: LossOracle) -> Array:
     """How far the loss can fall from each expert's point, going by the ensemble's decision."""
     if not loss.has_hessian:
         return np.zeros(len(slopes)) + gauge.typical
     as_quadratic = gauge.fall / dot(spot.slope, spot.slope) * dot(slopes, slopes)
     return np.minimum(as_quadratic, 2.0 * np.maximum(losses - spot.value, 0.0) + gauge.fall)
-
-
-def _solved(x: Array, loss: LossOracle, domain: ConvexSet) -> Array:
-    """About a minimiser, by Newton steps that are halved where they do not descend."""
-    value, gained, y = loss.value(x), 0.0, x
-    gain = math.inf
-    for _ in range(_MOST_STEPS):
-        if gain > 0.0:
-            y, _metric = descended_in_norm(
-                x, loss.gradient(x), damped(loss.hessian(x), DAMPING), domain
-            )
-        y = short_of_edge(x, y if gain > 0.0 else (x + y) / 2.0, loss)
-        gain = value - loss.value(y)
-        if gain >= 0.0:
-            x, value, gained = y, value - gain, gained + gain
-            if gain <= _SOLVED * gained:
-                break
-    return x
