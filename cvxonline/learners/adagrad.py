@@ -27,10 +27,11 @@ class State(NamedTuple):
     x: Array
     step: float  # the step just taken, before `scales` and `energies` adapt it to each entry
     floor: float  # what the energies started at; 0 until there has been a gradient
-    reach: float  # that of OGD's step
+    reach: float  # that of OGD's step, if the set is unbounded or moves
     energies: Array  # each entry's sum of squared gradients
     scales: Array
     origin: Array
+    span: float  # on any other set, what stands for its diameter
 
 
 class Totals(NamedTuple):
@@ -68,10 +69,10 @@ class AdaGrad(Learner):
             scales = np.where(widths > _PINNED * widths.max(), widths, widths.max())
             # On a ball the widths themselves would give steps sqrt(d) times too long.
             scales = scales * (context.domain.diameter / norm(widths))
-        return State(x, 0.0, 0.0, 0.0, np.zeros_like(x), scales, x)
+        return State(x, 0.0, 0.0, 0.0, np.zeros_like(x), scales, x, 0.0)
 
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
-        x, step, floor, reach, energies, scales, origin = state
+        x, step, floor, reach, energies, scales, origin, span = state
         domain = context.domain
         gradient = domain.tangent(loss.gradient(x))
         if floor == 0.0:
@@ -83,12 +84,12 @@ class AdaGrad(Learner):
             step = scheduled(self.step, context.t, 0.0)
         elif domain.is_bounded and not context.sets_move:
             step = math.sqrt(0.5)
-            if reach < domain.diameter:
+            if span < domain.diameter:
                 square = dot(gradient, gradient)
-                news = is_news(reach, square, total(energies) + square)
-                reach = grown_span(reach, norm(x - origin), news, x, loss, domain)
-                if 0.0 < reach < domain.diameter:
-                    lengths = np.minimum(scales, reach / math.sqrt(domain.dimension))
+                news = is_news(span, square, total(energies) + square)
+                span = grown_span(span, norm(x - origin), news, x, loss, domain)
+                if 0.0 < span < domain.diameter:
+                    lengths = np.minimum(scales, span / math.sqrt(domain.dimension))
         else:
             totals = Totals(total(energies), reach, origin)
             _, _, _, reach = self.rule.update(totals, x, gradient, loss, context)
@@ -98,7 +99,7 @@ class AdaGrad(Learner):
         energies = energies + gradient * gradient
         weights = np.sqrt(energies) / lengths
         x = domain.project_in_diagonal_norm(x - step * gradient / weights, weights)
-        return State(x, step, floor, reach, energies, scales, origin)
+        return State(x, step, floor, reach, energies, scales, origin, span)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """OGD's bound entry by entry: by default on a box, sum_i D_i sqrt(2 sum g_i^2)."""
@@ -106,10 +107,9 @@ class AdaGrad(Learner):
 
         def bound() -> Array:
             squares = run.gradients**2
-            reach, lengths = run.trace["reach"][:, None], state.scales
-            if run.domain.is_bounded:
-                short = np.minimum(lengths, reach / math.sqrt(len(lengths)))
-                lengths = np.where((reach > 0) & (reach < run.domain.diameter), short, lengths)
+            span = run.trace["span"][:, None]
+            short = np.minimum(state.scales, span / math.sqrt(len(state.scales)))
+            lengths = np.where((span > 0) & (span < run.domain.diameter), short, state.scales)
             weights = np.sqrt(state.floor + np.cumsum(squares, axis=0)) / lengths
             weights *= inverses(steps)[:, None]
             widths, slack = _widths(run.domain), 0.0

@@ -13,7 +13,9 @@ from cvxonline.core.primitives import Array
 
 def upgraded(saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
     """The state as it is kept now. One that is up to date, or of no known kind, stays as it is."""
-    return _with_new_experts(_with_distances(_with_leaders_roots(saved, fresh), fresh), fresh)
+    for upgrade in (_with_leaders_roots, _with_distances, _with_spans, _with_new_experts):
+        saved = upgrade(saved, fresh)
+    return saved
 
 
 def upgraded_trace(scalars: Array, saved: dict[str, Any], names: Sequence[str]) -> Array:
@@ -53,6 +55,16 @@ def _with_distances(saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, A
         state[name], owner = value, name.removesuffix("origin")
         if owner + "travelled" in fresh.keys() - saved.keys() and owner + "x" in saved:
             state[owner + "travelled"] = float(np.sum((saved[owner + "x"] - value) ** 2))
+    return state
+
+
+def _with_spans(saved: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+    """Keep each `AdaGrad()` on its whole set, since its sums are those of steps so long."""
+    state = {}
+    for name, value in saved.items():
+        state[name], owner = value, name.removesuffix("origin")
+        if owner + "span" in fresh.keys() - saved.keys() and owner + "scales" in saved:
+            state[owner + "span"] = 2.0 * float(np.linalg.norm(saved[owner + "scales"]))
     return state
 
 

@@ -2,12 +2,14 @@
 
 import shutil
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from fixtures.every_learner import ARCHIVE, CASES, ROUNDS, SAVED_AT, declared
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cvxonline as co
+from cvxonline.saving.upgrades import upgraded
 
 pytestmark = pytest.mark.oldest
 
@@ -73,3 +75,11 @@ def test_the_released_autotuned_is_still_an_ensemble(folder):
     learner = co.Ensemble(co.DescentPool(inner_steps=(1, 3, 8)), co.AdaHedge(share=0.1))
     released = co.load(folder / "AutoTuned.result.npz")
     assert_allclose(declared("ball")[0].run(learner).decisions, released.decisions, **ROUNDING)
+
+
+def test_a_released_adagrad_keeps_the_step_of_a_wide_set():
+    x, c = cp.Variable(2), cp.Parameter(2)
+    problem = co.Problem(cp.sum_squares(x - c), [cp.abs(x) <= 1e3], data={c: np.ones((3, 2))})
+    fresh = problem.run(co.AdaGrad()).state._asdict()
+    saved = {name: value for name, value in fresh.items() if name != "span"}
+    assert fresh["span"] < 10 and upgraded(saved, fresh)["span"] >= problem.domain.diameter
