@@ -20,7 +20,7 @@ from cvxonline.core.protocols import Context, Feedback, Listener, LossOracle, Mo
 from cvxonline.declaration.forecasts import read_forecasts
 from cvxonline.declaration.model import Declaration
 from cvxonline.losses.rounds import Loss, Oracles
-from cvxonline.model.ahead import Foresight, Outset
+from cvxonline.model.ahead import Foresight, Outset, Window
 from cvxonline.model.instance import Instance
 from cvxonline.sets.domain import Domain
 
@@ -72,6 +72,7 @@ class _Coming(Context):
 
     instance: Instance
     decisions: Array
+    window: Window
 
     @cached_property
     def domain(self) -> Domain:
@@ -79,7 +80,7 @@ class _Coming(Context):
 
     @cached_property
     def switching(self) -> Moves:
-        return self.instance.switching(self.t - 1, self.domain)
+        return self.window.switching(self.domain)
 
 
 class Glimpse(NamedTuple):
@@ -143,7 +144,7 @@ class Foreseeing(Feedback):
         window: Any = self._foresight.at(row, decisions := past.iterates[:row], past.calls)
         if self._changing:
             context = _Coming(*context)
-            context.instance, context.decisions = self._changing, decisions
+            context.instance, context.decisions, context.window = self._changing, decisions, window
             if self._changing.sets_move and not getattr(learner, "forgets", False):
                 state = learner.enter(state, context.domain)  # type: ignore[attr-defined]
         state = learner.update(state, window, context)

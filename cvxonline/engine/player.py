@@ -100,6 +100,8 @@ class Player:
         self._projectors, self.plans = self.domain.projectors, isinstance(self.feedback, Planning)
         self.domain.constraint_count = size_of(long_term) if long_term else 0
         self.veil = start.veil
+        if self.plans and self.veil:
+            self.veil.refuse()  # each forecast holds the cost
         context = Context(self.domain, 1, self.rng, self.veil or moves(self.domain))
         if isinstance(self.feedback, Foreseeing):
             context = self.feedback.outset(context)

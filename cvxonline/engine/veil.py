@@ -23,6 +23,9 @@ class Veil:
     def __getattr__(self, member: str) -> NoReturn:
         if member.startswith("_"):
             raise AttributeError(member)
+        self.refuse()
+
+    def refuse(self) -> NoReturn:
         raise Error(
             f"The learner reads the switching cost, which would give away {self._name} although "
             "the loss is delayed or noisy. Add it to known=[...] if it is seen first. Or use a "

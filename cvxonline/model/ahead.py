@@ -14,7 +14,7 @@ from cvxonline.comparators.plans import Plan, Planner
 from cvxonline.core.errors import Error, SolverError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
-from cvxonline.core.protocols import Context
+from cvxonline.core.protocols import Context, Moves
 from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.losses.rounds import Loss, Oracles
 from cvxonline.losses.stream import Losses
@@ -118,6 +118,10 @@ class Window:
             return domain.repair(x[None])[0]
         return x if domain.contains(x) else domain.project(x)
 
+    def switching(self, domain: Domain) -> Moves:
+        """`context.switching`, as it is seen."""
+        return self._outlook.seen.switching(self._start, domain)
+
     def domain(self, k: int) -> Domain:
         """The set of round k, without the constraints that use `previous`."""
         return self._outlook.domains[self._row(k)]
@@ -201,7 +205,8 @@ class Outlook:
         rows = np.append(np.zeros(self.lag, dtype=np.intp), np.arange(len(rounds)))
         positions = np.append([_LATE] * self.lag, instance.losses.first + rounds)
         own = {key: values[rows] for key, values in guesses.items()}
-        self.course = instance.taken(rounds[rows], own).course(positions)
+        self.seen = instance.taken(rounds[rows], own)
+        self.course = self.seen.course(positions)
         self._instance, self._decided = instance, instance.domain.dimension
         self.positions, unplayed = positions.tolist(), max(self.lag - positions[self.lag], 0)
         self.planner = Planner(self.course, self.lag, unplayed, bearings)

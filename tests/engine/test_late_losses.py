@@ -133,6 +133,8 @@ def test_a_switching_cost_does_not_give_the_loss_away(feedback):
     assert problem.run(co.OGD(), feedback=feedback).total_switching_cost > 0
     with pytest.raises(co.Error, match="would give away the parameter price"):
         problem.run(co.ProximalOGD(), feedback=feedback)
+    with pytest.raises(co.Error, match="would give away the parameter price"):
+        problem.run(co.Resolve(), feedback=co.Delayed(2))
     seen = co.Problem(price @ x, [cp.abs(x) <= 1], known=[price], **given)
     assert seen.run(co.ProximalOGD(), feedback=feedback).rounds == 14
 

@@ -70,6 +70,19 @@ def test_on_forecasts_the_truth_reaches_no_decision(learner, rng):
     assert (result.feedback, result.certificate.verdict) == ("forecasts", "not applicable")
 
 
+def test_on_forecasts_the_switching_cost_is_a_forecast_too():
+    @dataclass(frozen=True)
+    class Reading(co.RHGD):
+        def update(self, state, window, context):
+            return state._replace(x=np.array([context.switching.value(np.ones(1))]))
+
+    x, fee, guesses = cp.Variable(), cp.Parameter(nonneg=True), np.arange(1.0, 6.0)
+    data = {fee: np.full(5, 9.0)}
+    problem = co.Problem(cp.square(x - fee), data=data, switching_cost=lambda m: fee * cp.abs(m))
+    result = problem.run(Reading(), feedback=co.Lookahead(2, {fee: guesses}))
+    assert_array_equal(result.decisions, guesses)
+
+
 def test_forecasts_are_lined_up_by_their_labels(rng):
     days = pd.date_range("2026-01-01", periods=5)
     truth, guesses = (pd.DataFrame(e, days, ["n", "s"]) for e in rng.normal(size=(2, 5, 2)))

@@ -170,7 +170,7 @@ def _kinds(value: object) -> object:
         return type(value), *map(_kinds, value)
     return (
         (type(value), *map(_kinds, vars(value).values()))
-        if dataclasses.is_dataclass(value)
+        if dataclasses.is_dataclass(value) or hasattr(value, "tell")
         else type(value)
     )
 
