@@ -144,7 +144,11 @@ class Findings:
         for old, new in zip(kept, news, strict=True):
             old[there] = new[here]
         if self.raise_lower(rows, lower).any():
-            self.raise_lower(rows, self._floor[rows])
+            is_open = self.raise_lower(rows, self._floor[rows])
+            # Where the loss is at a floor of zero, no constraint presses, whatever its multiplier.
+            left = np.flatnonzero(is_open & is_better & (values <= best.lower[rows]))
+            if limits is not None and len(left := left[values[left] == 0]):
+                self.offer(rows[left], objective.take(left), lifted[left])
         return is_better
 
     def offer_answer(

@@ -12,6 +12,7 @@ import numpy as np
 from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.rounding import finite_part
 from cvxonline.core.threads import threads_for
 from cvxonline.core.tolerances import IDLE
 from cvxonline.losses.cones import moving_domains
@@ -58,6 +59,8 @@ _CONIC_ENTRIES = 6000
 _SLICE_FLOATS = 20_000_000
 # A guessed scale far from that of the answer costs digits, so these multiples of it are tried too.
 _ZOOMS = (1e3, 1e-3)
+# Problems share a frame if their losses differ by less than this factor.
+_ONE_SIZE = 1e3
 # A solver's answer is the best point if it lies within this many of its units from it.
 _SAME_POINT = 1e-6
 
@@ -119,7 +122,7 @@ class Search:
             Method.RELAXED: partial(self._in_slices, self._relaxed),
             Method.GRADIENTS: partial(self._gradient_steps, Method.NEWTON in methods),
             Method.NEWTON: partial(self._in_slices, self._newton),
-            Method.INTERIOR: partial(self._in_slices, self._interior),
+            Method.INTERIOR: partial(self._by_scale, self._interior),
         }
         limits = self.sets.constraints(1).program
         is_small = limits.dimension <= LARGEST_NEWTON
@@ -150,6 +153,17 @@ class Search:
         each = max(program.floats_per_hessian for program in self._found.programs)
         for some in in_slices(rows, each, _SLICE_FLOATS):
             attempt(some)
+
+    def _by_scale(self, attempt: Callable[[Array], None], rows: Array) -> None:
+        """An attempt whose frame the problems share, for those of one size at a time."""
+        groups = np.zeros(len(rows))
+        if len(rows) > 1 and not self.alone:
+            objective, start = self.objective.take(rows), self._found.start[rows]
+            sizes = np.array([np.abs(objective.value(start)), norm(objective.gradient(start))])
+            ratios = np.fmax(*(sizes / np.median(sizes, axis=1, keepdims=True)))
+            groups = np.round(finite_part(np.log(ratios)) / np.log(_ONE_SIZE))
+        for group in np.unique(groups):
+            self._in_slices(attempt, rows[groups == group])
 
     def _each(self, attempt: Callable[[Array], None], rows: Array) -> None:
         """An attempt whose frame the problems would share, for each by itself if they must be."""

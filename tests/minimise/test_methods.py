@@ -193,3 +193,27 @@ def test_a_domain_that_the_other_constraints_imply_needs_no_conic_solver(rng, mo
     for cost.value, upper in zip(costs, problem.dynamic_comparator.upper, strict=True):
         minimum = cp.Problem(cp.Minimize(loss), [cp.sum(share) == 1]).solve(cp.CLARABEL)
         assert_allclose(upper, minimum, rtol=1e-6)
+
+
+def test_rounds_far_larger_than_the_rest_do_not_spoil_their_frame(rng, monkeypatch):
+    monkeypatch.setattr(Search, "_origin", pytest.fail)
+    w, Z, rows = cp.Variable(20), cp.Parameter((30, 20)), rng.normal(size=(20, 30, 20))
+    rows[[2, 11]] *= 1e4
+    loss = cp.sum(cp.logistic(-Z @ w)) + cp.norm1(w) / 2
+    best = co.Problem(loss, data={Z: rows}).dynamic_comparator
+    Z.value = rows[0]
+    assert_allclose(best.upper[0], cp.Problem(cp.Minimize(loss)).solve(cp.CLARABEL), rtol=1e-7)
+    assert_allclose(best.lower, best.upper, rtol=1e-9)
+
+
+def test_a_flow_that_costs_nothing_needs_no_second_method(rng, monkeypatch):
+    monkeypatch.setattr(Search, "_interior", pytest.fail)
+    nodes, flow, cost = np.eye(40), cp.Variable(160), cp.Parameter(160)
+    arcs = [nodes[i] - nodes[(i + k) % 40] for i in range(40) for k in (1, 3, 7, -5)]
+    balance, wanted = np.transpose(arcs), 1e3 * (nodes[0] - nodes[20])
+    costs = rng.uniform(5, 50, (8, 160)) * (rng.random((8, 160)) < 0.4)
+    limits = [balance @ flow == wanted, flow >= 0, flow <= 1e3]
+    best = co.Problem(cost @ flow, limits, data={cost: costs}).dynamic_comparator
+    least = [linprog(own, A_eq=balance, b_eq=wanted, bounds=(0, 1e3)).fun for own in costs]
+    assert 0 in least
+    assert_allclose([best.lower, best.upper], [least, least], rtol=1e-9, atol=1e-12)
