@@ -80,7 +80,7 @@ class _Coming(Context):
 
     @cached_property
     def switching(self) -> Moves:
-        return self.window.switching(self.domain)
+        return self.window.fee(self.domain)
 
 
 class Glimpse(NamedTuple):

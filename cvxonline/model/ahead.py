@@ -118,7 +118,7 @@ class Window:
             return domain.repair(x[None])[0]
         return x if domain.contains(x) else domain.project(x)
 
-    def switching(self, domain: Domain) -> Moves:
+    def fee(self, domain: Domain) -> Moves:
         """`context.switching`, as it is seen."""
         return self._outlook.seen.switching(self._start, domain)
 
