@@ -136,7 +136,9 @@ def compiled_play(
     """`Player.play` in compiled code, or None after a warning with the reason."""
     if find_spec("numba") is None:
         raise Error('compile=True needs Numba. Install the extra: pip install ".[compile]".')
-    if player.plans or getattr(player.learner, "solves", False):
+    is_ahead = isinstance(player.feedback, Foreseeing)
+    # A subclass must say so anew: compiled, `len(window)` would count the window's fields.
+    if player.plans or (is_ahead and vars(type(player.learner)).get("solves", True)):
         warn(f"{describe(player.learner)} goes on uncompiled: each round is a solve.")
     elif memory:
         warn("The run is not compiled: with co.previous, each round depends on the last.")

@@ -9,18 +9,16 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import FORECASTS, LOOKAHEAD
 from cvxonline.core.learner import Learner, describe
+from cvxonline.core.notices import warn
 from cvxonline.core.primitives import Array, set_row
 from cvxonline.core.protocols import Context, Feedback, Listener, LossOracle, Moves, Past, State
 from cvxonline.declaration.forecasts import read_forecasts
 from cvxonline.declaration.model import Declaration
 from cvxonline.losses.rounds import Loss, Oracles
-from cvxonline.model.ahead import Foresight, Outset, Window
+from cvxonline.model.ahead import Foresight, Outset
 from cvxonline.model.instance import Instance
 from cvxonline.sets.domain import Domain
 
@@ -72,7 +70,7 @@ class _Coming(Context):
 
     instance: Instance
     decisions: Array
-    window: Window
+    sight: Foresight
 
     @cached_property
     def domain(self) -> Domain:
@@ -80,37 +78,36 @@ class _Coming(Context):
 
     @cached_property
     def switching(self) -> Moves:
-        return self.window.fee(self.domain)
+        return self.sight.outlook.seen.switching(self.sight.start, self.domain)
 
 
 class Glimpse(NamedTuple):
-    """A `Window` in compiled code, past round 1, where `len` and indexing are the window's."""
+    """A `Window` in compiled code, past round 1, where the set is fixed and moves are quadratic."""
 
-    loss: Loss
+    first: Loss
     length: int
     is_last: bool
     past: Array
     stiffness: float
-    context: Any
-    sight: Any
+    fixed: Any
+
+    def loss(self, k: int) -> Loss:
+        if not 0 <= k < self.length:
+            raise IndexError
+        return Loss(self.first.oracles, self.first.place + k, self.first.calls)
 
     def domain(self, k: int) -> Domain:
-        _ = self[k]
-        return self.context.domain
+        return self.fixed
 
     def link(self, k: int, x: Array, before: Array) -> tuple[Array, Array, float]:
-        place = self[k - 1 if k == self.length else k].place  # type: ignore[union-attr]
-        if self.stiffness or not self.context.switching.charged:
-            return self.stiffness * (x - before), self.stiffness * (before - x), 2 * self.stiffness
-        found = self.sight.linked(place, x, before)
-        return found[: len(x)], found[len(x) : -1], found[-1]
+        return self.stiffness * (x - before), self.stiffness * (before - x), 2 * self.stiffness
 
 
 class Foreseeing(Feedback):
     """A window before each round, and nothing after it. A live run calls `Player.plan` itself."""
 
     name = LOOKAHEAD
-    exported = frozenset(("tell", "linked"))
+    exported = frozenset(["tell"])
 
     def __init__(self, learner: Learner, parts: tuple[Feedback, ...]) -> None:
         if others := [each.name for each in parts if not isinstance(each, Lookahead)]:
@@ -138,13 +135,13 @@ class Foreseeing(Feedback):
     def tell(
         self, learner: Listener, state: State, loss: LossOracle, context: Context, past: Any
     ) -> State:
-        if self._foresight is None:
+        if (sight := self._foresight) is None:
             return state
         row = context.t - 1
-        window: Any = self._foresight.at(row, decisions := past.iterates[:row], past.calls)
+        window: Any = sight.at(row, decisions := past.iterates[:row], past.calls)
         if self._changing:
             context = _Coming(*context)
-            context.instance, context.decisions, context.window = self._changing, decisions, window
+            context.instance, context.decisions, context.sight = self._changing, decisions, sight
             if self._changing.sets_move and not getattr(learner, "forgets", False):
                 state = learner.enter(state, context.domain)  # type: ignore[attr-defined]
         state = learner.update(state, window, context)
@@ -156,32 +153,25 @@ class Foreseeing(Feedback):
     ) -> State:
         (count, window, stride), row = self.sizes, context.t - 1
         own, left = Loss(loss.oracles, 1 + loss.place * stride, loss.calls), count - row
-        last = past.iterates[row - 1 : row]
-        seen = Glimpse(own, min(left, window), left <= window, last, self.gamma, context, self)
+        last, length = past.iterates[row - 1 : row], min(left, window)
+        seen = Glimpse(own, length, left <= window, last, self.gamma, context.domain)
         state = learner.update(state, seen, context)
         set_row(past.iterates, row, state.x)
         return state
 
-    @interpreted
-    def linked(self, row: int, x: Array, before: Array) -> Array:
-        """`Window.link` as one vector."""
-        return np.hstack(self._foresight.outlook.link(row, x, before))
-
     def play(self, player: Any, compiled: Any, real: Oracles, places: Any, moves: Moves) -> None:
         """`Player.play`, where `compiled` reads the losses as they are seen, and not as paid."""
-        (place, end), sight = places, self._foresight
-        while place < end:
-            first, stop = sight.prepared(player.rounds)
-            length, own = min(stop - player.rounds, end - place), player.rounds - first
-            self.sizes, self.gamma, goal = sight.sizes, sight.outlook.stiffness, place + length
-            before, losses = player.rounds, sight.outlook.course.losses
-            if len(losses.long_blocks) == 1:
-                # An error is worded from the real rounds.
-                with suppress(Error):
-                    compiled(sight.outlook.oracles[0][0], (own, own + length), moves)
-            if player.rounds == before:
-                player.play(real, (place, goal), moves)
-            place = goal
+        sight, shift = self._foresight, places[0] - player.rounds
+        while (start := player.rounds) + shift < places[1]:
+            (first, stop), seen = sight.prepared(start), sight.outlook
+            self.sizes, self.gamma, stop = sight.sizes, seen.stiffness, min(stop, places[1] - shift)
+            if seen.course.losses.long_blocks[1:] or (seen.is_linked and not self.gamma):
+                warn("The run is not compiled: that takes one form of loss, and squared moves.")
+            else:
+                with suppress(Error):  # it is worded below, from the real rounds
+                    compiled(seen.oracles[0][0], (start - first, stop - first), moves)
+            if player.rounds == start:
+                player.play(real, (start + shift, stop + shift), moves)
 
 
 def fitted(

@@ -34,7 +34,6 @@ class AFHC(Learner):
     """
 
     feedback: ClassVar[str] = LOOKAHEAD
-    solves: ClassVar[bool] = True
     forgets: ClassVar[bool] = True
 
     def init(self, x: Array, context: Outset) -> State:  # type: ignore[override]

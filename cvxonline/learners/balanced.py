@@ -33,7 +33,6 @@ class BalancedDescent(Learner):
     """
 
     feedback: ClassVar[str] = LOOKAHEAD
-    solves: ClassVar[bool] = True
 
     def init(self, x: Array, context: Context) -> State:
         return State(x, 1.0)

@@ -33,7 +33,6 @@ class MPC(Learner):
     """
 
     feedback: ClassVar[str] = LOOKAHEAD
-    solves: ClassVar[bool] = True
     forgets: ClassVar[bool] = True
 
     def init(self, x: Array, context: Outset) -> State:  # type: ignore[override]

@@ -44,19 +44,20 @@ class RHGD(Learner):
     """
 
     feedback: ClassVar[str] = LOOKAHEAD
+    solves: ClassVar[bool] = False
 
     def init(self, x: Array, context: Outset) -> State:  # type: ignore[override]
         w = context.window
         return State(x, w, 0, False, x, np.tile(x, (w, 1)), np.zeros((w, len(x))), np.zeros(w))
 
     def update(self, state: State, window: Window, context: Context) -> State:  # type: ignore[override]
-        w, count = state.window, len(window)
+        w, count = state.window, window.length
         points, pulls, bends = _longer(state.points), _longer(state.pulls), _longer(state.bends)
         for newest in range(0 if context.t == 1 else w - 1, w):
             if context.t == 1:
                 pulls[0], _, bends[0] = window.link(0, points[0], window.past[-1])
             for k in range(min(newest, count - 1), -1, -1):
-                loss, domain, y = window[k], window.domain(k), points[k]
+                loss, domain, y = window.loss(k), window.domain(k), points[k]
                 gradient, smoothness = loss.gradient(y), loss.smoothness
                 slope, bend = gradient + pulls[k], bends[k]
                 if k + 1 < count or not window.is_last:
@@ -100,5 +101,5 @@ def _longer(rows: Array) -> Array:
 
 def _guess(window: Window, k: int, y: Array, gradient: Array) -> Array:
     """The first guess for the round after k, from y's gradient in round k."""
-    smoothness = window[k].smoothness
+    smoothness = window.loss(k).smoothness
     return window.domain(k).project(y - gradient / smoothness) if smoothness else y

@@ -98,12 +98,12 @@ class Step:
             return None
         ridge = self.ridge * _identity(len(y))
         if self.oracles.is_quadratic:
-            y = self._model_minimum(y, gradient, self.oracles.hessian_at(self.place, y) + ridge)
-            if y is None or domain.is_affine or domain.rows is None:
-                return y
+            z = self._model_minimum(y, gradient, self.oracles.hessian_at(self.place, y) + ridge)
+            if z is None or domain.is_affine or domain.rows is None:
+                return z
             # Only a minimiser without limits that lies far outside the set costs digits.
             is_near = (steepness := norm(gradient)) <= EVEN * self.ridge * domain.size
-            return y if is_near or self._is_stationary(y, self._gradient(y), steepness) else None
+            return z if is_near or self._is_stationary(z, self._gradient(z), steepness) else None
         value, steepness, before = self._value(y), norm(gradient), 0.0
         for _ in range(_NEWTON_STEPS):
             hessian = self.oracles.hessian_at(self.place, y) + ridge

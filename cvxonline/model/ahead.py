@@ -14,7 +14,7 @@ from cvxonline.comparators.plans import Plan, Planner
 from cvxonline.core.errors import Error, SolverError
 from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array
-from cvxonline.core.protocols import Context, Moves
+from cvxonline.core.protocols import Context
 from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.losses.rounds import Loss, Oracles
 from cvxonline.losses.stream import Losses
@@ -48,10 +48,11 @@ class Window:
     That loss is without the switching cost and the terms that use `previous`, which are its link.
 
     Attributes:
+        length: `len(window)`.
         is_last: Whether the run ends with it.
     """
 
-    __slots__ = ("_calls", "_decisions", "_length", "_outlook", "_start", "is_last")
+    __slots__ = ("_calls", "_decisions", "_outlook", "_start", "is_last", "length")
 
     def __init__(
         self,
@@ -61,14 +62,17 @@ class Window:
         is_last: bool,
         past: tuple[Array, list[int]],
     ) -> None:
-        self._outlook, self._start, self._length, self.is_last = outlook, start, length, is_last
+        self._outlook, self._start, self.length, self.is_last = outlook, start, length, is_last
         self._decisions, self._calls = past
 
     def __len__(self) -> int:
-        return self._length
+        return self.length
 
-    def __getitem__(self, k: int) -> Loss:
+    def loss(self, k: int) -> Loss:
+        """`window[k]`."""
         return Loss(*self._outlook.oracles[self._row(k)], self._calls)
+
+    __getitem__ = loss
 
     @property
     def stiffness(self) -> float:
@@ -96,7 +100,7 @@ class Window:
             weight: What the links' costs are multiplied by.
         """
         outlook, start = self._outlook, self._start
-        stop = self._row((length or self._length) - 1) + 1
+        stop = self._row((length or self.length) - 1) + 1
         if not outlook.is_linked:
             return np.array([self[k].minimiser() for k in range(stop - start)]), 0.0
         past = self.past if past is None else past
@@ -118,10 +122,6 @@ class Window:
             return domain.repair(x[None])[0]
         return x if domain.contains(x) else domain.project(x)
 
-    def fee(self, domain: Domain) -> Moves:
-        """`context.switching`, as it is seen."""
-        return self._outlook.seen.switching(self._start, domain)
-
     def domain(self, k: int) -> Domain:
         """The set of round k, without the constraints that use `previous`."""
         return self._outlook.domains[self._row(k)]
@@ -132,16 +132,16 @@ class Window:
         For the round just past the window, the last one's link stands in.
         """
         outlook = self._outlook
-        row = self._row(k - 1 if k == self._length else k)
-        if k == self._length and not outlook.positions[row]:
+        row = self._row(k - 1 if k == self.length else k)
+        if k == self.length and not outlook.positions[row]:
             row = 0
         if (gamma := outlook.stiffness) and outlook.positions[row]:
             return (slope := gamma * (x - before)), -slope, 2 * gamma
         return outlook.link(row, x, before)
 
     def _row(self, k: int) -> int:
-        if not 0 <= k < self._length:
-            raise BeyondWindow(f"The window has rounds 0 to {self._length - 1}, and not {k}.")
+        if not 0 <= k < self.length:
+            raise BeyondWindow(f"The window has rounds 0 to {self.length - 1}, and not {k}.")
         return self._start + k
 
 
@@ -171,17 +171,14 @@ class Foresight:
     def at(self, position: int, decisions: Array, calls: list[int]) -> Window:
         """The window that begins at `position`, after those `decisions`."""
         (count, window, stride), (first, _) = self.sizes, self.prepared(position)
-        start, left = self.outlook.lag + (position - first) * stride, count - position
+        self.start, left = self.outlook.lag + (position - first) * stride, count - position
         is_last = self._ends and left <= window
-        return Window(self.outlook, start, min(left, window), is_last, (decisions, calls))
+        return Window(self.outlook, self.start, min(left, window), is_last, (decisions, calls))
 
-    def prepared(self, position: int) -> tuple[int, int]:
-        """Where the windows in `outlook` start and stop, once it has the one at `position`."""
-        if not self._first <= position < self._stop:
-            self._prepare(position)
-        return self._first, self._stop
-
-    def _prepare(self, first: int) -> None:
+    def prepared(self, first: int) -> tuple[int, int]:
+        """Where the windows in `outlook` start and stop, once it has the one at `first`."""
+        if self._first <= first < self._stop:
+            return self._first, self._stop
         instance, (count, window, stride) = self._instance, self.sizes
         floats = max(each.program.floats_per_hessian for each in instance.losses.data_blocks)
         stop = min(first + _FLOATS // (floats * stride) + window // stride, count)
@@ -195,6 +192,7 @@ class Foresight:
             guesses = {key: each.reshape(-1, *each.shape[2:]) for key, each in own.items()}
         self.outlook = Outlook(instance, rounds.ravel(), guesses, self.bearings)
         self._first, self._stop = first, stop
+        return first, stop
 
 
 class Outlook:

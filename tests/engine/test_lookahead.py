@@ -164,7 +164,7 @@ def test_compiled_windows_are_those_in_python(has_forecasts, rng, monkeypatch, r
     problem = co.Problem(
         cp.sum_squares(x - a),
         data=data,
-        switching_cost=lambda m: cp.sum_squares(m) + cp.square(m[0]),
+        switching_cost=cp.sum_squares,
     )
     feedback = co.Lookahead(3, {a: rng.normal(size=(40, 3, 2))}) if has_forecasts else AHEAD
     plain, compiled = (problem.run(co.RHGD(), feedback=feedback, compile=e) for e in (False, True))

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Sized
-
-from numba import extending, types
+from numba import types
 from numba.core import compiler, compiler_machinery, ir, ir_utils, untyped_passes
 
-from cvxonline.engine.lookahead import Glimpse
 from cvxonline.engine.numba.linking import Part, Whole
 from cvxonline.losses.rounds import Loss
 
@@ -25,7 +21,6 @@ class _FoldSettings(compiler_machinery.FunctionPass):
     def run_pass(self, state: compiler.StateDict) -> bool:
         kinds = dict(zip(state.func_ir.arg_names, state.args, strict=False))
         definitions = ir_utils.build_definitions(state.func_ir.blocks)
-        has_window = any(f"{Glimpse.__name__}(" in each.name for each in state.args)
 
         def kind_of(value: ir.Inst) -> types.Type:
             """The type of an argument, or of a field of a field of one; else None."""
@@ -46,8 +41,6 @@ class _FoldSettings(compiler_machinery.FunctionPass):
         for block in state.func_ir.blocks.values():
             for assignment in block.find_insts(ir.Assign):
                 value = assignment.value
-                if has_window and isinstance(value, ir.Global) and value.value is len:
-                    assignment.value = ir.Global("length", _length, value.loc)
                 if getattr(value, "op", None) == "getattr" and _is_tuple(
                     owner := kind_of(value.value)
                 ):
@@ -71,27 +64,6 @@ class _FoldSettings(compiler_machinery.FunctionPass):
 
 def _is_tuple(kind: types.Type | None) -> bool:
     return isinstance(kind, types.BaseNamedTuple)
-
-
-def _length(sized: Sized) -> int:
-    """`len` in a function that is given a window, whose fields Numba would count."""
-    return len(sized)
-
-
-@extending.overload(_length, strict=False)
-def _length_of(sized: types.Type) -> object:
-    is_window = getattr(sized, "instance_class", None) is Glimpse
-    return (lambda sized: sized.length) if is_window else _length
-
-
-@extending.overload(operator.getitem, strict=False)
-def _loss_in(window: types.Type, k: types.Type) -> object:
-    def at(window: Glimpse, k: int) -> Loss:
-        if not 0 <= k < window.length:
-            raise IndexError
-        return Loss(window.loss.oracles, window.loss.place + k, window.loss.calls)
-
-    return at if getattr(window, "instance_class", None) is Glimpse else None
 
 
 class _Outer(compiler.CompilerBase):
