@@ -109,10 +109,11 @@ class Windows:
             _alike(self._matrix, self._rows, self._columns, self._kinds),
         ]
         # A round's rows end with those of its constraints, of which only the last may be curved.
-        own = [(k, kind) for k, cone in cones if terms[k][2] for kind in cone.kinds]
+        own = [(k, cone) for k, cone in cones if terms[k][2]]
         is_usable = all(plain[k] or forms[k] is forms[-1] for k, _ in own)
-        self._own_kinds = [kind for k, kind in own if plain[k] and is_usable]
-        self._height, self.is_plain = sum(kind.dim for _, kind in own), bool(plain[-1])
+        self._own_kinds = [kind for k, c in own if plain[k] and is_usable for kind in c.kinds]
+        self._height = sum(len(cone.offset) // len(rounds[k]) for k, cone in own)
+        self.is_plain = bool(plain[-1])
         self._limits: dict[Hashable, tuple[Limits, Any]] = {}
         self._programs: dict[Hashable, tuple[Any, ...]] = {}
 

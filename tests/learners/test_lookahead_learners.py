@@ -207,11 +207,12 @@ def test_a_whole_plan_is_the_best_sequence_in_any_coordinates(loss, offset, gap)
     assert result.total_loss == pytest.approx(cp.Problem(cp.Minimize(plain)).solve(), rel=1e-6)
 
 
-def test_a_plan_under_dynamics_and_a_curved_limit_is_that_of_cvxpy(rng):
+@pytest.mark.parametrize("size", [cp.norm, lambda u: cp.sum(cp.exp(cp.abs(u))) / 6])
+def test_a_plan_under_dynamics_and_a_curved_limit_is_that_of_cvxpy(size, rng):
     x, a, targets = cp.Variable(4), cp.Parameter(2), 2 * rng.normal(size=(6, 2))
 
     def limits(x, last):
-        return [x[:2] == 0.9 * last[:2] + x[2:], cp.norm(x[2:]) <= 0.5]
+        return [x[:2] == 0.9 * last[:2] + x[2:], size(x[2:]) <= 0.5]
 
     problem = co.Problem(
         cp.sum_squares(x[:2] - a), limits(x, co.previous(x, initial=0)), data={a: targets}
