@@ -223,3 +223,15 @@ def test_a_plan_under_dynamics_and_a_curved_limit_is_that_of_cvxpy(size, rng):
     best = cp.Problem(cp.Minimize(cp.sum_squares(path[1:, :2] - targets)), every).solve()
     assert result.total_loss == pytest.approx(best, rel=1e-6)
     assert result.certificate.verdict != "violated"
+
+
+def test_the_worked_case_of_a_loss_with_memory():
+    """c (x_t + x_(t-1)) / 2 with x_0 = x_1, and steps that allow for the memory."""
+    x, now, before = cp.Variable(bounds=[-1, 1]), cp.Parameter(), cp.Parameter()
+    slopes, shares = np.array([1.0, -0.5, 1.0, 0.5]), np.array([1.0, 0.5, 0.5, 0.5])
+    data = {now: shares * slopes, before: (1 - shares) * slopes}
+    problem = co.Problem(now * x + before * co.previous(x, initial=0), data=data)
+    steps = 2 / np.sqrt(2 * np.cumsum(np.abs(slopes) * (np.abs(slopes) + 1)))
+    result = problem.run(co.OGD(steps / shares))
+    assert_allclose(result.decisions, [0.0, -1.0, -0.5735985672887791, -1.0], atol=1e-9)
+    assert result.static_regret == pytest.approx(1.0698010745334157, abs=1e-9)
