@@ -31,6 +31,8 @@ TIGHT, _ROUNDINGS = 1e-10, 8
 _TAME = 1e4
 # Beside the fall from the start to a minimum of zero, this share of it is no width.
 _NEGLIGIBLE = 1e-22
+# The slopes of a loss that is smaller than this have squares that underflow.
+_UNDERFLOW = 1e-140
 # A solver places each entry of a point to about this share of it.
 _PLACED = 1e-13
 # A slope is the minimisers' own if the set and the minorant's shortfall leave this share of it.
@@ -201,7 +203,7 @@ class Findings:
         refuted = rows[lower > best.upper[rows]]
         best.values[refuted] = best.upper[refuted] = np.inf
         values, widths = np.nan_to_num(best.values[rows], posinf=0.0), best.upper[rows] - lower
-        allowed = slack + TIGHT * np.abs(values) + _ROUNDINGS * self._noise[rows]
+        allowed = slack + _UNDERFLOW + TIGHT * np.abs(values) + _ROUNDINGS * self._noise[rows]
         if len(left := np.flatnonzero((widths > allowed) & (widths < np.inf))):
             # A minimum of zero has no size of its own, but its point is found to all its digits.
             own, points = rows[left], best.points[rows[left]]

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from enum import StrEnum
 
+import numpy as np
+
 from cvxonline.core.kinds import Route
 from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.minimise.polyhedral import is_sparse
 from cvxonline.minimise.recourse import response_of
+from cvxonline.minimise.tails import is_monotone_along_a_line
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
 from cvxonline.sets.domain import Domain
@@ -29,6 +32,7 @@ class Method(StrEnum):
 
     ACTIVE_SET = "the active-set method"
     SIMPLEX = "the simplex method"
+    EXTREME = "the set's extreme points"
     FIT = "one equation for each square"
     SUBSPACE = "Newton steps in the span of the rows"
     RELAXED = "steps on the loss alone"
@@ -67,6 +71,9 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
         and not (is_linear and is_sparse(sets))
         and all(program.has_one_hessian for program in programs),
         Method.SIMPLEX: is_polyhedral and is_linear,
+        Method.EXTREME: all(map(is_monotone_along_a_line, programs))
+        and len(programs) == 1
+        and sets.diameter < np.inf,
         Method.FIT: is_radial and is_small_fit(programs[0]),
         Method.SUBSPACE: is_smooth and is_radial and has_few_rows(programs[0]),
         # A loss with a domain is steep at its edge, and often keeps clear of the set's own.

@@ -25,6 +25,7 @@ from cvxonline.minimise.rays import FAR, escapes, has_ray, may_level_off
 from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.relaxation import raise_by_planes
 from cvxonline.minimise.stages import staged_minima
+from cvxonline.minimise.tails import close_faint, offer_extremes
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
 from cvxonline.sets.general import General
@@ -117,6 +118,7 @@ class Search:
         attempts: dict[Method, Callable[[Array], None]] = {
             Method.ACTIVE_SET: in_turn,
             Method.SIMPLEX: partial(in_turn, by_simplex=True),
+            Method.EXTREME: self._extreme,
             Method.FIT: self._fit,
             Method.SUBSPACE: self._conjugate_gradients if self.objective.pooled else self._subspace,
             Method.RELAXED: partial(self._in_slices, self._relaxed),
@@ -131,6 +133,9 @@ class Search:
             if method is Method.NEWTON and has_interior and self._is_hard_for_newton:
                 yield attempts[Method.INTERIOR]
             yield attempts[method]
+            # Newton's steps get further down a tail than gradient steps.
+            if method is not Method.GRADIENTS or Method.NEWTON not in methods:
+                yield partial(close_faint, self._found)
         if self.sets.route is not Route.CONIC:
             yield self._origin
         if has_interior:
@@ -198,6 +203,11 @@ class Search:
         local = frame.objective(condensed(self.objective.take(rows)))
         points, _ = self._newton_steps(rows)(local, Unconstrained(), frame.origin, **settings)
         return sets.project_many(frame.points(points))
+
+    def _extreme(self, rows: Array) -> None:
+        if not self.objective.pooled:
+            own = partial(Search, curvature=np.zeros(len(rows)), solver=None, alone=self.alone)
+            offer_extremes(self._found, rows, lambda *problems: own(*problems)())
 
     def _fit(self, rows: Array) -> None:
         if self.objective.pooled or self.alone:

@@ -26,6 +26,8 @@ _FIRST_DAMPING, _LAST_DAMPING = 1e-4, 1e-10
 # Newton's method ends on a step of this share of the point. After a pure step the error is its
 # square; after any other it is about the step itself.
 _LAST_PURE_STEP, _LAST_STEP = 1e-8, 1e-13
+# A step whose fall is exponential to within this share is followed by one so many times as long.
+_EXPONENTIAL, _BOLDER = 0.1, 3.0
 # A point this far out is on its way to infinity, and soon its square would overflow.
 ESCAPED = 1e60
 # From this many problems on a ball, `steps_in_ball` is faster than their eigenvalues.
@@ -77,13 +79,16 @@ def newton(
     is_quadratic = all(program.is_quadratic for program in programs)
     # A slope that is infinite at an edge, as entropy's is, would trap a step that landed on it.
     has_edge = any(p.has_edge for p in programs) and not isinstance(domain, Unconstrained)
-    active = np.flatnonzero(np.isfinite(values))
+    active, boldness = np.flatnonzero(np.isfinite(values)), np.ones(len(points))
+    is_bounded = getattr(domain, "diameter", np.inf) < np.inf
     if not len(active):
         return points, cut
     objective, domain = objective.take(active), domain.take(active)
     for iteration in range(limit):
         here = points[active]
-        gradients, hessians = objective.derivatives(here)
+        (gradients, hessians), before = objective.derivatives(here), values[active]
+        if (is_bold := boldness[active] > 1).any():
+            hessians = hessians / boldness[active, None, None]
         sizes = np.maximum(norm(here), norm(here - start[active]))
         reach = np.maximum(radii[active], sizes)
         # Damping keeps a model that is flat in some direction solvable, and fades as we go on.
@@ -107,11 +112,20 @@ def newton(
             search = here, steps * (0.99 if has_edge else 1.0), values[active] + floor, slopes
             points[active], values[active], shares = line_search(objective, *search)
         is_pure = (damping == 0) & (shares == 1) & is_accurate & (not has_edge)
+        if is_bounded and not is_quadratic:
+            is_pure &= ~is_bold
+            # Down an exponential tail each step gains one factor of e, and is no rounding.
+            falls = np.log(values[active] / before) / (slopes / before)
+            is_tail = (shares == 1) & (-slopes > before / 2) & (np.abs(falls - 1) < _EXPONENTIAL)
+            boldness[active] = np.where(is_tail, _BOLDER * boldness[active], 1.0)
+            if len(bold := np.flatnonzero(is_tail | is_bold)):
+                noise[active[bold]] = objective.take(bold).minorant(points[active[bold]]).rounding
+                shares[bold[np.abs(values[active[bold]]) <= noise[active[bold]]]] = 0.0
         last = np.where(is_pure, np.inf if is_quadratic else _LAST_PURE_STEP, _LAST_STEP)
         enough = last * (sizes + lengths)
         stalled = (-slopes <= floor) & (lengths > 0.9 * previous[active])
         previous[active] = lengths
-        going = np.flatnonzero((lengths > enough) & ~stalled & (shares > 0) & (sizes < ESCAPED))
+        going = np.flatnonzero((lengths > enough) & ~stalled & (shares > NOISE) & (sizes < ESCAPED))
         if not len(going):
             break
         active, objective, domain = active[going], objective.take(going), domain.take(going)
@@ -140,7 +154,11 @@ def newton_steps(hessians: Array, gradients: Array, damping: Array) -> Array:
     hessians = damped(hessians, damping)
     units = 1 / power_of_two(np.sqrt(diagonal_of(hessians)))
     gradients = np.where(is_finite[:, None], gradients, np.nan)
-    return units * solve(hessians * outer(units, units), units * gradients)
+    try:
+        return units * solve(hessians := hessians * outer(units, units), units * gradients)
+    except np.linalg.LinAlgError:
+        # A curvature that is a difference, as a softmax's is, may be all rounding.
+        return units * np.matvec(np.linalg.pinv(hessians), units * gradients)
 
 
 def damped(hessians: Array, damping: Array) -> Array:

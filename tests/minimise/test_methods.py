@@ -27,6 +27,10 @@ def logistic(u, x):
     return cp.sum(cp.logistic(u)) + cp.sum_squares(x)
 
 
+def one_row(u, x):
+    return cp.logistic(u[0])
+
+
 def hinge(u, x):
     return cp.sum(cp.pos(u)) + cp.norm1(x) / 10
 
@@ -79,6 +83,7 @@ CASES = {
         *((tilted, k, 5) for k in ("polytope", "simplex")),
     ],
     Method.SIMPLEX: [(linear, "polytope", 101)],
+    Method.EXTREME: [(one_row, kind, 5) for kind in ("ball", "simplex", "polytope", "risk")],
     Method.FIT: [(ridge, "ball", 7), (ridge, "space", 20)],
     Method.SUBSPACE: [(logistic, "ball", 20), (softmax, "space", 40), (logistic, "space", 20)],
     Method.GRADIENTS: [(ridge, "l1 ball", 5), (logistic, "simplex", 70)],

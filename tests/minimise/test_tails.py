@@ -1,0 +1,62 @@
+"""Minimisers of logistic losses on separable data, which lie far down an exponential tail."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import cvxonline as co
+from cvxonline.minimise.search import Search
+
+# Each set, and its farthest point along a row.
+SETS = {
+    "ball": (lambda w: [cp.norm(w) <= 1], lambda z: z / np.linalg.norm(z)),
+    "box": (lambda w: [cp.abs(w) <= 1], np.sign),
+    "l1 ball": (lambda w: [cp.norm1(w) <= 1], lambda z: np.sign(z) * (abs(z) == abs(z).max())),
+    "polyhedron": (
+        lambda w: [cp.abs(cp.cumsum(w)) <= 1],
+        lambda z: np.diff(np.sign(z - np.append(z[1:], 0)), prepend=0),
+    ),
+    "cones": (
+        lambda w: [cp.norm(w) <= 1, w >= 0],
+        lambda z: z.clip(0) / np.linalg.norm(z.clip(0)),
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_conic_solver(monkeypatch):
+    monkeypatch.setattr(Search, "_conic", pytest.fail)
+
+
+@pytest.mark.parametrize("name", SETS)
+@pytest.mark.parametrize("radius", [1.0, 30.0, 1e3])
+def test_one_row_is_best_fitted_at_the_far_end_of_the_set(name, radius, rng):
+    w, z, rows = cp.Variable(8), cp.Parameter(8), rng.normal(size=(6, 8)) + 0.5
+    limits, farthest = SETS[name]
+    best = co.Problem(cp.logistic(-z @ w), limits(w / radius), data={z: rows}).dynamic_comparator
+    points = radius * np.array([*map(farthest, rows)])
+    assert_allclose(best.points, points, atol=1e-6 * radius)
+    least = np.logaddexp(0, -np.vecdot(rows, points))
+    assert_allclose([best.lower, best.upper], [least, least], rtol=1e-8, atol=1e-140)
+
+
+def test_a_separable_batch_is_followed_to_the_edge_of_a_ball(rng):
+    w, Z, batches = cp.Variable(8), cp.Parameter((4, 8)), rng.normal(size=(3, 4, 8))
+    loss = cp.sum(cp.logistic(-Z @ w))
+    best = co.Problem(loss, [cp.norm(w) <= 100], data={Z: batches}).dynamic_comparator
+    for rows, point in zip(batches, best.points, strict=True):
+        downhill = expit(-rows @ point) @ rows
+        assert_allclose(point, 100 * downhill / np.linalg.norm(downhill), atol=1e-3)
+
+
+def test_a_softmax_whose_minimum_is_below_its_rounding(rng):
+    W, a, target = cp.Variable((3, 8)), cp.Parameter(8), cp.Parameter((3, 8))
+    rows, labels = rng.normal(size=(30, 8)), np.eye(3)[rng.integers(3, size=30)]
+    loss = cp.log_sum_exp(W @ a) - cp.sum(cp.multiply(target, W))
+    data = {a: rows, target: labels[:, :, None] * rows[:, None]}
+    best = co.Problem(loss, [cp.norm(W, "fro") <= 20], data=data).dynamic_comparator
+    least = np.log1p(2 * np.exp(-20 * np.sqrt(1.5) * np.linalg.norm(rows, axis=1)))
+    assert ((best.lower <= least) & (least <= best.upper)).all()
+    assert_allclose(best.lower, best.upper, atol=1e-10)
