@@ -11,7 +11,7 @@ from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import LARGEST_JACOBIAN
 from cvxonline.minimise.polyhedral import is_sparse
 from cvxonline.minimise.recourse import response_of
-from cvxonline.minimise.tails import is_monotone_along_a_line
+from cvxonline.minimise.tails import may_be_monotone
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
 from cvxonline.sets.domain import Domain
@@ -71,7 +71,7 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
         and not (is_linear and is_sparse(sets))
         and all(program.has_one_hessian for program in programs),
         Method.SIMPLEX: is_polyhedral and is_linear,
-        Method.EXTREME: all(map(is_monotone_along_a_line, programs))
+        Method.EXTREME: all(map(may_be_monotone, programs))
         and len(programs) == 1
         and sets.diameter < np.inf,
         Method.FIT: is_radial and is_small_fit(programs[0]),

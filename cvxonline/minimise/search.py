@@ -206,8 +206,7 @@ class Search:
 
     def _extreme(self, rows: Array) -> None:
         if not self.objective.pooled:
-            own = partial(Search, curvature=np.zeros(len(rows)), solver=None, alone=self.alone)
-            offer_extremes(self._found, rows, lambda *problems: own(*problems)())
+            offer_extremes(self._found, rows, partial(Search, solver=None, alone=self.alone))
 
     def _fit(self, rows: Array) -> None:
         if self.objective.pooled or self.alone:

@@ -83,7 +83,7 @@ CASES = {
         *((tilted, k, 5) for k in ("polytope", "simplex")),
     ],
     Method.SIMPLEX: [(linear, "polytope", 101)],
-    Method.EXTREME: [(one_row, kind, 5) for kind in ("ball", "simplex", "polytope", "risk")],
+    Method.EXTREME: [(one_row, kind, 5) for kind in ("ball", "simplex", "l1 ball")],
     Method.FIT: [(ridge, "ball", 7), (ridge, "space", 20)],
     Method.SUBSPACE: [(logistic, "ball", 20), (softmax, "space", 40), (logistic, "space", 20)],
     Method.GRADIENTS: [(ridge, "l1 ball", 5), (logistic, "simplex", 70)],

@@ -42,6 +42,16 @@ def test_one_row_is_best_fitted_at_the_far_end_of_the_set(name, radius, rng):
     assert_allclose([best.lower, best.upper], [least, least], rtol=1e-8, atol=1e-140)
 
 
+@pytest.mark.parametrize("name", SETS)
+def test_labels_of_zero_and_one_give_the_same_minimisers(name, rng):
+    w, a, y, rows = cp.Variable(8), cp.Parameter(8), cp.Parameter(), rng.normal(size=(6, 8))
+    (limits, farthest), labels = SETS[name], np.arange(6) % 2
+    loss = (cp.logistic(a @ w) - y * (a @ w)) / 3
+    best = co.Problem(loss, limits(w / 50), data={a: rows, y: labels}).dynamic_comparator
+    points = [50 * farthest(row) for row in rows * (2 * labels - 1)[:, None]]
+    assert_allclose(best.points, points, atol=1e-4)
+
+
 def test_a_separable_batch_is_followed_to_the_edge_of_a_ball(rng):
     w, Z, batches = cp.Variable(8), cp.Parameter((4, 8)), rng.normal(size=(3, 4, 8))
     loss = cp.sum(cp.logistic(-Z @ w))
