@@ -138,7 +138,8 @@ class Findings:
         gain = _BALANCED * np.vecdot(np.abs(slopes), np.abs(points - self.start[rows]))
         is_real = (upper - lower <= gain) | (left <= _BALANCED * norm(slopes))
         is_real &= values - minorant.value + rounding <= gain
-        noise = np.minimum(rounding, _TAME * minorant.rounding)
+        noise = rounding + np.vecdot(minorant.blur, np.abs(points))
+        noise = np.minimum(noise, _TAME * minorant.rounding)
         news = points, values, slopes * is_real[:, None], upper, rounding, noise
         kept = best.points, best.values, best.gradients, best.upper, best.rounding, self._noise
         is_all = len(rows) == len(best.points) and is_better.all()
@@ -207,7 +208,8 @@ class Findings:
         if len(left := np.flatnonzero((widths > allowed) & (widths < np.inf))):
             # A minimum of zero has no size of its own, but its point is found to all its digits.
             own, points = rows[left], best.points[rows[left]]
-            nearby = self.objective.take(own).value(points * (1 + _PLACED))
+            moved = (points * (1 + side * _PLACED) for side in (-1, 1))
+            nearby = np.fmax(*map(self.objective.take(own).value, moved))
             allowed[left] += np.nan_to_num(nearby - values[left], posinf=0.0).clip(0)
             is_zero = (lower[left] <= 0) & (values[left] == 0)
             if len(left := left[is_zero | (values[left] <= lower[left])]):

@@ -52,6 +52,8 @@ from cvxonline.solvers.subspace import as_fits, in_span_of_rows, span_of
 _PATIENCE = 4
 # A loss that has no minimiser without its set is not followed for longer than this.
 _RELAXED_STEPS = 30
+# The interior-point method takes as long as about so many gradient steps for each entry.
+_STEPS_AN_ENTRY = 10
 # An interior-point step costs so many problems about twice what it costs one.
 _WORTH_SHARING = 30
 # One conic problem holds about this many entries of arguments, so that CVXPY's own work is shared.
@@ -122,7 +124,7 @@ class Search:
             Method.FIT: self._fit,
             Method.SUBSPACE: self._conjugate_gradients if self.objective.pooled else self._subspace,
             Method.RELAXED: partial(self._in_slices, self._relaxed),
-            Method.GRADIENTS: partial(self._gradient_steps, Method.NEWTON in methods),
+            Method.GRADIENTS: partial(self._gradient_steps, methods),
             Method.NEWTON: partial(self._in_slices, self._newton),
             Method.INTERIOR: partial(self._by_scale, self._interior),
         }
@@ -235,8 +237,10 @@ class Search:
         if isinstance(self.sets, Space) and self.sets.dimension >= GRADIENTS_FIRST:
             self._offer_smooth(rows, truncated_newton(condensed(self.objective), self._found.start))
 
-    def _gradient_steps(self, is_brief: bool, rows: Array) -> None:
-        """If it `is_brief`, for about as long as one of Newton's steps takes."""
+    def _gradient_steps(self, methods: list[Method], rows: Array) -> None:
+        """For about as long as it takes to give the last of the methods a start, or to run it."""
+        order = self.sets.dimension
+        limits = {Method.NEWTON: order // 2, Method.INTERIOR: _STEPS_AN_ENTRY * order}
         objective, start = self.objective.take(rows), self._found.start[rows]
         points = spectral_gradient(
             condensed(objective),
@@ -244,7 +248,7 @@ class Search:
             start,
             self._radii[rows],
             self.curvature[rows],
-            self.sets.dimension // 2 if is_brief else None,
+            limits.get(methods[-1]),
             self.alone,
         )
         self._found.offer(rows, objective, points)

@@ -94,7 +94,11 @@ def newton(
         # Damping keeps a model that is flat in some direction solvable, and fades as we go on.
         fading = max(_FIRST_DAMPING * 0.3 ** max(iteration - 3, 0), _LAST_DAMPING)
         damping = np.maximum(fading * norm(gradients) / reach - curvature[active], 0.0)
-        is_accurate = np.einsum("...ii->...", hessians) <= WELL_CONDITIONED * curvature[active]
+        traces = np.einsum("...ii->...", hessians)
+        if is_bounded:
+            # A slope that is all rounding would send the point wandering along flat directions.
+            damping += traces * (norm(gradients) * reach < NOISE * np.abs(before))
+        is_accurate = traces <= WELL_CONDITIONED * curvature[active]
         is_easy = is_accurate & (curvature[active] > 0) & (not alone)
         targets, found = _model_minima(domain, is_easy, hessians, gradients, here, damping)
         steps = targets - here

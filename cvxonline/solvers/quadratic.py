@@ -24,6 +24,8 @@ _TOUCHING = 1e-11
 _LONGEST_LOG = 256
 # After so many failures in a row, the other problems of a series are left to another method.
 _PATIENCE = 8
+# A solve that takes this many steps for each constraint is cycling.
+_STEPS_EACH = 30
 _FLAGS = np.array([0, _ACTIVE, _ACTIVE | _AT_LOWER])
 
 
@@ -169,6 +171,7 @@ def _steps(
     touching = np.where(upper < _TOUCHING, _ACTIVE, at_lower)
     guesses = np.maximum(touching, kinds).astype(np.intc)
     steps, multipliers = np.full(gradients.shape, np.nan), np.full(upper.shape, np.nan)
+    settings = _SETTINGS | {"iter_limit": _STEPS_EACH * len(kinds)}
     for k, guess in enumerate(guesses):
         problem = (
             hessians[k],
@@ -178,7 +181,7 @@ def _steps(
             lower[k],
         )
         for start, tolerance in [(guess, _TOLERANCES[0]), *((kinds, each) for each in _TOLERANCES)]:
-            step, _, flag, info = daqp.solve(*problem, start, primal_tol=tolerance, **_SETTINGS)
+            step, _, flag, info = daqp.solve(*problem, start, primal_tol=tolerance, **settings)
             if flag > 0:
                 steps[k], multipliers[k] = step, info["lam"]
                 break

@@ -65,7 +65,12 @@ def spectral_gradient(
         first = here, values[rows], gradients, radii / np.maximum(norm(gradients), LEAST_DIVISOR)
         advance = _along_parabola if is_quadratic else _along_line
         points[rows], _ = _descend(
-            advance, objective, domain.take(rows), radii, *first, limit or _MOST_STEPS
+            advance,
+            objective,
+            domain.take(rows),
+            radii,
+            *first,
+            min(limit or _MOST_STEPS, _MOST_STEPS),
         )
     return points
 
