@@ -90,7 +90,7 @@ class Planner:
                 break
             framed, found = closer, better
         self.framed, reach = framed, max(_reach(found), 1.0)
-        known["vanishes"] = known.get("vanishes") or not self._is_resolved(found)
+        known["vanishes"] = known.get("vanishes", 0.0) if self._is_resolved(found) else found.doubt
         known.update(center=framed.center, basis=framed.basis, doubt=found.doubt, reach=reach)
         return framed.restored(found)
 
@@ -100,8 +100,9 @@ class Planner:
         return is_near and is_like and self._is_resolved(found, _CHANGED * _RESOLVED)
 
     def _is_resolved(self, found: Answer, share: float = _RESOLVED) -> bool:
-        """Whether the cost is known to that share, or has once been 0 however small the units."""
-        return found.doubt < share * abs(found.value) or self._bearings.get("vanishes", False)
+        """Whether the cost is known to that share, or as well as one that was 0 in all units."""
+        least = _CHANGED * self._bearings.get("vanishes", 0.0)
+        return found.doubt < max(share * abs(found.value), least)
 
 
 def _reach(found: Answer) -> float:
