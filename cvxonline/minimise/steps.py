@@ -42,6 +42,8 @@ _SHORT_OF_EDGE = 0.99
 _STATIONARY = 1e-6
 # A conic answer is kept if its gap is within this share of the values at stake.
 _GAP = 1e-6
+# A solver misses the slopes that lead to an answer this many of its units away.
+_UNSEEN = 1e5
 # Near a curved edge a point is known only to about the root of the gap, so that aims at rounding.
 _AIM = 1e-13
 _identity = lru_cache(maxsize=4)(np.eye)
@@ -185,6 +187,8 @@ def by_cones(
     if any(response_of(each.program) for each in blocks):
         return None
     own = np.where(domain.widths < np.inf, domain.widths, domain.size + norm(x))
+    if reach > _UNSEEN * own[domain.widths == np.inf].min(initial=np.inf):
+        return None
     own = units = np.minimum(own, reach) if reach > 0 else own
     limits, centre = domain.constraints(1), x
     if limits.program.dimension > len(x):
