@@ -243,6 +243,81 @@ def poisson_regression(rng, n):
     return _model(loss, [cp.norm_inf(weights) <= 5], {counts: rng.poisson(rates)})
 
 
+def meshed_grid(rng, n):
+    m = n(20)
+    lines = [(i, (i + 1) % m) for i in range(m)] + [(i, (i + 5) % m) for i in range(0, m, 3)]
+    buses = np.eye(m)
+    A, plants = np.array([buses[i] - buses[j] for i, j in lines]).T, buses[:, ::3]
+    p, flow, load = cp.Variable(plants.shape[1]), cp.Variable(len(lines)), cp.Parameter(m)
+    limits = [plants @ p - load == A @ flow, cp.abs(flow) <= 80, p >= 0, p <= 250]
+    loads = (30 + 10 * np.sin(np.arange(T) / 4))[:, None] * rng.uniform(0.8, 1.2, (T, m))
+    loss = 0.01 * cp.sum_squares(p) + rng.uniform(10, 30, p.size) @ p
+    return _model(loss, limits, {load: loads}, known=[load])
+
+
+def changing_risk(rng, n):
+    d = n(15)
+    w, mu, F = cp.Variable(d), cp.Parameter(d), cp.Parameter((3, d))
+    factors = 0.01 * rng.normal(size=(3, d)) + 0.001 * rng.normal(size=(T, 3, d))
+    data = {mu: 0.002 * rng.normal(size=(T, d)), F: factors}
+    return _model(-mu @ w, [cp.sum(w) == 1, w >= 0, cp.norm(F @ w) <= 0.015], data, known=[F])
+
+
+def vehicle_charging(rng, n):
+    cars, hours = n(6), 12
+    rates, base = cp.Variable((cars, hours), nonneg=True), cp.Parameter(hours)
+    limits = [rates <= 7, cp.sum(rates, axis=1) == rng.uniform(10, 40, cars)]
+    loads = cars * (8 + 3 * np.sin(np.arange(hours) / 2) + rng.normal(size=(T, hours)))
+    return _model(cp.sum_squares(cp.sum(rates, axis=0) + base), limits, {base: loads})
+
+
+def nearest_correlation(rng, n):
+    d = round(n(36) ** 0.5)
+    X, guess = cp.Variable((d, d), PSD=True), cp.Parameter((d, d))
+    Z = rng.uniform(-1, 1, (T, d, d))
+    return _model(cp.sum_squares(X - guess), [cp.diag(X) == 1], {guess: (Z + Z.mT) / 2})
+
+
+def chebyshev_centre(rng, n):
+    d = n(10)
+    centre, radius, walls = cp.Variable(d), cp.Variable(), cp.Parameter(4 * d)
+    A = rng.normal(size=(4 * d, d))
+    limits = [A @ centre + radius * np.linalg.norm(A, axis=1) <= walls]
+    return _model(-radius, limits, {walls: rng.uniform(2, 6, (T, 4 * d))}, known=[walls])
+
+
+def filter_design(rng, n):
+    d = n(12)
+    taps, wanted, angles = cp.Variable(d), cp.Parameter(5 * d), np.linspace(0, np.pi, 5 * d)
+    responses = 1 / (1 + np.exp(8 * (angles - rng.uniform(0.8, 2, (T, 1)))))
+    errors = np.cos(np.outer(angles, np.arange(d))) @ taps - wanted
+    return _model(cp.max(cp.abs(errors)), [], {wanted: responses})
+
+
+def censored_fit(rng, n):
+    d, m = n(10), n(30)
+    weights, seen = cp.Variable(d), cp.Parameter(m)
+    X, censored = rng.normal(size=(m, d)), rng.normal(size=(m // 2, d)) + 0.5
+    values = (1 + 0.3 * rng.normal(size=(T, d))) @ X.T + rng.normal(size=(T, m))
+    return _model(cp.sum_squares(X @ weights - seen), [censored @ weights >= 2], {seen: values})
+
+
+def sparse_classifier(rng, n):
+    d, m = n(20), n(50)
+    weights, offset = cp.Variable(d), cp.Variable()
+    signed, labels, X = cp.Parameter((m, d)), cp.Parameter(m), rng.normal(size=(T, m, d))
+    y = np.sign(X @ (rng.normal(size=d) * (rng.random(d) < 0.3)) + rng.normal(size=(T, m)))
+    loss = cp.sum(cp.pos(1 - signed @ weights + labels * offset)) / m + 0.05 * cp.norm1(weights)
+    return _model(loss, [], {signed: X * y[..., None], labels: y})
+
+
+def hanging_chain(rng, n):
+    d = n(15)
+    joints, masses = cp.Variable((d + 1, 2)), cp.Parameter(d + 1, nonneg=True)
+    limits = [joints[0] == 0, joints[d] == [1, 0], cp.norm(cp.diff(joints), axis=1) <= 1.5 / d]
+    return _model(masses @ joints[:, 1], limits, {masses: rng.uniform(0.5, 2, (T, d + 1))})
+
+
 def _model(loss, constraints, data, **timing):
     return {"loss": loss, "constraints": constraints, "data": data, **timing}
 
@@ -254,6 +329,8 @@ GALLERY = [
 FURTHER = [
     inpainting, channel_capacity, advertising, deconvolution, kelly_betting,
     robust_smoothing, sparse_precision, power_and_bandwidth, fault_detection, isotonic_fit,
+    logistic_regression, queueing, trade_execution, sparse_solution, poisson_regression,
+    meshed_grid, changing_risk, vehicle_charging, nearest_correlation,
 ]  # fmt: skip
 # No solver was changed after a look at these. The topics are from CVXPY's examples.
-UNTUNED = [logistic_regression, queueing, trade_execution, sparse_solution, poisson_regression]
+UNTUNED = [chebyshev_centre, filter_design, censored_fit, sparse_classifier, hanging_chain]
