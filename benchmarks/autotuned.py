@@ -1,12 +1,13 @@
 """AutoTuned's dynamic regret over that of the best constant-step OGD, chosen in hindsight.
 
-    python benchmarks/autotuned.py [--streams 12] [--seed 5000] [--data FOLDER]
+    python benchmarks/autotuned.py [--streams 12] [--seed 5000] [--data FOLDER] [--cost]
 
 The baseline is written here in plain NumPy, and tries eight steps an octave around the best of a
 scan over 50 octaves. FOLDER holds bike_day.csv, bike_hour.csv and trump_approval.csv.
 """
 
 import argparse
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -126,12 +127,33 @@ def real_streams(folder):
     yield "approval", stream(table.iloc[:, 2:], table["five_thirty_eight"])
 
 
+def costs():
+    """The least CPU time of a round in 10 dimensions, over five runs of 1,000."""
+    print("| loss | rows | microseconds |")
+    for loss in LOSSES:
+        for rows in (1, 20):
+            rng = np.random.default_rng(0)
+            features = rng.normal(size=(1000, rows, 10))
+            truth = rng.normal(size=10) / 3 + np.cumsum(rng.normal(0, 0.003, (1000, 10)), axis=0)
+            targets = np.matvec(features, truth) + rng.normal(0, 0.3, (1000, rows))
+            if loss == "logistic":
+                features, targets = -np.sign(targets)[..., None] * features, 0 * targets
+            problem, clock = Stream(features, targets, loss).problem(), [time.process_time()]
+            for _ in range(5):
+                problem.run(co.AutoTuned())
+                clock.append(time.process_time())
+            print(f"| {loss} | {rows} | {1e3 * np.diff(clock).min():.0f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--streams", type=int, default=12, help="for each drift and scale")
     parser.add_argument("--seed", type=int, default=5000, help="of the first stream")
     parser.add_argument("--data", type=Path, help="the folder of the real streams")
+    parser.add_argument("--cost", action="store_true", help="time a round instead")
     options = parser.parse_args()
+    if options.cost:
+        return costs()
     seeds = iter(range(options.seed, 10**9))
     print("| loss | drift | streams | median | worst |")
     print("| --- " * 5 + "|")
