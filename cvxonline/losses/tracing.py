@@ -83,7 +83,7 @@ def _text(
         return names.setdefault(
             part, f"{getattr(part, '__name__', 'f').strip('<>')}_{len(names)}"
         ), 0
-    return repr(part), 0
+    return repr(part.item() if isinstance(part, np.generic) else part), 0
 
 
 @lru_cache(maxsize=1024)
