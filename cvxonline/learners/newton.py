@@ -112,7 +112,7 @@ class DiscountedNewton(Learner):
             prior = 0.0 * own
             if not loss.is_quadratic:
                 columns = columns_after(columns, own, gauge, loss)
-                prior = ridges_of(columns, gauge.rounds, 1.0, loss).prior
+                prior = ridges_of(columns, gauge, 1.0, loss).prior
             for _ in range(2):
                 if is_braced:
                     curvature = curvature + diagonal(slope * slope / max(gauge.typical, FLAT))

@@ -11,9 +11,11 @@ from cvxonline.learners.curvature import Gauge, levels_off
 from cvxonline.learners.metrics import DAMPING, FLAT, damped
 
 # A few rows show little spread, so it counts as at least this, to the power t, of a column's size.
-# That keeps an early fit from leaning on a column that has barely varied. Other losses than
-# squares have a prior besides, which a lasting floor would make too strong.
-_FIRST_SPREAD, _FIRST_SPREAD_OF_MODELS = 0.8, 0.3
+# On squares that floor lasts, since there is no other prior, but it sinks with the noise once the
+# typical fall is below 1 / _QUIET of the first.
+_FIRST_SPREAD, _FIRST_SPREAD_OF_MODELS, _QUIET = 0.8, 0.3, 30.0
+# A column whose spread is below this share of its size has not varied.
+_CONSTANT = 1e-12
 # The prior in rounds' worth: for a logistic loss about 1 on standard features, and less at a kink.
 _LEVELLING, _KINKED = 3.0, 0.03
 
@@ -49,14 +51,22 @@ def columns_after(columns: Columns, curvature: Array, gauge: Gauge, loss: LossOr
     return Columns(moments + curvature, sizes + np.sqrt(np.abs(np.diag(curvature))))
 
 
-def ridges_of(columns: Columns, rounds: float, unit: float, loss: LossOracle) -> Ridges:
-    """Those for the columns of so many rounds, in this unit of curvature."""
-    moments, sizes = columns
+def ridges_of(columns: Columns, gauge: Gauge, unit: float, loss: LossOracle) -> Ridges:
+    """Those for the columns of the gauge's rounds, in this unit of curvature."""
+    (moments, sizes), rounds = columns, gauge.rounds
     entries = (np.diag(moments) + FLAT) / rounds
     k = (sizes * sizes / entries).argmax()
     means = moments[k] / (rounds * math.sqrt(entries[k]))
-    least = (_FIRST_SPREAD if loss.is_quadratic else _FIRST_SPREAD_OF_MODELS) ** rounds
-    spreads = np.maximum(entries - means * means, least * entries)
+    least = _FIRST_SPREAD_OF_MODELS**rounds
+    if loss.is_quadratic:
+        least = _FIRST_SPREAD**rounds * min(_QUIET * gauge.typical / (gauge.first + FLAT), 1.0)
+    spreads = entries - means * means
+    floors = np.full(len(entries), least)
+    is_constant = spreads <= _CONSTANT * entries
+    if is_constant[0] or is_constant[-1]:
+        # An intercept comes first or last. A share of it would go astray when another such varies.
+        floors[1:-1] += is_constant[1:-1]
+    spreads = np.maximum(spreads, floors * entries)
     if levels_off(loss):
         prior = damped(outer(means, means), DAMPING) + diagonal(_LEVELLING * spreads)
     elif loss.has_hessian:

@@ -295,3 +295,16 @@ class TestAutoTuned:
     def test_it_finds_a_quantile_at_once_where_there_is_little_noise(self, rng):
         result = regression(*drawn(rng, 150, 1e-3), "quantile").run(co.AutoTuned())
         assert result.loss_values[25:].mean() < 1.6 * 1e-3 * 0.1755
+
+    def test_a_variable_may_be_sized_by_a_numpy_integer(self):
+        d = np.int64(2)
+        x, c = cp.Variable((d, d), symmetric=True), cp.Parameter()
+        problem = co.Problem(
+            c * cp.trace(x) - cp.log_det(x), [x >> 0.01 * np.eye(d)], data={c: [2] * 9}
+        )
+        assert_allclose(problem.run(co.AutoTuned()).next_decision, np.eye(2) / 2, atol=1e-2)
+
+    def test_a_column_that_begins_constant_takes_no_share_of_the_intercept(self, rng):
+        features, targets = drawn(rng)
+        features = np.insert(features, 1, np.arange(80) < 60, axis=1)
+        assert regression(features, targets + 100).run(co.AutoTuned()).loss_values[40:].max() < 10

@@ -40,7 +40,7 @@ _ANOTHER_POINT = 1e-6
 _MARGIN = MARGIN / 100
 # An expert's risk is read this many times as far on the other side of the decision.
 _AWAY = 4.0
-# The cost of a move into a new set is no remote chance, so it counts this many times.
+# A cost that needs no surprise to come about counts this many times.
 _CERTAIN = 10.0
 # For so many first rounds, the experts' records are too short to show which are wild.
 _YOUNG = 24
@@ -121,7 +121,7 @@ class Mixture(Learner):
         if context.t <= _YOUNG and not context.sets_move:
             # A step that made this loss worse may do the same to the next.
             losses, paid = scored(coming, loss)
-            mixer = self._warned(mixer, losses - paid)
+            mixer = self._warned(mixer, _CERTAIN * (losses - paid))
         return mixer
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:

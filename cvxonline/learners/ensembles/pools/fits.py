@@ -8,7 +8,6 @@ import numpy as np
 
 from cvxonline.core.primitives import (
     Array,
-    as_blocks,
     diagonal,
     dot,
     join,
@@ -46,16 +45,16 @@ class Fits(NamedTuple):
 class Fitter:
     """Fits with these discounts and ridges. The ridge is on centred and scaled columns.
 
-    Where a ridge draws a fit depends on its discount; see `NewtonPool`.
+    It draws a fit without a discount to the start, and any other to the first fit.
     """
 
     discounts: Array
     ridges: Array
 
     @cached_property
-    def anchors(self) -> Array:
-        """For each fit, 1 for where its ridge draws it: the start, the first fit or neither."""
-        return 1.0 * np.c_[self.discounts == 1.0, (self.discounts > 0.0) & (self.discounts < 1.0)]
+    def followers(self) -> Array:
+        """1 for each fit that is drawn to the first, else 0."""
+        return 1.0 * (self.discounts < 1.0)
 
     def init(self, dimension: int) -> Fits:
         """The sums of no rounds."""
@@ -79,7 +78,7 @@ class Fitter:
         """Each fit's next point, under its own ridge and the common prior."""
         x, points, order = turn.x, turn.points[: len(self.ridges)], len(origin)
         ridges, curvatures = outer(self.ridges, scales.spreads), fits.curvatures
-        pulls = matmul(self.anchors, x - np.concatenate((as_blocks(origin), points[:1])))
+        pulls = (x - origin) - outer(self.followers, points[0] - origin)
         bent = matvec(curvatures.reshape(len(points) * order, order), x).reshape(points.shape)
         slopes = fits.tilts + bent + ridges * pulls
         if scales.prior[0, 0] > 0.0:

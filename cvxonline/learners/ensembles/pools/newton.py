@@ -73,7 +73,7 @@ class NewtonPool(Pool[State]):
     Args:
         fits: A discount and a ridge for each expert that keeps a whole matrix. A ridge counts in
             rounds' worth of the features' variances. It draws a fit with a discount of 1 to the
-            start, one with 0 to the ensemble's decision, and any other to the first fit.
+            start, and any other to the first fit.
         diagonals: A discount for each expert whose steps are scaled entry by entry.
     """
 
@@ -208,7 +208,7 @@ class NewtonPool(Pool[State]):
                 anchor = whole[0] + nearness * (anchor - whole[0])
                 fits, kinks = self.window.refitted(fits, kinks, whole, gauge.rounds, period)
                 unit = 1.0 / (gauge.typical + FLAT)
-            ridges = ridges_of(columns, gauge.rounds, unit, loss)
+            ridges = ridges_of(columns, gauge, unit, loss)
         if count and (is_due or (loss.has_hessian and not levels_off(loss))):
             fits, whole = self.fitter.minimisers(fits, ridges, anchor, turn, domain)
 
