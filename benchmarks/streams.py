@@ -16,8 +16,8 @@ from river import datasets as river
 from sklearn import datasets as sklearn
 
 LONGEST = 3000
-# The first so many of R's tables were looked at during tuning, and as many more were not.
-TUNED_ON = 450
+# The first so many of R's tables were looked at during tuning, and the other 160 were not.
+TUNED_ON = 900
 
 
 def table(features, targets):
@@ -128,13 +128,13 @@ def tables_of_r():
             yield f"{package}/{item}", data.loc[:, is_kept]
 
 
-def drawn(kind, first=TUNED_ON):
+def drawn(kind, is_fresh=True):
     """A stream from each of R's tables that has a target, which is the last column that suits.
 
     "labels" predicts a column of two values, "numbers" one of 20 or more, and "series" the same
     from its own last three values.
     """
-    for name, data in islice(tables_of_r(), first, first + TUNED_ON):
+    for name, data in islice(tables_of_r(), *((TUNED_ON, None) if is_fresh else (TUNED_ON,))):
         counts = data.nunique()
         suited = counts.index[counts == 2 if kind == "labels" else counts >= 20]
         if len(data) < 100 or len(counts) < 2 or suited.empty:
