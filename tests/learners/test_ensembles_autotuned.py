@@ -110,3 +110,15 @@ def test_on_a_costly_set_neighbours_share_their_steps(rng):
     result = problem.run(co.AutoTuned())
     assert len(np.unique(result.state.points[:20], axis=0)) <= 6
     assert result.gaps()[-1] < 0.02 and result.certificate.verdict != "violated"
+
+
+@pytest.mark.parametrize("box", [100.0, 1e6, np.inf])
+@pytest.mark.parametrize(
+    "length", [cp.norm1, cp.norm, lambda x: cp.sum(cp.huber(x, 0.1))], ids=["l1", "l2", "huber"]
+)
+def test_a_moving_set_sends_no_expert_far_along_a_flat_model(length, box, rng):
+    x, level, aim = cp.Variable(10), cp.Parameter(3), cp.Parameter(10)
+    limits = [rng.normal(size=(3, 10)) @ x == level, cp.abs(x) <= box]
+    data = {level: rng.normal(size=(40, 3)), aim: 1 + 0.1 * rng.normal(size=(40, 10))}
+    problem = co.Problem(length(x - aim), limits, data=data, known=[level])
+    assert problem.run(co.AutoTuned()).total_loss < 1.2 * problem.run(co.OGD()).total_loss

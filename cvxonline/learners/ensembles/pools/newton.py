@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxonline.core.errors import Error
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array, dot, outer, set_row, split
+from cvxonline.core.primitives import Array, dot, norm, outer, set_row, split
 from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.learners.curvature import (
     LARGEST_FULL,
@@ -46,6 +46,8 @@ _EAGER = 24
 # A round is news to the fits if its scaled gradient has this many times the usual square.
 # An entry that had no gradient before gives a square of 1, and is news in any case.
 _NEWS, _FRESH = 3.0, 0.9
+# A model that is not exact is trusted for this many times the distance that a set's move forces.
+_TRUSTED = 3.0
 # The leader's bound takes as long as the run, and gains only if curvatures differ by this factor.
 _UNEVEN = 100.0
 
@@ -59,6 +61,7 @@ class State(NamedTuple):
     sums: Array  # a diagonal expert's curvatures, as a row
     was_flat: bool
     credit: float  # of the expert that solves
+    is_exact: bool  # the model of the last loss is that loss
 
 
 @dataclass(frozen=True)
@@ -132,14 +135,21 @@ class NewtonPool(Pool[State]):
             sums,
             False,
             0.0,
+            False,
         )
 
     def enter(self, state: State, points: Array, domain: ConvexSet) -> Array:
-        if not state.fits.curvatures.any():
+        if not _has_model(state):
             return points
         k = self.solver
         x, curvature = domain.project(points[k]), split(state.fits.curvatures[k], domain.dimension)
-        y, _ = descended_in_norm(x, state.fits.tilts[k] + curvature @ x, curvature, domain)
+        slope, pushed = state.fits.tilts[k] + curvature @ x, norm(x - points[k])
+        if not state.is_exact:
+            if not pushed > 0.0:
+                return points
+            stiffness = norm(domain.tangent(slope)) / (_TRUSTED * pushed)
+            curvature = curvature + stiffness * np.eye(len(x))
+        y, _ = descended_in_norm(x, slope, curvature, domain)
         return np.where((np.arange(len(points)) == k)[:, None], y, points)
 
     def may_be_flat(self, state: State) -> bool:
@@ -147,7 +157,7 @@ class NewtonPool(Pool[State]):
 
     def risks(self, state: State, before: Array, after: Array) -> Array:
         """How far each falls behind the best on the model of the last loss."""
-        if not state.fits.curvatures.any():
+        if not _has_model(state):
             return np.zeros(len(after))
         tilt, points = state.fits.tilts[self.solver], np.array([before, after])
         curvature = split(state.fits.curvatures[self.solver], len(tilt))
@@ -182,7 +192,7 @@ class NewtonPool(Pool[State]):
         domain: ConvexSet,
     ) -> tuple[State, Array]:
         """The next state and points. `losses` are those of the experts."""
-        gauge, columns, ridges, fits, kinks, sums, was_flat, credit = state
+        gauge, columns, ridges, fits, kinks, sums, was_flat, credit, _ = state
         x, count = turn.x, len(self.discounts) - len(sums)
         whole, own = turn.points[:count], turn.points[count:]
         if count and loss.has_hessian:
@@ -228,7 +238,8 @@ class NewtonPool(Pool[State]):
             if credit > 0.0:
                 set_row(points, self.solver, solved(x, loss, domain))
         was_flat = was_flat or spot.rate == 0.0
-        return State(gauge, columns, ridges, fits, kinks, sums, was_flat, credit), points
+        parts = gauge, columns, ridges, fits, kinks, sums
+        return State(*parts, was_flat, credit, loss.is_quadratic), points
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
         """On squares the first fit follows the leader, whose bound no change of units affects."""
@@ -257,6 +268,11 @@ class NewtonPool(Pool[State]):
             bound += played - ahead + (1.0 - state.gauge.weight) * (ahead - best)
             bound += (ridge - earlier) @ ((u - start) ** 2 - (points[0] - start) ** 2) / 2
         return bound
+
+
+def _has_model(state: State) -> bool:
+    """Whether the last loss has a quadratic model of its own, which one with kinks has not."""
+    return bool(state.fits.curvatures.any() and not state.kinks.normals.any())
 
 
 def _off_edges(points: Array, x: Array, loss: LossOracle) -> Array:
