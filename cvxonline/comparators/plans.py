@@ -97,7 +97,8 @@ class Planner:
     def _is_usual(self, found: Answer) -> bool:
         is_near = _reach(found) < min(_CHANGED * self._bearings["reach"], _FARTHEST)
         is_like = 1 / _CHANGED < found.doubt / self._bearings["doubt"] < _CHANGED
-        return is_near and is_like and self._is_resolved(found, _CHANGED * _RESOLVED)
+        is_clear = self._bearings["vanishes"] or self._is_resolved(found, _CHANGED * _RESOLVED)
+        return is_near and is_like and bool(is_clear)
 
     def _is_resolved(self, found: Answer, share: float = _RESOLVED) -> bool:
         """Whether the cost is known to that share, or as well as one that was 0 in all units."""

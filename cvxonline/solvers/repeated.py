@@ -30,7 +30,7 @@ _ATTEMPTS: tuple[dict[str, Any], ...] = (
     {"iterative_refinement_enable": False, "max_step_fraction": 0.99},
     {"max_step_fraction": 0.9},  # longer steps stall on a curved cone in every third solve
     {"max_step_fraction": 0.8, "tol_gap_abs": 1e-8, "tol_gap_rel": 1e-8, "tol_feas": 1e-8},
-    {"max_step_fraction": 0.8, "static_regularization_constant": 1e-6},  # for singular factors
+    {"max_step_fraction": 0.5, "static_regularization_constant": 1e-6},  # the most cautious
 )
 _EMPTY = SolverStatus.PrimalInfeasible, SolverStatus.AlmostPrimalInfeasible
 _UNBOUNDED = SolverStatus.DualInfeasible, SolverStatus.AlmostDualInfeasible
