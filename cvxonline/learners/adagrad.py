@@ -95,7 +95,7 @@ class AdaGrad(Learner):
             _, _, _, reach = self.rule.update(totals, x, gradient, loss, context)
             # The scales add up to the first set's diameter, so this follows a set that grows.
             length = norm(scales) if context.sets_move else math.sqrt(domain.dimension)
-            step = math.sqrt(0.5) * max(reach / length, 1.0 * domain.is_bounded)
+            step = math.sqrt(0.5) * reach / length
         energies = energies + gradient * gradient
         weights = np.sqrt(energies) / lengths
         x = domain.project_in_diagonal_norm(x - step * gradient / weights, weights)
