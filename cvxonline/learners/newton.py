@@ -12,7 +12,7 @@ from cvxonline.core.errors import Error
 from cvxonline.core.guarantee import Guarantee
 from cvxonline.core.interval import Interval
 from cvxonline.core.learner import Context, Learner
-from cvxonline.core.primitives import EPSILON, Array, diagonal, dot, largest, matvec, norm
+from cvxonline.core.primitives import EPSILON, Array, diagonal, dot, largest, matvec, norm, outer
 from cvxonline.core.protocols import ConvexSet, LossOracle
 from cvxonline.core.settings import given, require_positive
 from cvxonline.learners.bounds import theorems
@@ -41,6 +41,8 @@ _RECENT = 0.95
 _STEADY = 11.0
 # A gradient below this share of its usual size has faded, as where a logistic loss is sure.
 _FADED = 0.5
+# From one of these multiples of a step to the next, a square's rise grows 4x and a kink's 2x.
+_STRIDES, _SQUARELY = 2.0 ** np.arange(4.0, 9.0), 3.0
 
 
 class State(NamedTuple):
@@ -64,7 +66,7 @@ class DiscountedNewton(Learner):
     Args:
         discount: From 0 to 1. It remembers about 1 / (1 - discount) rounds.
         diagonal: Keep one curvature for each entry, from the gradients alone. By default it does
-            so above 128 dimensions.
+            so above 128 dimensions, and once a loss turns out to have both kinks and squares.
         leash: A round whose loss could fall this many times farther than is typical counts for
             less, as in Huber's loss. With None, every round counts in full.
     """
@@ -121,18 +123,20 @@ class DiscountedNewton(Learner):
                 if is_braced or not _is_wild(x, y, slope, gauge, loss):
                     break
                 is_braced = True
-            drift = _RECENT * drift + matvec(metric, x - y)
+            if self.diagonal is None and len(x) > 1 and _hides_squares(x, y, gauge, loss):
+                y, curvature, metric = x, np.zeros((1, len(x))), np.zeros((1, len(x)))
+            else:
+                drift = _RECENT * drift + matvec(metric, x - y)
         else:
             gauge = gauged_by_probe(gauge, spot, loss, domain, leash)
             gauge = stretched(gauge) if is_lagging else gauge
-            if (fall := gauge.fall if loss.has_hessian else gauge.typical) > 0.0:
-                slopes, discounts = slope.reshape(1, len(x)), np.full(1, 1.0 * self.discount)
-                falls = np.full(1, fall)
-                curvature, metric = diagonal_metrics(
-                    curvature, slopes, falls, discounts, gauge, loss
-                )
-                y = domain.project_in_diagonal_norm(x - slope / metric[0], metric[0])
-                drift = _RECENT * drift + metric[0] * (x - y)
+        fall = gauge.fall if loss.has_hessian else gauge.typical
+        if len(curvature) < len(x) and fall > 0.0:
+            slopes, discounts = slope.reshape(1, len(x)), np.full(1, 1.0 * self.discount)
+            falls = np.full(1, fall)
+            curvature, metric = diagonal_metrics(curvature, slopes, falls, discounts, gauge, loss)
+            y = domain.project_in_diagonal_norm(x - slope / metric[0], metric[0])
+            drift = _RECENT * drift + metric[0] * (x - y)
         return State(y, curvature, gauge, columns, drift, is_braced, 0.0), metric
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
@@ -177,3 +181,16 @@ def _is_wild(x: Array, y: Array, slope: Array, gauge: Gauge, loss: LossOracle) -
         return True
     is_bent = loss.has_hessian and not loss.is_quadratic
     return is_bent and fall < loss.value(y) - loss.value(x) < math.inf
+
+
+def _hides_squares(x: Array, y: Array, gauge: Gauge, loss: LossOracle) -> bool:
+    """Whether a loss with kinks rises steeply and like a square along a step, as a lasso does.
+
+    Gradients show that curvature in only one direction a round, and the others would run away.
+    """
+    if loss.has_hessian:
+        return False
+    values = loss.values(x + outer(_STRIDES, y - x))
+    rises = values[1:] - values[:-1]
+    is_steep = rises[0] > _STRIDES[0] * max(gauge.fall, gauge.typical)
+    return is_steep and largest(_SQUARELY * rises[:-1] - rises[1:]) < 0.0

@@ -308,3 +308,21 @@ class TestAutoTuned:
         features, targets = drawn(rng)
         features = np.insert(features, 1, np.arange(80) < 60, axis=1)
         assert regression(features, targets + 100).run(co.AutoTuned()).loss_values[40:].max() < 10
+
+
+def test_squares_beside_a_kink_do_not_throw_it_ever_farther(rng):
+    x, y = cp.Variable(50), cp.Parameter(50)
+    loss = cp.sum_squares(y - x) / 2 + 5 * cp.norm1(cp.diff(x, 2))
+    problem = co.Problem(loss, data={y: 100 + np.cumsum(rng.normal(size=(200, 50)), axis=1)})
+    paid = problem.run(co.DiscountedNewton()).loss_values
+    assert paid[-20:].mean() < paid[0] / 5
+
+
+def test_an_online_lasso_does_not_run_away(rng):
+    x, A, b = cp.Variable(30), cp.Parameter((10, 30)), cp.Parameter(10)
+    rows = rng.normal(size=(200, 10, 30))
+    data = {A: rows, b: rows[..., :3].sum(axis=2) + rng.normal(size=(200, 10))}
+    problem = co.Problem(cp.sum_squares(A @ x - b) + cp.norm1(x), data=data)
+    result = problem.run(co.DiscountedNewton())
+    assert result.total_loss < 2 * problem.run(co.OGD()).total_loss
+    assert result.certificate.verdict != "violated"
