@@ -44,6 +44,7 @@ class Method(StrEnum):
 def is_cut_out(sets: Sets) -> bool:
     """Whether it is one set that only equalities limit, with one unit for all its entries."""
     is_flat = isinstance(sets, Domain) and sets.is_affine and not sets.is_solid
+    is_flat = is_flat and sets.at(0).degrees_of_freedom > 0
     return is_flat and sets.at(0).rows is not None and sets.at(0).programs.is_even
 
 

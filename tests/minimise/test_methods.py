@@ -222,3 +222,17 @@ def test_a_flow_that_costs_nothing_needs_no_second_method(rng, monkeypatch):
     least = [linprog(own, A_eq=balance, b_eq=wanted, bounds=(0, 1e3)).fun for own in costs]
     assert 0 in least
     assert_allclose([best.lower, best.upper], [least, least], rtol=1e-9, atol=1e-12)
+
+
+def test_equalities_that_leave_one_point():
+    X, point = cp.Variable((2, 2)), np.array([[1.0, 2.0], [0.0, -1.0]])
+    best = co.Problem([cp.exp(X)[0, 1]] * 2, [point == X]).dynamic_comparator
+    assert_allclose([best.lower, best.upper], np.exp(2))
+
+
+def test_a_huber_loss_with_a_scale_of_its_own_goes_to_a_conic_solver(rng):
+    x, scale, aim, aims = cp.Variable(3), cp.Variable(), cp.Parameter(3), rng.normal(size=(2, 3))
+    loss, limits = cp.sum(cp.huber(x - aim, t=scale)) + scale, [scale >= 0.1, cp.sum(x) == 5]
+    best = co.Problem(loss, limits, data={aim: aims}, solver="CLARABEL").dynamic_comparator
+    for aim.value, upper in zip(aims, best.upper, strict=True):
+        assert_allclose(upper, cp.Problem(cp.Minimize(loss), limits).solve(cp.CLARABEL), rtol=1e-6)

@@ -221,5 +221,5 @@ class HuberPerspective(Rowwise):
         return np.where(SECOND > 0, interior(u), u)
 
     @classmethod
-    def declare(cls, u: cp.Expression, *settings: Setting) -> cp.Expression:
-        return cp.huber(u[:, 0], t=u[:, 1])
+    def declare(cls, u: cp.Expression, *settings: Setting) -> list[cp.Expression]:
+        return [cp.huber(row[0], t=row[1]) for row in u]
