@@ -318,6 +318,14 @@ def hanging_chain(rng, n):
     return _model(masses @ joints[:, 1], limits, {masses: rng.uniform(0.5, 2, (T, d + 1))})
 
 
+def guard_placement(rng, n):
+    d, m = n(30), n(40)
+    guards, sight = cp.Variable(d), cp.Parameter((m, d), nonneg=True)
+    views = rng.random((T, m, d)) * (rng.random((m, d)) < 0.3)
+    limits = [guards >= 0, guards <= 1, cp.sum(guards) == d / 3]
+    return _model(-cp.min(sight @ guards), limits, {sight: views})
+
+
 def _model(loss, constraints, data, **timing):
     return {"loss": loss, "constraints": constraints, "data": data, **timing}
 
@@ -330,7 +338,7 @@ FURTHER = [
     inpainting, channel_capacity, advertising, deconvolution, kelly_betting,
     robust_smoothing, sparse_precision, power_and_bandwidth, fault_detection, isotonic_fit,
     logistic_regression, queueing, trade_execution, sparse_solution, poisson_regression,
-    meshed_grid, changing_risk, vehicle_charging, nearest_correlation,
+    meshed_grid, changing_risk, vehicle_charging, nearest_correlation, chebyshev_centre,
 ]  # fmt: skip
 # No solver was changed after a look at these. The topics are from CVXPY's examples.
-UNTUNED = [chebyshev_centre, filter_design, censored_fit, sparse_classifier, hanging_chain]
+UNTUNED = [filter_design, censored_fit, sparse_classifier, hanging_chain, guard_placement]

@@ -41,15 +41,15 @@ class StaticComparator:
         if not (isinstance(sets, MovingSets) and sets.is_general):
             return self._within(sets)
         # Few rounds bind, and a minimiser within those that suits all the others is the answer.
-        rounds = np.zeros(1, dtype=np.intp)
+        rounds, lower = np.zeros(1, dtype=np.intp), -np.inf
         while True:
             try:
                 found = self._within(sets.take(rounds))
             except UnboundedError:
                 return self._within(sets)
-            broken = sets.broken_by(found.points[0])
+            broken, lower = sets.broken_by(found.points[0]), max(lower, found.lower[0])
             if not len(broken := broken[~np.isin(broken, rounds)]):
-                return found
+                return found._replace(lower=np.minimum(lower, found.upper))
             rounds = np.union1d(rounds, broken[: _GROWTH * len(rounds)])
 
     def _within(self, sets: Sets) -> Minima:

@@ -285,7 +285,7 @@ class General(Domain):
         is_closed = np.isfinite(self.outline.widths).all() or (
             self.has_auxiliary and not is_open.any()
         )
-        if is_closed and self.is_passing:
+        if self.is_passing and (is_closed or not self.description.shapes):
             return lower, upper
         if self.dimension > (_LARGEST_TIGHTENED if is_closed else _LARGEST_BOXED) or self._is_snug:
             return lower, upper

@@ -18,6 +18,8 @@ from cvxonline.solvers.quadratic import Projector, solve_near
 _TIE = 1e-5
 # An answer is done once the forces that are out of balance are this small.
 _BALANCED = 1e-13
+# The ties must pull less than this, or they would draw a member visibly off its own place.
+_SLACK = 1e-15
 # It may break a constraint by this much, which is a few times what DAQP allows.
 _MET = 4e-13
 # Near a cone's apex its curvature is capped, as if the point were this far from it.
@@ -98,7 +100,7 @@ class Tangents:
             if found is None or not self._is_tied:
                 return found
             before, held = held, self._ties * found[0]
-            if np.abs(held - before).max() <= _BALANCED:
+            if np.abs(held - before).max() <= _SLACK:
                 return found
         return None
 

@@ -10,6 +10,7 @@ from support.oracles import cvxpy_minimum, cvxpy_projection
 
 import cvxonline as co
 from cvxonline.sets.general import General
+from cvxonline.sets.moving import MovingSets
 from cvxonline.solvers.conic import Conic
 
 pytestmark = pytest.mark.oldest
@@ -151,3 +152,18 @@ def test_a_box_that_never_binds_costs_a_projection_no_digits(far, length, moves,
     )
     found = [own.project(y) for own, y in zip(problem.domains, targets, strict=True)]
     assert_allclose(found, expected, atol=1e-7)
+
+
+def test_only_the_round_that_binds_joins_the_static_comparator(rng, monkeypatch):
+    centre, radius, walls = cp.Variable(10), cp.Variable(), cp.Parameter(40)
+    A, places = rng.normal(size=(40, 10)), rng.uniform(2, 6, (60, 40))
+    limits = [A @ centre + radius * np.linalg.norm(A, axis=1) <= walls]
+    problem = co.Problem(-radius, limits, data={walls: places}, known=[walls])
+    counts, meet = [], MovingSets.intersection
+    monkeypatch.setattr(
+        MovingSets, "intersection", lambda *given: counts.append(len(given[0].sets)) or meet(*given)
+    )
+    least = max(cvxpy_minimum(-radius, limits) for walls.value in places)
+    best = problem.static_comparator
+    assert_allclose([best.lower, best.upper], 60 * least, rtol=1e-7)
+    assert max(counts) <= 4
