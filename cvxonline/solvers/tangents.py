@@ -18,7 +18,7 @@ from cvxonline.solvers.quadratic import Projector, solve_near
 _TIE = 1e-5
 # An answer is done once the forces that are out of balance are this small.
 _BALANCED = 1e-13
-# The ties must pull less than this, or they would draw a member visibly off its own place.
+# Ties that pull more than this draw a member visibly off its place, so one more program follows.
 _SLACK = 1e-15
 # It may break a constraint by this much, which is a few times what DAQP allows.
 _MET = 4e-13
@@ -94,13 +94,14 @@ class Tangents:
 
     def _on_rows(self, pull: Array) -> tuple[Array, Array] | None:
         """The answer without the cones, and its multipliers."""
-        held = 0.0
+        held, force = 0.0, np.inf
         for _ in range(_MOST_PROGRAMS):
             found = self.projector.attempt(pull + held)
             if found is None or not self._is_tied:
                 return found
             before, held = held, self._ties * found[0]
-            if np.abs(held - before).max() <= _SLACK:
+            was_balanced, force = force <= _BALANCED, np.abs(held - before).max()
+            if force <= _SLACK or was_balanced:
                 return found
         return None
 
