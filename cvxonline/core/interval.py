@@ -31,7 +31,7 @@ class Interval:
         return value if isinstance(value, Interval) else Interval(value, value)
 
     @property
-    def width(self) -> Any:
+    def width(self) -> Numbers:
         """`upper - lower`."""
         return self.upper - self.lower
 

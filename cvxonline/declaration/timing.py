@@ -11,7 +11,7 @@ from cvxonline.declaration.names import listed, resolved
 from cvxonline.declaration.trees import excerpt, label, leaves
 
 
-def unwrapped(loss: Any, constraints: Any) -> tuple[Any, Any]:
+def unwrapped(loss: object, constraints: object) -> tuple[Any, Any]:
     """The loss, or a list of them, and the constraints, out of CVXPY's objectives and problems."""
     if isinstance(loss, cp.Problem):
         return as_loss(loss.objective), [*loss.constraints, *as_list(constraints)]
@@ -20,7 +20,7 @@ def unwrapped(loss: Any, constraints: Any) -> tuple[Any, Any]:
     return [as_loss(each) for each in loss], constraints
 
 
-def as_loss(objective: Any) -> Any:
+def as_loss(objective: object) -> object:
     """What an objective minimises. Anything else is returned as it is."""
     if not isinstance(objective, cp.Minimize | cp.Maximize):
         return objective

@@ -112,7 +112,7 @@ class Waiting(Feedback):
         self.memory = int(delays[delays < NEVER].max(initial=0))
 
     def tell(
-        self, learner: Any, state: State, loss: LossOracle, context: Context, past: Past
+        self, learner: Listener, state: State, loss: LossOracle, context: Context, past: Past
     ) -> State:
         t = context.t
         self.keep(loss, t, past)
@@ -131,7 +131,7 @@ class Waiting(Feedback):
 
     def deliver(
         self,
-        learner: Any,
+        learner: Listener,
         state: State,
         loss: LossOracle,
         s: int,
@@ -218,7 +218,7 @@ class WaitingBandit(Waiting):
 
     def deliver(
         self,
-        learner: Any,
+        learner: Listener,
         state: State,
         loss: LossOracle,
         s: int,

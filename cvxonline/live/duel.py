@@ -155,7 +155,9 @@ class Duel:
         now = restored_checkpoint("A worker's run", content, self.template, start)
         return Facts(self.facts(now).known | solved)
 
-    def _play_compiled(self, now: Checkpoint, pick: Any, tick: Callable[[int], Any]) -> None:
+    def _play_compiled(
+        self, now: Checkpoint, pick: Callable[..., tuple[Any, Any]], tick: Callable[[int], Any]
+    ) -> None:
         intake, twin = now.intake, copy.copy(now.player)
         if any(now.history.latest[0].forms) or any(intake.kinds.values()):
             warn("The run is not compiled: the adversary gives expressions or sparse data.")
@@ -172,7 +174,7 @@ class Duel:
         _ = facts["checks"]
         return facts
 
-    def _checked(self, chosen: object, t: int, declared: dict[Any, Any]) -> Any:
+    def _checked(self, chosen: object, t: int, declared: dict[Any, Any]) -> object:
         declaration = self.template.declaration
         if chosen is None or isinstance(chosen, np.ndarray | float | int | list | tuple):
             raise DataError(

@@ -66,7 +66,7 @@ def generate(name: str, signature: str, result: Symbol) -> Callable[..., Any]:
     return _define(name, "\n".join(lines), tuple(functions.items()))
 
 
-def for_one_point(function: Any, has_scalars: bool) -> Callable[..., Any]:
+def for_one_point(function: Callable[..., Any], has_scalars: bool) -> Callable[..., Any]:
     """A generated function for Python alone. It skips the cases of many points."""
     names = function.__globals__
     own = {name: np.ndarray.dot for name in names if names[name] in (matvec, vecmat)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -27,7 +28,7 @@ from cvxonline.losses.atoms.norms import Norm2
 from cvxonline.losses.atoms.powers import PosPower
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import CONES
-from cvxonline.losses.operators import block_diagonal, pushed
+from cvxonline.losses.operators import ConstantMatrix, block_diagonal, pushed
 from cvxonline.losses.program import Node
 from cvxonline.losses.rules import Elementwise, Rule
 from cvxonline.sets.description import Description
@@ -50,8 +51,8 @@ Image = tuple[Any, Array]
 class _Graph(NamedTuple):
     """Rows over an atom's argument and over variables of its own: its outputs, then its cones."""
 
-    of_argument: Any
-    of_own: Any
+    of_argument: ConstantMatrix
+    of_own: ConstantMatrix
     offset: Array
     kinds: list[Any]
 
@@ -74,7 +75,7 @@ class Canonical:
         nodes = [(block, node) for block in blocks for node in block.program.nodes]
         is_small = width + sum(node.argument.size for _, node in nodes) <= _SMALL
         self._is_dense = is_small and frame is not None
-        self._kind: Any = np.asarray if self._is_dense else sp.csr_array
+        self._kind: Callable[..., ConstantMatrix] = np.asarray if self._is_dense else sp.csr_array
         graphs = [_graphs(*each, self._is_dense) for each in nodes]
         # A few squares of a long vector would fill the Hessian, so their arguments are variables.
         tied = [n.argument.size * (not is_small and 4 * n.argument.size < width) for _, n in nodes]
@@ -82,7 +83,7 @@ class Canonical:
         widths = [width, *extras]
         self.rounds = np.concatenate([np.arange(count).repeat(each) for each in widths])
         size, ends = len(self.rounds), accumulate(count * each for each in widths)
-        every: Any = np.eye(size) if self._is_dense else sp.eye_array(size, format="csr")
+        every: ConstantMatrix = np.eye(size) if self._is_dense else sp.eye_array(size, format="csr")
         points, *variables = (every[start:stop] for start, stop in pairwise([0, *ends]))
         center, units = frame or (np.zeros(count * width), None)
         points = points if units is None else self._scaled(units, points)
@@ -125,7 +126,7 @@ class Canonical:
         whole = sum(parts[1:], parts[0])
         return whole[:, :-1], shift + whole[:, -1]
 
-    def _atom(self, node: Node, graphs: list[_Graph], u: Image, own: Any) -> Image:
+    def _atom(self, node: Node, graphs: list[_Graph], u: Image, own: ConstantMatrix) -> Image:
         """Add the cones of an atom of u, which it takes at unit size, and give its outputs."""
         count, degree = len(self.constants), node.rule.degree(*node.settings)
         sizes = np.ones(count * node.size) if degree is None else _sizes(u, node)
@@ -145,7 +146,7 @@ class Canonical:
         logarithm = node.width**0.5 * np.log(sizes) if degree == 0 else 0.0
         return self._scaled(stretch, matrix[outputs]), stretch * offset[outputs] + logarithm
 
-    def _tied(self, u: Image, own: Any) -> Image:
+    def _tied(self, u: Image, own: ConstantMatrix) -> Image:
         """The argument of a square, as its own variables if it has any."""
         if not own.shape[0]:
             return u
@@ -170,7 +171,7 @@ class Canonical:
         self.slope += weights @ matrix
         self.constants += share * (weights * shift).reshape(block.count, -1).sum(axis=1)
 
-    def _scaled(self, factors: Array, matrix: Any) -> Any:
+    def _scaled(self, factors: Array, matrix: ConstantMatrix) -> ConstantMatrix:
         return self._kind(matrix * factors[:, None])
 
 

@@ -18,7 +18,7 @@ from cvxonline.losses.affine import Affine, Term
 from cvxonline.losses.block import Block
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.reader import OwnAtom, Reader
-from cvxonline.losses.rules import HUGE, Rowwise
+from cvxonline.losses.rules import HUGE, Rowwise, Setting
 from cvxonline.losses.stream import Losses
 from cvxonline.minimise.replies import Recourse, Stage, Unanswered
 from cvxonline.minimise.together import floors
@@ -101,7 +101,7 @@ class Response(Rowwise):
         return True
 
     @classmethod
-    def degree(cls, *settings: Any) -> float | None:
+    def degree(cls, *settings: Setting) -> float | None:
         # Whatever would take it for a kink with a formula asks this first.
         raise Error(ONLY_ALONE)
 

@@ -198,7 +198,9 @@ class Foresight:
 class Outlook:
     """Some rounds as one course. They come after `lag` copies of the first, which hold the past."""
 
-    def __init__(self, instance: Instance, rounds: Array, guesses: Data, bearings: Any) -> None:
+    def __init__(
+        self, instance: Instance, rounds: Array, guesses: Data, bearings: dict[str, Any]
+    ) -> None:
         self.lag = instance.memory.lags[-1] if instance.memory else 1
         rows = np.append(np.zeros(self.lag, dtype=np.intp), np.arange(len(rounds)))
         positions = np.append([_LATE] * self.lag, instance.losses.first + rounds)

@@ -13,7 +13,7 @@ import numpy as np
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import DeclarationError
 from cvxonline.core.kinds import Kind, Route
-from cvxonline.core.primitives import Array, dot, largest, norm, total
+from cvxonline.core.primitives import Array, Numbers, dot, largest, norm, total
 from cvxonline.core.tolerances import NOISE
 from cvxonline.declaration.checks import check_loss
 from cvxonline.declaration.layout import Layout
@@ -76,7 +76,7 @@ class Regulariser:
         """Its gradient."""
         return self._oracles.gradient_at(0, x)
 
-    def dual_square(self, gradient: Array, domain: Domain) -> Any:
+    def dual_square(self, gradient: Array, domain: Domain) -> Numbers:
         """The squared dual norm of a gradient, or of each row."""
         gradient = domain.tangent(gradient)
         return dot(gradient, gradient)
@@ -176,7 +176,7 @@ class Entropy(Regulariser):
     def slope(self, x: Array) -> Array:
         return self._weight * (np.log(x + _LEAST_WEIGHT) + 1.0) + self._tilt
 
-    def dual_square(self, gradient: Array, domain: Domain) -> Any:
+    def dual_square(self, gradient: Array, domain: Domain) -> Numbers:
         # On a simplex a gradient counts only up to a constant.
         if gradient.ndim > 1:
             return (largest(gradient) + largest(-gradient)) ** 2 / 4.0

@@ -1,12 +1,11 @@
 """Choosing a portfolio in each period, for the growth of its wealth."""
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 
 from cvxonline.core.errors import DataError
 from cvxonline.core.notices import warn
+from cvxonline.core.primitives import Array
 from cvxonline.declaration.tables import read_table
 from cvxonline.problem import Problem
 from cvxonline.scenarios.parts import Seed, require_between, require_counts
@@ -33,7 +32,7 @@ def portfolio(returns: object) -> Problem:
         )
     if values.min() > 0 and np.median(values) > 0.5:
         warn("These returns look like prices or price relatives. A gain of 1% is 0.01, not 1.01.")
-    relatives: Any = 1 + values
+    relatives: Array = 1 + values
     if table.labels:
         import pandas as pd
 

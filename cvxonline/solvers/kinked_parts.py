@@ -172,7 +172,9 @@ class KinkedPart:
         is_polyhedral = isinstance(self.kinks[node], Entrywise)
         return [term for term in node.argument.terms if is_polyhedral and term.source in self.kinks]
 
-    def _from_kinks(self, node: Node, outputs: Mapping[Node, Array], squared: bool = False) -> Any:
+    def _from_kinks(
+        self, node: Node, outputs: Mapping[Node, Array], squared: bool = False
+    ) -> Numbers:
         """Those terms at these outputs; if `squared`, with each coefficient's square."""
         values = self.part.block.values
 

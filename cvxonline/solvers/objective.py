@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -151,7 +151,7 @@ class Rounded(Sweep):
             self._nearest[node] = node.rule.nearest_slope(self.trial(node), *self.settings(node))
         return self._nearest[node]
 
-    def at(self, node: Node, function: str) -> Any:
+    def at(self, node: Node, function: str) -> Array:
         if node not in self._part.stiffness:
             is_bordered = node.is_entrywise and node.rule.half_line
             return self._extended(node, function) if is_bordered else super().at(node, function)
@@ -186,7 +186,7 @@ class _Tangents(Rounded):
         self._found: dict[Node, dict[str, Array]] = {}
         super().__init__(part, points)
 
-    def at(self, node: Node, function: str) -> Any:
+    def at(self, node: Node, function: str) -> Array:
         if node not in self._found:
             self._found[node] = dict(zip(("value", "slope"), self._tangent(node), strict=True))
         return self._found[node][function]

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from clarabel import SolverStatus
 
 from cvxonline.core.primitives import Array
+from cvxonline.losses.operators import ConstantMatrix
 from cvxonline.solvers.calls import ANSWERED, OPTIONS, clarabel_settings
 from cvxonline.solvers.quadratic import EQUALITY, FAR
 
@@ -40,7 +41,7 @@ _LINEAR = clarabel.ZeroConeT, clarabel.NonnegativeConeT
 class Cones(NamedTuple):
     """offset + matrix @ v lies in Clarabel's cones `kinds`; for many rounds, in each of them."""
 
-    matrix: Any
+    matrix: ConstantMatrix
     offset: Array
     kinds: list[Any]
 
@@ -57,7 +58,7 @@ class Answer(NamedTuple):
 class Limits:
     """`Cones` without their offset. The matrix is dense if it has at most `MOST_DENSE` columns."""
 
-    def __init__(self, matrix: Any, kinds: list[Any]) -> None:
+    def __init__(self, matrix: ConstantMatrix, kinds: list[Any]) -> None:
         self.matrix, self.kinds = matrix, kinds
         is_linear = all(isinstance(each, _LINEAR) for each in kinds)
         self.rows = _Rows(matrix, kinds) if is_linear and not sp.issparse(matrix) else None
@@ -101,7 +102,7 @@ class _Rows:
 class Repeated:
     """Minimise v'Hv/2 + slope @ v within some limits, aiming at a `gap`."""
 
-    def __init__(self, hessian: Any, limits: Limits, gap: float = _GAP) -> None:
+    def __init__(self, hessian: ConstantMatrix, limits: Limits, gap: float = _GAP) -> None:
         self._limits, self._gap, self._curvature = limits, gap, float(abs(hessian).max())
         self._hessian, self._stiffness = hessian / (self._curvature or 1.0), 0.0
         self._model = self._factored(limits.rows) if limits.rows else None
@@ -207,7 +208,7 @@ def _error(answer: clarabel.DefaultSolution) -> float:
     return error if error < np.inf else np.inf
 
 
-def _by_columns(matrix: Any, is_upper: bool = False) -> sp.csc_array:
+def _by_columns(matrix: ConstantMatrix, is_upper: bool = False) -> sp.csc_array:
     """SciPy's own route from a dense matrix takes as long as the solve."""
     if sp.issparse(matrix):
         return sp.csc_array(sp.triu(matrix) if is_upper else matrix)

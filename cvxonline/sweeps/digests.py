@@ -121,7 +121,7 @@ class _Reader:
             return [recipe]
         return [list(part) if isinstance(part, Iterator) else part for part in recipe]
 
-    def _leaf(self, leaf: Any) -> object:
+    def _leaf(self, leaf: cp.Variable | cp.Parameter) -> object:
         if isinstance(leaf, cp.Constant):
             return leaf.value
         place = self._places.setdefault(id(leaf), len(self._places))

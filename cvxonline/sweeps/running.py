@@ -117,7 +117,7 @@ class _Plan:
     def points(self) -> list[Settings]:
         return [dict(zip(self.grid, each, strict=True)) for each in product(*self.grid.values())]
 
-    def declare(self, make: Callable[..., Problem], options: Settings, adversary: Any) -> None:
+    def declare(self, make: Callable[..., Problem], options: Settings, adversary: object) -> None:
         """Make every problem and learner, so that a mistake shows before any long run."""
         made: dict[tuple[Any, ...], tuple[str, Problem] | Exception] = {}
         equal: dict[str, Problem] = {}

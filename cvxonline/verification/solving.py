@@ -68,7 +68,9 @@ class View:
         """Each solver's minimum, with `margin` to spare in all but the equalities."""
         return self._answers(self.problem(margin), self.lens.unit, solvers)
 
-    def problem(self, margin: float, goal: Any = None, is_near: bool = True) -> cp.Problem:
+    def problem(
+        self, margin: float, goal: cp.Expression | None = None, is_near: bool = True
+    ) -> cp.Problem:
         """The problem of that minimum in the lens's unit, or of another `goal`; within reach."""
         if goal is None:
             terms = [self._copies[id(each)].flatten(order="C") for each in self.lens.model.terms]

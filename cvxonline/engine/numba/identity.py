@@ -113,7 +113,7 @@ def forget_assumptions() -> None:
     _assumed.clear()
 
 
-def _has_contents(value: Any) -> bool:
+def _has_contents(value: object) -> bool:
     if isinstance(value, types.ModuleType):
         return not (is_library(value.__name__) or is_python(value))
     if isinstance(value, type):
@@ -121,7 +121,7 @@ def _has_contents(value: Any) -> bool:
     return export.is_compiled(value) and value is not export.call_back
 
 
-def _public_name(value: Any) -> str | None:
+def _public_name(value: object) -> str | None:
     """The name of what `_TOOLS` answers for, or of an exception, which only stops the loop."""
     if isinstance(value, types.ModuleType):
         return f"module {value.__name__}"

@@ -46,7 +46,7 @@ class Compiled:
     def __init__(self, player: Player, rounds: int) -> None:
         self._player, self._rounds = player, rounds
         self._loops: dict[type, _Loop | None] = {}
-        self._first: Any = None
+        self._first: Oracles | None = None
 
     def play(self, oracles: Oracles, places: tuple[int, int], moves: Moves) -> None:
         """See `Player.play`. The first round is uncompiled, which settles the state's types."""

@@ -31,7 +31,7 @@ class Chain:
         rest = () if self.rest is None else self.rest.init(x, context)
         return States(self.first.init(x.copy(), context), rest)
 
-    def placed(self, state: Any, context: Context) -> Any:
+    def placed(self, state: object, context: Context) -> object:
         """The state with its decision in the round's set, as the engine gives it to a learner."""
         return self.first.enter(state, context.domain) if context.sets_move else state
 
