@@ -125,10 +125,11 @@ class Duel:
 
         bar = progress(type(now.start.learner).__name__, self.rounds, "rounds")
         with bar if is_watched else nullcontext() as watcher:
+            tick = watcher or (lambda _: None)
             while (k := live.rounds) < self.rounds:
                 chosen, label = pick(k)
                 live.observe(chosen, label=label)
-                (tick := watcher or bool)(1)
+                tick(1)
                 if self.compile and not k:
                     self._play_compiled(now, pick, tick)
         return now

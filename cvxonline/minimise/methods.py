@@ -43,9 +43,10 @@ class Method(StrEnum):
 
 def is_cut_out(sets: Sets) -> bool:
     """Whether it is one set that only equalities limit, with one unit for all its entries."""
-    is_flat = isinstance(sets, Domain) and sets.is_affine and not sets.is_solid
-    is_flat = is_flat and sets.at(0).degrees_of_freedom > 0
-    return is_flat and sets.at(0).rows is not None and sets.at(0).programs.is_even
+    if not (isinstance(sets, Domain) and sets.is_affine):
+        return False
+    is_proper = 0 < sets.degrees_of_freedom < sets.dimension
+    return is_proper and sets.rows is not None and sets.programs.is_even
 
 
 def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> list[Method]:

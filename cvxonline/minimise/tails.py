@@ -16,6 +16,8 @@ from cvxonline.minimise.findings import TIGHT, Findings, Minima
 from cvxonline.sets.domain import Domain
 from cvxonline.solvers.objective import Objective, Part
 
+_TAILED = (Exp, Logistic, LogSumExp)
+
 
 def may_be_monotone(program: Program) -> bool:
     """Whether it may rise strictly with one inner product, as the logistic loss of one row does."""
@@ -59,10 +61,12 @@ def offer_extremes(
 
 def close_faint(found: Findings, rows: Array) -> None:
     """On a bounded set, let be the brackets that no conic solver could tell from 0."""
+    if not any(node.rule in _TAILED for program in found.programs for node in program.nodes):
+        return
     objective, heights = found.objective.take(rows), np.zeros(len(rows))
     for part in objective.parts:
         for node, weights in part.block.program.weights.items():
-            if node is not None and node.rule in (Exp, Logistic, LogSumExp):
+            if node is not None and node.rule in _TAILED:
                 own = part.block.by_round(np.abs(part.block.values[weights]), 1)
                 heights = heights + objective.gather(part, own.sum(axis=1))
     is_faint = np.abs(found.best.upper[rows]) < TIGHT * heights

@@ -195,14 +195,10 @@ def _box_of_shapes(description: Description, offsets: Array) -> tuple[Array, Arr
         kind, inner, level, _, is_factored = shape
         if kind not in _CENTRED or level[:, :count].nnz:
             continue
-        entries = np.unique(inner[:, :count].indices)
         if is_factored or np.diff(inner[:, :count].indptr).max(initial=0) > 1:
-            placed = Placed(shape, entries)
-            for k, own in enumerate(() if placed.is_cylinder else offsets):
-                with suppress(EmptySetError):
-                    if found := placed.alone(own):
-                        sides = -found.bounds[0], found.bounds[1]
-                        upper[:, entries, k] = np.minimum(upper[:, entries, k], sides)
+            entries = np.unique(inner[:, :count].indices)
+            sides = _sides_by_formula(Placed(shape, entries), offsets)
+            upper[:, entries] = np.minimum(upper[:, entries], sides)
         if is_factored:
             continue
         rows = inner[np.diff(inner[:, :count].indptr) == 1]
@@ -214,3 +210,13 @@ def _box_of_shapes(description: Description, offsets: Array) -> tuple[Array, Arr
         for side, ends in zip(upper, (reach - middles, reach + middles), strict=True):
             np.minimum.at(side, slopes.indices, ends)
     return -upper[0].T, upper[1].T
+
+
+def _sides_by_formula(shape: Placed, offsets: Array) -> Array:
+    """The sides of the box of a shape's closed form, if it has one, with the rounds last."""
+    sides = np.full((2, shape.inner.shape[1], len(offsets)), np.inf)
+    for k, own in enumerate(() if shape.is_cylinder else offsets):
+        with suppress(EmptySetError):
+            if found := shape.alone(own):
+                sides[..., k] = -found.bounds[0], found.bounds[1]
+    return sides
