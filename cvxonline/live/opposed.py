@@ -51,7 +51,8 @@ class Opposed:
             play(self._oracles, (start, stop), self._opening.switching)
             now.player, now.history = copy.copy(player), History(True, (self._between(0, stop),))
             now.player.feedback, now.seconds = self.inner, now.seconds + perf_counter() - began
-            play, length, _ = compiled, PACKED_ROUNDS, tick(stop - start)
+            play, length = compiled, PACKED_ROUNDS
+            tick(stop - start)
 
     def tell(
         self, learner: Listener, state: State, loss: Loss, context: Context, past: Past

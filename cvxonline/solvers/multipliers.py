@@ -113,10 +113,8 @@ def with_multipliers(objective: Objective, points: Array) -> Objective:
     """The last part's equalities, which all problems share, balance the gradients at the points."""
     *losses, last = objective.parts
     jacobians = {node: dense(each) for node, each in last.sweep(points).jacobians.items()}
-    inverse, gradients = (
-        np.linalg.pinv(np.vstack([*jacobians.values()])),
-        objective.gradient(points),
-    )
+    inverse = np.linalg.pinv(np.vstack([*jacobians.values()]))
+    gradients = objective.gradient(points)
     ends = np.cumsum([node.size for node in jacobians])
     slopes = dict(zip(jacobians, np.split(-gradients @ inverse, ends, axis=1), strict=False))
     return replace(objective, parts=[*losses, replace(last, slopes=slopes)])

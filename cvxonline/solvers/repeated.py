@@ -87,10 +87,8 @@ class _Rows:
         self._sources = np.concatenate([np.arange(len(matrix)), equal])
         self._places = np.concatenate([lower, places[equal]])
         factors = 1 / np.where(is_bound, np.abs(entries), 1)
-        self._factors, self._far = (
-            np.concatenate([factors, -factors[equal]]),
-            np.full(2 * count, FAR),
-        )
+        self._factors = np.concatenate([factors, -factors[equal]])
+        self._far = np.full(2 * count, FAR)
 
     def ends(self, offset: Array) -> tuple[Array, Array]:
         """The upper ends and the lower."""

@@ -64,14 +64,8 @@ def spectral_gradient(
         gradients = objective.gradient(here)
         first = here, values[rows], gradients, radii / np.maximum(norm(gradients), LEAST_DIVISOR)
         advance = _along_parabola if is_quadratic else _along_line
-        points[rows], _ = _descend(
-            advance,
-            objective,
-            domain.take(rows),
-            radii,
-            *first,
-            min(limit or _MOST_STEPS, _MOST_STEPS),
-        )
+        steps = min(limit or _MOST_STEPS, _MOST_STEPS)
+        points[rows], _ = _descend(advance, objective, domain.take(rows), radii, *first, steps)
     return points
 
 

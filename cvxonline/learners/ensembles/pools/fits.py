@@ -82,10 +82,8 @@ class Fitter:
         bent = matvec(curvatures.reshape(len(points) * order, order), x).reshape(points.shape)
         slopes = fits.tilts + bent + ridges * pulls
         if scales.prior[0, 0] > 0.0:
-            curvatures, slopes = (
-                curvatures + join(scales.prior),
-                slopes + matmul(pulls, scales.prior),
-            )
+            curvatures = curvatures + join(scales.prior)
+            slopes = slopes + matmul(pulls, scales.prior)
         if domain.is_affine:
             steps = self.steps(curvatures, ridges, slopes, domain)
             return fits, domain.project_many(replaced(x - steps, x))

@@ -124,11 +124,8 @@ class Window:
         sizes = np.abs(gaps)
         usual = total(weights * sizes) / total(weights[:, : int(rounds)]) + FLAT
         # Far from the minimiser, long steps would diverge.
-        widths, relaxed = (
-            rounding * usual,
-            np.maximum(relaxed, 1.0 * (usual > _ASTRAY * usual[0, 0])),
-        )
-        bends = 0.5 * weights / np.maximum(sizes, widths)
+        relaxed = np.maximum(relaxed, 1.0 * (usual > _ASTRAY * usual[0, 0]))
+        bends = 0.5 * weights / np.maximum(sizes, rounding * usual)
         pulls, bends = bends * (gaps - relaxed * heights), relaxed * bends
         curvatures = matmul((as_blocks(bends) * columns).reshape(-1, _WINDOW), normals)
         curvatures = curvatures.reshape(len(points), -1) + outer(self.recalls, join(older))
