@@ -37,6 +37,15 @@ def length_block(dimension: int, count: int) -> Block:
     return Block.of(Reader(Layout((x,)), {}, {}).program(cp.norm(x, 2)), {}, count)
 
 
+def log_sum_exp_block(matrices: Array, offsets: Array) -> Block:
+    """log_sum_exp(matrix @ x + offset), with a matrix and an offset for each round."""
+    x = cp.Variable(matrices.shape[2])
+    matrix, offset = cp.Parameter(matrices.shape[1:]), cp.Parameter(offsets.shape[1])
+    data = {id(matrix): matrices, id(offset): offsets}
+    program = Reader(Layout((x,)), data, {}).program(cp.log_sum_exp(matrix @ x + offset))
+    return Block.of(program, data, len(offsets))
+
+
 def linear_constraints(matrix: Array, lower: Array, upper: Array) -> Block:
     """lower <= [x, matrix @ x] <= upper, as one round."""
     dimension, is_equal, sums = matrix.shape[1], lower == upper, []

@@ -16,6 +16,8 @@ from cvxonline.solvers.objective import Minorant
 
 # A length below this may have lost its digits, since its square is too small for a float.
 _VANISHING = 1e-150
+# A slope that underflows to zero may hide a fall of this much.
+_FLUSHED = 1e-280
 
 
 class Bracket(NamedTuple):
@@ -50,6 +52,7 @@ def bracket(
     # A point where the loss overflows proves nothing.
     is_finite = np.isfinite(values + rounding)
     lower = np.where(is_finite & (lower < np.inf), np.minimum(lower, values), -np.inf)
+    lower = lower - _FLUSHED * (lower != 0)
     upper = np.where(is_finite, values + rounding + 2 * gain, np.inf)
     return Bracket(lower, upper, np.where(is_finite, rounding, 0.0))
 
@@ -90,7 +93,10 @@ def _least(outer: Sets, points: Array, minorant: Minorant, bend: Array) -> Array
     # An affine set's support function takes fractions, and curvature leaves it nothing to add.
     is_needless = isinstance(outer, Box) or not (is_bounded or np.isfinite(reach).all(1).any())
     if not (is_needless or (isinstance(outer, Domain) and outer.is_affine and bend.all())):
-        own = -outer.support(-slopes) - np.vecdot(slopes, points) - np.vecdot(blur, reach)
+        hidden = np.vecdot(blur, reach)
+        if (is_tiny := steep < _VANISHING).any():
+            hidden[is_tiny] += np.vecdot(np.abs(slopes), reach)[is_tiny]
+        own = -outer.support(-slopes) - np.vecdot(slopes, points) - hidden
         own -= share * (np.abs(own) + np.vecdot(np.abs(slopes), np.abs(points)))
         fall = np.fmax(fall, own)
     # The linear bound loses digits in proportion to the set's size, which may dwarf the point's.

@@ -25,7 +25,7 @@ from cvxonline.minimise.rays import FAR, escapes, has_ray, may_level_off
 from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.relaxation import raise_by_planes
 from cvxonline.minimise.stages import staged_minima
-from cvxonline.minimise.tails import close_faint, offer_extremes
+from cvxonline.minimise.tails import close_faint, follow_tails, offer_extremes
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Space
 from cvxonline.sets.general import General
@@ -100,6 +100,8 @@ class Search:
         with np.errstate(all="ignore"), threads_for(self.sets.dimension):
             for attempt in self._attempts():
                 attempt(rows := np.flatnonzero(found.is_open & (self._stalls < _PATIENCE)))
+                follow_tails(found, rows, self._another)
+                close_faint(found, rows)
                 self._follow_rays(rows)
                 if self._is_unbounded:
                     return found.best
@@ -108,6 +110,9 @@ class Search:
             if len(rows := self._unconfined(np.flatnonzero(found.is_open))):
                 found.best.outcome[rows[np.logical_or(*self._escapes(rows))]] = Outcome.UNATTAINED
         return found.best
+
+    def _another(self, objective: Objective, sets: Sets, curvature: Array) -> Search:
+        return Search(objective, sets, curvature, None, self.alone)
 
     def _joint(self, objective: Objective, domain: Sets) -> Minima:
         (part,) = objective.parts
@@ -135,9 +140,6 @@ class Search:
             if method is Method.NEWTON and has_interior and self._is_hard_for_newton:
                 yield attempts[Method.INTERIOR]
             yield attempts[method]
-            # Newton's steps get further down a tail than gradient steps.
-            if method is not Method.GRADIENTS or Method.NEWTON not in methods:
-                yield partial(close_faint, self._found)
         if self.sets.route is not Route.CONIC:
             yield self._origin
         if has_interior:
@@ -208,7 +210,7 @@ class Search:
 
     def _extreme(self, rows: Array) -> None:
         if not self.objective.pooled:
-            offer_extremes(self._found, rows, partial(Search, solver=None, alone=self.alone))
+            offer_extremes(self._found, rows, self._another)
 
     def _fit(self, rows: Array) -> None:
         if self.objective.pooled or self.alone:

@@ -5,18 +5,22 @@ from collections.abc import Callable
 import numpy as np
 
 from cvxonline.core.kinds import Route
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import EPSILON, Array, join, norm
 from cvxonline.core.tolerances import SAME
 from cvxonline.losses.atoms.exponentials import Exp, Log, Logistic, LogSumExp
 from cvxonline.losses.block import Block
 from cvxonline.losses.operators import dense
-from cvxonline.losses.program import Program
-from cvxonline.losses.simple import quadratic_block
+from cvxonline.losses.program import Node, Program
+from cvxonline.losses.simple import log_sum_exp_block, quadratic_block
 from cvxonline.minimise.findings import TIGHT, Findings, Minima
 from cvxonline.sets.domain import Domain
+from cvxonline.sets.moving import Sets
 from cvxonline.solvers.objective import Objective, Part
 
+Searcher = Callable[[Objective, Sets, Array], Callable[[], Minima]]
 _TAILED = (Exp, Logistic, LogSumExp)
+# A tail below this is exponential to as many digits as rounding leaves of a softmax's slope.
+_FAINT = 1e-7
 
 
 def may_be_monotone(program: Program) -> bool:
@@ -37,9 +41,7 @@ def _rising_lines(block: Block) -> Array:
     return lines * (1.0 * is_plain - (is_turned & (node.rule is Logistic)))
 
 
-def offer_extremes(
-    found: Findings, rows: Array, search: Callable[..., Callable[[], Minima]]
-) -> None:
+def offer_extremes(found: Findings, rows: Array, search: Searcher) -> None:
     """Such losses have the minimisers of that inner product, which `search` can find."""
     (part,) = found.objective.take(rows).parts
     is_monotone = (lines := _rising_lines(part.block)).any(axis=1)
@@ -61,14 +63,87 @@ def offer_extremes(
 
 def close_faint(found: Findings, rows: Array) -> None:
     """On a bounded set, let be the brackets that no conic solver could tell from 0."""
-    if not any(node.rule in _TAILED for program in found.programs for node in program.nodes):
+    if any(node.rule in _TAILED for program in found.programs for node in program.nodes):
+        objective = found.objective.take(rows)
+        heights = TIGHT * sum(objective.gather(p, _height(p.block)) for p in objective.parts)
+        is_faint = np.abs(found.best.upper[rows]) < heights
+        if is_faint.any() and found.sets.diameter < np.inf:
+            found.raise_lower(rows, found.best.lower[rows], heights * is_faint)
+
+
+def follow_tails(found: Findings, rows: Array, search: Searcher) -> None:
+    """On a bounded set, move the points at which only a faint tail is left to the end of it.
+
+    There the loss is a sum of exponentials, whose logarithm has the same minimisers and no tail.
+    """
+    objective, best, (program, *others) = found.objective, found.best, found.programs
+    is_plain = all(
+        node.rule in _TAILED and not node.is_nested and (node.is_entrywise or node.width > 1)
+        for node in program.nodes
+    )
+    if objective.pooled or others or not (is_plain and program.nodes) or may_be_monotone(program):
         return
-    objective, heights = found.objective.take(rows), np.zeros(len(rows))
-    for part in objective.parts:
-        for node, weights in part.block.program.weights.items():
-            if node is not None and node.rule in _TAILED:
-                own = part.block.by_round(np.abs(part.block.values[weights]), 1)
-                heights = heights + objective.gather(part, own.sum(axis=1))
-    is_faint = np.abs(found.best.upper[rows]) < TIGHT * heights
-    if is_faint.any() and found.sets.diameter < np.inf:
-        found.raise_lower(rows, found.best.lower[rows], TIGHT * heights * is_faint)
+    (part,) = objective.take(rows).parts
+    faint, *exponents = _exponents(part.block, best.points[rows])
+    if not len(rows := rows[faint]) or found.sets.diameter == np.inf:
+        return
+    logarithm = Objective([Part(log_sum_exp_block(*exponents))], len(rows), objective.dimension)
+    least = search(logarithm, found.sets.take(rows), 0.0 * rows)()
+    is_lower = least.values <= logarithm.value(best.points[rows]) + least.rounding
+    if len(rows := rows[is_lower]):
+        least = least.take(is_lower)
+        # The loss itself cannot tell the two points apart.
+        best.upper[rows] = np.inf
+        found.offer(rows, objective.take(rows), least.points)
+        is_pressed = found.sets.is_round & least.gradients.any(axis=1)
+        best.is_unique[rows], best.is_central[rows] = least.is_unique | is_pressed, least.is_central
+
+
+def _height(block: Block) -> Array:
+    weights = block.program.weights.items()
+    own = (block.values[each] for node, each in weights if node and node.rule in _TAILED)
+    return block.by_round(sum(np.abs(each).sum(axis=-1) for each in own))
+
+
+def _exponents(block: Block, points: Array) -> tuple[Array, Array, Array]:
+    """The rounds whose loss is a constant and faint exponentials, and those terms' exponents.
+
+    Each atom is its largest exponent plus a tail, and the linear term must cancel the largest.
+    """
+    sweep, dimension, sources = block.sweep(points), points.shape[1], block.program.weights
+    weights = {source: block.by_round(block.values[each], 1) for source, each in sources.items()}
+    ranked = {node: _ranked(node, sweep.arguments[node]) for node in block.program.nodes}
+    is_loud = [
+        (gaps[..., -1] > np.log(_FAINT)) & (weights[n] > 0) for n, (_, gaps) in ranked.items()
+    ]
+    if not len(own := np.flatnonzero(~np.hstack(is_loud).any(axis=1))):
+        return own, points[:0, None], points[:0]
+    block, points, matrices, levels = block.take(own), points[own], [], []
+    linear = weights[None][own] if None in weights else 0.0 * points
+    sizes = np.abs(linear)
+    for node, jacobian in block.sweep(points).jacobians.items():
+        order, gaps, weight = (each[own] for each in (*ranked[node], weights[node][..., None]))
+        rows = np.zeros((*order.shape, dimension))
+        rows[:, :, : node.width] = dense(jacobian).reshape(-1, node.size, node.width, dimension)
+        rows = np.take_along_axis(rows, order[..., None], axis=2)
+        tops = weight * rows[:, :, -1]
+        linear, sizes = linear + tops.sum(axis=1), sizes + np.abs(tops).sum(axis=1)
+        matrices.append((rows[:, :, :-1] - rows[:, :, -1:]).reshape(len(own), -1, dimension))
+        levels.append(join(np.log(weight) + gaps))
+    matrix, level = np.concatenate(matrices, axis=1), np.concatenate(levels, axis=1)
+    # A term without weight becomes a vanishing copy of the largest.
+    top, is_used = (np.arange(len(own)), level.argmax(axis=1)), level > -np.inf
+    matrix = np.where(is_used[..., None], matrix, matrix[top][:, None])
+    level = np.where(is_used, level, level[top][:, None] + np.log(EPSILON))
+    is_kept = (np.abs(linear) <= SAME * sizes).all(axis=1) & is_used.any(axis=1)
+    return own[is_kept], matrix[is_kept], (level - np.matvec(matrix, points))[is_kept]
+
+
+def _ranked(node: Node, u: Array) -> tuple[Array, Array]:
+    """The rising order of each output's exponents, and how far the others are above the last."""
+    u = u.reshape(len(u), node.size, -1)
+    if node.is_entrywise:
+        u = np.concatenate([u, np.zeros_like(u)], axis=2)
+    order = np.indices(u.shape)[2] if node.rule is Exp else np.argsort(u, axis=2)
+    u = np.take_along_axis(u, order, axis=2)
+    return order, u[..., :-1] - u[..., -1:]

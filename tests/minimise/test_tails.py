@@ -70,3 +70,32 @@ def test_a_softmax_whose_minimum_is_below_its_rounding(rng):
     least = np.log1p(2 * np.exp(-20 * np.sqrt(1.5) * np.linalg.norm(rows, axis=1)))
     assert ((best.lower <= least) & (least <= best.upper)).all()
     assert_allclose(best.lower, best.upper, atol=1e-10)
+    points = (labels - 1 / 3)[:, :, None] * rows[:, None]
+    points *= 20 / np.linalg.norm(points, axis=(1, 2), keepdims=True)
+    assert_allclose(best.points, points, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["ball", "box", "polyhedron"])
+@pytest.mark.parametrize("radius", [40.0, 2e3])
+def test_a_batch_with_labels_of_zero_and_one_and_a_row_without_weight(
+    name, radius, rng, monkeypatch
+):
+    monkeypatch.undo()
+    w, A, y, c = cp.Variable(8), cp.Parameter((3, 8)), cp.Parameter(8), np.array([2, 0, 0.5])
+    batches, labels = rng.normal(size=(10, 3, 8)), rng.integers(2, size=(10, 3))
+    limits, data = SETS[name][0](w / radius), {A: batches, y: np.vecmat(c * labels, batches)}
+    best = co.Problem(c @ cp.logistic(A @ w) - y @ w, limits, data=data).dynamic_comparator
+    for rows, point in zip(batches * (1 - 2 * labels)[..., None], best.points, strict=True):
+        logarithm = cp.log_sum_exp(rows[::2] @ w + np.log(c[::2]))
+        cp.Problem(cp.Minimize(logarithm), limits).solve(solver="CLARABEL")
+        assert_allclose(point, w.value, atol=1e-3 * radius)
+
+
+@pytest.mark.parametrize("is_round", [False, True])
+def test_a_slope_that_underflows_proves_no_lower_end(is_round, rng, monkeypatch):
+    monkeypatch.undo()
+    w, Z, batches = cp.Variable(24), cp.Parameter((4, 24)), rng.normal(size=(45, 4, 24))
+    limits = [cp.norm(w) <= 2000, w >= -333] if is_round else [cp.abs(w) <= 500, cp.diff(w) <= 500]
+    best = co.Problem(cp.sum(cp.logistic(Z @ w)), limits, data={Z: batches}).dynamic_comparator
+    assert (best.lower <= 0).all()
+    assert (best.upper < 1e-300).all()
