@@ -83,9 +83,8 @@ class Course:
         blocks = [_of_own_point(piece, centers.shape[1]) for piece in own]
         return equilibrated(blocks, 0.0 * centers[:1], before)
 
-    def basis(self, centers: Array, before: Array) -> Array:
-        """The `units`, or a matrix that is longer along mixtures of entries that barely show."""
-        units = self.units(centers, before)
+    def basis(self, centers: Array, units: Array) -> Array:
+        """Some `units`, or a matrix that is longer along mixtures of entries that barely show."""
         blocks = [_of_own_point(p, len(units)) for p in self.framed(Frame(centers, units[None]))]
         return stretched(blocks, units, self.decided or self.sets.dimension)
 

@@ -12,8 +12,7 @@ import numpy as np
 from cvxonline.comparators.course import Course
 from cvxonline.comparators.dynamic import DynamicComparator
 from cvxonline.core.errors import Error, SolverError
-from cvxonline.core.primitives import Array
-from cvxonline.minimise.canonical import DISTANT
+from cvxonline.core.primitives import Array, Numbers
 from cvxonline.minimise.windows import Windows
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.repeated import Answer
@@ -22,11 +21,9 @@ from cvxonline.solvers.repeated import Answer
 Plan = tuple[Array, float]
 # Coordinates are looked at again once a plan's size changes by the first factor, and are replaced,
 # up to so often, if they are off by the second.
-_CHANGED, _MISFIT, _MOST_ZOOMS = 256.0, 8.0, 6
-# Until the doubt in a plan's cost is this share of it, the units shrink by this, up to so often.
-_RESOLVED, _SHRINK, _MOST_SHRINKS = 1e-4, 2.0**-6, 4
-# A plan within this reach cannot break the distant limits that it was not shown.
-_FARTHEST = DISTANT / 2
+_CHANGED, _MISFIT, _MOST_ZOOMS = 256.0, 8.0, 8
+# Until the doubt in a plan's cost is this share of it, the units shrink by this.
+_RESOLVED, _SHRINK = 1e-4, 2.0**-6
 
 
 class Planner:
@@ -54,48 +51,50 @@ class Planner:
                 return framed.restored(found)
         seen = self._course.within(start, stop)
 
-        def basis_at(center: Array, before: Array) -> Array:
+        def around(center: Array) -> Array:
             centers = np.tile(center, (len(seen.losses), 1))
             centers[start - len(past) : start, : past.shape[1]] = past
-            return seen.basis(centers, _lengths(before))
+            return centers
 
-        for center in () if found and not found.failure else _guesses(seen, start):
-            framed = self._in(center, basis_at(center, 0 * center))
+        def first_frames() -> Iterator[_Framed]:
+            for center in _guesses(seen, start):
+                # Mixing entries costs digits, so if it can it waits until the points are placed.
+                yield self._in(center, units := seen.units(around(center)))
+                yield self._in(center, seen.basis(around(center), units))
+
+        for framed in () if found and not found.failure else first_frames():
             if not ((found := framed.plan(*window)) and found.failure):
                 break
         if found is None:
             return None
         if found.failure:
             raise SolverError(found.failure)
+        most: Numbers = np.inf
         for _ in range(_MOST_ZOOMS):
             # An answer shows where the points lie, which may be far from the last centre.
-            basis = basis_at(center := framed.points(found.v[0]), framed.basis)
-            if framed.suits(basis) and np.abs(found.v[0]).max() < _MISFIT:
-                break
+            nearest = found.v[np.abs(found.v).max(axis=1).argmin()]
+            centers = around(center := framed.points(nearest))
+            units = np.minimum(seen.units(centers, _lengths(framed.basis)), most)
+            basis = seen.basis(centers, units)
+            if framed.suits(basis) and np.abs(nearest).max() < _MISFIT:
+                if self._is_resolved(found):
+                    break
+                # Terms that are 0 at the answer may have set the units.
+                basis = seen.basis(centers, most := _SHRINK * units)
             better = (closer := self._in(center, basis)).plan(*window)
-            if not better or better.failure:
-                break
-            # Among many minimisers a solver drifts, which is not worth following.
-            is_same = abs(better.value - found.value) < found.doubt < better.doubt * _MISFIT
-            if is_same and _reach(found) < _CHANGED:
-                break
-            framed, found = closer, better
-        for _ in range(_MOST_SHRINKS):
-            # Terms that are 0 at the answer may have set the units.
-            if self._is_resolved(found):
-                break
-            closer = self._in(framed.points(found.v[0]), _SHRINK * framed.basis)
-            better = closer.plan(*window)
-            if not (better and better.doubt < found.doubt and _reach(better) < _FARTHEST):
-                break
-            framed, found = closer, better
+            if better and _is_better(better, found):
+                framed, found = closer, better
+            elif self._is_resolved(found) and better and _agree(better, found):
+                break  # among many minimisers a solver drifts, which is not worth following
+            else:
+                most = _SHRINK * np.minimum(units, _lengths(framed.basis))
         self.framed, reach = framed, max(_reach(found), 1.0)
         known["vanishes"] = known.get("vanishes", 0.0) if self._is_resolved(found) else found.doubt
         known.update(center=framed.center, basis=framed.basis, doubt=found.doubt, reach=reach)
         return framed.restored(found)
 
     def _is_usual(self, found: Answer) -> bool:
-        is_near = _reach(found) < min(_CHANGED * self._bearings["reach"], _FARTHEST)
+        is_near = _reach(found) < _CHANGED * self._bearings["reach"]
         is_like = 1 / _CHANGED < found.doubt / self._bearings["doubt"] < _CHANGED
         is_clear = self._bearings["vanishes"] or self._is_resolved(found, _CHANGED * _RESOLVED)
         return is_near and is_like and bool(is_clear)
@@ -108,6 +107,16 @@ class Planner:
 
 def _reach(found: Answer) -> float:
     return float(np.abs(found.v).sum(axis=1).max())
+
+
+def _is_better(new: Answer, old: Answer) -> bool:
+    """Surer, or surely cheaper. A solver meets the limits only to a share of its answer's size."""
+    blur, before = (each.doubt * max(_reach(each), _MISFIT) / _MISFIT for each in (new, old))
+    return blur < before or new.value + blur < old.value
+
+
+def _agree(new: Answer, old: Answer) -> bool:
+    return abs(new.value - old.value) <= new.doubt + old.doubt
 
 
 def _guesses(course: Course, start: int) -> Iterator[Array]:

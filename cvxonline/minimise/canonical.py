@@ -40,7 +40,7 @@ _SMALL = 150
 # An argument's size is how much it can change, so that rounds which differ in their offsets alone
 # share their matrices; unless an offset is this many times as large.
 _FAR = 4.0
-# A limit or a kink that is this many units away misleads Clarabel, and is left out or fades.
+# A limit or a kink that is this many units away misleads Clarabel, so it fades.
 DISTANT = 1e5
 # The cone of a row that is there only because a solver needs one.
 ONE_ROW = [clarabel.NonnegativeConeT(1)]
@@ -178,7 +178,7 @@ class Canonical:
 def plain_rows(block: Block, distant: float) -> Canonical | None:
     """Constraints as rows with no further variables, if they are linear and only offsets vary.
 
-    Inequalities that are more `distant` than so many units are left out.
+    Inequalities that are more `distant` than so many units fade: their rows shrink.
     """
     program = block.program
     offsets = {program.constant, *(node.argument.offset for node in program.nodes)}
@@ -193,8 +193,9 @@ def plain_rows(block: Block, distant: float) -> Canonical | None:
         rows = sp.diags_array(-1 / np.where(sizes > 0, sizes, 1.0)) @ rows
         offset = (own.offsets(block) @ rows.T).ravel()
         is_near = (offset < distant) | (kind is clarabel.ZeroConeT)
-        matrix = sp.diags_array(1.0 * is_near) @ _repeated([rows[:, : own.dimension]], block.count)
-        form.cones.append(Cones(matrix, np.where(is_near, offset, 1.0), [kind(len(sizes))]))
+        fade = 1 / power_of_two(np.where(is_near, 0.0, offset))
+        matrix = sp.diags_array(fade) @ _repeated([rows[:, : own.dimension]], block.count)
+        form.cones.append(Cones(matrix, fade * offset, [kind(len(sizes))]))
     return form
 
 
