@@ -27,6 +27,7 @@ SOLVED = 1e-12
 REACH = 1e5
 # A multiplier above this share of the largest cost holds every minimiser to its constraint.
 HOLDING = 1e-9
+_DUAL, _PRIMAL = 1, 4  # HiGHS's simplex methods
 _OPTIONS: dict[str, bool | str | float] = {
     "output_flag": False,
     "presolve": "off",
@@ -235,8 +236,14 @@ def deepest_point(matrix: Array, upper: Array, size: float, lengths: Numbers = 1
     lower = np.append(-free, np.where(lengths > 0, -np.inf, high))
     solver = highs(Rows(whole, lower, np.concatenate([free[1:], [1.0], high])))
     solver.changeColCost(width, -1.0)
-    solver.run()
-    if (status := solver.getModelStatus()) != highspy.HighsModelStatus.kOptimal:
+    # The radius is capped, but where rows are nearly parallel the dual method may see no end.
+    for strategy in _DUAL, _PRIMAL:
+        solver.setOptionValue("simplex_strategy", strategy)
+        solver.run()
+        if (status := solver.getModelStatus()) == highspy.HighsModelStatus.kOptimal:
+            break
+        solver.clearSolver()
+    else:
         reason = solver.modelStatusToString(status)
         raise SolverError(f"HiGHS found no point inside the feasible set: {reason}")
     answer = solver.getSolution()
