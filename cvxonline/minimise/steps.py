@@ -15,7 +15,7 @@ from scipy.linalg.lapack import dposv
 
 from cvxonline.core.errors import Error, UnboundedError
 from cvxonline.core.kinds import Route
-from cvxonline.core.primitives import Array, norm
+from cvxonline.core.primitives import Array, Numbers, norm
 from cvxonline.core.rounding import finite_part
 from cvxonline.core.tolerances import EVEN
 from cvxonline.losses.block import Block
@@ -44,6 +44,8 @@ _STATIONARY = 1e-6
 _GAP = 1e-6
 # A solver misses the slopes that lead to an answer this many of its units away.
 _UNSEEN = 1e5
+# On an open set, the way down is followed in strides that grow by this factor, up to this length.
+_STRIDE, _ENDLESS = 4.0, 1e100
 # Near a curved edge a point is known only to about the root of the gap, so that aims at rounding.
 _AIM = 1e-13
 _identity = lru_cache(maxsize=4)(np.eye)
@@ -54,6 +56,7 @@ class Step:
     """The y in `domain` with the least f(y) + linear @ y + ridge |y - x|^2 / 2.
 
     f is the round `place` of `oracles`, and `block` gives the same as a block of one round.
+    Without a ridge, `units` gives lengths along the axes over which f changes alike.
     """
 
     oracles: Oracles
@@ -63,6 +66,7 @@ class Step:
     linear: Array
     ridge: float
     domain: Domain
+    units: Callable[[], Numbers] = lambda: 1.0
 
     def __call__(self) -> Array:
         """Solve it."""
@@ -75,9 +79,28 @@ class Step:
             y = self._on_one_piece(gradient) if self.ridge else None
         if y is not None:
             return y
-        pull, reach = (self.linear, self.ridge), norm(gradient) / (self.ridge or np.inf)
-        found = by_cones([self.block()], self._value, self.x, self.domain, pull, reach)
+        pull, found = (self.linear, self.ridge), None
+        if (own := self._lengths(gradient)) is not None:
+            found = by_cones([self.block()], self._value, self.x, self.domain, pull, own)
         return found[0] if found else self._by_search()
+
+    def _lengths(self, gradient: Array) -> Array | None:
+        """About how far each entry of the answer may be from x, unless that is out of sight."""
+        x, widths = self.x, self.domain.widths
+        is_open = widths == np.inf
+        if self.ridge:
+            usual, reach = self.domain.size + norm(x), norm(gradient) / self.ridge
+            own = np.fmin(np.where(is_open, usual, widths), reach or np.inf)
+            return None if is_open.any() and reach > _UNSEEN * usual else own
+        if not is_open.any():
+            return widths
+        units = self.units() * (self.domain.size + norm(x / self.units()))
+        way, least = -units * units * gradient / (norm(units * gradient) or 1.0), self._value(x)
+        while (value := self._value(self.domain.project(x + way))) < least:
+            way, units, least = _STRIDE * way, _STRIDE * units, value
+            if not norm(way) < _ENDLESS:
+                return None
+        return np.where(is_open, units, widths)
 
     def _value(self, y: Array) -> float:
         move = y - self.x
@@ -177,20 +200,16 @@ def by_cones(
     x: Array,
     domain: Domain,
     pull: tuple[Array, float],
-    reach: float = 0.0,
+    own: Array,
 ) -> tuple[Array, float] | None:
     """A member near x with the least `value`, and about how far above the minimum it is; or None.
 
     The value is that of some blocks, with the linear term and the ridge of a `Step` in `pull`.
-    `reach` is how far the answer can be, if that is known.
+    `own` has about how far each entry of the answer can be.
     """
     if any(response_of(each.program) for each in blocks):
         return None
-    own = np.where(domain.widths < np.inf, domain.widths, domain.size + norm(x))
-    if reach > _UNSEEN * own[domain.widths == np.inf].min(initial=np.inf):
-        return None
-    own = units = np.minimum(own, reach) if reach > 0 else own
-    limits, centre = domain.constraints(1), x
+    limits, centre, units = domain.constraints(1), x, own
     if limits.program.dimension > len(x):
         lower, upper = (finite_part(end[len(x) :]) for end in domain.lifted_bounds)
         centre = np.append(x, (lower + upper) / 2)

@@ -31,6 +31,7 @@ from cvxonline.losses.simple import quadratic_block
 from cvxonline.losses.symmetry import none_implied
 from cvxonline.minimise.steps import Step
 from cvxonline.sets.domain import Domain
+from cvxonline.solvers.equilibration import equilibrated
 
 # A function of the decision, "euclidean" or "entropy".
 Declared = Callable[..., Any] | str
@@ -64,7 +65,9 @@ class Regulariser:
     @interpreted
     def minimiser(self, linear: Array, x: Array, domain: Domain) -> Array:
         """The member y with the least linear @ y + psi(y). x is any member, best one nearby."""
-        return Step(self._oracles, 0, lambda: self._block, x, linear, 0.0, domain)()
+        return Step(
+            self._oracles, 0, lambda: self._block, x, linear, 0.0, domain, lambda: self._units
+        )()
 
     @interpreted
     def mirror_step(self, x: Array, gradient: Array, step: float, domain: Domain) -> Array:
@@ -120,6 +123,10 @@ class Regulariser:
             node.rule in (norms.Norm2, norms.NormP) and squares and node not in program.weights
             for node in program.kinks
         )
+
+    @cached_property
+    def _units(self) -> Array:
+        return equilibrated([self._block], np.zeros((1, self._block.program.dimension)))
 
     @cached_property
     def _oracles(self) -> Oracles:

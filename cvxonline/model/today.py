@@ -138,8 +138,8 @@ class Forecast:
         is_small = self._count == 1 and np.isfinite(domain.widths).all()
         if is_small and (today.past or today.cost) and not today.solver:
             blocks, x = [part.block for part in self._total.parts], domain.project(today.last)
-            for reach in 0.0, _CLOSER * domain.size:
-                if quick := by_cones(blocks, self.value, x, domain, (0.0 * x, 0.0), reach):
+            for own in domain.widths, np.minimum(domain.widths, _CLOSER * domain.size):
+                if quick := by_cones(blocks, self.value, x, domain, (0.0 * x, 0.0), own):
                     return quick
         curvature = self._losses.table("strong_convexity").sum(keepdims=True)
         found = Search(self._total, domain, curvature, today.solver)()
