@@ -18,18 +18,15 @@ from cvxonline.core.protocols import LossOracle
 from cvxonline.core.settings import Schedule, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, theorems
-from cvxonline.learners.steps import (
-    InverseSmoothness,
-    Pace,
-    SelfTuned,
-    StepRule,
-    Stride,
-    scheduled_or,
-)
+from cvxonline.learners.edges import inside, short_of_edge
+from cvxonline.learners.steps import InverseSmoothness, SelfTuned, StepRule, scheduled_or
 from cvxonline.regret.run import Run
 
 # The extrapolation's record fades by this factor a round.
 _FADING = 0.9
+# A step of 2 / L would bounce for ever along the stiffest direction, so this is the longest. It
+# grows by at most the second factor a round, or one nearly flat loss would throw it far.
+_LONGEST, _GROWTH = 1.5, 1.5
 
 
 class State(NamedTuple):
@@ -40,21 +37,6 @@ class State(NamedTuple):
     energy: float  # these three serve only if the step is self-tuned; see OGD
     reach: float
     origin: Array
-
-
-@dataclass(frozen=True)
-class Balanced:
-    """2 / (L + lambda), which contracts the most, or another rule's step if a loss lacks either."""
-
-    otherwise: StepRule
-
-    def update(
-        self, pace: Pace, x: Array, gradient: Array, loss: LossOracle, context: Context
-    ) -> Stride:
-        most, least = loss.smoothness, loss.strong_convexity
-        if least > 0.0 and most < math.inf:
-            return gradient, 2.0 / (most + least), pace.energy, pace.reach
-        return self.otherwise.update(pace, x, gradient, loss, context)
 
 
 @dataclass(frozen=True)
@@ -69,7 +51,8 @@ class PredictionCorrection(Learner):
 
     Args:
         step: A number, an array, or a function of t = 1, 2, ... By default it is
-            2 / (L + lambda), or 1 / L without strong convexity, or else OGD's self-tuned step.
+            2 / (L + lambda), but at most 1.5 / L, and slow to grow. Without an L, all the steps
+            of a round share OGD's self-tuned one.
         order: How many losses the extrapolation goes through.
         corrections: The steps on f_t.
         predictions: The steps on the extrapolation, which may be 0.
@@ -99,7 +82,7 @@ class PredictionCorrection(Learner):
     @cached_property
     def rule(self) -> StepRule:
         """What chooses the step."""
-        return scheduled_or(self.step, Balanced(InverseSmoothness(SelfTuned())))
+        return scheduled_or(self.step, InverseSmoothness(SelfTuned()))
 
     @cached_property
     def weights(self) -> Array:
@@ -113,11 +96,17 @@ class PredictionCorrection(Learner):
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
         x, domain, earlier = state.x, context.domain, context.earlier
         gradient, step, energy, reach = self.rule.update(state, x, loss.gradient(x), loss, context)
+        is_guarded = False
+        if self.step is None and 0.0 < loss.smoothness < math.inf:
+            step *= min(2.0 / (1.0 + step * loss.strong_convexity), _LONGEST)
+            step = min(step, _GROWTH * state.step) if state.step > 0.0 else step
+        elif self.step is None:
+            step, is_guarded = step / (self.corrections + self.predictions), loss.has_domain
         # NumPy multiplies by an array without axes in half the time that a number takes.
         length = np.asarray(step)
-        x = domain.project(x - length * gradient)
-        for _ in range(self.corrections - 1):
-            x = domain.project(x - length * loss.gradient(x))
+        for k in range(self.corrections):
+            y = domain.project(x - length * (loss.gradient(x) if k else gradient))
+            x = short_of_edge(x, inside(y, context), loss) if is_guarded else y
         excess = _FADING * state.excess
         if self.step is None and self.predictions > 0 and min(len(earlier), self.order) > 1:
             excess += self.excess_error(x, loss, context)
@@ -127,7 +116,8 @@ class PredictionCorrection(Learner):
             y = x - shares[0, ...] * loss.gradient(x)
             for k in range(count):
                 y -= shares[k + 1, ...] * earlier[k].gradient(x)
-            x = domain.project(y)
+            y = domain.project(y)
+            x = short_of_edge(x, inside(y, context), loss) if is_guarded else y
         return State(x, float(step), count + 1, excess, energy, reach, state.origin)
 
     def excess_error(self, x: Array, loss: LossOracle, context: Context) -> float:

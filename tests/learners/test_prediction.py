@@ -62,6 +62,17 @@ def test_by_default_it_does_not_extrapolate_noise(rng):
     assert result.loss_values[20:].sum() < 1.2 * plain.loss_values[20:].sum()
 
 
+@pytest.mark.parametrize("form", [cp.square, lambda r: cp.square(r) + cp.abs(r)])
+def test_by_default_it_is_stable_on_single_rows_of_uneven_size(form, rng):
+    def loss(x, row):
+        return form(row[1:] @ x - row[0]) + 1e-4 * cp.sum_squares(x)
+
+    rows = rng.normal(size=(100, 5)) * [1, 100, 1, 1, 1]
+    problem = stream(loss, rows, free, 4)
+    ours, plain = (problem.run(each()).total_loss for each in (co.PredictionCorrection, co.OGD))
+    assert ours < 10 * plain
+
+
 class Point(NamedTuple):
     x: np.ndarray
 
