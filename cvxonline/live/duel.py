@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -31,7 +31,7 @@ from cvxonline.engine.feedback import feedback_for
 from cvxonline.engine.live.history import History
 from cvxonline.engine.live.intake import Intake
 from cvxonline.engine.player import Start
-from cvxonline.live.opposed import Opposed
+from cvxonline.live.opposed import NewForm, Opposed
 from cvxonline.live.results import facts_of
 from cvxonline.live.run import Live
 from cvxonline.model.template import Template
@@ -110,6 +110,7 @@ class Duel:
         (rng,), data = copy.deepcopy(now.start.rng).spawn(1), declaration.data
         is_covered = data.rounds >= self.rounds
         declared, labels = (declaration.changing, data.labels) if is_covered else ([], None)
+        latest: dict[int, object] = {}
 
         def pick(k: int, decision: Point = None) -> tuple[Any, Any]:
             """What round k + 1 observes, and its label. A compiled round brings its decision."""
@@ -117,8 +118,10 @@ class Duel:
             is_told = decision is None
             if known := {p: row.pop(p) for p in declared if is_told and id(p) in declaration.known}:
                 live.announce(known)
-            seen = live.decision if is_told else decision
-            chosen = self._checked(self.adversary(k + 1, seen, rng), k + 1, row)
+            if k not in latest:  # else compiled code has asked, and left the round to Python
+                latest.clear()
+                latest[k] = self.adversary(k + 1, live.decision if is_told else decision, rng)
+            chosen = self._checked(latest[k], k + 1, row)
             if row and is_told and not isinstance(chosen, Mapping):
                 live.announce(row)
             return chosen, None if labels is None else labels[k]
@@ -132,6 +135,7 @@ class Duel:
                 tick(1)
                 if self.compile and not k:
                     self._play_compiled(now, pick, tick)
+                    live = Live(now)
         return now
 
     def facts(self, now: Checkpoint) -> Facts:
@@ -163,12 +167,10 @@ class Duel:
         if any(now.history.latest[0].forms) or any(intake.kinds.values()):
             warn("The run is not compiled: the adversary gives expressions or sparse data.")
         elif play := compiled_play(twin, self.rounds, intake.template.memory, intake.is_steady):  # type: ignore[arg-type]
-            with suppress(Exception):
-                return Opposed(now, pick, self.rounds).play(twin, play, tick)
-            # This raises any error as it reads in Python.
-            vars(now).update(vars(self.begun(now.start)))
-            replace(self, compile=False).play(now)
-            warn("The run was played again, uncompiled: its loss changed form, or its code failed.")
+            try:
+                Opposed(now, pick, self.rounds).play(twin, play, tick)
+            except NewForm:
+                warn("The run goes on uncompiled: the adversary's loss has changed its form.")
 
     def _here(self, start: Start) -> Facts:
         facts = self.facts(self.play(self.begun(start)))

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from cvxonline.core.calls import interpreted
-from cvxonline.core.errors import Error
 from cvxonline.core.primitives import Array
 from cvxonline.core.protocols import Context, Listener, Past, State
 from cvxonline.engine.live.history import PACKED_ROUNDS, History, ObservedBlock
@@ -16,6 +15,10 @@ from cvxonline.engine.live.opening import Arrival, open_round
 from cvxonline.live.reading import read_round
 from cvxonline.losses.rounds import Loss, Pull
 from cvxonline.saving.checkpoints import Checkpoint
+
+
+class NewForm(Exception):
+    """The adversary's answer is not just new data for the first round's loss."""
 
 
 class Opposed:
@@ -30,7 +33,7 @@ class Opposed:
         self._data = {key: each.repeat(rounds, axis=0) for key, each in first.shared.items()}
         self.inner, self._tables, self._rows = self._opening.player.feedback, dict[str, Array](), []
         self._oracles = self._arrival(0).oracles(now.intake.form, first.shared)
-        self._oracles.origin = self
+        self._oracles.origin, self._failure = self, list[Exception]()
         for is_late, program in enumerate([now.intake.form.program, late and late.program]):
             own = vars(self._oracles.long_term if is_late and late else self._oracles)
             for slot, each in zip(list(own), program.coefficients if program else (), strict=False):
@@ -42,17 +45,28 @@ class Opposed:
         return getattr(self.inner, name)
 
     def play(self, player: Any, compiled: Callable[..., None], tick: Callable[[int], Any]) -> None:
-        """Play the other rounds with a copy of the run's player, which `compiled` belongs to."""
+        """Play the other rounds with a copy of the run's player, which `compiled` belongs to.
+
+        If the adversary fails, or brings a `NewForm`, the rounds before that are kept.
+        """
         now, play, length, player.feedback = self._now, player.play, self.inner.memory + 1, self
         player.record.reserve(max(self._rounds + 1, len(player.record.iterates)))
         # The first few, in Python, show which constants the learner reads.
         while (start := player.rounds) < (stop := min(start + length, self._rounds)):
             began = perf_counter()
-            play(self._oracles, (start, stop), self._opening.switching)
+            try:
+                play(self._oracles, (start, stop), self._opening.switching)
+            except Exception as error:
+                if error not in self._failure:
+                    raise
+                self._rounds = len(self._labels)
+                continue
             now.player, now.history = copy.copy(player), History(True, (self._between(0, stop),))
             now.player.feedback, now.seconds = self.inner, now.seconds + perf_counter() - began
             play, length = compiled, PACKED_ROUNDS
             tick(stop - start)
+        if self._failure:
+            raise self._failure[0]
 
     def tell(
         self, learner: Listener, state: State, loss: Loss, context: Context, past: Past
@@ -62,16 +76,24 @@ class Opposed:
 
     @interpreted
     def reveal(self, place: int, x: Array) -> Array:
-        """Have the adversary pick a round's data."""
+        """Have the adversary pick a round's data, once: Python plays again whatever fails."""
+        if place == len(self._labels):
+            if self._failure:
+                raise self._failure[0]
+            try:
+                self._labels.append(self._filled(place, x))
+            except Exception as error:
+                self._failure.append(error)
+                raise
+        return x
+
+    def _filled(self, place: int, x: Array) -> object:
         now, intake = self._now, self._now.intake
-        if place < len(self._labels):
-            raise Error("An adversary cannot go back to an earlier round.")
-        self._labels.append(None)
-        chosen, self._labels[place] = self._pick(place, intake.shaped(x.copy()))
+        chosen, label = self._pick(place, intake.shaped(x.copy()))
         if not (data := type(chosen) is dict and intake.quick(chosen)):
             changed, form, data, _, orders = read_round(now, chosen, place, {})
             if form or changed is not intake:
-                raise Error("The adversary has changed the form of its loss.")
+                raise NewForm
             now.orders = orders.ended()
         for key, rows in self._data.items():
             rows[place] = data[key][0]
@@ -80,7 +102,7 @@ class Opposed:
             rows[place] = getattr(oracles.long_term if is_late else oracles, slot)[0]
         for name, table in self._tables.items():
             table[place] = arrival.table(name)[0]
-        return x
+        return label
 
     def table(self, name: str) -> Array:
         known = [self._arrival(k).table(name)[0] for k in range(len(self._labels))]
@@ -94,7 +116,8 @@ class Opposed:
 
     def _between(self, start: int, stop: int) -> ObservedBlock:
         data = {key: rows[start:stop] for key, rows in self._data.items()}
-        return ObservedBlock([None] * (stop - start), {None: data}, data, self._labels[start:stop])
+        labels = self._labels[start:stop] or [None]
+        return ObservedBlock([None] * (stop - start), {None: data}, data, labels)
 
     def _arrival(self, place: int) -> Arrival:
         return Arrival(self._now.intake, self._opening, self._between(place, place + 1), False)

@@ -183,14 +183,30 @@ def test_compiled_rounds_are_those_in_python(monkeypatch, recwarn):
     assert compiled.violation == pytest.approx(plain.violation)
 
 
-@pytest.mark.parametrize(("first", "reason"), [(1, "gives expressions"), (2, "played again")])
-def test_an_adversary_that_turns_to_expressions_is_played_uncompiled(first, reason):
+@pytest.mark.parametrize(("first", "reason"), [(1, "gives expressions"), (7, "changed its form")])
+def test_an_adversary_that_turns_to_expressions_goes_on_uncompiled(first, reason):
     pytest.importorskip("numba")
-    problem = co.Problem(cp.square(bias - y))
+    problem, asked = co.Problem(cp.square(bias - y)), []
 
     def turning(t, decision, rng):
+        asked.append(t)
         return cp.abs(bias - rng.normal()) if t >= first else {y: rng.normal()}
 
+    options = {"adversary": turning, "rounds": 12, "feedback": co.Delayed(2)}
     with pytest.warns(RuntimeWarning, match=reason):
-        result = problem.run(co.OGD(), adversary=turning, rounds=5, compile=True)
-    assert_array_equal(result[bias], problem.run(co.OGD(), adversary=turning, rounds=5)[bias])
+        result = problem.run(co.OGD(0.1), compile=True, **options)
+    assert asked == list(range(1, 13))
+    assert_allclose(result[bias], problem.run(co.OGD(0.1), **options)[bias], atol=1e-12)
+
+
+def test_an_error_in_a_compiled_run_is_raised_as_it_is_and_no_round_is_picked_twice(recwarn):
+    pytest.importorskip("numba")
+    problem, asked = co.Problem(cp.square(bias - y)), []
+
+    def failing(t, decision, rng):
+        asked.append(t)
+        return {y: 1 / (7 - t)}
+
+    with pytest.raises(ZeroDivisionError):
+        problem.run(co.OGD(0.1), adversary=failing, rounds=12, feedback=co.Delayed(2), compile=True)
+    assert asked == list(range(1, 8)) and not recwarn
