@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,9 @@ from cvxonline.core.primitives import Array, Numbers
 from cvxonline.core.sparse import Matrix, Sparse
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient, evaluate
+from cvxonline.losses.operators import Diagonal, Jacobian, dense
 from cvxonline.losses.program import Node, Program
-from cvxonline.losses.sweep import Sweep, settle
+from cvxonline.losses.sweep import Sweep, jacobian_of, settle
 
 # One dense Hessian of this dimension takes 0.5 GB.
 LARGEST_HESSIAN = 8000
@@ -93,6 +94,13 @@ class Block:
                 matrix = sp.eye_array(self.count * affine.size, format="csr")
             matrices[source] = matrices[source] + matrix if source in matrices else matrix
         return matrices
+
+    def matrices(self, nodes: Iterable[Node]) -> Array:
+        """For each round, the dense matrices of some arguments that hold no atom, in one stack."""
+        width, value_of = self.program.dimension, self.values.__getitem__
+        x: dict[Node | None, Jacobian] = {None: Diagonal(np.ones(width), True)}
+        own = (dense(jacobian_of(node, value_of, x, width)) for node in nodes)
+        return np.concatenate([self.by_round(each, 2) for each in own], axis=1)
 
     def offset(self, affine: Affine) -> Array:
         """An affine function's offset, a row a round."""

@@ -113,8 +113,8 @@ class Findings:
 
     def offer(
         self, rows: Array, objective: Objective, lifted: Array, limits: Minorant | None = None
-    ) -> Array:
-        """Keep whatever members improve on what is known, and say which those are.
+    ) -> None:
+        """Keep whatever members improve on what is known.
 
         `objective` is those problems with any slopes chosen. For the rest, see `bracket`.
         """
@@ -146,13 +146,14 @@ class Findings:
         there, here = (slice(None),) * 2 if is_all else (rows[is_better], is_better)
         for old, new in zip(kept, news, strict=True):
             old[there] = new[here]
+        if lifted.shape[1] > points.shape[1]:
+            self._auxiliary[there] = lifted[here, points.shape[1] :]
         if self.raise_lower(rows, lower).any():
             is_open = self.raise_lower(rows, self._floor[rows])
             # Where the loss is at a floor of zero, no constraint presses, whatever its multiplier.
             left = np.flatnonzero(is_open & is_better & (values <= best.lower[rows]))
             if limits is not None and len(left := left[values[left] == 0]):
                 self.offer(rows[left], objective.take(left), lifted[left])
-        return is_better
 
     def offer_answer(
         self, rows: Array, answer: Answer, scales: Array | None, effort: Effort = Effort.FULL
@@ -168,8 +169,7 @@ class Findings:
             if (is_outside := np.isinf(objective.value(points))).any():
                 points = points + share * is_outside[:, None] * (self.best.points[rows] - points)
         lifted[:, :dimension] = points
-        is_better = self.offer(rows, objective, lifted, answer.constraints.minorant(lifted))
-        self._auxiliary[rows[is_better]] = lifted[is_better, dimension:]
+        self.offer(rows, objective, lifted, answer.constraints.minorant(lifted))
         if scales is not None:
             self.confine(rows, answer.whole, Frame(answer.points, scales), effort)
 

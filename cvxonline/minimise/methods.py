@@ -58,7 +58,7 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
     is_flat = is_cut_out(sets)
     is_large = not has_newton or (sets.dimension >= GRADIENTS_FIRST and not is_flat)
     is_radial = isinstance(sets, Ball | Space) and len(programs) == 1
-    is_polyhedral = sets.route is Route.DAQP and sets.has_quadratic_route
+    is_polyhedral = bool(sets.shell) or (sets.route is Route.DAQP and sets.has_quadratic_route)
     is_linear = not any(p.nodes for p in programs)
     is_coupled = not all(node.is_separable for p in programs for node in p.nodes)
     has_faces = has_newton and sets.at(0).rows is not None
@@ -70,7 +70,7 @@ def fast_methods(programs: list[Program], sets: Sets, solver: str | None) -> lis
             or (has_faces and (is_coupled or is_flat) and sets.dimension <= _FEW_ENTRIES)
         )
         and is_small
-        and not (is_linear and is_sparse(sets))
+        and not (is_linear and is_sparse(sets.shell or sets))
         and all(program.has_one_hessian for program in programs),
         Method.SIMPLEX: is_polyhedral and is_linear,
         Method.EXTREME: all(map(may_be_monotone, programs))

@@ -1,5 +1,7 @@
 """Linear and quadratic programs over polyhedra, each solved from where the last one ended."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cvxonline.core.primitives import Array
@@ -34,12 +36,16 @@ def offer_programs(found: Findings, rows: Array, is_warm: bool, by_simplex: bool
 
     Unless `is_warm`, not even the last digit of an answer depends on another problem.
     """
-    sets, objective, start = found.sets.take(rows), found.objective.take(rows), found.start[rows]
+    sets, start = found.sets.take(rows), found.start[rows]
+    if is_lifted := sets.shell is not None:
+        sets = sets.shell
+        start = np.array(np.broadcast_to(sets.center, (len(rows), sets.dimension)))
+    objective = replace(found.objective.take(rows), dimension=sets.dimension)
     widths, each = np.broadcast_to(sets.widths, start.shape), np.arange(len(rows))
     # A product of matrices rounds differently from one of vectors.
     groups = [each] if is_warm else each[:, None]
     gradients = np.concatenate([objective.take(own).gradient(start[own]) for own in groups])
-    if not found.curvature[rows].all() and np.isinf(widths).any():
+    if (is_lifted or not found.curvature[rows].all()) and np.isinf(widths).any():
         down, up = map(np.isinf, sets.bounds)
         gradients = gradients + _TILT * np.abs(gradients).max(1, keepdims=True) * (1.0 * down - up)
     points, cut, is_unique = start.copy(), Cut.trivial(start.shape), np.zeros(len(rows), bool)
@@ -52,7 +58,13 @@ def offer_programs(found: Findings, rows: Array, is_warm: bool, by_simplex: bool
             solved = vertices(limits, gradients[own], is_warm)
         else:
             solved = minimise_series(
-                limits, hessian, gradients[own], start[places], widths[places], is_warm
+                limits,
+                hessian,
+                gradients[own],
+                start[places],
+                widths[places],
+                is_warm,
+                found.sets.dimension,
             )
         is_found = np.isfinite(solved.points.sum(axis=1, keepdims=True))
         x = np.clip(solved.points, *(end[:, : sets.dimension] for end in limits[1:]))
@@ -66,8 +78,12 @@ def offer_programs(found: Findings, rows: Array, is_warm: bool, by_simplex: bool
         points[outside] = sets.take(outside).repair(points[outside])
     # Zeros add no rounding, which counts where a sparse matrix has many columns.
     blur = (depth + ATOM_ROUNDINGS) * UNIT * cut.sizes
-    found.offer(rows, objective, points, as_minorant(cut, points)._replace(blur=blur))
+    pushes = as_minorant(cut, points)._replace(blur=blur)
+    found.offer(rows, found.objective.take(rows), points, pushes)
     found.best.is_unique[rows] = is_unique & ~found.is_open[rows]
+    if is_lifted and not objective.pooled:
+        # Choosing among minimisers is slow on such sets, and the next method may tell there is one.
+        found.is_open[rows] |= ~is_unique & (found.curvature[rows] == 0)
 
 
 def _hessian(objective: Objective, points: Array) -> Array:

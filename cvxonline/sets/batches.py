@@ -220,13 +220,13 @@ class Polyhedra:
         is_within = np.maximum(low[rows] - activity, activity - high[rows]) <= noise
         return np.all(np.hstack([is_boxed, is_within]), axis=1)
 
-    def project(self, rows: Array, targets: Array) -> Array:
+    def project(self, rows: Array, targets: Array, is_warm: bool) -> Array:
         """Each target's nearest point in its own row's set, or NaN if floats may have missed it."""
         points, (excess, terms) = targets.copy(), self._excess(rows, targets)
         is_in = (excess <= LAST_DIGITS * terms).all(axis=1)
         if len(out := np.flatnonzero(~is_in)):
             rows, targets = rows[out], targets[out]
-            found = self.nearest(rows, targets, self.ends[rows], is_warm=False)
+            found = self.nearest(rows, targets, self.ends[rows], is_warm)
             reaches = np.where(self.reaches[rows] < np.inf, self.reaches[rows], NEAR * norm(found))
             is_sound = self.meets(rows, found) & (norm(targets) < reaches)
             points[out] = np.where(is_sound[:, None], found, np.nan)

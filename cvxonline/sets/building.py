@@ -13,11 +13,9 @@ from cvxonline.core.rounding import power_of_two
 from cvxonline.core.tolerances import MEMBERSHIP
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import NonPositive, Zero
-from cvxonline.losses.operators import Diagonal, Jacobian, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.rewriting import unrolled
 from cvxonline.losses.simple import linear_constraints
-from cvxonline.losses.sweep import jacobian_of
 from cvxonline.sets.batches import Families, no_rows
 from cvxonline.sets.description import Description
 from cvxonline.sets.domain import Domain
@@ -125,7 +123,7 @@ class SetBuilder:
         if not hasattr(self, "_cones"):
             turning, rest = _turning(block), self._rest(block)
             whole = Recogniser(Description(block), self.dimension) if turning else rest
-            self._cones = ConeFamily(rest, bool(turning)) if whole.is_tangled else None
+            self._cones = ConeFamily(rest, block) if whole.is_tangled else None
         return self._cones
 
     def _rest(self, block: Block) -> Recogniser:
@@ -152,9 +150,7 @@ class SetBuilder:
         count, nodes = self.dimension, _turning(block)
         if not nodes:
             return no_rows(block.count, count)
-        x: dict[Node | None, Jacobian] = {None: Diagonal(np.ones(count), True)}
-        own = (dense(jacobian_of(node, block.values.__getitem__, x, count)) for node in nodes)
-        matrix = np.concatenate([block.by_round(each, 2) for each in own], axis=1)
+        matrix = block.matrices(nodes)
         levels = np.hstack([-block.offset(node.argument) for node in nodes])
         lengths = power_of_two(norm(matrix))
         is_equality = np.array([n.rule is Zero for n in nodes for _ in range(n.size)], dtype=bool)

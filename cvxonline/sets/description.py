@@ -52,6 +52,8 @@ class Shape(NamedTuple):
 class Description:
     """The constraints of the first round of a block, `without` some that nothing else uses.
 
+    The arguments of the `blank` nodes have no term in x, so that their offsets can stand for one.
+
     Attributes:
         inequalities: Rows that are at most 0.
         equalities: Rows that are 0.
@@ -60,8 +62,10 @@ class Description:
         arguments: Each atom's argument, over the same columns.
     """
 
-    def __init__(self, block: Block, without: Collection[Node] = ()) -> None:
-        self._block = block.take(np.zeros(1, dtype=np.intp))
+    def __init__(
+        self, block: Block, without: Collection[Node] = (), blank: Collection[Node] = ()
+    ) -> None:
+        self._block, self._blank = block.take(np.zeros(1, dtype=np.intp)), blank
         self.dimension = block.program.dimension
         nodes = self._nodes = [node for node in block.program.nodes if node not in without]
         sizes = [self.dimension, *(n.argument.size for n in nodes), *(n.size for n in nodes)]
@@ -92,6 +96,10 @@ class Description:
         """Those of a node's outputs."""
         return slice(self._outputs[node], self._outputs[node] + node.size)
 
+    def places(self, node: Node) -> Array:
+        """Those of a node's offsets."""
+        return self._offsets[node] + np.arange(node.argument.size)
+
     def setting(self, node: Node) -> Array:
         """The value of a node's first setting."""
         return self._block.values[node.settings[0]]
@@ -112,8 +120,9 @@ class Description:
             own = np.arange(node.argument.size)
             entries.append((np.ones(len(own)), height + own, self._offsets[node] + own))
             for source, part in self._block.explicit(node.argument).items():
-                rows = np.repeat(height + own, np.diff(part.indptr))
-                entries.append((part.data, rows, self._outputs[source] + part.indices))
+                if source is not None or node not in self._blank:
+                    rows = np.repeat(height + own, np.diff(part.indptr))
+                    entries.append((part.data, rows, self._outputs[source] + part.indices))
             height += len(own)
         values, *where = map(np.concatenate, zip(*entries, strict=True))
         matrix = sp.csr_array((values, where), shape=(height, self._total))

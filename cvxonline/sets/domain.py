@@ -266,6 +266,11 @@ class Domain(ABC):
         return None
 
     @cached_property
+    def shell(self) -> Domain | None:
+        """For a set with auxiliary variables, the set over those too, if that has `rows`."""
+        return None
+
+    @cached_property
     def has_quadratic_route(self) -> bool:
         """Whether `minimise_quadratics` works."""
         return self.rows is not None

@@ -6,6 +6,10 @@ origin is a point of the decision followed by the offsets, as the description's 
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -18,7 +22,7 @@ from cvxonline.sets.description import Description, Shape, ShapeKind
 from cvxonline.sets.families import Family
 from cvxonline.sets.linear import Directions, joined
 from cvxonline.solvers.linear import Rows
-from cvxonline.solvers.tangents import Tangents
+from cvxonline.solvers.tangents import Series
 
 _KINKS = (Abs, Pos, Max, NormInf, SumLargest, Norm2)
 _ROUND = (ShapeKind.SQUARES, ShapeKind.NORM)
@@ -26,6 +30,14 @@ _ROUND = (ShapeKind.SQUARES, ShapeKind.NORM)
 _MOST_VARIABLES = 600
 # The same for the entries of all the rows.
 _MOST_ENTRIES = 3_000_000
+
+
+class Turns(NamedTuple):
+    """In each set, the origin's entries at `places` also take a matrix times the variables."""
+
+    places: Array
+    matrices: Array
+    units: Array
 
 
 def epigraph_of(description: Description, units: Array, typical: Array) -> Epigraph | None:
@@ -43,7 +55,11 @@ def epigraph_of(description: Description, units: Array, typical: Array) -> Epigr
 
 
 class Epigraph:
-    """The sets of a description, whatever its offsets."""
+    """The sets of a description, whatever its offsets.
+
+    Attributes:
+        is_fixed: For each entry of an origin, whether it has a part that `Turns` cannot take.
+    """
 
     def __init__(self, lifter: _Lifter, description: Description, kinked: sp.csr_array) -> None:
         self._width, rounds = lifter.width, [s for s in description.shapes if s.kind in _ROUND]
@@ -56,35 +72,54 @@ class Epigraph:
         for own, cone in zip(self._cones, cones, strict=True):
             own[: len(cone)] = cone
         self._roots = np.flatnonzero([lifter.is_ball_of_squares(each) for each in rounds])
-        self._lengths = power_of_two(norm(self._cones[..., : self._width]).max(axis=1))[:, None]
-        self._slopes = self._cones[..., : self._width] / self._lengths[..., None]
+        tops = self._cones[self._roots, 0]
+        fixed = np.vstack([limits, tops, *lifter.cones])[:, self._width : -1]
+        self.is_fixed: Array = np.any(fixed, axis=0)
 
-    def tangents(self, origin: Array, count: int, size: float = 1.0) -> Tangents | None:
-        """What projects in the first `count` variables, measured from the origin in `size` units.
+    def series(
+        self, origins: Array, count: int, sizes: Array, turns: Turns | None = None
+    ) -> Iterator[tuple[Array, Series]]:
+        """Which sets have one shape, and those sets, measured from their origins in their sizes.
 
-        It is None where floats cannot tell the set.
+        Distances count the first `count` variables. A set that floats cannot tell is left out.
         """
-        lower, upper, offsets, is_met = self._ends(origin, size)
+        lower, upper, offsets, slopes, is_met = self._ends(origins, sizes, turns)
         lower, is_crossed = joined(lower, upper)
-        if (key := Family.key(lower, upper).tobytes()) not in self._families:
-            self._families[key] = Family(Rows(self._matrix, lower, upper))
-        family = self._families[key]
-        if not (is_met and family.is_tame) or is_crossed.any() or np.isnan(offsets).any():
-            return None
-        return Tangents(Rows(self._matrix, lower, upper), family.kept, offsets, self._slopes, count)
+        is_met &= ~is_crossed.any(axis=1) & ~np.isnan(offsets).any(axis=(1, 2))
+        groups = defaultdict(list)
+        for k, key in zip(np.flatnonzero(is_met), Family.key(lower, upper)[is_met], strict=True):
+            groups[key.tobytes()].append(k)
+        for key, own in groups.items():
+            rows = Rows(self._matrix, lower[own], upper[own])
+            if key not in self._families:
+                self._families[key] = Family(rows.at(0))
+            if (family := self._families[key]).is_tame:
+                shapes = offsets[own], slopes[own] if turns else slopes
+                yield np.array(own), Series(rows, family.kept, *shapes, count)
 
-    def size(self, origin: Array) -> float:
-        """How far from an origin the farthest real limit lies."""
-        lower, upper, offsets, _ = self._ends(origin, 1.0)
-        return float(np.abs(finite_part(np.append(without_idle(lower, upper), offsets))).max())
+    def sizes(self, origins: Array, turns: Turns | None = None) -> Array:
+        """How far from each origin the farthest real limit lies."""
+        lower, upper, offsets, *_ = self._ends(origins, np.ones(len(origins)), turns)
+        ends = np.hstack([*without_idle(lower, upper), offsets.reshape(len(origins), -1)])
+        return np.abs(finite_part(ends)).max(axis=1)
 
-    def _ends(self, origin: Array, size: float) -> tuple[Array, Array, Array, bool]:
-        """The rows' two ends, the cones' offsets, and whether the limits on data are met."""
-        point = np.concatenate([np.zeros(self._width), origin, [1.0]]) / size
-        (lower,), (upper,), (is_met,) = self._directions.all_ends(point[None])
-        offsets = self._cones @ point
-        offsets[self._roots, 0] = np.sqrt(offsets[self._roots, 0] / size)
-        return lower, upper, offsets / self._lengths, is_met
+    def _ends(self, origins: Array, sizes: Array, turns: Turns | None) -> tuple[Array, ...]:
+        """The rows' two ends, the cones' offsets and slopes, and whether limits on data are met."""
+        points = np.pad(origins, [(0, 0), (self._width, 1)])
+        points[:, -1], slopes = 1.0, self._cones[..., : self._width]
+        if turns:
+            (places, matrices, units), count = turns, len(turns.units)
+            points[:, self._width + places] += np.matvec(matrices, origins[:, :count])
+            slopes = np.tile(slopes, (len(origins), 1, 1, 1))
+            slopes[..., :count] += (
+                self._cones[..., self._width + places] @ matrices[:, None] * units
+            )
+        points /= sizes[:, None]
+        lower, upper, is_met = self._directions.all_ends(points)
+        offsets = np.matvec(self._cones, points[:, None])
+        offsets[:, self._roots, 0] = np.sqrt(offsets[:, self._roots, 0] / sizes[:, None])
+        lengths = power_of_two(norm(slopes).max(axis=-1))[..., None]
+        return lower, upper, offsets / lengths, slopes / lengths[..., None], is_met
 
 
 class _Lifter:

@@ -293,6 +293,11 @@ class General(Domain):
         return tightened_box(lifted, self.dimension, is_wanted, lower, upper)
 
     @cached_property
+    def shell(self) -> Domain | None:
+        is_whole = not self.description.shapes and self._shell is not self.outline
+        return self._shell if is_whole and self._shell.rows is not None else None
+
+    @cached_property
     def _shell(self) -> Domain:
         """A set with a short cut around this one, over its auxiliary variables too if it can."""
         width, rows = self.block.program.dimension, self._structure.directions

@@ -70,7 +70,8 @@ class Lifted(Framed):
             units = self.scales * np.append(stretch, np.ones(self.dimension - len(stretch)))
             origin = np.append(self.center, self._offsets[self.dimension :])
             graph = epigraph_of(self._description, units, origin)
-            self._tangents[key] = graph.tangents(origin, len(stretch)) if graph else None
+            made = graph.series(origin[None], len(stretch), np.ones(1)) if graph else ()
+            self._tangents[key] = next((series.at(0) for _, series in made), None)
         return (found := self._tangents[key]) and found.fresh()
 
     def can_complete(self, decisions: Array) -> Array:

@@ -23,7 +23,7 @@ from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.domain import Domain
 from cvxonline.sets.membership import Framed
 from cvxonline.sets.polyhedra import Polyhedron, RoundPolyhedron
-from cvxonline.sets.round_cones import RoundCones
+from cvxonline.sets.round_cones import Cones, RoundCones
 from cvxonline.solvers.descent import damped
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.linear import Cut, Rows
@@ -99,7 +99,7 @@ class MovingSets:
         groups, is_left = defaultdict(list), np.ones(count, dtype=bool)
         for many, (positions, rows) in self._batches.items():
             # Sets that were made one at a time may still share their matrix.
-            if len(rows) > 1 or many.turns:
+            if isinstance(many, Polyhedra) and (len(rows) > 1 or many.turns):
                 is_left[positions] = False
                 yield positions, many.limits(rows)
         for position in np.flatnonzero(is_left).tolist():
@@ -121,6 +121,13 @@ class MovingSets:
                 "static regret. Dynamic regret is still defined."
             ) from None
         return domain
+
+    @cached_property
+    def shell(self) -> MovingSets | None:
+        """See `Domain.shell`."""
+        shells = [own.shell for own in self.sets if own.shell]
+        is_whole = len(shells) == len(self.sets)
+        return MovingSets(shells, self.block, is_apart=self._is_apart) if is_whole else None
 
     @cached_property
     def is_general(self) -> bool:
@@ -160,13 +167,16 @@ class MovingSets:
         """Each row's nearest point in its own set."""
         if all(isinstance(own, Box) for own in self.sets):
             return self.enclosure.project_many(rows)
-        return self._each(lambda own, row: own.project_many(row), rows, at_once=Polyhedra.project)
+        return self._projected(lambda own, row: own.project_many(row), rows)
+
+    def _projected(self, alone: Callable[[Domain, Array], Array], rows: Array) -> Array:
+        return self._each(alone, rows, at_once="project", is_warm=not self._is_apart)
 
     def repair(self, lifted: Array) -> Array:
         """See `Domain.repair`."""
         is_whole = lifted.shape[1] == self.block.program.dimension
         if not (is_whole and all(isinstance(own, RoundCones) for own in self.sets)):
-            return self._each(lambda own, row: own.repair(row), lifted, at_once=Polyhedra.project)
+            return self._projected(lambda own, row: own.repair(row), lifted)
         points = np.clip(lifted, *self.lifted_bounds)
         for k in np.flatnonzero(~self._meet(points)).tolist():
             points[k, : self.dimension] = self.sets[k].repair(lifted[k : k + 1])
@@ -178,7 +188,7 @@ class MovingSets:
 
     def contains(self, points: Array) -> Array:
         """Whether each row is in its own set."""
-        return self._each(lambda own, row: own.contains(row), points, at_once=_inside) > 0
+        return self._each(lambda own, row: own.contains(row), points, at_once="meets") > 0
 
     @quietly
     def minimise_quadratics(
@@ -210,18 +220,13 @@ class MovingSets:
     @cached_property
     def center(self) -> Array:
         """A point inside each set: the one that showed it not to be empty, where that will do."""
-        inside = Polyhedra.centers if self._is_apart else Polyhedra.members
-
-        def center(own: Domain) -> Array:
-            member = own.member if isinstance(own, RoundCones) else None
-            return (own.center if member is None else member)[None]
-
-        return self._each(center, at_once=inside)
+        inside = "centers" if self._is_apart else "members"
+        return self._each(lambda own: own.center[None], at_once=inside)
 
     @cached_property
     def size(self) -> Array:
         """Each set's typical length."""
-        return self._each(lambda own: np.array([own.size]), at_once=Polyhedra.lengths)
+        return self._each(lambda own: np.array([own.size]), at_once="lengths")
 
     @cached_property
     def widths(self) -> Array:
@@ -235,9 +240,7 @@ class MovingSets:
 
     @cached_property
     def _boxes(self) -> Array:
-        return self._each(
-            lambda own: np.array([[*own.bounds, own.widths]]), at_once=Polyhedra.boxes
-        )
+        return self._each(lambda own: np.array([[*own.bounds, own.widths]]), at_once="boxes")
 
     @cached_property
     def lifted_bounds(self) -> tuple[Array, Array]:
@@ -250,9 +253,7 @@ class MovingSets:
     @cached_property
     def diameter(self) -> float:
         """The largest of the diameters."""
-        return float(
-            self._each(lambda own: np.array([own.diameter]), at_once=Polyhedra.diameters).max()
-        )
+        return float(self._each(lambda own: np.array([own.diameter]), at_once="diameters").max())
 
     @cached_property
     def has_quadratic_route(self) -> bool:
@@ -280,25 +281,25 @@ class MovingSets:
         return " or ".join(names) + ", changing by the round"
 
     @cached_property
-    def _batches(self) -> dict[Polyhedra, Array]:
+    def _batches(self) -> dict[Polyhedra | Cones, Array]:
         """For the sets that were made together: their positions here, and their rows there."""
-        batches = defaultdict(list)
+        batches = defaultdict[Polyhedra | Cones, list[tuple[int, int]]](list)
         for position, own in enumerate(self.sets):
             if isinstance(own, RoundPolyhedron):
                 batches[own.polyhedra].append((position, own.row))
+            elif isinstance(own, RoundCones):
+                batches[own.cones].append((position, own.row))
         return {many: np.array(pairs).T for many, pairs in batches.items()}
 
     @quietly
     def _each(
-        self,
-        function: Callable[..., Array],
-        *arrays: Array,
-        at_once: Callable[..., Array] | None = None,
+        self, function: Callable[..., Array], *arrays: Array, at_once: str = "", **options: bool
     ) -> Array:
-        """A row for each set: `at_once` for a batch, and `function` for any that it leaves NaN."""
+        """A row for each set: by a batch's method `at_once`, or if that is NaN or False, alone."""
         pieces, is_left = [], np.ones(len(self.sets), dtype=bool)
         for many, (positions, rows) in self._batches.items() if at_once else ():
-            found = at_once(many, rows, *(a[positions] for a in arrays))  # type: ignore[misc]
+            found = getattr(many, at_once)(rows, *(a[positions] for a in arrays), **options)
+            found = np.where(found, 1.0, np.nan) if found.dtype == bool else found
             is_left[positions] = np.isnan(found.reshape(len(rows), -1)).any(axis=1)
             pieces.append((positions, found))
         for k in np.flatnonzero(is_left).tolist():
@@ -307,10 +308,6 @@ class MovingSets:
         for positions, found in pieces:
             whole[positions] = found
         return whole
-
-
-def _inside(many: Polyhedra, rows: Array, points: Array) -> Array:
-    return np.where(many.meets(rows, points), 1.0, np.nan)
 
 
 # Whatever takes its rounds by rows takes either, and uses only the members that both have.

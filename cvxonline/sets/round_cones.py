@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from copy import copy
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,68 +11,152 @@ import numpy as np
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import EmptySetError
 from cvxonline.core.kinds import Route
-from cvxonline.core.primitives import Array
-from cvxonline.core.rounding import finite_part, power_of_two, upper_norm, upper_sum
+from cvxonline.core.primitives import Array, norm
+from cvxonline.core.rounding import finite_part, power_of_two, sum_error, upper_sum, without_idle
 from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block
+from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.program import Node
 from cvxonline.sets.batches import Families, Polyhedra
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.description import Description, ShapeKind
 from cvxonline.sets.domain import Domain
-from cvxonline.sets.epigraph import Epigraph, epigraph_of
+from cvxonline.sets.epigraph import Epigraph, Turns, epigraph_of
 from cvxonline.sets.families import Family
 from cvxonline.sets.general import BY_TANGENTS, nearest_by
+from cvxonline.sets.lifted import EXACT
 from cvxonline.sets.linear import shadow_normals
+from cvxonline.sets.polyhedra import RoundPolyhedron
+from cvxonline.sets.programs import widths_of
 from cvxonline.sets.recognition import Recogniser
 from cvxonline.sets.shapes import Placed
 from cvxonline.solvers.linear import column_units
-from cvxonline.solvers.quadratic import Projector
+from cvxonline.solvers.quadratic import Projector, kinds_of
+from cvxonline.solvers.slicing import in_slices
+from cvxonline.solvers.tangents import Series, Tangents
 
 # A set with this share of its size to spare in every inequality needs no frame of its own.
 _ROOM = 2.0**-12
+# A member with this share to spare is tried in so many later sets.
+_AMPLE, _AHEAD = 2.0**-6, 64
 _CENTRED = (ShapeKind.NORM, ShapeKind.L1, ShapeKind.SQUARES)
 
 
+class Cones:
+    """Some sets of a family, inside the `rows` of some polyhedra. It answers as `Polyhedra` does.
+
+    Args:
+        series: The sets, from their `middles` in their `sizes`.
+        outer: The polyhedra, over the auxiliary variables too.
+        rows: Which of those holds each set.
+        middles: A point of each one's box.
+        sizes: A power of two that is a typical length of each.
+    """
+
+    def __init__(
+        self, series: Series, outer: Polyhedra, rows: Array, middles: Array, sizes: Array
+    ) -> None:
+        self.series, self.outer, self.rows, count = series, outer, rows, series.count
+        self.middles, self.sizes = middles[:, :count], sizes[:, None]
+        self.lifted_bounds = lower, upper = outer.bounds[0][rows], outer.bounds[1][rows]
+        self.bounds, self._diameters = (lower[:, :count], upper[:, :count]), outer.diameters(rows)
+        if count < lower.shape[1]:
+            across = norm(upper_sum(upper, -lower)[:, :count]) * (1 + sum_error(count))
+            self._diameters = np.minimum(self._diameters, across)
+        self._roomy = series.narrowed(_ROOM)
+        self.found = self._inside(np.arange(len(rows)), is_warm=True)
+
+    def members(self, rows: Array) -> Array:
+        """For some sets, a point that clears every inequality, or NaN."""
+        return self.found[rows]
+
+    def centers(self, rows: Array) -> Array:
+        """The same, where no other set has a bearing on it."""
+        return self._inside(rows, is_warm=False)
+
+    def boxes(self, rows: Array) -> Array:
+        """For some sets, the `bounds` and then the `widths`."""
+        lower, upper = (end[rows] for end in self.bounds)
+        return np.stack([lower, upper, widths_of(*without_idle(lower, upper))], axis=1)
+
+    def diameters(self, rows: Array | int) -> Array:
+        """Upper bounds for some sets."""
+        return self._diameters[rows]
+
+    def lengths(self, rows: Array) -> Array:
+        """A typical length of some sets."""
+        return self.sizes[rows, 0]
+
+    def project(self, rows: Array, targets: Array, is_warm: bool) -> Array:
+        """Each target's nearest point in its own set, or NaN if a cone binds or floats blur it."""
+        middles, sizes, count = self.middles[rows], self.sizes[rows], self.series.count
+        local = (targets - middles) / sizes
+        found = self.series.nearby(rows, local, is_warm, is_exact=True)[:, :count]
+        is_same = np.abs(found - local).max(axis=1, keepdims=True) <= EXACT
+        points = np.where(is_same, targets, middles + sizes * found)
+        points = np.clip(points, *(end[rows] for end in self.bounds))
+        is_clear = np.abs([points, targets]).max(axis=(0, 2))[:, None] > _ROOM * sizes
+        return np.where(is_clear, points, np.nan)
+
+    def meets(self, rows: Array, points: Array) -> Array:
+        """Whether each point is a member of its own set, as far as `project` can tell."""
+        is_in = _is_near(points, self.project(rows, points, is_warm=True), self.boxes(rows)[:, 2])
+        if len(left := np.flatnonzero(~is_in)):
+            # However blurred a point is, it is a member if it has room to spare.
+            local = (points[left] - self.middles[rows[left]]) / self.sizes[rows[left]]
+            found = self._roomy.nearby(rows[left], local, is_warm=True, is_exact=True)
+            is_in[left] = np.abs(found[:, : local.shape[1]] - local).max(axis=1) <= EXACT
+        return is_in
+
+    def _inside(self, rows: Array, is_warm: bool) -> Array:
+        roomy, origins = self._roomy, np.zeros((len(rows), self.series.count))
+        points = roomy.nearby(rows, origins, is_warm, is_exact=False)
+        for series in (self.series.narrowed(_AMPLE), roomy)[not is_warm :]:
+            for k in np.flatnonzero(np.isnan(points[:, 0])).tolist():
+                if np.isfinite(points[k, 0]):
+                    continue
+                if (z := series.at(rows[k])(origins[k])) is None:
+                    if series is roomy:
+                        continue
+                    break
+                # A point that is well inside one set often serves the next ones too.
+                later = k + np.flatnonzero(np.isnan(points[k : k + 1 + _AHEAD * is_warm, 0]))
+                points[later[roomy.holds(rows[later], np.tile(z, (len(later), 1)))]] = z
+        found = self.middles[rows] + self.sizes[rows] * points[:, : self.series.count]
+        return np.clip(found, *(end[rows] for end in self.bounds))
+
+
 class RoundCones(Domain):
-    """One of them, inside `row` of some polyhedra. `alone` gives it for all but projections."""
+    """One `row` of them. `alone` gives it for all but projections."""
 
     name, route, method, is_moving = "general convex set", Route.CONIC, BY_TANGENTS, True
 
     def __init__(
-        self,
-        family: ConeFamily,
-        graph: Epigraph,
-        offsets: Array,
-        outer: Polyhedra,
-        row: int,
-        alone: Callable[[], Domain],
+        self, family: ConeFamily, cones: Cones, row: int, alone: Callable[[], Domain]
     ) -> None:
-        count, self.alone = family.dimension, alone
-        self._lifted_box = lower, upper = outer.bounds[0][row], outer.bounds[1][row]
-        self.dimension, self.bounds = count, (lower[:count], upper[:count])
-        self.normals, self.diameter = family.normals(outer.family), float(outer.diameters(row))
-        if count < len(lower):
-            self.diameter = min(self.diameter, upper_norm(upper_sum(upper, -lower)[:count]))
-        down, up = outer.real_bounds[0][row], outer.real_bounds[1][row]
-        is_closed = up - down < np.inf
-        middle = np.where(is_closed, finite_part(down) + finite_part(up), 0.0) / 2
-        origin = np.append(middle := middle.clip(down, up), offsets[len(middle) :])
-        size = finite_part((up - down) / family.units).max()
-        self.size = float(power_of_two(size if is_closed.all() else max(size, graph.size(origin))))
-        self._middle = middle[:count]
-        self._tangents = own = graph.tangents(origin, count, self.size)
-        # Equalities that only the whole description shows would make `normals` wrong.
-        roomy = own.narrowed(_ROOM) if own and own.equalities == len(outer.family.normals) else None
-        self.member = nearest_by(roomy, self._middle, self._middle, self.size, self.bounds)
+        self._family, self.cones, self.row, self.alone = family, cones, row, alone
+        self.dimension, self.normals = family.dimension, family.normals(cones.outer.family)
+        self.bounds = cones.bounds[0][row], cones.bounds[1][row]
+        self.diameter, self.size = float(cones.diameters(row)), float(cones.sizes[row, 0])
 
     def fresh(self) -> RoundCones:
-        twin = copy(self)
-        twin._tangents = self._tangents and self._tangents.fresh()
+        twin = object.__new__(RoundCones)
+        twin.__dict__ = vars(self) | {"_tangents": self.cones.series.at(self.row)}
         return twin
 
     @property
     def projectors(self) -> list[Projector]:
-        return [self._tangents.projector] if self._tangents else []
+        return [self._tangents.projector]
+
+    @cached_property
+    def _tangents(self) -> Tangents:
+        return self.cones.series.at(self.row)
+
+    @cached_property
+    def shell(self) -> Domain | None:
+        outer, row = self.cones.outer, int(self.cones.rows[self.row])
+        is_plain = self._family.is_linear and outer.is_plain[row] and outer.found[1][row]
+        return RoundPolyhedron(outer, row) if is_plain else None
 
     def require_member(self) -> None:
         """It was kept because it has one."""
@@ -88,7 +171,8 @@ class RoundCones(Domain):
         return self.general.project_in_norm(y, metric) if x is None else x
 
     def _nearest(self, y: Array, metric: Array | None = None) -> Array | None:
-        x = nearest_by(self._tangents, y, self._middle, self.size, self.bounds, metric)
+        middle = self.cones.middles[self.row]
+        x = nearest_by(self._tangents, y, middle, self.size, self.bounds, metric)
         # A far limit may have given a size at which a point near the origin has few digits.
         return x if x is not None and np.abs([x, y]).max() > _ROOM * self.size else None
 
@@ -96,8 +180,7 @@ class RoundCones(Domain):
         return Domain.project_many(self.fresh(), rows)
 
     def holds(self, points: Array) -> Array:
-        allowed = MEMBERSHIP * np.minimum(self.widths, np.abs(points).max(axis=1, keepdims=True))
-        is_in = (np.abs(points - self.project_many(points)) <= allowed).all(axis=1)
+        is_in = _is_near(points, self.project_many(points), self.widths)
         if not is_in.all():
             is_in[~is_in] = self.general.holds(points[~is_in])
         return is_in
@@ -111,7 +194,8 @@ class RoundCones(Domain):
 
     @property
     def lifted_bounds(self) -> tuple[Array, Array]:
-        return self._lifted_box
+        lower, upper = self.cones.lifted_bounds
+        return lower[self.row], upper[self.row]
 
     @property
     def enclosure(self) -> Domain:
@@ -131,48 +215,84 @@ class ConeFamily:
 
     Args:
         steady: The structure of those that do not turn.
-        turns: There are others, so each round has an epigraph of its own.
+        block: Some rounds of them all.
 
     Attributes:
         units: 1 for the decision's entries, and what suits the matrix for the auxiliary ones.
+        is_linear: The sets are polyhedra with one matrix, over the auxiliary variables too.
     """
 
-    def __init__(self, steady: Recogniser, turns: bool) -> None:
-        self._steady, self._turns, self.dimension = steady, turns, steady.dimension
+    def __init__(self, steady: Recogniser, block: Block) -> None:
+        self._steady, self.dimension = steady, steady.dimension
         self._families, self._normals = Families(), dict[Family, Array]()
         self._is_unbounded: dict[Family, bool] = {}
         units = column_units(steady.directions.matrix.toarray())
         self.units = units / power_of_two(np.median(units[: self.dimension]))
         self.units[: self.dimension] = 1.0
-        self._graph = None if turns else self._epigraph(steady.description)
+        self._turning = turning = [node for node in block.program.nodes if node.turns]
+        self.is_linear = not (turning or steady.description.shapes)
+        self._whole = Description(block, blank=turning) if turning else steady.description
+        self._graph = self._epigraph(self._whole) if all(map(_turns_plainly, turning)) else None
+        self._places = np.concatenate([np.zeros(0, np.intp), *map(self._whole.places, turning)])
+        if self._graph and self._graph.is_fixed[self._places].any():
+            self._graph = None
 
     def sets(self, block: Block, alone: Callable[[int], Domain]) -> dict[int, Domain]:
         """By position, those that clearly have members, and a box unless they are unbounded."""
         description, sets = self._steady.description, dict[int, Domain]()
-        if not (self._turns or self._graph):
+        if not (self._turning or self._graph):
             return sets
         offsets = description.offsets(block)
         limits = self._steady.directions.limits(offsets, _box_of_shapes(description, offsets))
         for rounds, outer in self._families(*limits):
-            for row, position in enumerate(rounds):
-                graph, origin = self._graph, offsets[position]
-                if self._turns:
-                    whole = Description(one := block.take(np.array([position])))
-                    graph, origin = self._epigraph(whole), whole.offsets(one)[0]
-                if graph is None:
-                    return sets
-                own = RoundCones(self, graph, origin, outer, row, partial(alone, position))
-                if own.member is None:
-                    continue
-                if own.diameter == np.inf and not self._has_no_box(own, outer.family):
-                    break
-                sets[position] = own
+            for cones in self._within(outer, block.take(np.array(rounds))):
+                for row in np.flatnonzero(np.isfinite(cones.found[:, 0])).tolist():
+                    position = rounds[cones.rows[row]]
+                    own = RoundCones(self, cones, row, partial(alone, position))
+                    if own.diameter == np.inf and not self._has_no_box(own, outer.family):
+                        break
+                    sets[position] = own
         return sets
+
+    def _within(self, outer: Polyhedra, block: Block) -> Iterator[Cones]:
+        down, up = outer.real_bounds
+        is_closed = up - down < np.inf
+        middles = np.where(is_closed, finite_part(down) + finite_part(up), 0.0) / 2
+        middles, extents = middles.clip(down, up), finite_part((up - down) / self.units).max(axis=1)
+        for rows, graph, offsets, turns in self._graphs(block):
+            origins, sizes = (
+                np.hstack([middles[rows], offsets[:, len(self.units) :]]),
+                extents[rows],
+            )
+            if (is_open := ~np.all(is_closed[rows], axis=1)).any():
+                sizes = np.maximum(sizes, graph.sizes(origins, turns) * is_open)
+            for own, series in graph.series(
+                origins, self.dimension, sizes := power_of_two(sizes), turns
+            ):
+                # Equalities that only the whole description shows would make `normals` wrong.
+                if np.count_nonzero(kinds_of(series.rows)) == len(outer.family.normals):
+                    yield Cones(series, outer, rows[own], middles[rows[own]], sizes[own])
+
+    def _graphs(self, block: Block) -> Iterator[tuple[Array, Epigraph, Array, Turns | None]]:
+        """Some rounds, the epigraph that they share, their offsets, and what turns in them."""
+        rounds = np.arange(block.count)
+        if self._graph is None:
+            for own in rounds[:, None]:
+                whole = Description(one := block.take(own))
+                if (graph := self._epigraph(whole)) is None:
+                    return
+                yield own, graph, whole.offsets(one), None
+            return
+        for own in in_slices(rounds, (len(self._places) + 1) * len(self.units)):
+            some, turns = block.take(own), None
+            if self._turning:
+                turns = Turns(self._places, some.matrices(self._turning), self.units)
+            yield own, self._graph, self._whole.offsets(some), turns
 
     def _has_no_box(self, own: Domain, family: Family) -> bool:
         """Offsets have no say in that, so one set answers for its family."""
         if family not in self._is_unbounded:
-            self._is_unbounded[family] = not self._turns and own.general.diameter == np.inf
+            self._is_unbounded[family] = not self._turning and own.general.diameter == np.inf
         return self._is_unbounded[family]
 
     def _epigraph(self, description: Description) -> Epigraph | None:
@@ -185,6 +305,17 @@ class ConeFamily:
         if family not in self._normals:
             self._normals[family] = shadow_normals(family.normals, self.units, self.dimension)
         return self._normals[family]
+
+
+def _turns_plainly(node: Node) -> bool:
+    """Whether only the matrix of its own term in x turns."""
+    settings = (each for each in node.settings if isinstance(each, Coefficient))
+    return not node.is_nested and not any(each.varies for each in settings)
+
+
+def _is_near(points: Array, members: Array, widths: Array) -> Array:
+    allowed = MEMBERSHIP * np.minimum(widths, np.abs(points).max(axis=1, keepdims=True))
+    return (np.abs(points - members) <= allowed).all(axis=1)
 
 
 def _box_of_shapes(description: Description, offsets: Array) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """One quadratic program after another, with one Hessian on polyhedra of one shape, by DAQP."""
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dposv
 
 from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import finite_part, power_of_two, without_idle
@@ -11,18 +11,24 @@ from cvxonline.solvers.quadratic import EVEN_DIAGONAL, in_turn, kinds_of, scaled
 
 # Flat directions take proximal steps of a hundred times the set's size, which cost two digits.
 _PROXIMAL = {"eps_prox": -1e-2, "eta_prox": 1e-13, "primal_tol": 1e-12, "iter_limit": 3000}
-# Constraints of unit length hold a direction if the square of their pivot is above this.
-_HELD = 1e-9
+# Constraints of unit length hold a direction if their squares along it are above the first.
+_HELD, _RIDGE = 1e-7, 1e-13
 
 
 def minimise_series(
-    rows: Rows, hessian: Array, gradients: Array, points: Array, widths: Array, is_warm: bool
+    rows: Rows,
+    hessian: Array,
+    gradients: Array,
+    points: Array,
+    widths: Array,
+    is_warm: bool,
+    asked: int,
 ) -> Solved:
     """For each point z, the member with the least g'(x - z) + (x - z)'H(x - z)/2.
 
     The points, the ends and the sets' `widths` have a row for each g, or one for all. H may be
     singular, or zero. Where one unit will not do for all the entries, the answer is NaN. Unless
-    `is_warm`, no answer depends on another.
+    `is_warm`, no answer depends on another. Only the first `asked` entries need be unique.
     """
     count, kinds, is_linear = len(hessian), kinds_of(rows), not hessian.any()
     curvature = power_of_two(hessian.diagonal().max())
@@ -61,7 +67,7 @@ def minimise_series(
     found = points + sizes * (np.matvec(turn, steps) if is_turned else steps)
     found = np.where(np.abs(multipliers[:, :count]) > 0, rows.ends(multipliers)[:, :count], found)
     is_held = np.abs(multipliers) > HOLDING * np.abs(pulls).max(axis=1, keepdims=True)
-    is_unique = _leaves_no_room(rows, turn[:, values == 0], is_held | (kinds > 0))
+    is_unique = _leaves_no_room(rows, turn[:, values == 0], is_held | (kinds > 0), asked)
     return Solved(found, multipliers * (prices * sizes * curvature), is_unique)
 
 
@@ -74,15 +80,18 @@ def _is_even(rows: Rows, diagonal: Array, widths: Array) -> Array:
     return is_even & (is_closed | (is_closed.all() or has_one_unit(rows.at(0).matrix)))
 
 
-def _leaves_no_room(rows: Rows, flat: Array, is_held: Array) -> Array:
-    """Whether each row's held constraints, which are independent, fix all the flat directions."""
+def _leaves_no_room(rows: Rows, flat: Array, is_held: Array, asked: int) -> Array:
+    """Whether each row's held constraints, which are independent, fix the first entries."""
     counts, (dimension, width) = np.count_nonzero(is_held, axis=1), flat.shape
-    is_fixed, known = (counts == dimension) | (width == 0), dict[bytes, bool]()
+    is_fixed, known = (counts == dimension) | ~flat[:asked].any(), dict[bytes, bool]()
     is_shared = rows.matrix.ndim == 2
-    for k in np.flatnonzero(~is_fixed & (counts >= width)).tolist():
+    for k in np.flatnonzero(~is_fixed & (counts >= width - (dimension - asked))).tolist():
         if (key := is_held[k].tobytes()) not in known or not is_shared:
             held = np.concatenate([flat, rows.at(k).matrix @ flat])[is_held[k]]
-            factor, failure = dpotrf(held.T @ held)
-            known[key] = not failure and factor.diagonal().min() ** 2 > _HELD
+            # A faint ridge leaves of each entry's direction what the constraints do not hold.
+            _, left, failure = dposv(
+                held.T @ held + _RIDGE * np.eye(width), _RIDGE * flat[:asked].T
+            )
+            known[key] = not failure and np.abs(left).max() < _RIDGE / _HELD
         is_fixed[k] = known[key]
     return is_fixed

@@ -6,13 +6,12 @@ matrix. It replaces the cones by their tangents and adds their curvature, which 
 
 from __future__ import annotations
 
-from copy import copy
-
 import numpy as np
 
 from cvxonline.core.primitives import Array, norm
+from cvxonline.core.tolerances import LEAST_DIVISOR
 from cvxonline.solvers.linear import Rows
-from cvxonline.solvers.quadratic import Projector, solve_near
+from cvxonline.solvers.quadratic import Projector, in_turn, kinds_of, scaled_ends, solve_near
 
 # The curvature that ties an auxiliary variable. Each program leaves about this share of the error.
 _TIE = 1e-5
@@ -24,52 +23,93 @@ _SLACK = 1e-15
 _MET = 4e-13
 # Near a cone's apex its curvature is capped, as if the point were this far from it.
 _APEX = 1e-4
+# Changes of the ties that shrink by a factor between these are summed as a geometric series.
+_SLOW, _SLOWEST = 1e-2, 1 - 1e-4
 _MOST_PROGRAMS = 30
 
 
-class Tangents:
-    """Finds nearest points in the first `count` variables, for a problem of unit size.
+class Series:
+    """Sets of unit size that share their rows' matrix. Distances count the first `count` variables.
 
-    Of the rows, only those `kept` are imposed, and the rest must follow. Each cone is some affine
-    functions, of which the first is at least the length of the others.
+    The ends and the `offsets` have a row for each set, and the `slopes` may. Of the rows, only
+    those `kept` are imposed, and the rest must follow. Each cone is some affine functions, of which
+    the first is at least the length of the others.
+    """
+
+    def __init__(self, rows: Rows, kept: Array, offsets: Array, slopes: Array, count: int) -> None:
+        (matrix, lower, upper), width = rows, rows.matrix.shape[1]
+        self.all_rows, self.offsets, self.count, self._kept = rows, offsets, count, kept
+        self.rows = Rows(matrix[kept[width:] - width], lower[:, kept], upper[:, kept])
+        self.slopes = np.broadcast_to(slopes, (*offsets.shape, width))
+        self.ties = _TIE * (np.arange(width) >= count)
+        self.hessian = np.diag(np.where(self.ties, self.ties, 1.0))
+        self._ends = scaled_ends(np.hstack(self.rows[1:]), 1.0)
+        self._first = Projector(self.rows.at(0), 1.0, self.hessian if count < width else None)
+
+    def at(self, k: int) -> Tangents:
+        """One of them, with a cold start of its own."""
+        return Tangents(self, k, self._first.moved(self._ends[k], 1.0))
+
+    def narrowed(self, margin: float) -> Series:
+        """The same with every inequality tighter by a margin, or by less where two are close."""
+        (matrix, lower, upper), offsets = self.all_rows, self.offsets.copy()
+        inward = np.clip((upper - lower) / 4, margin**2, margin) * (lower < upper)
+        offsets[..., 0] -= margin
+        rows = Rows(matrix, lower + inward, upper - inward)
+        return Series(rows, self._kept, offsets, self.slopes, self.count)
+
+    def holds(self, sets: Array, points: Array) -> Array:
+        """Whether each point, with all its variables, is in its own of some sets."""
+        (matrix, lower, upper), slopes = self.all_rows, self.slopes[sets]
+        u = self.offsets[sets] + np.matvec(slopes, points[:, None])
+        excess = Rows(matrix, lower[sets], upper[sets]).excess(points), norm(u[..., 1:]) - u[..., 0]
+        return np.hstack(excess).max(axis=1) <= _MET
+
+    def nearby(self, sets: Array, targets: Array, is_warm: bool, is_exact: bool) -> Array:
+        """For some sets, members near the targets, or if `is_exact` the nearest.
+
+        They are NaN where a cone binds. Unless `is_warm`, no answer depends on another.
+        """
+        pulls, kinds = (
+            np.pad(targets, [(0, 0), (0, len(self.ties) - self.count)]),
+            kinds_of(self.rows),
+        )
+        points, left, forces = 0.0 * pulls, np.arange(len(sets)), np.full(len(sets), np.inf)
+        held, last = np.zeros((2, *pulls.shape))
+        for _ in range(_MOST_PROGRAMS if is_exact else 1):
+            ends = self._ends[sets[left]].reshape(len(left), 2, -1)
+            problems = self.hessian, self.rows.matrix, kinds, -pulls[left] - held[left], ends
+            points[left] = in_turn(*problems, is_warm)[0]
+            change = self.ties * points[left] - held[left]
+            held[left], last[left] = _hastened(held[left], change, last[left])
+            before, forces[left] = forces[left], np.abs(change).max(axis=1)
+            if not len(left := left[(forces[left] > _SLACK) & (before > _BALANCED)]):
+                break
+        points[left if is_exact else []] = np.nan
+        return np.where(self.holds(sets, points)[:, None], points, np.nan)
+
+
+class Tangents:
+    """Finds nearest points in one set of a series.
 
     Attributes:
         projector: That of the linear rows, which holds the warm start.
     """
 
-    def __init__(self, rows: Rows, kept: Array, offsets: Array, slopes: Array, count: int) -> None:
-        self._all_rows, (matrix, lower, upper), width = rows, rows, rows.matrix.shape[1]
-        if len(kept) < len(lower):
-            rows = Rows(matrix[kept[width:] - width], lower[kept], upper[kept])
-        self._rows, self._offsets, self._slopes, self._count = rows, offsets, slopes, count
-        self._ties = _TIE * (np.arange(width) >= count)
-        self._hessian = np.diag(np.where(self._ties, self._ties, 1.0))
-        self._is_tied = bool(self._ties.any())
-        self.projector = Projector(rows, 1.0, self._hessian if self._is_tied else None)
-
-    @property
-    def equalities(self) -> int:
-        """How many independent ones it imposes."""
-        return int(np.count_nonzero(self._rows.lower == self._rows.upper))
+    def __init__(self, series: Series, k: int, projector: Projector) -> None:
+        self._series, self._k, self.projector = series, k, projector
+        self._offsets, self._slopes = series.offsets[k], series.slopes[k]
+        self._count, self._ties, self._hessian = series.count, series.ties, series.hessian
 
     def fresh(self) -> Tangents:
         """The same with a cold start of its own."""
-        twin, own = copy(self), self.projector
-        twin.projector = own.moved(own.ends, own.size)
-        return twin
-
-    def narrowed(self, margin: float) -> Tangents:
-        """The same with every inequality tighter by a margin."""
-        (matrix, lower, upper), offsets = self._rows, self._offsets.copy()
-        inward, offsets[:, 0] = margin * (lower < upper), offsets[:, 0] - margin
-        rows = Rows(matrix, lower + inward, upper - inward)
-        return Tangents(rows, np.arange(len(lower)), offsets, self._slopes, self._count)
+        return self._series.at(self._k)
 
     def __call__(self, target: Array, metric: Array | None = None) -> Array | None:
         """All the variables at the point nearest a target, or None if the method fails."""
         for _ in range(2):
             z = self._nearest(target, metric)
-            if z is None or self._all_rows.excess(z).max() <= _MET:
+            if z is None or self._series.all_rows.at(self._k).excess(z).max() <= _MET:
                 return z
             # A far target leaves its rounding in the answer.
             target = z[: self._count]
@@ -81,7 +121,9 @@ class Tangents:
         if metric is not None:
             metric, hessian = metric * (len(target) / np.trace(metric)), hessian.copy()
             hessian[: self._count, : self._count] = metric
-            return self._on_cones(hessian, hessian @ pull, pull, np.zeros(len(self._rows.lower)))
+            return self._on_cones(
+                hessian, hessian @ pull, pull, np.zeros(self._series.rows.lower.shape[1])
+            )
         if (found := self._on_rows(pull)) is None:
             return None
         return self._on_cones(hessian, pull, *found) if self._excess(found[0]) > 0 else found[0]
@@ -94,19 +136,20 @@ class Tangents:
 
     def _on_rows(self, pull: Array) -> tuple[Array, Array] | None:
         """The answer without the cones, and its multipliers."""
-        held, force = 0.0, np.inf
+        held, last, force = 0.0 * pull, pull, np.inf
         for _ in range(_MOST_PROGRAMS):
             found = self.projector.attempt(pull + held)
-            if found is None or not self._is_tied:
+            if found is None or self._count == len(pull):
                 return found
-            before, held = held, self._ties * found[0]
-            was_balanced, force = force <= _BALANCED, np.abs(held - before).max()
-            if force <= _SLACK or was_balanced:
+            before, force = force, np.abs(change := self._ties * found[0] - held).max()
+            if force <= _SLACK or before <= _BALANCED:
                 return found
+            is_slow = force > _SLOW * before
+            held, last = _hastened(held, change, last) if is_slow else (held + change, change)
         return None
 
     def _on_cones(self, hessian: Array, pull: Array, z: Array, multipliers: Array) -> Array | None:
-        (matrix, lower, upper), count = self._rows, len(self._offsets)
+        (matrix, lower, upper), count = self._series.rows.at(self._k), len(self._offsets)
         first, none = len(lower), np.zeros(count)
         matrix = np.concatenate([matrix, self._slopes[:, 0]])
         rows = Rows(matrix, np.append(lower, none - np.inf), np.append(upper, none))
@@ -132,3 +175,10 @@ class Tangents:
             if error <= _BALANCED * (1 + norm(pull)) and self._excess(z) <= _MET:
                 return z
         return None
+
+
+def _hastened(held: Array, change: Array, last: Array) -> tuple[Array, Array]:
+    """The ties' next pull, and its change unless that was a leap. A shallow edge needs leaps."""
+    ratio = (np.vecdot(change, last) / (np.vecdot(last, last) + LEAST_DIVISOR))[..., None]
+    is_slow = ratio > _SLOW
+    return held + change / (1 - is_slow * np.minimum(ratio, _SLOWEST)), change * ~is_slow

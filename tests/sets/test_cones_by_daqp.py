@@ -85,6 +85,8 @@ MOVING = {
     "ellipsoid": lambda x, p: [cp.norm(np.vstack([F, F[:, ::-1]]) @ (x - p)) <= 4, x[0] >= x[1]],
     "cylinder": lambda x, p: [cp.norm(F @ x - p[:5]) <= 2],
     "turning": lambda x, p: [cp.sum(x) == 1, x >= 0, cp.norm(F @ cp.multiply(1 + p, x)) <= 1.2],
+    "turning squares": lambda x, p: [x >= 0, x <= 1, cp.sum_squares(cp.multiply(1 + p, x)) <= x[0]],
+    "turning kinks": lambda x, p: [cp.abs(x) <= 1, cp.norm1(F @ cp.multiply(1 + p, x)) <= 1.2],
     "network": lambda x, p: network(x, p, cp.Variable(8)),
     "spill": lambda x, p: spill(x, p, cp.Variable(8, nonneg=True)),
 }
@@ -125,7 +127,7 @@ def test_sets_that_move_agree_with_cvxpy(name, rng, monkeypatch):
         assert np.linalg.norm(own.project(30 * points) - own.project(-30 * points)) <= own.diameter
 
 
-@pytest.mark.parametrize("name", ["risk", "cylinder", "turning", "network"])
+@pytest.mark.parametrize("name", ["risk", "cylinder", "turning", "network", "spill"])
 def test_a_live_run_on_them_resumes_to_the_last_bit(name, rng, tmp_path):
     (_, problem, data), learner = moving(name, rng, 8), co.OGD(step=0.3)
     (target, targets), (p, shifts) = data.items()
@@ -152,6 +154,20 @@ def test_a_box_that_never_binds_costs_a_projection_no_digits(far, length, moves,
     )
     found = [own.project(y) for own, y in zip(problem.domains, targets, strict=True)]
     assert_allclose(found, expected, atol=1e-7)
+
+
+def test_a_ball_inside_moving_walls_seldom_needs_a_set_of_its_own(rng, monkeypatch):
+    centre, radius, walls = cp.Variable(10), cp.Variable(), cp.Parameter(40)
+    A, places = rng.normal(size=(40, 10)), rng.uniform(2, 6, (100, 40))
+    limits = [A @ centre + radius * np.linalg.norm(A, axis=1) <= walls]
+    problem = co.Problem(-radius, limits, data={walls: places}, known=[walls])
+    largest = [-cvxpy_minimum(-radius, limits) for walls.value in places[:10]]
+    made, make = [], General.__init__
+    monkeypatch.setattr(General, "__init__", lambda *given: made.append(make(*given)))
+    points = problem.dynamic_comparator.points
+    assert_allclose(points[:10], largest, atol=1e-7)
+    assert all(own.contains(point) for own, point in zip(problem.domains, points, strict=True))
+    assert len(made) <= 5
 
 
 def test_only_the_round_that_binds_joins_the_static_comparator(rng, monkeypatch):
