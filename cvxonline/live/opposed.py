@@ -59,8 +59,7 @@ class Opposed:
             except Exception as error:
                 if error not in self._failure:
                     raise
-                self._rounds = len(self._labels)
-                continue
+                self._rounds, stop = len(self._labels), player.rounds
             now.player, now.history = copy.copy(player), History(True, (self._between(0, stop),))
             now.player.feedback, now.seconds = self.inner, now.seconds + perf_counter() - began
             play, length = compiled, PACKED_ROUNDS

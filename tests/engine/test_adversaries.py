@@ -183,7 +183,7 @@ def test_compiled_rounds_are_those_in_python(monkeypatch, recwarn):
     assert compiled.violation == pytest.approx(plain.violation)
 
 
-@pytest.mark.parametrize(("first", "reason"), [(1, "gives expressions"), (7, "changed its form")])
+@pytest.mark.parametrize(("first", "reason"), [(1, "gives expressions"), (9, "changed its form")])
 def test_an_adversary_that_turns_to_expressions_goes_on_uncompiled(first, reason):
     pytest.importorskip("numba")
     problem, asked = co.Problem(cp.square(bias - y)), []
