@@ -53,13 +53,15 @@ class Opposed:
         player.record.reserve(max(self._rounds + 1, len(player.record.iterates)))
         # The first few, in Python, show which constants the learner reads.
         while (start := player.rounds) < (stop := min(start + length, self._rounds)):
-            began = perf_counter()
+            began, mark, late = perf_counter(), player.mark(), dict(player.record.losses)
             try:
                 play(self._oracles, (start, stop), self._opening.switching)
             except Exception as error:
                 if error not in self._failure:
                     raise
-                self._rounds, stop = len(self._labels), player.rounds
+                player.restore(mark)
+                self._rounds, player.record.losses = len(self._labels), late
+                continue
             now.player, now.history = copy.copy(player), History(True, (self._between(0, stop),))
             now.player.feedback, now.seconds = self.inner, now.seconds + perf_counter() - began
             play, length = compiled, PACKED_ROUNDS
