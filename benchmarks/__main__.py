@@ -12,6 +12,7 @@ def main():
     from benchmarks import (  # noqa: F401  (they register groups)
         certified,
         compiling,
+        control,
         coupled,
         delays,
         doors,

@@ -74,7 +74,8 @@ class _Coming(Context):
 
     @cached_property
     def domain(self) -> Domain:
-        return self.instance.set_after(self.decisions).fresh()
+        own = self.instance
+        return (own.set_after(self.decisions) if own.sets_move else own.domain).fresh()
 
     @cached_property
     def switching(self) -> Moves:

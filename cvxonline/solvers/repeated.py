@@ -6,7 +6,6 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import clarabel
-import daqp
 import numpy as np
 import scipy.sparse as sp
 from clarabel import SolverStatus
@@ -14,25 +13,26 @@ from clarabel import SolverStatus
 from cvxonline.core.primitives import Array
 from cvxonline.losses.operators import ConstantMatrix
 from cvxonline.solvers.calls import ANSWERED, OPTIONS, clarabel_settings
-from cvxonline.solvers.quadratic import EQUALITY, FAR
+from cvxonline.solvers.dense import Flattened, Polyhedron, polyhedron
 
-# DAQP's dense factors are quicker than Clarabel's sparse ones up to about so many variables: with
-# curvature in every direction, and without.
-MOST_DENSE, _MOST_FLAT = 300, 64
-_DAQP = {"primal_tol": 1e-12, "eps_prox": 0.0, "eq_reduction": -1}
-# Where curvature is missing, so many proximal steps of this stiffness may bring the slope to this.
-_PROXIMAL_STEPS, _STIFFNESS, _LEVEL = 8, 1e-5, 1e-13
-# DAQP starts from the minimiser without limits, and loses as many digits as that is far away.
-_FARTHEST = 1e7
+# DAQP's dense factors are quicker than Clarabel's sparse ones up to about so many variables.
+MOST_DENSE = 300
 # The gap that a solver aims at, at how many times that it may stall, and an error that is no use.
 _GAP, _STALLED, _USELESS = 1e-10, 1e3, 3e-4
 # Clarabel's settings, in turn. The first are quick.
 _ATTEMPTS: tuple[dict[str, Any], ...] = (
-    {"iterative_refinement_enable": False, "max_step_fraction": 0.99},
+    # On exponential and power cones it changes its scaling once steps are short, and not tiny.
+    {
+        "iterative_refinement_enable": False,
+        "max_step_fraction": 0.99,
+        "min_switch_step_length": 0.5,
+    },
     {"max_step_fraction": 0.9},  # longer steps stall on a curved cone in every third solve
     {"max_step_fraction": 0.8, "tol_gap_abs": 1e-8, "tol_gap_rel": 1e-8, "tol_feas": 1e-8},
     {"max_step_fraction": 0.5, "static_regularization_constant": 1e-6},  # the most cautious
 )
+# Without curved cones, the first attempt's steps go this share of the way to the edge.
+_LONGEST_STRAIGHT = 0.9999
 _EMPTY = SolverStatus.PrimalInfeasible, SolverStatus.AlmostPrimalInfeasible
 _UNBOUNDED = SolverStatus.DualInfeasible, SolverStatus.AlmostDualInfeasible
 _LINEAR = clarabel.ZeroConeT, clarabel.NonnegativeConeT
@@ -60,8 +60,11 @@ class Limits:
 
     def __init__(self, matrix: ConstantMatrix, kinds: list[Any]) -> None:
         self.matrix, self.kinds = matrix, kinds
-        is_linear = all(isinstance(each, _LINEAR) for each in kinds)
-        self.rows = _Rows(matrix, kinds) if is_linear and not sp.issparse(matrix) else None
+        self.is_linear = all(isinstance(each, _LINEAR) for each in kinds)
+        self.rows: Polyhedron | Flattened | None = None
+        if self.is_linear and not sp.issparse(matrix):
+            is_zero = np.array([isinstance(each, clarabel.ZeroConeT) for each in kinds])
+            self.rows = polyhedron(matrix, is_zero.repeat([each.dim for each in kinds]))
 
     @cached_property
     def negated(self) -> sp.csc_array:
@@ -69,46 +72,18 @@ class Limits:
         return _by_columns(-self.matrix)
 
 
-class _Rows:
-    """Linear limits for DAQP: bounds on the variables, which cost it little, and then rows."""
-
-    def __init__(self, matrix: Array, kinds: list[Any]) -> None:
-        is_zero = np.array([isinstance(each, clarabel.ZeroConeT) for each in kinds])
-        is_equal, size = is_zero.repeat([each.dim for each in kinds]), matrix.shape[1]
-        is_bound = ((matrix != 0).sum(axis=1) == 1) & ~is_equal
-        columns, entries = np.abs(matrix).argmax(axis=1), matrix.sum(axis=1)
-        self.matrix, equal = matrix[~is_bound], is_equal.nonzero()[0]
-        count = size + len(self.matrix)
-        # Each row caps an upper end or a negated lower end, and an equality both.
-        places = np.where(is_bound, columns, size - 1 + (~is_bound).cumsum())
-        lower = places + count * ~(is_bound & (entries < 0))
-        self.flags = np.zeros(count, np.intc)
-        self.flags[places[equal]] = EQUALITY
-        self._sources = np.concatenate([np.arange(len(matrix)), equal])
-        self._places = np.concatenate([lower, places[equal]])
-        factors = 1 / np.where(is_bound, np.abs(entries), 1)
-        self._factors = np.concatenate([factors, -factors[equal]])
-        self._far = np.full(2 * count, FAR)
-
-    def ends(self, offset: Array) -> tuple[Array, Array]:
-        """The upper ends and the lower."""
-        ends, count = self._far.copy(), len(self.flags)
-        np.minimum.at(ends, self._places, offset[self._sources] * self._factors)
-        return ends[:count], -ends[count:]
-
-
 class Repeated:
     """Minimise v'Hv/2 + slope @ v within some limits, aiming at a `gap`."""
 
     def __init__(self, hessian: ConstantMatrix, limits: Limits, gap: float = _GAP) -> None:
         self._limits, self._gap, self._curvature = limits, gap, float(abs(hessian).max())
-        self._hessian, self._stiffness = hessian / (self._curvature or 1.0), 0.0
-        self._model = self._factored(limits.rows) if limits.rows else None
+        self._hessian = hessian / (self._curvature or 1.0)
+        self._dense = limits.rows and limits.rows.factored(self._hessian)
         self._solver: clarabel.DefaultSolver | None = None
 
     def solve(self, slope: Array, offset: Array) -> Answer | None:
         """None if nothing is feasible."""
-        if found := self.exactly(slope, offset):
+        if self._dense and (found := self.exactly(slope, offset)):
             return found
         try:
             return self._conically(slope, offset)
@@ -134,36 +109,13 @@ class Repeated:
         failure = f"Clarabel stopped with the status {status}.{hint}"
         return None if status in _EMPTY else Answer(v, np.inf, np.inf, failure)
 
-    def _factored(self, rows: _Rows) -> daqp.Model | None:
-        """DAQP's answers are exact, but it needs curvature in every direction."""
-        hessian, is_small = self._hessian, len(self._hessian) <= _MOST_FLAT
-        ends = rows.ends(np.zeros(len(self._limits.matrix)))
-        for stiffness in [0.0] * bool(hessian.diagonal().all()) + [_STIFFNESS] * is_small:
-            model, stiff = daqp.Model(), hessian + stiffness * np.eye(len(hessian))
-            model.settings, self._stiffness = _DAQP, stiffness
-            if model.setup(stiff, 0.0 * stiff[0], rows.matrix, *ends, rows.flags)[0] >= 0:
-                return model
-        return None
-
     def exactly(self, slope: Array, offset: Array) -> Answer | None:
         """DAQP's answer, if it has one."""
-        model, rows, stiffness = self._model, self._limits.rows, self._stiffness
-        if not (model and rows):
-            return None
         unit = self._curvature or np.abs(slope).max() or 1.0
-        pull, last = slope / unit, 0.0
-        if np.abs(pull).max() > _FARTHEST * (stiffness or 1.0):
+        if not (found := self._dense and self._dense.solve(slope / unit, offset)):
             return None
-        flag = model.update(None, pull, None, *rows.ends(offset), rows.flags)
-        for _ in range(_PROXIMAL_STEPS):
-            if flag < 0 or (found := model.solve())[2] <= 0:
-                break
-            v, value = found[:2]
-            if not stiffness or stiffness * np.abs(v - last).max() < _LEVEL:
-                value += stiffness * v.dot(v) / 2
-                return Answer(v, unit * value, unit * _STALLED * self._gap * (1 + abs(value)))
-            flag, last = model.update(None, pull - stiffness * v), v
-        return None
+        v, value = found
+        return Answer(v, unit * value, unit * _STALLED * self._gap * (1 + abs(value)))
 
     def _answer(
         self, share: float, slope: Array, offset: Array, attempt: int
@@ -173,7 +125,7 @@ class Repeated:
 
         def posed(hessian: sp.csc_array, slope: Array, offset: Array) -> clarabel.DefaultSolver:
             problem = hessian, slope.tolist(), limits.negated, offset.tolist(), limits.kinds
-            return clarabel.DefaultSolver(*problem, _settings(attempt, self._gap))
+            return clarabel.DefaultSolver(*problem, _settings(attempt, self._gap, limits.is_linear))
 
         if not attempt:
             solver = self._solver or posed(self._triangle, 0 * slope, 0 * offset)
@@ -193,8 +145,10 @@ class Repeated:
 
 
 @cache
-def _settings(attempt: int, gap: float) -> clarabel.DefaultSettings:
+def _settings(attempt: int, gap: float, is_linear: bool) -> clarabel.DefaultSettings:
     own = OPTIONS["CLARABEL"] | {"tol_gap_abs": gap, "tol_gap_rel": gap} | _ATTEMPTS[attempt]
+    if is_linear and not attempt:
+        own["max_step_fraction"] = _LONGEST_STRAIGHT
     # The longest steps leave the point less accurate than its gap.
     own["max_step_fraction"] = min(own["max_step_fraction"], 1.0 if gap >= _GAP else 0.95)
     return clarabel_settings(**own)

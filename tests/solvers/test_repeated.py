@@ -1,6 +1,7 @@
 """A program that is solved again and again."""
 
 import clarabel
+import cvxpy as cp
 import numpy as np
 import pytest
 
@@ -29,3 +30,23 @@ def test_a_linear_program_is_solved_at_its_corner(size):
     ends = np.repeat([1.0, 7.0], size)
     np.testing.assert_allclose(program.solve(slope, ends).v, -1, rtol=1e-8)
     np.testing.assert_allclose(program.solve(-slope, ends).v, 7, rtol=1e-8)
+
+
+@pytest.mark.parametrize("fault", ["none", "a repeated equality", "a broken limit"])
+def test_many_equalities_give_the_answer_of_plain_cvxpy(fault):
+    rng, v = np.random.default_rng(1), cp.Variable(20)
+    equal, fit, slope = rng.normal(size=(14, 20)), rng.normal(size=(8, 20)), rng.normal(size=20)
+    equal[0] = equal[1] if fault == "a repeated equality" else equal[0]
+    # The equalities settle the last row.
+    matrix = np.vstack([equal, np.eye(20), -np.eye(20), equal[2] + equal[3]])
+    room = np.repeat([0, 0.3, -0.1 if fault == "a broken limit" else 0.1], [14, 40, 1])
+    offset = room - matrix @ rng.normal(size=20)
+    limits = Limits(matrix, [clarabel.ZeroConeT(14), clarabel.NonnegativeConeT(41)])
+    found, rows = Repeated(fit.T @ fit, limits).solve(slope, offset), offset + matrix @ v
+    cost = cp.Minimize(cp.sum_squares(fit @ v) / 2 + slope @ v)
+    least = cp.Problem(cost, [rows[:14] == 0, rows[14:] >= 0]).solve("CLARABEL")
+    if fault == "a broken limit":
+        assert found is None and least == np.inf
+    else:
+        np.testing.assert_allclose(found.v, v.value, atol=1e-6)
+        assert found.value == pytest.approx(least, rel=1e-7)
