@@ -144,7 +144,7 @@ class Search:
             yield self._origin
         if has_interior:
             yield partial(self._each, self._interior)
-        if self.solver is None and is_small and (methods or self.objective.pooled):
+        if self.solver is None and is_small:
             yield partial(self._each, self._multipliers)
         first, *others = [self.solver] if self.solver else DEFAULT_SOLVERS
         conic = partial(self._conic, first)
