@@ -3,6 +3,9 @@
 Rounding leaves a minorant some slope, so by itself it proves nothing far away. But each atom's
 slope can give way a little to either side, at a small cost in value. If the atoms that can do so
 see every direction, they absorb what is left of the slope, wherever one looks.
+
+Where atoms lie inside one another, those of one level give way at a time, so that no two changes
+multiply. The function lies above each level's minorant, and so above their mean.
 """
 
 from __future__ import annotations
@@ -15,20 +18,23 @@ from cvxonline.core.primitives import EPSILON, Array, diagonal_of, join, norm, o
 from cvxonline.losses.atoms.extremes import Max, SumLargest
 from cvxonline.losses.atoms.norms import Norm2, NormInf
 from cvxonline.losses.cones import Zero
-from cvxonline.losses.operators import Jacobian, dense
+from cvxonline.losses.operators import Diagonal, Jacobian, dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.ranges import Ranges
 from cvxonline.losses.region import Region
 from cvxonline.losses.rounding import ATOM_ROUNDINGS, SUM_ROUNDINGS, UNIT, Sizes
+from cvxonline.losses.sweep import jacobian_of
 from cvxonline.solvers.cholesky import cholesky
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.grams import Grams, Rows
-from cvxonline.solvers.objective import Objective, Part
+from cvxonline.solvers.objective import Objective, Part, Tangents
 
 # The share of its room by which a slope gives way at most. The cost falls with its square.
 _GIVE = 1e-5
 # The least singular values that it tries to prove in turn, with every column at unit length.
 _SHARPNESS = (3e-4, 1e-5)
+# A weight that is this share of its terms keeps its sign while each of them changes by half.
+_UNCANCELLED = 0.9
 
 
 class _Give(NamedTuple):
@@ -43,6 +49,18 @@ class _Give(NamedTuple):
     cost: Array
     sizes: Array | None = None
     bend: float = 0.0
+
+
+class _Argument(NamedTuple):
+    """An atom's Jacobian, the sizes of its terms if they may cancel, and the argument's rounding.
+
+    The atom counts in the minorant with at least these `weights`.
+    """
+
+    rows: Jacobian
+    sizes: Array | None
+    slack: Array
+    weights: Array
 
 
 def sharp_bound(whole: Objective, frame: Frame, space: Region) -> Array:
@@ -85,19 +103,14 @@ def sharp_bound(whole: Objective, frame: Frame, space: Region) -> Array:
 
 
 def _gives(part: Part, ranges: Ranges, frame: Frame, height: Array) -> list[_Give]:
-    """Those of the atoms that take the decision itself and feed no other."""
+    """Those of the atoms whose slopes are known to have room."""
     block, program, gives = part.block, part.block.program, []
-    points = part.own_points(frame.centers)
-    sweep, terms = block.sweep(points), Sizes(block)
-    for node in (n for n in program.nodes if not n.is_nested and n not in program.feeders):
-        u = block.by_round(node.rule.flatten(sweep.arguments[node]), 1)
-        rows = ranges.jacobians[node]
-        weights = block.by_round(np.abs(block.values[program.weights[node]]), 1)
-        sizes, bend = ranges.cancelling_sizes(node), 0.0
-        slack = terms.argument_error(node) * terms.of(node.argument, {None: np.abs(points)})
+    sweep = Tangents(part, part.own_points(frame.centers))
+    for node, (rows, sizes, slack, weights) in _arguments(sweep, ranges).items():
+        u, bend = block.by_round(node.rule.flatten(sweep.arguments[node]), 1), 0.0
         if node.is_entrywise and not node.rule.kinked:
             room, apart = _by_curvature(node, u, block.settings(node), height / weights)
-        elif node not in part.slopes:
+        elif node not in part.slopes or (node.is_nested and node.rule is Norm2):
             continue
         elif node.is_entrywise:
             slopes, (low, high) = part.slopes[node], node.rule.slope_range
@@ -129,10 +142,57 @@ def _gives(part: Part, ranges: Ranges, frame: Frame, height: Array) -> list[_Giv
                 apart, bend = apart + _GIVE * np.abs(u), _GIVE * np.sqrt(u.size)
         else:
             continue
+        if node.is_nested:
+            # The weights of the atoms inside must keep their signs.
+            room = np.minimum(
+                room, np.abs(node.rule.flatten(sweep.slopes[node])) / (2 * node.width)
+            )
         weights = np.where(np.isfinite(room + apart) & (room > 0), weights * room, 0.0)
         cost = np.vecdot(weights, np.where(weights > 0, apart + slack, 0.0))
         gives.append(_Give(rows, weights, cost, sizes, bend))
     return gives
+
+
+def _arguments(sweep: Tangents, ranges: Ranges) -> dict[Node, _Argument]:
+    """What the minorant shows each atom."""
+    block, program, terms = ranges.block, ranges.program, Sizes(ranges.block)
+    levels: dict[Node, int] = {}
+    for node in program.nodes:
+        levels[node] = 1 + max((levels[source] for source in node.argument.sources), default=0)
+    depth, found, is_plain = max(levels.values(), default=1), {}, np.ones((block.count, 1), bool)
+    weights = {n: np.abs(block.values[w]) for n, w in program.weights.items() if n}
+    if program.feeders:
+        sizes = terms.backward(sweep.slope_sizes.__getitem__)
+        for node in program.feeders:
+            signed = sweep.weights[node] if node.rule.convex else -sweep.weights[node]
+            weights[node] = np.maximum(signed - terms.gradient_error * sizes[node], 0.0) / depth
+            is_plain &= (signed >= _UNCANCELLED * sizes[node]).all(axis=-1, keepdims=True)
+    errors: dict[Node | None, float] = {}
+    outputs: dict[Node | None, Array] = {None: np.abs(sweep.output(None))}
+    spreads: dict[Node | None, Jacobian] = {None: Diagonal(block.values[program.ones], True)}
+    for node in program.nodes:
+        size, weight = terms.of(node.argument, outputs), block.by_round(weights[node], 1)
+        error = terms.argument_error(node) + sum(errors[s] for s in node.argument.sources)
+        if node.is_nested or node in program.feeders:
+            spread = jacobian_of(node, terms.__getitem__, spreads, program.dimension)
+        if node.is_nested:
+            weight = weight * is_plain / (1 if node in program.feeders else depth)
+            found[node] = _Argument(
+                sweep.jacobians[node], depth * dense(spread), error * size, weight
+            )
+        else:
+            found[node] = _Argument(
+                ranges.jacobians[node], ranges.cancelling_sizes(node), error * size, weight
+            )
+        if node in program.feeders:
+            rule, slopes = node.rule, sweep.slope_sizes[node]
+            moved = rule.flatten(rule.pair(slopes, rule.arrange(size, node.width)))
+            outputs[node], spreads[node] = (
+                np.abs(sweep.output(node)) + moved,
+                rule.push(slopes, spread),
+            )
+            errors[node] = error + ATOM_ROUNDINGS * UNIT
+    return found
 
 
 def _by_curvature(

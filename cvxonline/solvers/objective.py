@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +79,7 @@ class Part:
         """The part whose rounded kinks have the chosen slopes at these points, not at 0."""
         if not self.stiffness:
             return self
-        arguments = _Tangents(Part(self.block, self.slopes), self.own_points(points)).arguments
+        arguments = Tangents(Part(self.block, self.slopes), self.own_points(points)).arguments
         slopes = {n: self.slopes[n] - each * arguments[n] for n, each in self.stiffness.items()}
         return replace(self, slopes=slopes, is_centred=True)
 
@@ -101,13 +101,9 @@ class Part:
     def minorant(self, points: Array) -> Minorant:
         """The affine minorant that the chosen slopes give, and tangents elsewhere."""
         block, program = self.block, self.block.program
-        sweep, sizes = _Tangents(self, self.fewest_points(points)), Sizes(block)
-        value, gradient = sweep.value(), sweep.gradient()
+        sweep, sizes = Tangents(self, self.fewest_points(points)), Sizes(block)
+        value, gradient, slopes = sweep.value(), sweep.gradient(), sweep.slope_sizes
         outputs = {source: np.abs(sweep.output(source)) for source in (None, *program.nodes)}
-        slopes = {
-            node: slope_size(node, slope, sweep.arguments[node], sweep.settings(node))
-            for node, slope in sweep.slopes.items()
-        }
         weights = sizes.backward(slopes.__getitem__)
         linear = np.vecdot(sizes.linear, outputs[None]) if sizes.linear.any() else 0.0
         rounding = SUM_ROUNDINGS * UNIT * np.abs(value)
@@ -179,7 +175,7 @@ class Rounded(Sweep):
         return found if function == "slope" else found * (u > 0)
 
 
-class _Tangents(Rounded):
+class Tangents(Rounded):
     """Each atom becomes an affine function below it, or above it if it is concave."""
 
     def __init__(self, part: Part, points: Array) -> None:
@@ -190,6 +186,12 @@ class _Tangents(Rounded):
         if node not in self._found:
             self._found[node] = dict(zip(("value", "slope"), self._tangent(node), strict=True))
         return self._found[node][function]
+
+    @cached_property
+    def slope_sizes(self) -> dict[Node, Array]:
+        """The size that the rounding in each slope is a share of."""
+        pairs = self.slopes.items()
+        return {n: slope_size(n, slope, self.arguments[n], self.settings(n)) for n, slope in pairs}
 
     def steepest(self, node: Node, slack: Array) -> Array | float:
         """The size of the atom's own slope, wherever rounding may have moved its argument."""

@@ -24,6 +24,11 @@ LOSSES = {
     "largest": cp.norm_inf,
     "pinball": lambda u: cp.sum(cp.maximum(0.9 * u, -0.1 * u)),
     "groups": lambda u: cp.norm(u) + cp.norm(x[:2]),
+    "largest few": lambda u: cp.sum_largest(cp.abs(u), 3),
+    "dead zone": lambda u: cp.sum(cp.pos(cp.abs(u) - 0.1)),
+    "squared hinge": lambda u: cp.sum_squares(cp.pos(u)) + cp.norm1(x),
+    "worse of two": lambda u: cp.sum(cp.maximum(cp.abs(u), cp.abs(u[::-1]) / 2)),
+    "norm past a limit": lambda u: cp.pos(cp.norm(u) - 0.1) + cp.norm1(x),
 }
 
 
@@ -42,7 +47,9 @@ def test_no_bound_exceeds_a_value_however_poor_the_slopes(name, rng):
     least, (part,) = solved.value(points), solved.parts
     for error in (0.0, 1e-13, 1e-11, 1e-9, 1e-6, 1e-2):
         slopes = {
-            node: node.rule.nearest_slope(own + error * rng.normal(size=own.shape))
+            node: node.rule.nearest_slope(
+                own + error * rng.normal(size=own.shape), *part.block.settings(node)
+            )
             for node, own in part.slopes.items()
         }
         frame = Frame(points + error * rng.normal(size=points.shape), np.ones((1, 4)))
