@@ -210,11 +210,11 @@ class DynamicComparator:
 
 
 def round_minimiser(
-    chunk: CachedBlock, place: int, pull: Pull | None, sets: Sets, solver: str | None
+    sets: Sets, solver: str | None, chunk: CachedBlock, place: int, pull: Pull | None
 ) -> Array:
     """A minimiser of one round that no other round has any bearing on, or its proximal step."""
     if pull is not None:
-        return proximal_point(pull, lambda: chunk.block().take(np.array([place])))
+        return proximal_point(pull, chunk, place)
     name = partial(_loss_name, chunk.losses, chunk.rounds, place)
     return attained(round_minimum(chunk, place, sets, solver), name)
 

@@ -39,10 +39,10 @@ class BalancedDescent(Learner):
 
     def update(self, state: State, window: Window, context: Context) -> State:  # type: ignore[override]
         gamma, balance = window.stiffness, state.balance
-        if gamma and (curvature := (loss := window[0]).strong_convexity):
-            balance = min(balance, 2 / (1 + math.sqrt(1 + 4 * gamma / curvature)))
+        if gamma and (curvature := float((loss := window.loss(0)).strong_convexity)):
+            balance = min(balance, 2.0 / (1.0 + math.sqrt(1.0 + 4.0 * gamma / curvature)))
         if gamma and context.t > 1:
-            x = loss.proximal(window.past[-1], 1 / (balance * gamma), context.domain)
+            x = loss.proximal(window.past[-1], 1.0 / (balance * gamma), context.domain)
             return State(x, balance)
         (x,), _ = window.plan(1, weight=balance)
         return State(window.member(x, context), balance)

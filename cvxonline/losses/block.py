@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.errors import Error
-from cvxonline.core.primitives import Array, Numbers
+from cvxonline.core.primitives import Array, Numbers, diagonal_of
 from cvxonline.core.sparse import Matrix, Sparse
 from cvxonline.losses.affine import Affine
 from cvxonline.losses.coefficients import Coefficient, evaluate
@@ -132,6 +132,21 @@ class Block:
             and not np.isfinite(value).all()
         ]
         return min((int(fault[0]) for fault in faults), default=None)
+
+
+class Quadratics(NamedTuple):
+    """Each round's Hessian, the largest entry of that, and its gradient at the origin."""
+
+    hessians: Array
+    curvatures: list[float]
+    slopes: Array
+
+    @staticmethod
+    def of(block: Block) -> Quadratics:
+        """Those of a block whose program is quadratic."""
+        sweep = block.sweep(np.zeros((block.count, block.program.dimension)))
+        hessians, slopes = block.by_round(sweep.hessian(), 2), block.by_round(sweep.gradient(), 1)
+        return Quadratics(hessians, diagonal_of(hessians).max(axis=1).tolist(), slopes)
 
 
 def require_room_for_hessian(dimension: int) -> None:

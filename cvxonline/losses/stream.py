@@ -15,7 +15,7 @@ from cvxonline.core.errors import DataError
 from cvxonline.core.primitives import Array
 from cvxonline.core.room import require_room
 from cvxonline.core.sparse import rows_of
-from cvxonline.losses.block import Block
+from cvxonline.losses.block import Block, Quadratics
 from cvxonline.losses.constants import Constants
 from cvxonline.losses.long_term import constrained
 from cvxonline.losses.program import Program
@@ -106,6 +106,13 @@ class CachedBlock:
             classes[block.program](block.values.values(), self), self.rounds
         )
 
+    def quadratics(self) -> Quadratics:
+        """Its rounds, which must be quadratic, multiplied out. Only the latest are kept."""
+        latest = self.losses.quadratics.get(self.whole)
+        if not latest or latest[0] is not self:
+            latest = self.losses.quadratics[self.whole] = self, Quadratics.of(self.block())
+        return latest[1]
+
     def table(self, name: str, everywhere: bool = False) -> Array:
         """A constant of each round: on the feasible set, or `everywhere` on the whole space."""
         if self.parts:
@@ -155,6 +162,7 @@ class Losses:
         self.data_blocks, self.region, self.minimise = data_blocks, region, minimise
         self.labels, self.first = labels, first
         self.oracle_classes: dict[Program, type[Oracles]] = {}
+        self.quadratics: dict[DataBlock, tuple[CachedBlock, Quadratics]] = {}
         self._recent: dict[DataBlock, tuple[CachedBlock, Oracles]] = {}
 
     def __len__(self) -> int:
@@ -171,7 +179,7 @@ class Losses:
 
     def __getstate__(self) -> dict[str, Any]:
         # Generated classes do not pickle, and are quick to make again.
-        return vars(self) | {"oracle_classes": {}, "_recent": {}}
+        return vars(self) | {"oracle_classes": {}, "_recent": {}, "quadratics": {}}
 
     @cached_property
     def short_blocks(self) -> list[CachedBlock]:

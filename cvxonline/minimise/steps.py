@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -18,11 +19,12 @@ from cvxonline.core.kinds import Route
 from cvxonline.core.primitives import Array, Numbers, norm
 from cvxonline.core.rounding import finite_part
 from cvxonline.core.tolerances import EVEN
-from cvxonline.losses.block import Block
+from cvxonline.losses.block import Block, Quadratics
 from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounding import Terms
 from cvxonline.losses.rounds import Oracles, Pull
 from cvxonline.losses.simple import quadratic_block
+from cvxonline.losses.stream import CachedBlock
 from cvxonline.minimise.canonical import Canonical
 from cvxonline.minimise.findings import Outcome
 from cvxonline.minimise.recourse import response_of
@@ -31,7 +33,7 @@ from cvxonline.sets.domain import Domain
 from cvxonline.solvers.descent import NOISE, SUFFICIENT
 from cvxonline.solvers.general import LARGEST_NEWTON
 from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.quadratic import even_step
+from cvxonline.solvers.quadratic import even_step, least_quadratic
 
 _NEWTON_STEPS, _HALVINGS = 50, 40
 # Newton's method ends within this share of the whole move, or this share of the set's size.
@@ -121,7 +123,7 @@ class Step:
         y, domain, has_domain = self.x, self.domain, self.oracles.has_domain
         if len(y) > LARGEST_NEWTON or domain.route is Route.CONIC:
             return None
-        ridge = self.ridge * _identity(len(y))
+        ridge = _ridged(len(y), self.ridge)
         if self.oracles.is_quadratic:
             z = self._model_minimum(y, gradient, self.oracles.hessian_at(self.place, y) + ridge)
             if z is None or domain.is_affine or domain.rows is None:
@@ -229,12 +231,41 @@ def by_cones(
     return (y, gap) if stakes < np.inf and (gap <= _GAP * stakes or gap <= sum(noise)) else None
 
 
-def proximal_point(pull: Pull, block: Callable[[], Block]) -> Array:
-    """See `Loss.proximal`."""
-    oracles, place, x, step, domain = pull
-    if not 0.0 <= step < np.inf:
+def proximal_point(pull: Pull, chunk: CachedBlock, own: int) -> Array:
+    """See `Loss.proximal`. The round has the place `own` in `chunk`."""
+    oracles, place, x, step, _ = pull
+    domain: Any = pull.domain
+    if not 0.0 <= step < math.inf:
         raise Error(f"A proximal step must be finite and not negative; got {step}.")
-    assert isinstance(domain, Domain)
     if step == 0.0:
         return domain.project(x)
-    return Step(oracles, place, block, x, np.zeros(len(x)), 1.0 / step, domain)()
+    ridge = 1.0 / float(step)
+    if oracles.is_quadratic and domain.is_box and len(x) <= LARGEST_NEWTON:
+        y = _within_box(chunk.quadratics(), own, x, ridge, domain)
+        if y is not None:
+            return y
+    block = partial(_round_of, chunk, own)
+    return Step(oracles, place, block, x, np.zeros(len(x)), ridge, domain)()
+
+
+def _within_box(own: Quadratics, place: int, x: Array, ridge: float, box: Any) -> Array | None:
+    """None where that would cost digits: for a weak ridge, or a pull from far outside the box."""
+    if not (curvature := own.curvatures[place] + ridge) < EVEN * ridge:
+        return None
+    pull = _ridged(len(x), ridge)
+    hessian, slope = own.hessians[place] + pull, own.slopes[place] - pull.dot(x)
+    if box.is_affine and box.is_solid:
+        return -dposv(hessian, slope)[1]
+    if not (steepness := norm(slope)) < EVEN * ridge * box.size:
+        return None
+    y = least_quadratic(hessian, slope, box.rows, curvature, steepness / curvature)
+    return None if y is None else box.project(y)
+
+
+def _round_of(chunk: CachedBlock, place: int) -> Block:
+    return chunk.block().take(np.array([place]))
+
+
+@lru_cache(maxsize=1)
+def _ridged(size: int, ridge: float) -> Array:
+    return ridge * _identity(size)

@@ -60,17 +60,19 @@ class Window:
         start: int,
         length: int,
         is_last: bool,
-        past: tuple[Array, list[int]],
+        decisions: Array,
+        calls: list[int],
     ) -> None:
         self._outlook, self._start, self.length, self.is_last = outlook, start, length, is_last
-        self._decisions, self._calls = past
+        self._decisions, self._calls = decisions, calls
 
     def __len__(self) -> int:
         return self.length
 
     def loss(self, k: int) -> Loss:
         """`window[k]`."""
-        return Loss(*self._outlook.oracles[self._row(k)], self._calls)
+        oracles, place = self._outlook.oracles[self._row(k)]
+        return Loss(oracles, place, self._calls)
 
     __getitem__ = loss
 
@@ -101,7 +103,7 @@ class Window:
         """
         outlook, start = self._outlook, self._start
         stop = self._row((length or self.length) - 1) + 1
-        if not outlook.is_linked:
+        if not outlook.is_linked or (stop == start + 1 and outlook.is_alone(start)):
             return np.array([self[k].minimiser() for k in range(stop - start)]), 0.0
         past = self.past if past is None else past
         if found := outlook.plan(start, stop, past, weight):
@@ -170,10 +172,13 @@ class Foresight:
 
     def at(self, position: int, decisions: Array, calls: list[int]) -> Window:
         """The window that begins at `position`, after those `decisions`."""
-        (count, window, stride), (first, _) = self.sizes, self.prepared(position)
-        self.start, left = self.outlook.lag + (position - first) * stride, count - position
-        is_last = self._ends and left <= window
-        return Window(self.outlook, self.start, min(left, window), is_last, (decisions, calls))
+        if not self._first <= position < self._stop:
+            self.prepared(position)
+        (count, length, stride), outlook, is_last = self.sizes, self.outlook, False
+        self.start = start = outlook.lag + (position - self._first) * stride
+        if position + length >= count:
+            length, is_last = count - position, self._ends
+        return Window(outlook, start, length, is_last, decisions, calls)
 
     def prepared(self, first: int) -> tuple[int, int]:
         """Where the windows in `outlook` start and stop, once it has the one at `first`."""
@@ -261,6 +266,11 @@ class Outlook:
                     return float(hessian[0, 0])
         return 0.0
 
+    def is_alone(self, row: int) -> bool:
+        """Whether a round owes nothing to the past, as when the first move is free."""
+        course = self.course
+        return not (self.is_lifted or course.lagged or any(c.charged[row] for c in course.costs))
+
     def link(self, row: int, x: Array, before: Array) -> tuple[Array, Array, float]:
         """See `Window`."""
         pair, slopes, smoothness = np.array([x, before]), np.zeros((2, len(x))), 0.0
@@ -300,4 +310,5 @@ class Outlook:
 
 def _located(losses: Losses) -> list[tuple[Oracles, int]]:
     own = list(map(losses.oracles, range(len(losses.long_blocks))))
-    return [(own[number], place) for number, place in np.transpose(losses.locations).tolist()]
+    numbers, places = (each.tolist() for each in losses.locations)
+    return list(zip(map(own.__getitem__, numbers), places, strict=True))

@@ -78,7 +78,7 @@ class Faced(Instance):
             ).at(0)
 
     def _minimiser(self, block: CachedBlock, place: int, pull: Pull | None) -> Array:
-        return round_minimiser(block, place, pull, self.sets, self.solver)
+        return round_minimiser(self.sets, self.solver, block, place, pull)
 
 
 class Unfolding(Faced):
@@ -130,4 +130,4 @@ class Unfolding(Faced):
     def _minimiser(self, block: CachedBlock, place: int, pull: Pull | None) -> Array:
         position = block.losses.first + int(block.rounds[place])
         (own,) = self.losses.between(position, position + 1).short_blocks
-        return round_minimiser(own, 0, pull, self.sets.at(position), self.solver)
+        return round_minimiser(self.sets.at(position), self.solver, own, 0, pull)

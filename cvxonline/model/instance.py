@@ -76,7 +76,7 @@ class Instance:
         self.known = known or {}
         self.domain, self.solver, self.sets = domain, solver, moving or domain
         # A method would close a cycle, and keep the data in memory until a full collection.
-        minimise = partial(round_minimiser, sets=self.sets, solver=solver)
+        minimise = partial(round_minimiser, self.sets, solver)
         self.losses = Losses(data_blocks, domain, minimise, labels, first)
         self.memory, self._hindsight = memory, hindsight
         self.data = {**data_blocks[0].data, **(data or {})} if memory or hindsight else data or {}
@@ -150,7 +150,7 @@ class Instance:
         """The round after those from `start` up to `stop`. See `Today` for the rest."""
         costs = self.costs and self.costs.between(stop - 1, stop)
         latest = self.losses.between(start, stop)
-        latest.minimise = partial(round_minimiser, sets=domain, solver=self.solver)
+        latest.minimise = partial(round_minimiser, domain, self.solver)
         past = {each.key: known[each.key] for each in self.memory.recalls} if self.memory else {}
         return Today(latest, costs, known, past, domain, last, self.solver)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxonline.core.primitives import Array, Numbers, diagonal_of, norm
 from cvxonline.core.rounding import power_of_two
-from cvxonline.core.tolerances import LAST_DIGIT
+from cvxonline.core.tolerances import EVEN, LAST_DIGIT
 from cvxonline.solvers.linear import Rows
 
 # What DAQP takes for infinity.
@@ -15,6 +15,8 @@ FAR = 1e30
 _ACTIVE, _AT_LOWER, EQUALITY = 1, 2, 5
 # DAQP's tolerances are absolute, so every problem is scaled to unit size first.
 _TOLERANCES = (1e-13, 1e-11, 1e-9)
+# A size between this and `EVEN` is near enough to 1.
+_SMALL = 1 / 16
 _SETTINGS = {"time_limit": 60.0, "eq_reduction": -1}
 # Unless it is rescaled, DAQP takes a matrix with a more uneven diagonal for singular.
 EVEN_DIAGONAL = 1e7
@@ -70,16 +72,31 @@ def even_step(
     For one small problem, the care of `minimise_quadratics` costs twenty times the solve.
     """
     curvature, pivot = max(hessian.diagonal().tolist()), min(factor.diagonal().tolist())
-    size = min(width, norm(gradient) / curvature)
-    if not (size > 0 and curvature <= EVEN_DIAGONAL * pivot * pivot):
+    if not curvature <= EVEN_DIAGONAL * pivot * pivot:
         return None
-    here, kinds = (rows.activity(y), kinds_of(rows)) if len(rows.matrix) else (y, None)
-    problem = hessian / curvature, gradient / (curvature * size), rows.matrix
-    ends = (rows.upper - here) / size, (rows.lower - here) / size
-    step, value, flag, _ = daqp.solve(
-        *problem, *ends, kinds, primal_tol=_TOLERANCES[0], **_SETTINGS
+    here = rows.activity(y) if len(rows.matrix) else y
+    moves = Rows(rows.matrix, rows.lower - here, rows.upper - here)
+    size = min(width, norm(gradient) / curvature)
+    return least_quadratic(hessian, gradient, moves, curvature, size)
+
+
+def least_quadratic(
+    hessian: Array, slope: Array, rows: Rows, curvature: float, size: float
+) -> Array | None:
+    """The least of slope @ x + x'Hx/2 in `rows`, for an even H and an x of about these sizes."""
+    matrix, lower, upper = rows
+    if not size > 0:
+        return None
+    if is_scaled := not (_SMALL < curvature < EVEN and _SMALL < size < EVEN):
+        hessian, slope = hessian / curvature, slope / (curvature * size)
+        lower, upper = lower / size, upper / size
+    kinds = kinds_of(rows) if len(matrix) else None
+    x, value, flag, _ = daqp.solve(
+        hessian, slope, matrix, upper, lower, kinds, primal_tol=_TOLERANCES[0], eq_reduction=-1
     )
-    return step * size if flag > 0 and value - value == 0 else None
+    if not (flag > 0 and value - value == 0):
+        return None
+    return x * size if is_scaled else x
 
 
 def solve_near(

@@ -25,6 +25,25 @@ def test_proximal_steps_in_a_box_with_open_sides(units, step):
         np.testing.assert_allclose(after, best, rtol=1e-7, atol=1e-7)
 
 
+@pytest.mark.parametrize(
+    ("width", "step", "offset"),
+    [(1, 0.3, 0), (1, 0.3, 1e7), (np.inf, 0.3, 1e7), (1e-6, 1e-7, 0), (1e-6, 9.0, 0)],
+)
+def test_proximal_steps_on_many_blocks_of_two_forms(width, step, offset, rng, monkeypatch):
+    monkeypatch.setattr("cvxonline.losses.stream.BLOCK_FLOATS", 500)
+    x, As, bs = cp.Variable(3), rng.normal(size=(16, 2, 3)), 3 * rng.normal(size=(16, 2))
+    residuals = [A @ (x - offset) - b for A, b in zip(As, bs, strict=True)]
+    losses = [cp.sum(r**2) if t % 3 else cp.sum_squares(r) for t, r in enumerate(residuals)]
+    centre = np.full(3, offset)
+    limits = [cp.abs(x - centre) <= width] if width < np.inf else []
+    points = co.Problem(losses, limits).run(co.Implicit(step), x0=centre).decisions - centre
+    pull = np.eye(3) / np.sqrt(2 * step)
+    for A, b, before, after in zip(As, bs, points, points[1:], strict=False):
+        stacked = np.vstack([A, pull]), np.append(b, pull @ before)
+        best = lsq_linear(*stacked, (-width, width), "bvls", tol=1e-14).x
+        np.testing.assert_allclose(after, best, atol=1e-10 * min(width, 1) + 1e-14 * offset)
+
+
 LOSSES = {
     "nearly linear": lambda x, w, A: -cp.min(cp.multiply(w, x)),
     "steep at zero": lambda x, w, A: w @ cp.power(x, 1.5) + cp.sum_squares(100 - cp.cumsum(x)) / 50,
