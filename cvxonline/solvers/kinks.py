@@ -178,6 +178,9 @@ class Entrywise(Kink):
             self.slopes /= grown
             self.rooms /= grown
             self.weight = self.weight * grown
+        if len(self.ends) and not self.ends[0]:
+            # A slope near 0 weighs the kinks inside, and a sum would have lost its digits.
+            self.slopes = self.rooms[0].copy()
 
     def _turned(self, change: Array) -> Array:
         return self.stiffness * change

@@ -115,15 +115,17 @@ class Length(Kink):
         squares = _dot(v, v)
         tops, is_thin = primal + squares, (primal < _CLEAR * squares) & (dual < 1)
         # The slope of an idle constraint's norm is a ratio of two numbers that vanish.
-        is_ready = self.is_smooth | (is_thin & (dual < _CLEAR)) | (grown < _CLEAR)
-        self.is_smooth = is_ready & (_dot(move, move) < _CLEAR * tops)
-        # On the path s is v / t, and the two products are equal.
+        is_clear = is_thin & (dual < np.minimum(_CLEAR, np.sqrt(tops) / self.reach))
+        is_ready = self.is_smooth | is_clear | (grown < _CLEAR)
+        was_smooth, self.is_smooth = self.is_smooth, is_ready & (_dot(move, move) < _CLEAR * tops)
+        # A smooth step may take s out of its ball. On the path it is v / t, with equal products.
+        is_placed = was_smooth | self.is_smooth
         mean = (dual + primal / tops) / 2
-        primal = np.where(self.is_smooth & is_thin, squares * mean / (1 - mean), primal)
-        dual = np.where(self.is_smooth, primal / (primal + squares), dual)
-        along = self.is_smooth / np.sqrt(primal + squares)
+        primal = np.where(is_placed & is_thin, squares * mean / (1 - mean), primal)
+        dual = np.where(is_placed, primal / (primal + squares), dual)
+        along = is_placed / np.sqrt(primal + squares)
         s = split(self.slopes + share * self.turn, self.width)
-        self._keep(v, primal, _times(~self.is_smooth / grown, s) + _times(along, v), dual)
+        self._keep(v, primal, _times(~is_placed / grown, s) + _times(along, v), dual)
 
     def _keep(self, v: Array, primal: Array, s: Array, dual: Array) -> None:
         """The state with these two vectors and determinants."""
