@@ -106,6 +106,16 @@ def moving_domains(block: Block) -> Block | None:
     return Block(program, values, block.count) if nodes else None
 
 
+def sides(constraint: cp.Constraint) -> list[cp.Constraint]:
+    """A limit on magnitudes as two linear ones, which solvers take far sooner than a kink."""
+    if type(constraint) is cones.Inequality:
+        size, limit = constraint.args
+        is_each = type(size) is cp.abs or (type(size) is cp.norm_inf and not constraint.shape)
+        if is_each and (inner := size.args[0]).is_affine() and limit.is_affine():
+            return [inner <= limit, -inner <= limit]
+    return [constraint]
+
+
 def _lower(read: Reader, constraint: cp.Constraint) -> Affine | None:
     if not constraint.size:
         return None

@@ -16,7 +16,7 @@ from cvxonline.declaration.model import Declaration
 from cvxonline.declaration.sequences import ExpressionBlock, structure
 from cvxonline.declaration.trees import leaves
 from cvxonline.losses.block import Block
-from cvxonline.losses.cones import NonPositive, read_constraints
+from cvxonline.losses.cones import NonPositive, read_constraints, sides
 from cvxonline.losses.long_term import read_long_term
 from cvxonline.losses.program import Program
 from cvxonline.losses.ranges import Ranges
@@ -156,7 +156,7 @@ class Template:
         declaration = self.declaration
         layout, data = declaration.lifted_layout, declaration.data.arrays
         reader = Reader(layout, data, declaration.fixed, declaration.symmetry)
-        return read_constraints(reader, constraints)
+        return read_constraints(reader, [side for each in constraints for side in sides(each)])
 
     def _build(self, constraints: Sequence[Any]) -> Domain:
         builder = SetBuilder(self.declaration.layout.dimension, self.solver)
