@@ -140,7 +140,7 @@ class Search:
             if method is Method.NEWTON and has_interior and self._is_hard_for_newton:
                 yield attempts[Method.INTERIOR]
             yield attempts[method]
-        if self.sets.route is not Route.CONIC:
+        if methods or self.sets.route is not Route.CONIC:
             yield self._origin
         if has_interior:
             yield partial(self._each, self._interior)
@@ -275,9 +275,9 @@ class Search:
         if (solved := posed.by_interior_point()) is None:
             return
         answer, finishes = solved
-        # On a bounded set an open bracket wants a better answer, and not another proof.
-        scales = posed.frame.basis if np.isinf(self.sets.widths).any() else None
-        found.offer_answer(rows, posed.restored(answer), scales, Effort.SOME)
+        # On a bounded set an open bracket wants a better answer, and not a costly proof.
+        effort = Effort.SOME if np.isinf(self.sets.widths).any() else Effort.SLIGHT
+        found.offer_answer(rows, posed.restored(answer), posed.frame.basis, effort)
         # An answer on a larger set is not worth polishing unless it is a member.
         is_open, is_rough = found.is_open[rows], finishes < Finish.CLEAN
         if len(rough := np.flatnonzero(is_rough & ~is_open if within else is_rough | is_open)):

@@ -28,6 +28,7 @@ from cvxonline.solvers.cholesky import cholesky
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.grams import Grams, Rows
 from cvxonline.solvers.objective import Objective, Part, Tangents
+from cvxonline.solvers.slicing import CACHE
 
 # The share of its room by which a slope gives way at most. The cost falls with its square.
 _GIVE = 1e-5
@@ -80,7 +81,7 @@ def sharp_bound(whole: Objective, frame: Frame, space: Region) -> Array:
     for part in whole.parts:
         ranges = Ranges(part.block, space)
         for give in _gives(part, ranges, frame, height):
-            grams.add(Rows(give.rows), give.weights**2)
+            grams.add(Rows(give.rows, is_kept=count * order**2 > CACHE / 4), give.weights**2)
             cost, length = cost + whole.gather(part, give.cost), length + give.weights.size / count
             if give.sizes is not None:
                 squares = whole.gather(part, Rows(give.sizes**2).combined(give.weights**2), 1)

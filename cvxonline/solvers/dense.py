@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import daqp
 import numpy as np
-from scipy.linalg import lu, solve_triangular
 
 from cvxonline.core.primitives import Array
+from cvxonline.solvers.hulls import solutions
 from cvxonline.solvers.quadratic import EQUALITY, FAR
 
 _FEASIBLE = 1e-12
@@ -19,9 +19,8 @@ _PROXIMAL_STEPS, _STIFFNESS, _LEVEL = 8, 1e-5, 1e-13
 _MOST_FLAT = 40
 # DAQP starts from the minimiser without limits, and loses as many digits as that is far away.
 _FARTHEST = 1e7
-# Equalities are solved beforehand if there are so many, and that magnifies nothing by more than
-# the second number. What is then left of an entry is rounding if it is below the third.
-_MANY, _MAGNIFIED, _ROUNDING = 12, 1e3, 1e-13
+# So many equalities are solved beforehand. What that leaves of an entry is rounding below this.
+_MANY, _ROUNDING = 12, 1e-13
 # A minimiser and its value.
 Found = tuple[Array, float]
 
@@ -128,15 +127,8 @@ class Condensed(NamedTuple):
 
 def polyhedron(matrix: Array, is_equal: Array) -> Polyhedron | Flattened:
     """offset + matrix @ v >= 0, with equality in some rows, in the form that is quickest."""
-    count, size = int(is_equal.sum()), matrix.shape[1]
-    if _MANY <= count < size:
-        places, lower, upper = lu(matrix[is_equal].T, p_indices=True, check_finite=False)
-        if np.abs(upper.diagonal()).min() > 1 / _MAGNIFIED:
-            square = np.column_stack([lower, np.eye(size, size - count, -count)])
-            turn = solve_triangular(square, np.eye(size), lower=True, check_finite=False).T[places]
-            basis, lift = turn[:, count:], -solve_triangular(upper, turn[:, :count].T).T
-            if max(np.abs(basis).max(), np.abs(lift).max()) < _MAGNIFIED:
-                return Flattened(matrix, is_equal, basis, lift)
+    if is_equal.sum() >= _MANY and (found := solutions(matrix[is_equal])):
+        return Flattened(matrix, is_equal, *found)
     return Polyhedron(matrix, is_equal)
 
 

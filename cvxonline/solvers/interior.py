@@ -19,6 +19,7 @@ from cvxonline.losses.program import Node
 from cvxonline.solvers.bands import Bands, Shape
 from cvxonline.solvers.cholesky import LARGEST_NEWTON
 from cvxonline.solvers.grams import Grams, Rows, Sums
+from cvxonline.solvers.hulls import Hull, equalities_of
 from cvxonline.solvers.kinked_parts import KinkedPart, direct_rows, kinks_of, taken
 from cvxonline.solvers.kinks import Goal, Kink
 from cvxonline.solvers.multipliers import loss_scale
@@ -45,13 +46,16 @@ _LAST_MOVE = 1e-9
 _PULL = 1e-3
 # The share of the way to a boundary that a step goes at first, and at last.
 _TO_BOUNDARY, _LONGEST = 0.99, 0.999999
-# A problem that is still going after so many steps has left the path, and goes only this share.
+# A problem whose predictor is short after so many steps has left the path, and goes this share.
 _LATE, _CAUTIOUS = 20, 0.9
 # Finished problems are set aside once they are this share of the rest.
 _WORTH_DROPPING = 0.2
 # The share of its diagonal that makes a semidefinite matrix definite in spite of rounding.
 _RIDGE = 1e-14
 _MOST_STEPS, _MOST_HALVINGS = 50, 30
+# Equalities are solved beforehand if that leaves this share of the entries, and so many for each
+# diagonal of a band.
+_FREE, _FREE_IN_BAND = 0.9, 8
 _S = TypeVar("_S", bound=Sums)
 
 
@@ -63,8 +67,7 @@ def interior_point(
     The objective has unit size, and its parts include the constraints. It is None if the systems
     are too large to factor. If it `is_rough`, only the values need all their digits.
     """
-    count, order = objective.count, objective.dimension
-    rows = [direct_rows(part.block) for part in objective.parts]
+    rows, order = [direct_rows(part.block) for part in objective.parts], objective.dimension
     rounds = (part.block.count if objective.pooled else 1 for part in objective.parts)
     shape = Shape.of(
         (
@@ -76,11 +79,31 @@ def interior_point(
     )
     if shape is None and order > LARGEST_NEWTON:
         return None
+    free = order - sum(node.size for node in equalities_of(objective))
+    most = min(_FREE * order, _FREE_IN_BAND * (shape.width + shape.rank) if shape else order)
+    if free <= most and order <= LARGEST_NEWTON and (hull := Hull.of(objective)):
+        local = hull.frame.objective(hull.left)
+        rows = [direct_rows(part.block) for part in local.parts]
+        solved, points, finishes = _solved(local, hull.left, rows, None, is_rough)
+        return *hull.restored(solved, points), finishes
+    return _solved(objective, objective, rows, shape, is_rough)
+
+
+def _solved(
+    objective: Objective,
+    written: Objective,
+    rows: list[dict[Node, Rows]],
+    shape: Shape | None,
+    is_rough: bool,
+) -> tuple[Objective, Array, Array]:
+    """Units are those of the objective as `written`, where no row has cancelled to its rounding."""
+    count, order, found = objective.count, objective.dimension, []
     floats = order * (order if shape is None else shape.width + shape.rank + 10)
-    found = []
     for some in in_slices(np.arange(count), floats):
         own = rows if len(some) == count else [taken(each, some) for each in rows]
-        found.append(_followed(_Path(objective.take(some), own, shape), is_rough))
+        pairs = zip(written.take(some).parts, objective.parts, strict=True)
+        scales = [Scales(part.block).on(twin.block) for part, twin in pairs]
+        found.append(_followed(_Path(objective.take(some), scales, own, shape), is_rough))
     slopes, points, finishes = zip(*found, strict=True)
     parts = [
         replace(part, slopes={n: _in_range(part, n, own) for n in part.block.program.kinks})
@@ -127,12 +150,15 @@ class _Path:
     """The problems on their way. `gap` is the mean product, in shares of each problem's loss."""
 
     def __init__(
-        self, objective: Objective, rows: list[dict[Node, Rows]], shape: Shape | None
+        self,
+        objective: Objective,
+        scales: list[Scales],
+        rows: list[dict[Node, Rows]],
+        shape: Shape | None,
     ) -> None:
         self.shape = shape
         self.objective, count, order = objective, objective.count, objective.dimension
         parts = list(objective.parts)
-        scales = [Scales(part.block) for part in parts]
         entries = (
             n.argument.size * p.block.count for p in parts for n in kinks_of(p.block.program)
         )
@@ -194,7 +220,8 @@ class _Path:
         # A short predictor foretells little, and at the end the steps only seek the path.
         foresight = share * (gap > 10 * _LEAST)
         move, longest = direction(Goal(target * self.share, foresight))
-        bold = _CAUTIOUS if is_late else np.clip(1.0 - gap, _TO_BOUNDARY, _LONGEST)
+        bold = np.clip(1.0 - gap, _TO_BOUNDARY, _LONGEST)
+        bold = np.where(is_late & (share < 0.5), _CAUTIOUS, bold)
         share = np.minimum(bold * longest, 1.0)
         if any(piece.part.block.program.has_domain for piece in self.pieces):
             for _ in range(_MOST_HALVINGS):

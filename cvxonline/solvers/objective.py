@@ -15,6 +15,7 @@ from cvxonline.losses.program import Node
 from cvxonline.losses.rounding import ATOM_ROUNDINGS, SUM_ROUNDINGS, UNIT, Sizes, slope_size
 from cvxonline.losses.sweep import Sweep, settle
 from cvxonline.solvers.grams import Grams, Rows
+from cvxonline.solvers.slicing import CACHE
 
 ByNode = Mapping[Node, Array]
 # The share of the way from a kink's slope to the middle of its range that a margin takes.
@@ -264,7 +265,8 @@ class Objective:
         for part in self.parts:
             gradients.append(self.gather(part, (sweep := part.sweep(points, True)).gradient(), 1))
             for node, jacobian in sweep.jacobians.items():
-                grams.add_curvature(sweep, node, Rows(jacobian), part.block.count)
+                rows = Rows(jacobian, is_kept=self.count * order**2 > CACHE / 4)
+                grams.add_curvature(sweep, node, rows, part.block.count)
         return _add(gradients), grams.matrices()
 
     def minorant(self, points: Array) -> Minorant:

@@ -1,6 +1,8 @@
 """Typical sizes of a program's arguments and value. Solvers are accurate only at unit scale."""
 
+from copy import copy
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -56,6 +58,15 @@ class Scales:
                 share = np.minimum(self.reaches[source] / self.arguments[source], 1.0)
                 value = value + np.vecdot(weights, self.outputs[source] * share)
         self.value: Array = value
+
+    def on(self, block: Block) -> Self:
+        """The same sizes, for this block in other coordinates."""
+        twin = copy(self)
+        twin.arguments, twin.reaches, twin.outputs = (
+            dict(zip(block.program.nodes, sizes.values(), strict=True))
+            for sizes in (self.arguments, self.reaches, self.outputs)
+        )
+        return twin
 
     @property
     def of_kinks(self) -> dict[Node, Array]:
