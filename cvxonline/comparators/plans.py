@@ -70,6 +70,7 @@ class Planner:
         if found.failure:
             raise SolverError(found.failure)
         most: Numbers = np.inf
+        shrinks = 0
         for _ in range(_MOST_ZOOMS):
             # An answer shows where the points lie, which may be far from the last centre.
             nearest = found.v[np.abs(found.v).max(axis=1).argmin()]
@@ -81,13 +82,15 @@ class Planner:
                     break
                 # Terms that are 0 at the answer may have set the units.
                 basis = seen.basis(centers, most := _SHRINK * units)
+                shrinks += 1
             better = (closer := self._in(center, basis)).plan(*window)
             if better and _is_better(better, found):
                 framed, found = closer, better
-            elif self._is_resolved(found) and better and _agree(better, found):
+            elif better and _agree(better, found) and (self._is_resolved(found) or shrinks > 1):
                 break  # among many minimisers a solver drifts, which is not worth following
             else:
                 most = _SHRINK * np.minimum(units, _lengths(framed.basis))
+                shrinks += 1
         self.framed, reach = framed, max(_reach(found), 1.0)
         known["vanishes"] = known.get("vanishes", 0.0) if self._is_resolved(found) else found.doubt
         known.update(center=framed.center, basis=framed.basis, doubt=found.doubt, reach=reach)
@@ -150,9 +153,10 @@ class _Framed:
 
     def nearest(self, start: int, past: Array, x: Array) -> Array | None:
         (point,), past = self._local(x[None], start + 1), self._local(past, start)
-        y = self.points(found.v) if (found := self._windows.nearest(start, past, point)) else None
-        is_met = y is None or self._windows.is_plain or self._sets.at(start).contains(y)
-        return y if is_met else None
+        if (found := self._windows.nearest(start, past, point)) is None:
+            return None
+        y = x if found is point else self.points(found)
+        return y if self._windows.is_plain or self._sets.at(start).contains(y) else None
 
     def points(self, local: Array) -> Array:
         return self.center + _times(self.basis, local)

@@ -13,7 +13,7 @@ from clarabel import SolverStatus
 from cvxonline.core.primitives import Array
 from cvxonline.losses.operators import ConstantMatrix
 from cvxonline.solvers.calls import ANSWERED, OPTIONS, clarabel_settings
-from cvxonline.solvers.dense import Flattened, Polyhedron, polyhedron
+from cvxonline.solvers.dense import Flattened, Polyhedron, may_suit, polyhedron
 
 # DAQP's dense factors are quicker than Clarabel's sparse ones up to about so many variables.
 MOST_DENSE = 300
@@ -60,11 +60,18 @@ class Limits:
 
     def __init__(self, matrix: ConstantMatrix, kinds: list[Any]) -> None:
         self.matrix, self.kinds = matrix, kinds
-        self.is_linear = all(isinstance(each, _LINEAR) for each in kinds)
-        self.rows: Polyhedron | Flattened | None = None
-        if self.is_linear and not sp.issparse(matrix):
-            is_zero = np.array([isinstance(each, clarabel.ZeroConeT) for each in kinds])
-            self.rows = polyhedron(matrix, is_zero.repeat([each.dim for each in kinds]))
+        self.is_linear = are_linear(kinds)
+
+    @cached_property
+    def is_equal(self) -> Array:
+        """Which rows are equalities, if all are linear."""
+        is_zero = np.array([isinstance(each, clarabel.ZeroConeT) for each in self.kinds])
+        return is_zero.repeat([each.dim for each in self.kinds])
+
+    @cached_property
+    def rows(self) -> Polyhedron | Flattened:
+        """Linear rows with a dense matrix, as DAQP takes them."""
+        return polyhedron(self.matrix, self.is_equal)
 
     @cached_property
     def negated(self) -> sp.csc_array:
@@ -78,7 +85,9 @@ class Repeated:
     def __init__(self, hessian: ConstantMatrix, limits: Limits, gap: float = _GAP) -> None:
         self._limits, self._gap, self._curvature = limits, gap, float(abs(hessian).max())
         self._hessian = hessian / (self._curvature or 1.0)
-        self._dense = limits.rows and limits.rows.factored(self._hessian)
+        self._dense, is_dense = None, limits.is_linear and not sp.issparse(limits.matrix)
+        if is_dense and may_suit(self._hessian, int(limits.is_equal.sum())):
+            self._dense = limits.rows.factored(self._hessian)
         self._solver: clarabel.DefaultSolver | None = None
 
     def solve(self, slope: Array, offset: Array) -> Answer | None:
@@ -142,6 +151,11 @@ class Repeated:
     @cached_property
     def _triangle(self) -> sp.csc_array:
         return _by_columns(self._hessian, is_upper=True)
+
+
+def are_linear(kinds: list[Any]) -> bool:
+    """Whether some of Clarabel's cones are all equalities and inequalities."""
+    return all(isinstance(each, _LINEAR) for each in kinds)
 
 
 @cache

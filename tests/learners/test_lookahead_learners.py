@@ -225,6 +225,29 @@ def test_a_plan_under_dynamics_and_a_curved_limit_is_that_of_cvxpy(size, rng):
     assert result.certificate.verdict != "violated"
 
 
+@pytest.mark.parametrize("size", [1, 6])
+def test_plans_under_dynamics_with_data_in_their_matrix_are_those_of_cvxpy(size, rng):
+    x, u, gain, a = cp.Variable(size), cp.Variable(size), cp.Parameter(size), cp.Parameter(size)
+    gains, targets = rng.choice([0, 0.5, 2], (10, size)), 2 * rng.normal(size=(10, size))
+
+    def own(x, u, last, gain, a):
+        cost = cp.norm1(x - a) + cp.sum_squares(u)
+        return cost, [x == 0.9 * last + cp.multiply(gain, u), u >= -0.3, u <= 0.5]
+
+    data, last = {gain: gains, a: targets}, co.previous(x, initial=0)
+    problem = co.Problem(*own(x, u, last, gain, a), data=data, known=[gain])
+    result = problem.run(co.MPC(), feedback=co.Lookahead(8))
+    pasts = np.vstack([np.zeros(size), result[x][:-1]])
+    assert_allclose(result[x], 0.9 * pasts + gains * result[u], atol=1e-10)
+    for t in (0, 1, 5):
+        states, inputs = ([cp.Variable(size) for _ in gains[t : t + 8]] for _ in range(2))
+        rounds = map(own, states, inputs, [pasts[t], *states], gains[t:], targets[t:])
+        costs, limits = zip(*rounds, strict=True)
+        whole = cp.Problem(cp.Minimize(sum(costs)), [c for each in limits for c in each])
+        whole.solve("SCS", eps=1e-10)
+        assert_allclose(result[u][t], inputs[0].value, atol=1e-4)
+
+
 def test_the_worked_case_of_a_loss_with_memory():
     """c (x_t + x_(t-1)) / 2 with x_0 = x_1, and steps that allow for the memory."""
     x, now, before = cp.Variable(bounds=[-1, 1]), cp.Parameter(), cp.Parameter()
