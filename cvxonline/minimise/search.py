@@ -38,7 +38,7 @@ from cvxonline.solvers.equilibration import equilibrated
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
 from cvxonline.solvers.interior import Finish
-from cvxonline.solvers.kinked_parts import suits
+from cvxonline.solvers.kinked_parts import is_steep, suits
 from cvxonline.solvers.krylov import truncated_newton
 from cvxonline.solvers.linear import Cut
 from cvxonline.solvers.multipliers import is_isolated, with_multipliers
@@ -144,6 +144,8 @@ class Search:
             yield self._origin
         if has_interior:
             yield partial(self._each, self._interior)
+        if Method.INTERIOR in methods and not self.alone:
+            yield partial(self._in_slices, partial(self._interior, at_start=False))
         if self.solver is None and is_small:
             yield partial(self._each, self._multipliers)
         first, *others = [self.solver] if self.solver else DEFAULT_SOLVERS
@@ -263,7 +265,7 @@ class Search:
             return
         self._found.confine(rows, objective, Frame(points, np.ones_like(points[:1])), Effort.SOME)
 
-    def _interior(self, rows: Array, within: Sets | None = None) -> None:
+    def _interior(self, rows: Array, within: Sets | None = None, at_start: bool = True) -> None:
         found = self._found
         if self.alone and len(rows) > 1:
             centers = found.lifted(rows)
@@ -271,7 +273,7 @@ class Search:
                 self._whole(rows, within), Frame(centers, 0 * centers + self._radii[rows, None])
             )
         else:
-            posed = self._posed(rows, at_start=True, within=within)
+            posed = self._posed(rows, at_start, within=within)
         if (solved := posed.by_interior_point()) is None:
             return
         answer, finishes = solved
@@ -388,7 +390,7 @@ class Search:
             if is_open or (is_quadratic and sets.route is Route.DAQP):
                 return True
         is_shared = self.objective.count >= _WORTH_SHARING and not self.alone
-        return is_shared and any(program.has_edge for program in programs)
+        return is_shared and any(p.has_edge or any(map(is_steep, p.nodes)) for p in programs)
 
     @property
     def _is_unbounded(self) -> bool:

@@ -12,7 +12,7 @@ from cvxonline.core.primitives import Array, Numbers
 from cvxonline.core.sparse import entrywise
 from cvxonline.losses.atoms.extremes import Max, SumLargest
 from cvxonline.losses.atoms.norms import Norm2, NormInf
-from cvxonline.losses.atoms.powers import Huber
+from cvxonline.losses.atoms.powers import AbsPower, Huber, PosPower
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
 from cvxonline.losses.cones import CONES
@@ -21,7 +21,7 @@ from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import Setting
 from cvxonline.losses.sweep import Sweep, jacobian_of
 from cvxonline.solvers.grams import Rows, Sums
-from cvxonline.solvers.kinks import Blunt, Entrywise, Goal, Kink, Largest
+from cvxonline.solvers.kinks import Blunt, Entrywise, Goal, Kink, Largest, Steep
 from cvxonline.solvers.lorentz import Length
 from cvxonline.solvers.objective import Part
 from cvxonline.solvers.scaling import Scales
@@ -32,6 +32,8 @@ _MOST_STRETCH = 1e6
 _FIRST_MULTIPLIER = 4.0
 # A kink without weight counts this much, so that nothing is divided by zero.
 _WEIGHTLESS = 1e-64
+# Below this exponent, most slopes belong to arguments that are lost in the kinks' softness.
+_FLATTEST = 1.1
 
 
 def suits(program: Program) -> bool:
@@ -40,9 +42,15 @@ def suits(program: Program) -> bool:
 
 
 def kinks_of(program: Program) -> list[Node]:
-    """The kinks, and the Huber terms, among whose pieces Newton's steps would cycle."""
-    is_soft = (n.rule is Huber and not (n.is_nested or n in program.feeders) for n in program.nodes)
-    return [n for n, soft in zip(program.nodes, is_soft, strict=True) if soft or n.rule.kinked]
+    """The kinks, and the Huber terms and steep powers, around which Newton's steps would cycle."""
+    alone = (n for n in program.nodes if not (n.is_nested or n in program.feeders))
+    soft = {n for n in alone if n.rule is Huber or is_steep(n)}
+    return [n for n in program.nodes if n in soft or n.rule.kinked]
+
+
+def is_steep(node: Node) -> bool:
+    """Whether it is a power whose curvature has no end at 0, and whose slope can place u."""
+    return node.rule in (AbsPower, PosPower) and _FLATTEST < node.settings[0] < 2
 
 
 class KinkedPart:
@@ -67,7 +75,7 @@ class KinkedPart:
         self.least_weights = {}
         for node in nodes:
             reach, weight = scales.of_kinks[node], np.abs(weights[node])
-            if node.rule not in CONES:
+            if node.rule not in CONES and not is_steep(node):
                 # In this unit every product weighs the same in the loss.
                 reach = np.minimum(share / weight, _MOST_STRETCH * reach)
             self.least_weights[node] = (
@@ -200,6 +208,8 @@ def _kink_of(node: Node, settings: list[Setting], u: Array, reach: Array, unit: 
     """The node's kinks at the start, where its argument is `u`."""
     if node.rule is Huber:
         return Blunt(node, u, reach, unit, settings[0])
+    if is_steep(node):
+        return Steep(node, u, reach, node.settings[0])
     if node.is_entrywise:
         return Entrywise(node, u, reach, unit, node.rule.slope_range)
     if node.rule is Norm2:

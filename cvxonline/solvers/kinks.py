@@ -18,6 +18,7 @@ import numpy as np
 
 from cvxonline.core.primitives import Array, Numbers, apply_blocks, join, mark_largest, split
 from cvxonline.losses.atoms.norms import NormInf
+from cvxonline.losses.atoms.powers import AbsPower, PosPower
 from cvxonline.losses.operators import dense
 from cvxonline.losses.program import Node
 from cvxonline.losses.rules import TINY
@@ -208,6 +209,36 @@ class Blunt(Entrywise):
 
     def own_slopes(self, slopes: Array) -> Array:
         return 2 * self.threshold * slopes
+
+
+class Steep(Entrywise):
+    """|u|^p or max(u, 0)^p for p < 2. The curvature has no end at 0, but u is smooth in s."""
+
+    kept = (*Kink.kept, "has_shrunk")
+
+    def __init__(self, node: Node, u: Array, reach: Array, power: float) -> None:
+        is_one_sided = node.rule is PosPower
+        super().__init__(
+            node, u, reach, reach ** (power - 1), (0 if is_one_sided else -np.inf, np.inf)
+        )
+        self.slopes = self.slopes if is_one_sided else AbsPower.slope(u, power)
+        self.power, self.has_shrunk = power, np.zeros(u.shape, dtype=bool)
+        self.least: Numbers = SPARE * reach
+
+    def linearise(self, u: Array, weight: Array, slack: Numbers) -> None:
+        p, own = self.power, AbsPower.slope(u, self.power)
+        # Towards 0 a step only halves s, so there it follows u.
+        is_behind = self.has_shrunk & (np.abs(own) < np.abs(self.slopes))
+        self.slopes = np.where(is_behind, own, self.slopes)
+        sizes = (np.abs(self.slopes) / p) ** (1 / (p - 1))
+        # From 0 itself, the first step would hold u still.
+        give, self.least = np.maximum(sizes, self.least) ** (2 - p) / (p * (p - 1)), 0.0
+        super().linearise(u - np.sign(self.slopes) * sizes, weight, give)
+
+    def advance(self, share: Array, swell: Array | None) -> None:
+        before = np.abs(self.slopes)
+        super().advance(share, swell)
+        self.has_shrunk = (np.abs(self.slopes) < before) & (not len(self.ends))
 
 
 class Largest(Entrywise):

@@ -34,6 +34,13 @@ def landing():
     return cp.sum(cp.norm(push, axis=0)), [*ends, cp.norm(push, axis=0) <= 3]
 
 
+def impact():
+    """It starts where the curvature of its powers has no end."""
+    trade = cp.Variable(2)
+    costs = cp.power(cp.abs(trade), 1.5) + cp.power(cp.pos(trade - 0.2), 1.5)
+    return cp.sum(costs) - (start + 1.5) @ trade, [cp.sum(trade) <= 1.5]
+
+
 def posed(loss, constraints, starts):
     layout = Layout(tuple(cp.Problem(cp.Minimize(loss), constraints).variables()))
     data = {id(start): starts}
@@ -45,7 +52,7 @@ def posed(loss, constraints, starts):
     return Objective(parts, ROUNDS, layout.dimension)
 
 
-@pytest.mark.parametrize("model", [store, landing])
+@pytest.mark.parametrize("model", [store, landing, impact])
 @np.errstate(all="ignore")
 def test_the_slopes_balance_at_the_minima(model, rng):
     (loss, constraints), starts = model(), rng.uniform(-1, 1, (ROUNDS, 2))
