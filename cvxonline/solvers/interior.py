@@ -52,6 +52,7 @@ _LATE, _CAUTIOUS = 20, 0.9
 _WORTH_DROPPING = 0.2
 # The share of its diagonal that makes a semidefinite matrix definite in spite of rounding.
 _RIDGE = 1e-14
+# Many pairs make the steps short, and may take three times as many.
 _MOST_STEPS, _MOST_HALVINGS = 50, 30
 # Equalities are solved beforehand if that leaves this share of the entries, and so many for each
 # diagonal of a band.
@@ -118,7 +119,7 @@ def _followed(path: _Path, is_rough: bool) -> tuple[list[dict[Node, Array]], Arr
     slopes = [piece.slopes() for piece in path.pieces]
     active, is_going = np.arange(count), np.ones(count, dtype=bool)
     lengths = np.full(count, np.inf)
-    for step in range(_MOST_STEPS):
+    for step in range(max(_MOST_STEPS, min(int(path.pairs**0.5), 3 * _MOST_STEPS))):
         before, lengths = lengths, norm(path.step(is_late=step >= _LATE))
         is_going &= np.isfinite(lengths)
         is_done = (path.gap < 10 * _FINAL) & (lengths < _LAST_MOVE)
