@@ -135,7 +135,8 @@ class Search:
         }
         limits = self.sets.constraints(1).program
         is_small = limits.dimension <= LARGEST_NEWTON
-        has_interior = Method.NEWTON in methods and limits.nodes and is_small and suits(limits)
+        has_kinks = limits.nodes or self._is_steep
+        has_interior = Method.NEWTON in methods and has_kinks and is_small and suits(limits)
         for method in methods:
             if method is Method.NEWTON and has_interior and self._is_hard_for_newton:
                 yield attempts[Method.INTERIOR]
@@ -390,7 +391,11 @@ class Search:
             if is_open or (is_quadratic and sets.route is Route.DAQP):
                 return True
         is_shared = self.objective.count >= _WORTH_SHARING and not self.alone
-        return is_shared and any(p.has_edge or any(map(is_steep, p.nodes)) for p in programs)
+        return is_shared and (self._is_steep or any(program.has_edge for program in programs))
+
+    @property
+    def _is_steep(self) -> bool:
+        return any(is_steep(node) for program in self._found.programs for node in program.nodes)
 
     @property
     def _is_unbounded(self) -> bool:

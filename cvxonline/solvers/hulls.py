@@ -16,6 +16,8 @@ from cvxonline.solvers.objective import Objective, Part, Tangents
 
 # Equalities stay as they are if solving them magnifies anything by more than this.
 _MAGNIFIED = 1e3
+# An entry under a kink is solved for as if its column were this share of what it is.
+_RELUCTANCE = 1 / 16
 
 
 def solutions(matrix: Array) -> tuple[Array, Array] | None:
@@ -52,14 +54,15 @@ class Hull(NamedTuple):
     @staticmethod
     def of(whole: Objective) -> Hull | None:
         """None if they cannot be solved accurately."""
-        nodes, first = equalities_of(whole), np.zeros(1, np.intp)
-        matrices = [part.block.take(first).matrices([node])[0] for node, part in nodes.items()]
-        matrix = np.vstack(
-            [np.pad(m, [(0, 0), (0, whole.dimension - m.shape[1])]) for m in matrices]
-        )
-        if not (found := solutions(matrix / (sizes := norm(matrix))[:, None])):
+        nodes = equalities_of(whole)
+        matrix, is_kinked = _rows(whole, nodes), _rows(whole, _other_kinks(whole)).any(axis=0)
+        # The entries under kinks are best left free, since their rows then stay sparse.
+        units = np.where(is_kinked, _RELUCTANCE, 1.0)
+        sizes = norm(matrix)
+        if not (found := solutions(matrix * units / sizes[:, None])):
             return None
-        basis, lift = found[0], found[1] / sizes
+        basis, lift = units[:, None] * found[0], units[:, None] * found[1] / sizes
+        basis = basis / np.abs(basis).max(axis=0)
         offsets = np.hstack([part.block.offset(node.argument) for node, part in nodes.items()])
         left = replace(whole, parts=[_without(part, nodes) for part in whole.parts])
         return Hull(whole, left, Frame(offsets @ lift.T, basis[None]), lift)
@@ -80,6 +83,18 @@ class Hull(NamedTuple):
             for part in self.whole.parts
         ]
         return replace(self.whole, parts=parts), points
+
+
+def _other_kinks(objective: Objective) -> dict[Node, Part]:
+    kinks = ((node, part) for part in objective.parts for node in part.block.program.kinks)
+    return {node: part for node, part in kinks if node.rule is not Zero and not node.is_nested}
+
+
+def _rows(objective: Objective, nodes: dict[Node, Part]) -> Array:
+    """The nodes' matrices in the first round, one below the other."""
+    own = [part.block.take(np.zeros(1, np.intp)).matrices([n])[0] for n, part in nodes.items()]
+    wide = (np.pad(each, [(0, 0), (0, objective.dimension - each.shape[1])]) for each in own)
+    return np.vstack([np.zeros((0, objective.dimension)), *wide])
 
 
 def _without(part: Part, nodes: dict[Node, Part]) -> Part:

@@ -137,7 +137,8 @@ def _followed(path: _Path, is_rough: bool) -> tuple[list[dict[Node, Array]], Arr
             finishes[active[is_going & is_clean]] = Finish.CLEAN
             is_done = is_clean | (is_done & (path.gap < 10 * _LEAST))
         # Among many minimisers, only rounding moves the point on.
-        is_least = (path.gap < 10 * _LEAST) | (step >= _LATE) & (lengths < _LAST_MOVE)
+        is_least = (path.gap > 0) & (path.gap < 10 * _LEAST)
+        is_least |= (step >= _LATE) & (lengths < _LAST_MOVE)
         is_done |= (is_least & (lengths > before / 2)) | (is_rough & (path.gap < _ROUGH))
         if not (is_going := is_going & ~is_done).any():
             break
