@@ -1,5 +1,6 @@
 """Follow the regularised leader, on the losses' tangents."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -42,17 +43,22 @@ class FTRL(Regularised):
         return bool(self.regulariser.declared == "euclidean")
 
     def init(self, x: Array, context: Context) -> State:
-        return self.first_state(x, context, 1.0)
+        state = self.first_state(x, context, 1.0)
+        if self.is_centred:
+            return state
+        # The gradients must outweigh the regulariser's slope only to hold the start.
+        held = math.sqrt(self.regulariser.dual_square(state.slope, context.domain) / 2.0)
+        return state._replace(scale=max(state.scale, min(held, state.textbook)))
 
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
-        x, _, _, before, textbook, slope, pull = state
+        x, _, _, before, textbook, start, slope, pull = state
         gradient = loss.gradient(x)
         step, energy, scale = self.paced(state, gradient, loss, context)
         pull = (before / scale * pull if before < scale else pull) + gradient
         if step != 0.0:
             tilt = step * pull - slope if self.is_centred else step * pull
             x = self.regulariser.minimiser(tilt, x, context.domain)
-        return State(x, step, energy, scale, textbook, slope, pull)
+        return State(x, step, energy, scale, textbook, start, slope, pull)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """At most 2 (sqrt(Psi / sigma) + D) sqrt(sum |g|^2), for the textbook scale."""

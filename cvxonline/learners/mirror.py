@@ -36,11 +36,11 @@ class MirrorDescent(Regularised):
         return self.first_state(x, context, 2.0)
 
     def update(self, state: State, loss: LossOracle, context: Context) -> State:
-        x, _, _, _, textbook, slope, pull = state
+        x, _, _, _, textbook, start, slope, pull = state
         gradient = loss.gradient(x)
         step, energy, scale = self.paced(state, gradient, loss, context)
         x = self.regulariser.mirror_step(x, gradient, step, context.domain)
-        return State(x, step, energy, scale, textbook, slope, pull)
+        return State(x, step, energy, scale, textbook, start, slope, pull)
 
     def guarantees(self, run: Run) -> Iterator[Guarantee]:
         """At most (max B(u, x_t) / a + a / sigma) sqrt(sum |g|^2), for a constant scale."""

@@ -28,7 +28,8 @@ class State(NamedTuple):
     energy: float  # the sum of the gradients' squared dual norms
     scale: float  # a
     textbook: float  # where a stops growing
-    slope: Array  # the regulariser's gradient at the start
+    start: Array
+    slope: Array  # the regulariser's gradient there
     pull: Array  # for FTRL, the sum of the gradients, each times its own a over the last
 
 
@@ -57,6 +58,9 @@ class Regularised(Learner):
                 f"{name}'s regulariser is infinite at the first decision. Keep the feasible set "
                 "inside its domain, as with x >= 0 for the entropy, or start elsewhere."
             )
+        if psi.is_at_edge(x):
+            # No mirror step leads away from there.
+            x = psi.minimiser(0.0 * x, x, domain)
         scale = textbook = float(self.scale or 0.0)
         if self.step is None and self.scale is None and domain.diameter > 0.0:
             span, sigma = self.diameter or domain.diameter, psi.strong_convexity(domain)
@@ -65,7 +69,7 @@ class Regularised(Learner):
             product = (sigma or curve) * (curve if curve < math.inf else sigma)
             textbook = boldness * span * math.sqrt(product / 8) if product > 0.0 else math.inf
             scale = textbook if self.diameter else 0.0
-        return State(x, 0.0, 0.0, scale, textbook, psi.slope(x), np.zeros_like(x))
+        return State(x, 0.0, 0.0, scale, textbook, x, psi.slope(x), np.zeros_like(x))
 
     def paced(
         self, state: State, gradient: Array, loss: LossOracle, context: Context
@@ -74,12 +78,12 @@ class Regularised(Learner):
 
         The scale is OGD's reach over sqrt(2), with lengths measured by the regulariser's gradient.
         """
-        x, _, energy, scale, textbook, slope, _ = state
+        x, _, energy, scale, textbook, start, slope, _ = state
         psi, domain = self.regulariser, context.domain
         square = psi.dual_square(gradient, domain)
         energy += square
         if scale < textbook:
-            reached = psi.dual_square(psi.slope(x) - slope, domain)
+            reached = psi.dual_square(psi.travelled(x, start, slope), domain)
             if is_news(scale, square, energy):
                 reached = max(reached, self._first_square(x, gradient, loss, domain))
             scale = min(max(math.sqrt(reached / 2.0), scale), textbook)
@@ -97,7 +101,7 @@ class Regularised(Learner):
             return 0.0
         # Halfway there, since the regulariser may be infinitely steep at the boundary.
         middle = (x + domain.project(x - length / norm(way) * way)) / 2.0
-        rise = psi.dual_square(psi.slope(middle) - psi.slope(x), domain)
+        rise = psi.dual_square(psi.travelled(middle, x, psi.slope(x)), domain)
         # A regulariser that is flat there tells nothing of the scale.
         return 4.0 * rise if rise > 0.0 else math.inf
 

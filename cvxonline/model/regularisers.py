@@ -20,6 +20,7 @@ from cvxonline.declaration.layout import Layout
 from cvxonline.declaration.names import ByVariable
 from cvxonline.declaration.previous import copy_of
 from cvxonline.declaration.recipes import recipe_of
+from cvxonline.declaration.switching import applied
 from cvxonline.declaration.trees import label, leaves
 from cvxonline.losses.atoms import entropies, norms, powers
 from cvxonline.losses.block import Block
@@ -27,6 +28,7 @@ from cvxonline.losses.constants import Constants
 from cvxonline.losses.reader import Reader
 from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounds import Oracles, oracle_class
+from cvxonline.losses.rules import TINY
 from cvxonline.losses.simple import quadratic_block
 from cvxonline.losses.symmetry import none_implied
 from cvxonline.minimise.steps import Step
@@ -47,7 +49,7 @@ class Regulariser:
     Its norm is the Euclidean one, along the set's affine hull. `recipe` identifies it in a file.
     """
 
-    exported = frozenset(("minimiser", "mirror_step", "slope", "dual_square"))
+    exported = frozenset(("minimiser", "mirror_step", "slope", "dual_square", "travelled"))
     route = Route.CONIC
 
     def __init__(self, block: Block, declared: Declared, recipe: object) -> None:
@@ -83,6 +85,27 @@ class Regulariser:
         """The squared dual norm of a gradient, or of each row."""
         gradient = domain.tangent(gradient)
         return dot(gradient, gradient)
+
+    @interpreted
+    def travelled(self, x: Array, start: Array, slope: Array) -> Array:
+        """How its gradient has changed since `start`, where it was `slope`.
+
+        Near the edge of a domain it changes without limit, so the flatter half counts twice.
+        """
+        if not self._oracles.has_domain:
+            return self.slope(x) - slope
+        middle = self.slope((x + start) / 2.0)
+        first, second = middle - slope, self.slope(x) - middle
+        return 2.0 * np.where(np.abs(first) < np.abs(second), first, second)
+
+    def is_at_edge(self, x: Array) -> bool:
+        """Whether its slope at x is infinite, as the entropy's is at 0."""
+        sweep = self._block.sweep(x)
+        return any(
+            ((u <= TINY) & (np.abs(sweep.slopes[node]) > 1)).any()
+            for node, u in sweep.arguments.items()
+            if node.rule.half_line
+        )
 
     def values(self, rows: Array) -> Array:
         """psi at each row."""
@@ -133,10 +156,19 @@ class Regulariser:
         return oracle_class(self._block)(self._block.values.values(), None)  # type: ignore[arg-type]
 
 
-class Euclidean(Regulariser):
+class _ClosedForm(Regulariser):
+    route = Route.CLOSED_FORM
+
+    def travelled(self, x: Array, start: Array, slope: Array) -> Array:
+        return self.slope(x) - slope
+
+    def is_at_edge(self, x: Array) -> bool:
+        return False
+
+
+class Euclidean(_ClosedForm):
     """weight |y - centre|^2 / 2 and a constant, whose steps are projections."""
 
-    route = Route.CLOSED_FORM
     _weight: float
     _centre: Array
 
@@ -162,10 +194,9 @@ class Euclidean(Regulariser):
         return self._weight * reach * (reach / 2 + norm(domain.tangent(nearest - self._centre)))
 
 
-class Entropy(Regulariser):
+class Entropy(_ClosedForm):
     """weight * sum(y ln y) + tilt @ y and a constant, on a simplex. Its norm is the 1-norm."""
 
-    route = Route.CLOSED_FORM
     _weight: float
     _tilt: Array
     _mass: float
@@ -239,7 +270,7 @@ def _read(declared: Declared, layout: Layout) -> tuple[Block, object]:
         expression = -sum(cp.sum(cp.entr(variable)) for variable in own.variables)
     elif callable(declared) and not isinstance(declared, cp.Expression):
         point = ByVariable(zip(layout.variables, own.variables, strict=True))
-        expression = declared(point if len(point) > 1 else own.variables[0])
+        expression = applied(declared, point, "a regulariser")
     else:
         raise DeclarationError(
             'A regulariser must be "euclidean", "entropy", or a function of the decision such as '

@@ -97,6 +97,27 @@ def test_the_textbook_steps_meet_their_closed_bounds():
     assert [check.verdict for check in result.certificate.checks] == ["holds"] * 2
 
 
+@pytest.mark.parametrize(
+    ("learner", "top"),
+    [
+        (co.MirrorDescent("entropy"), np.inf),
+        (co.FTRL("entropy"), np.inf),
+        (co.FTRL(lambda x: -cp.sum(cp.sqrt(x))), 3.0),
+    ],
+)
+def test_the_default_step_suits_a_regulariser_with_an_edge(learner, top, rng):
+    rows = rng.normal(size=(60, 4))
+    rows[:, 0] = rows[:, 1:] @ [2, 0.5, -1] + rows[:, 0]
+
+    def limits(x):
+        return [x >= 0, x <= top][: 1 + (top < np.inf)]
+
+    problem = stream(lambda x, row: cp.square(row[1:] @ x - row[0]), rows, limits, 3)
+    result = problem.run(learner)
+    assert result.decisions.min() > 0 and result.certificate.verdict != "violated"
+    assert result.loss_values[30:].sum() < 2 * problem.run(co.OGD()).loss_values[30:].sum()
+
+
 def test_a_kink_suits_the_leader_but_not_the_theorems_of_mirror_descent():
     def net(x):
         return cp.sum_squares(x) / 2 + cp.norm1(x)
@@ -246,3 +267,12 @@ def test_a_bandit_gets_no_proximal_step():
 def test_noise_refuses_the_proximal_step(learner):
     with pytest.raises(co.Error, match="proximal"):
         linear("ball").run(learner, feedback=co.Noisy(gradient=0.1))
+
+
+def test_a_function_of_one_variable_is_refused_where_there_are_several():
+    x, y = cp.Variable(2), cp.Variable()
+    losses = [cp.sum_squares(x - 1) + cp.square(y)]
+    with pytest.raises(co.DeclarationError, match="a regulariser is a function of"):
+        co.Problem(losses).run(co.FTRL(cp.sum_squares))
+    with pytest.raises(co.DeclarationError, match="switching_cost is a function of"):
+        co.Problem(losses, switching_cost=cp.norm1)
