@@ -29,7 +29,8 @@ from cvxonline.model.instance import Instance
 from cvxonline.regret import DYNAMIC, VIOLATIONS
 from cvxonline.regret.checks import Check, checks_of
 from cvxonline.regret.expectation import Expectation, expectations
-from cvxonline.regret.run import Played, Run
+from cvxonline.regret.played import Played
+from cvxonline.regret.run import Run
 from cvxonline.report import comparisons
 from cvxonline.report.protocols import Failure
 from cvxonline.result import Result

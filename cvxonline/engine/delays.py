@@ -19,7 +19,7 @@ from cvxonline.regret.hearing import DELAYED, Hearing
 
 # A delay of this many rounds, or an infinite one, outlasts any run.
 NEVER = 2**40
-_TOO_FEW = "co.Delayed has no delay for this round. Give it one for each round, or one number."
+_TOO_FEW = "co.Delayed has fewer delays than there are rounds. Give one for each, or one number."
 
 
 @dataclass(frozen=True)

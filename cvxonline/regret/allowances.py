@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cvxonline.core.kinds import Route
-from cvxonline.core.primitives import EPSILON, Array
+from cvxonline.core.primitives import EPSILON, Array, Numbers
 from cvxonline.core.tolerances import TERMS_ROUNDING
 from cvxonline.losses.block import Block
 from cvxonline.losses.sweep import Sweep, settle
@@ -20,6 +20,11 @@ _STEEPEST = 1e6
 def rounding_of(terms: Array) -> float:
     """The allowance for rounding in a sum of these terms."""
     return float(TERMS_ROUNDING * np.abs(terms[np.isfinite(terms)]).sum())
+
+
+def by_prefix(paid: Array, best: Numbers) -> Array:
+    """The allowance for each prefix's regret, from the rounding in the two sides' costs."""
+    return 4 * (np.cumsum(paid) + np.cumsum(best))
 
 
 def term_sizes(block: Block, sweep: Sweep) -> Array:

@@ -14,7 +14,7 @@ from cvxonline.core.guarantee import Assumption, Constant, Guarantee, cause
 from cvxonline.core.interval import Interval
 from cvxonline.core.primitives import Array
 from cvxonline.regret import DYNAMIC, REGRETS, VIOLATIONS
-from cvxonline.regret.allowances import PROJECTION_ACCURACY
+from cvxonline.regret.allowances import PROJECTION_ACCURACY, by_prefix
 from cvxonline.regret.run import Run
 from cvxonline.regret.violations import excesses
 from cvxonline.regret.wellformed import bracket, constants_of, malformed, well_formed
@@ -239,7 +239,8 @@ def _built_in(run: Run, measure: str) -> _Measured:
         noise = PROJECTION_ACCURACY[run.instance.sets.route] * np.where(sizes < np.inf, sizes, 0.0)
         return _Measured(float(curve[-1]), Interval.of(curve), excesses(noise, measure))
     value = float(run.gaps(measure).sum())
-    return _Measured(value, run.regrets_so_far(measure), run.allowances(measure))
+    allowances = by_prefix(run.cost_roundings, run.comparator(measure).rounding)
+    return _Measured(value, run.regrets_so_far(measure), allowances)
 
 
 def _own(run: Run, guarantee: Guarantee, given: object, bounds: Interval) -> _Measured:

@@ -201,7 +201,7 @@ def test_what_cannot_be_delayed_is_refused():
         feedback = "bandit"
 
     for learner, feedback, cause in (
-        (co.OGD(), co.Delayed([1, 2]), "no delay for"),
+        (co.OGD(), co.Delayed([1, 2]), "fewer delays than"),
         (co.OGD(), [co.Delayed(1), co.Delayed(2)], "differ in name"),
         (co.Clairvoyant(), co.Delayed(1), "before its decision"),
         (co.Resolve(), [co.Delayed(1), co.Noisy(value=1)], "exact data"),

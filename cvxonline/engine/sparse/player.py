@@ -22,7 +22,7 @@ from cvxonline.losses.rounds import ORACLES, Loss
 from cvxonline.losses.touches import Touches, touches
 from cvxonline.minimise.recourse import response_of
 from cvxonline.model.instance import Instance
-from cvxonline.regret.run import Played
+from cvxonline.regret.played import Played
 from cvxonline.sets.balls import Ball
 from cvxonline.sets.boxes import Box, Space
 
