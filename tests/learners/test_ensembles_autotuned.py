@@ -122,3 +122,16 @@ def test_a_moving_set_sends_no_expert_far_along_a_flat_model(length, box, rng):
     data = {level: rng.normal(size=(40, 3)), aim: 1 + 0.1 * rng.normal(size=(40, 10))}
     problem = co.Problem(length(x - aim), limits, data=data, known=[level])
     assert problem.run(co.AutoTuned()).total_loss < 1.2 * problem.run(co.OGD()).total_loss
+
+
+@pytest.mark.parametrize("steep", [0.0, 1.0])
+@pytest.mark.parametrize("seed", [1, 4])
+def test_late_losses_with_linear_stretches_do_not_throw_it_out(seed, steep):
+    rng = np.random.default_rng(seed)
+    x, level, aim = cp.Variable(10), cp.Parameter(3), cp.Parameter(10)
+    limits = [rng.normal(size=(3, 10)) @ x == level]
+    data = {level: rng.normal(size=(40, 3)), aim: 1 + 0.1 * rng.normal(size=(40, 10))}
+    loss = cp.sum(cp.huber(x - aim, 0.1)) + (cp.exp(x[0] - aim[0]) if steep else 0.0)
+    problem, late = co.Problem(loss, limits, data=data, known=[level]), co.Delayed(1)
+    own, plain = (problem.run(each, feedback=late) for each in (co.AutoTuned(), co.OGD()))
+    assert own.total_loss < 1.2 * plain.total_loss

@@ -27,7 +27,7 @@ from cvxonline.learners.edges import ROOM, short_of_edge
 from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, capped, nothing, scored
 from cvxonline.learners.ensembles.pools.fits import Fits, Fitter
 from cvxonline.learners.ensembles.pools.kinks import PERIOD, Kinks, Window, first_kinks, with_kink
-from cvxonline.learners.ensembles.pools.safeguards import STEEP, overshoot_hints, replaced
+from cvxonline.learners.ensembles.pools.safeguards import STEEP, overshoot_hints, reined, replaced
 from cvxonline.learners.ensembles.pools.solving import credit_after, solved
 from cvxonline.learners.metrics import DAMPING, FLAT, descended_in_norm
 from cvxonline.learners.priors import Columns, Ridges, columns_after, first_columns, ridges_of
@@ -221,6 +221,9 @@ class NewtonPool(Pool[State]):
             ridges = ridges_of(columns, gauge, unit, loss)
         if count and (is_due or (loss.has_hessian and not levels_off(loss))):
             fits, whole = self.fitter.minimisers(fits, ridges, anchor, turn, domain)
+            if loss.has_hessian and not loss.is_quadratic:
+                # A model sees no end to a linear stretch, but the loss does.
+                whole = reined(whole, x, loss.values(whole) - spot.value, gauge.typical)
 
         if len(own) and (gauge.fall if loss.has_hessian else gauge.typical) > 0.0:
             slopes = domain.tangent(loss.gradients(own))

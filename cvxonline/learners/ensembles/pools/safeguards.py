@@ -61,6 +61,16 @@ def recalled(
     return points, rises, strays, kept
 
 
+def reined(points: Array, x: Array, rises: Array, most: float) -> Array:
+    """The points, drawn towards x until by convexity no finite rise of the loss is over `most`."""
+    if largest(rises) > most:
+        points = points.copy()
+        for k in range(len(points)):
+            if most < rises[k] < math.inf:
+                set_row(points, k, x + most / rises[k] * (points[k] - x))
+    return points
+
+
 def overshoot_hints(rises: Array, is_first_move: bool) -> Array:
     """A guess at the next losses. Before any expert has a record, a fall counts as well."""
     return np.maximum(OVERSHOOT * rises, -math.inf if is_first_move else 0.0)
