@@ -166,6 +166,15 @@ class TestAutoTuned:
             result.loss_values[50:].mean() < 1.2 * (result.total_loss - result.static_regret) / 200
         )
 
+    def test_idle_features_cost_it_far_less_than_they_cost_least_squares(self, rng):
+        features, noise = np.c_[rng.normal(size=(150, 25)), np.ones(150)], rng.normal(size=150)
+        problem = regression(features * 10 ** rng.uniform(-3, 3, 26), 3 * features[:, 0] + noise)
+        own, plain = (
+            problem.run(each).loss_values[40:].sum() - noise[40:] @ noise[40:]
+            for each in (co.AutoTuned(), co.DiscountedNewton(1.0))
+        )
+        assert own < 0.6 * plain
+
     def test_it_classifies_raw_features(self, rng):
         features, targets = drawn(rng, 200)
         guesses = predictions(co.AutoTuned(), raw(features, 10.0), np.sign(targets), "logistic")

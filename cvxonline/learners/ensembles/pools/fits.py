@@ -32,6 +32,8 @@ from cvxonline.learners.priors import Ridges
 
 # The penalty that draws a fit to the set, as a share of its curvature.
 _STIFFNESS = 0.3
+# The least squared t-statistic that a selective ridge goes by.
+_DOUBT = 0.01
 
 
 class Fits(NamedTuple):
@@ -45,7 +47,8 @@ class Fits(NamedTuple):
 class Fitter:
     """Fits with these discounts and ridges. The ridge is on centred and scaled columns.
 
-    It draws a fit without a discount to the start, and any other to the first fit.
+    It draws a fit with a discount to the first fit, and any other to the start. Of those, all but
+    the first are selective: the ridge spares the entries that the first fit shows to matter.
     """
 
     discounts: Array
@@ -55,6 +58,16 @@ class Fitter:
     def followers(self) -> Array:
         """1 for each fit that is drawn to the first, else 0."""
         return 1.0 * (self.discounts < 1.0)
+
+    @cached_property
+    def selective(self) -> Array:
+        """1 for each selective fit, else 0."""
+        return np.append(0.0, 1.0 - self.followers[1:])
+
+    @cached_property
+    def plain(self) -> Array:
+        """The opposite, as a column."""
+        return 1.0 - self.selective[:, None]
 
     def init(self, dimension: int) -> Fits:
         """The sums of no rounds."""
@@ -73,12 +86,15 @@ class Fitter:
         )
 
     def minimisers(
-        self, fits: Fits, scales: Ridges, origin: Array, turn: Turn, domain: ConvexSet
+        self, fits: Fits, scales: Ridges, origin: Array, turn: Turn, gauge: Gauge, domain: ConvexSet
     ) -> tuple[Fits, Array]:
         """Each fit's next point, under its own ridge and the common prior."""
         x, points, order = turn.x, turn.points[: len(self.ridges)], len(origin)
-        ridges, curvatures = outer(self.ridges, scales.spreads), fits.curvatures
-        pulls = (x - origin) - outer(self.followers, points[0] - origin)
+        learnt, curvatures = points[0] - origin, fits.curvatures
+        # Each entry's squared t-statistic, over the rounds.
+        evidence = learnt * learnt * scales.spreads / (gauge.typical + FLAT) + _DOUBT / gauge.rounds
+        ridges = outer(self.ridges, scales.spreads) / (outer(self.selective, evidence) + self.plain)
+        pulls = (x - origin) - outer(self.followers, learnt)
         bent = matvec(curvatures.reshape(len(points) * order, order), x).reshape(points.shape)
         slopes = fits.tilts + bent + ridges * pulls
         if scales.prior[0, 0] > 0.0:

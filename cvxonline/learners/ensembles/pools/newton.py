@@ -35,7 +35,7 @@ from cvxonline.regret import STATIC
 from cvxonline.regret.run import Run
 
 _FITS = (
-    (1.0, 0.003), (1.0, 3.0), (0.99, 0.01), (0.95, 0.05), (0.92, 3.0), (0.8, 0.01), (0.6, 0.1),
+    (1.0, 0.003), (1.0, 3.0), (0.99, 0.01), (0.93, 1e-4), (0.92, 3.0), (0.8, 0.01), (0.6, 0.1),
     (0.0, 1e-6),
 )  # fmt: skip
 # The first fit is the best where nothing drifts, and the one with the least discount where there is
@@ -75,8 +75,9 @@ class NewtonPool(Pool[State]):
 
     Args:
         fits: A discount and a ridge for each expert that keeps a whole matrix. A ridge counts in
-            rounds' worth of the features' variances. It draws a fit with a discount of 1 to the
-            start, and any other to the first fit.
+            rounds' worth of the features' variances. It draws a fit with a discount below 1 to
+            the first fit, and any other to the start. The further fits with a discount of 1 are
+            selective: their ridge spares the entries that the first shows to matter.
         diagonals: A discount for each expert whose steps are scaled entry by entry.
     """
 
@@ -220,10 +221,11 @@ class NewtonPool(Pool[State]):
                 unit = 1.0 / (gauge.typical + FLAT)
             ridges = ridges_of(columns, gauge, unit, loss)
         if count and (is_due or (loss.has_hessian and not levels_off(loss))):
-            fits, whole = self.fitter.minimisers(fits, ridges, anchor, turn, domain)
-            if loss.has_hessian and not loss.is_quadratic:
-                # A model sees no end to a linear stretch, but the loss does.
-                whole = reined(whole, x, loss.values(whole) - spot.value, gauge.typical)
+            fits, whole = self.fitter.minimisers(fits, ridges, anchor, turn, gauge, domain)
+            if domain.is_moving and loss.has_hessian and not loss.is_quadratic:
+                # Here the mixer goes by the model, which sees no end to a linear stretch.
+                most = max(gauge.first, gauge.typical)
+                whole = reined(whole, x, loss.values(whole) - spot.value, most)
 
         if len(own) and (gauge.fall if loss.has_hessian else gauge.typical) > 0.0:
             slopes = domain.tangent(loss.gradients(own))
