@@ -38,7 +38,7 @@ class StaticComparator:
     @cached_property
     def _found(self) -> Minima:
         sets = self.sets
-        if not (isinstance(sets, MovingSets) and sets.is_general):
+        if not (isinstance(sets, MovingSets) and sets.has_costly_intersection):
             return self._within(sets)
         # Few rounds bind, and a minimiser within those that suits all the others is the answer.
         rounds, lower = np.zeros(1, dtype=np.intp), -np.inf

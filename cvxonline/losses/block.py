@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxonline.core.errors import Error
+from cvxonline.core.graph import postorder
 from cvxonline.core.primitives import Array, Numbers, diagonal_of
 from cvxonline.core.sparse import Matrix, Sparse
 from cvxonline.losses.affine import Affine
@@ -57,6 +58,14 @@ class Block:
             for own in (self.values, self.links, self.sizes)
         )
         return Block(self.program, values, len(rounds), links, sizes, self.roundings)
+
+    def only(self, tops: Iterable[Node]) -> Block:
+        """With just these nodes, and those that feed them."""
+        nodes = tuple(postorder(list(tops), lambda node: node.argument.sources))
+        weights = {s: each for s, each in self.program.weights.items() if s is None or s in nodes}
+        program = replace(self.program, nodes=nodes, weights=weights)
+        values = {each: self.values.get(each, each.value) for each in program.coefficients}
+        return replace(self, program=program, values=values)
 
     def sweep(self, x: Array) -> Sweep:
         """The chain rule at a point."""

@@ -11,17 +11,37 @@ from cvxonline.losses.atoms.powers import Square
 from cvxonline.losses.atoms.quadratics import QuadraticForm, form_roots
 from cvxonline.losses.block import Block
 from cvxonline.losses.coefficients import Coefficient
+from cvxonline.losses.cones import CONES, NonPositive
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import Rule, Setting
 
 
-def unrolled(block: Block, shared: int) -> Block:
-    """All the rounds at once. They share the first `shared` entries; each has its own others."""
-    count, own = block.count, block.program.dimension - shared
+def intersected(limits: Block, shared: int) -> Block:
+    """All the rounds' constraints. They share the first `shared` entries; each has its own others.
+
+    Without others, those that data only loosens or tightens are written once.
+    """
+    count, own = limits.count, limits.program.dimension - shared
     others = shared + np.arange(count * own).reshape(count, own)
     columns = np.column_stack([np.tile(np.arange(shared), (count, 1)), others])
-    dimension = shared + count * own
-    return _substituted(block, Affine(dimension, (Term(None),)).gathered(columns), dimension)
+    if own:
+        return joined([(limits, columns)], shared + count * own)
+    reshaped = reshaped_by_data(limits.program)
+    plain = limits.only(n for n in limits.program.nodes if n.rule in CONES and n not in reshaped)
+    tightest = {c: v.max(axis=0, keepdims=True) if c.varies else v for c, v in plain.values.items()}
+    once = Block(plain.program, tightest, 1), columns[:1]
+    return joined([once, (limits.only(reshaped), columns)], shared)
+
+
+def reshaped_by_data(limits: Program) -> list[Node]:
+    """The constraints in which data has any part but the level of an inequality."""
+    found: list[Node] = []
+    for node in limits.nodes:
+        offset, sources = node.argument.offset, node.argument.sources
+        is_shifted = offset is not None and offset.varies and node.rule is not NonPositive
+        if node.turns or is_shifted or any(source in found for source in sources):
+            found.append(node)
+    return [node for node in found if node.rule in CONES]
 
 
 def mixed(block: Block, mixing: sp.sparray, width: int) -> Block:

@@ -14,7 +14,7 @@ from cvxonline.core.tolerances import MEMBERSHIP
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import NonPositive, Zero
 from cvxonline.losses.program import Node
-from cvxonline.losses.rewriting import unrolled
+from cvxonline.losses.rewriting import intersected
 from cvxonline.losses.simple import linear_constraints
 from cvxonline.sets.batches import Families, no_rows
 from cvxonline.sets.description import Description
@@ -68,7 +68,7 @@ class SetBuilder:
         """The decisions that are feasible in every round of a block."""
         builder = SetBuilder(self.dimension, self.solver)
         if block.first_undefined() is not None or not self._is_linear(block):
-            whole = builder(unrolled(block, self.dimension))
+            whole = builder(intersected(block, self.dimension))
             whole.general.is_passing = True
             return whole
         rest, turning = self._rest(block), self._turning_rows(block)

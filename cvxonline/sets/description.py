@@ -16,11 +16,13 @@ from cvxonline.core.rounding import power_of_two
 from cvxonline.losses.atoms.extremes import Abs, Max, Pos
 from cvxonline.losses.atoms.norms import Norm2, NormInf
 from cvxonline.losses.atoms.powers import Square
-from cvxonline.losses.atoms.quadratics import QuadraticForm, form_roots
+from cvxonline.losses.atoms.quadratics import QuadOverLin, QuadraticForm, form_roots
 from cvxonline.losses.atoms.spectral import LambdaMax, NuclearNorm, SigmaMax
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import NegativeSemidefinite, NonPositive, Zero
 from cvxonline.losses.program import Node
+
+_SIZES = (Abs, Pos, Norm2, NormInf, Square, QuadraticForm, QuadOverLin)
 
 
 class ShapeKind(Enum):
@@ -91,6 +93,14 @@ class Description:
         """For each round of a block, the vector that the matrices take where x is 0."""
         parts = [block.offset(node.argument) for node in self._nodes]
         return np.concatenate([np.zeros((block.count, self.dimension)), *parts], axis=1)
+
+    def implied(self) -> sp.csr_array:
+        """Rows that are at most 0, since in a nonlinear one only sizes are added to them."""
+        is_signed = np.zeros(self._total)
+        for node in (node for node in self._nodes if node.rule not in _SIZES):
+            is_signed[self.columns(node)] = 1.0
+        rows = self.nonlinear[abs(self.nonlinear) @ is_signed == 0][:, : self._width]
+        return rows[np.diff(rows[:, : self.dimension].indptr) > 0]
 
     def columns(self, node: Node) -> slice:
         """Those of a node's outputs."""

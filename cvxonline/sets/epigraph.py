@@ -17,6 +17,7 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import finite_part, power_of_two, without_idle
 from cvxonline.losses.atoms.extremes import Abs, Max, Pos, SumLargest
 from cvxonline.losses.atoms.norms import Norm2, NormInf
+from cvxonline.losses.atoms.quadratics import QuadOverLin
 from cvxonline.losses.program import Node
 from cvxonline.sets.description import Description, Shape, ShapeKind
 from cvxonline.sets.families import Family
@@ -24,7 +25,7 @@ from cvxonline.sets.linear import Directions, joined
 from cvxonline.solvers.linear import Rows
 from cvxonline.solvers.tangents import Series
 
-_KINKS = (Abs, Pos, Max, NormInf, SumLargest, Norm2)
+_KINKS = (Abs, Pos, Max, NormInf, SumLargest, Norm2, QuadOverLin)
 _ROUND = (ShapeKind.SQUARES, ShapeKind.NORM)
 # DAQP is dense, so a sparse conic solver is quicker on more variables than this.
 _MOST_VARIABLES = 600
@@ -184,6 +185,13 @@ class _Lifter:
             tops = self._new(u)
             self.cones += list(np.concatenate([tops[:, None], u], axis=1))
             return tops
+        if node.rule is QuadOverLin:
+            # |u|^2 <= t v says that |(u, (t - v) / 2)| <= (t + v) / 2.
+            tops, below = self._new(u)[:, None], u[:, -1:]
+            self.cones += list(
+                np.concatenate([(tops + below) / 2, (tops - below) / 2, u[:, :-1]], 1)
+            )
+            return tops[:, 0]
         if node.rule in (Max, NormInf):
             return self._above(u if node.rule is Max else np.concatenate([u, -u], axis=1))
         if node.rule is SumLargest:

@@ -17,6 +17,7 @@ from cvxonline.core.rounding import finite_part
 from cvxonline.core.tolerances import EVEN
 from cvxonline.losses.block import Block
 from cvxonline.losses.cones import NonPositive
+from cvxonline.losses.rewriting import reshaped_by_data
 from cvxonline.sets.batches import Polyhedra
 from cvxonline.sets.boxes import Box, RoundBoxes
 from cvxonline.sets.building import SetBuilder
@@ -130,9 +131,11 @@ class MovingSets:
         return MovingSets(shells, self.block, is_apart=self._is_apart) if is_whole else None
 
     @cached_property
-    def is_general(self) -> bool:
-        """Whether none is a polyhedron in the decision alone."""
-        return all(own.rows is None for own in self.sets)
+    def has_costly_intersection(self) -> bool:
+        """Whether each round adds cones or auxiliary variables to it."""
+        program = self.block.program
+        is_growing = program.dimension > self.dimension or bool(reshaped_by_data(program))
+        return is_growing and all(own.rows is None for own in self.sets)
 
     def broken_by(self, point: Array) -> Array:
         """The rounds whose sets do not hold a point, the worst first."""
@@ -175,10 +178,11 @@ class MovingSets:
     def repair(self, lifted: Array) -> Array:
         """See `Domain.repair`."""
         is_whole = lifted.shape[1] == self.block.program.dimension
-        if not (is_whole and all(isinstance(own, RoundCones) for own in self.sets)):
+        has_cones = np.array([isinstance(own, RoundCones) for own in self.sets])
+        if not (is_whole and has_cones.any()):
             return self._projected(lambda own, row: own.repair(row), lifted)
         points = np.clip(lifted, *self.lifted_bounds)
-        for k in np.flatnonzero(~self._meet(points)).tolist():
+        for k in np.flatnonzero(~(has_cones & self._meet(points))).tolist():
             points[k, : self.dimension] = self.sets[k].repair(lifted[k : k + 1])
         return points[:, : self.dimension]
 

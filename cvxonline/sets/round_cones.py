@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxonline.core.calls import interpreted
 from cvxonline.core.errors import EmptySetError
@@ -25,7 +26,7 @@ from cvxonline.sets.epigraph import Epigraph, Turns, epigraph_of
 from cvxonline.sets.families import Family
 from cvxonline.sets.general import BY_TANGENTS, nearest_by
 from cvxonline.sets.lifted import EXACT
-from cvxonline.sets.linear import shadow_normals
+from cvxonline.sets.linear import Directions, shadow_normals
 from cvxonline.sets.polyhedra import RoundPolyhedron
 from cvxonline.sets.programs import widths_of
 from cvxonline.sets.recognition import Recogniser
@@ -226,6 +227,11 @@ class ConeFamily:
         self._steady, self.dimension = steady, steady.dimension
         self._families, self._normals = Families(), dict[Family, Array]()
         self._is_unbounded: dict[Family, bool] = {}
+        self._directions, own = steady.directions, steady.description
+        if (implied := own.implied()).shape[0]:
+            # Often only these close the box around a set.
+            rows = sp.vstack([own.inequalities, implied, own.equalities, -own.equalities], "csr")
+            self._directions = Directions(rows, own.dimension)
         units = column_units(steady.directions.matrix.toarray())
         self.units = units / power_of_two(np.median(units[: self.dimension]))
         self.units[: self.dimension] = 1.0
@@ -243,7 +249,7 @@ class ConeFamily:
         if not (self._turning or self._graph):
             return sets
         offsets = description.offsets(block)
-        limits = self._steady.directions.limits(offsets, _box_of_shapes(description, offsets))
+        limits = self._directions.limits(offsets, _box_of_shapes(description, offsets))
         for rounds, outer in self._families(*limits):
             for cones in self._within(outer, block.take(np.array(rounds))):
                 for row in np.flatnonzero(np.isfinite(cones.found[:, 0])).tolist():
@@ -256,14 +262,13 @@ class ConeFamily:
 
     def _within(self, outer: Polyhedra, block: Block) -> Iterator[Cones]:
         down, up = outer.real_bounds
-        is_closed = up - down < np.inf
+        # A box that implied rows close is too loose to show where the set lies.
+        is_closed = (up - down < np.inf) & (self._directions is self._steady.directions)
         middles = np.where(is_closed, finite_part(down) + finite_part(up), 0.0) / 2
-        middles, extents = middles.clip(down, up), finite_part((up - down) / self.units).max(axis=1)
+        middles, extents = middles.clip(down, up), np.where(is_closed, up - down, 0.0) / self.units
         for rows, graph, offsets, turns in self._graphs(block):
-            origins, sizes = (
-                np.hstack([middles[rows], offsets[:, len(self.units) :]]),
-                extents[rows],
-            )
+            origins = np.hstack([middles[rows], offsets[:, len(self.units) :]])
+            sizes = extents[rows].max(axis=1)
             if (is_open := ~np.all(is_closed[rows], axis=1)).any():
                 sizes = np.maximum(sizes, graph.sizes(origins, turns) * is_open)
             for own, series in graph.series(

@@ -64,7 +64,9 @@ class Hull(NamedTuple):
         basis, lift = units[:, None] * found[0], units[:, None] * found[1] / sizes
         basis = basis / np.abs(basis).max(axis=0)
         offsets = np.hstack([part.block.offset(node.argument) for node, part in nodes.items()])
-        left = replace(whole, parts=[_without(part, nodes) for part in whole.parts])
+        blocks = (part.block for part in whole.parts)
+        parts = [Part(b.only(n for n in b.program.nodes if n not in nodes)) for b in blocks]
+        left = replace(whole, parts=parts)
         return Hull(whole, left, Frame(offsets @ lift.T, basis[None]), lift)
 
     def restored(self, solved: Objective, local: Array) -> tuple[Objective, Array]:
@@ -95,12 +97,3 @@ def _rows(objective: Objective, nodes: dict[Node, Part]) -> Array:
     own = [part.block.take(np.zeros(1, np.intp)).matrices([n])[0] for n, part in nodes.items()]
     wide = (np.pad(each, [(0, 0), (0, objective.dimension - each.shape[1])]) for each in own)
     return np.vstack([np.zeros((0, objective.dimension)), *wide])
-
-
-def _without(part: Part, nodes: dict[Node, Part]) -> Part:
-    program = part.block.program
-    kept = tuple(node for node in program.nodes if node not in nodes)
-    weights = {source: each for source, each in program.weights.items() if source not in nodes}
-    program = replace(program, nodes=kept, weights=weights)
-    values = {each: part.block.values.get(each, each.value) for each in program.coefficients}
-    return Part(replace(part.block, program=program, values=values))

@@ -53,7 +53,7 @@ class Series:
     def narrowed(self, margin: float) -> Series:
         """The same with every inequality tighter by a margin, or by less where two are close."""
         (matrix, lower, upper), offsets = self.all_rows, self.offsets.copy()
-        inward = np.clip((upper - lower) / 4, margin**2, margin) * (lower < upper)
+        inward = np.clip((upper - lower) * margin**0.5, margin**2, margin) * (lower < upper)
         offsets[..., 0] -= margin
         rows = Rows(matrix, lower + inward, upper - inward)
         return Series(rows, self._kept, offsets, self.slopes, self.count)

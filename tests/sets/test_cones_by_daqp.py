@@ -25,6 +25,7 @@ SETS = {
     "two balls": lambda x: [cp.norm(x - 0.3) <= 1, cp.norm(x + 0.2) <= 1],
     "groups": lambda x: [cp.norm(x[:4]) + cp.norm(x[4:]) + cp.norm_inf(F @ x) <= 2],
     "shortfall": lambda x: [cp.sum(cp.pos(F @ x - 0.1)) + cp.max(x) <= 1, x >= -1],
+    "rotated": lambda x: [cp.quad_over_lin(x[2:], x[0]) <= x[1], x[0] + x[1] <= 3, x[0] >= 0.2],
 }
 
 
@@ -87,6 +88,8 @@ MOVING = {
     "turning": lambda x, p: [cp.sum(x) == 1, x >= 0, cp.norm(F @ cp.multiply(1 + p, x)) <= 1.2],
     "turning squares": lambda x, p: [x >= 0, x <= 1, cp.sum_squares(cp.multiply(1 + p, x)) <= x[0]],
     "turning kinks": lambda x, p: [cp.abs(x) <= 1, cp.norm1(F @ cp.multiply(1 + p, x)) <= 1.2],
+    "inverters": lambda x, p: [x[:4] <= p[:4], cp.square(x[:4]) + cp.square(x[4:]) <= 0.5],
+    "feeder": lambda x, p: feeder(x, p, cp.Variable(8)),
     "network": lambda x, p: network(x, p, cp.Variable(8)),
     "spill": lambda x, p: spill(x, p, cp.Variable(8, nonneg=True)),
 }
@@ -95,6 +98,14 @@ MOVING = {
 def network(x, demand, flow):
     inflow = 90 * (flow - flow[np.roll(np.arange(8), 1)])
     return [x + inflow == demand - cp.sum(demand) / 8, cp.abs(flow) <= 5e-3]
+
+
+def feeder(losses, load, injected):
+    """No linear limit keeps the losses from falling, so only the cones close its box."""
+    flow = cp.cumsum(load - injected + 0.05 * losses)
+    voltage = 1 - 0.02 * cp.cumsum(flow[::-1])[::-1]
+    lines = [cp.quad_over_lin(flow[k], voltage[k]) <= losses[k] for k in range(8)]
+    return [cp.abs(injected) <= 0.1, voltage >= 0.2, *lines]
 
 
 def spill(x, inflow, spilt):
@@ -125,6 +136,18 @@ def test_sets_that_move_agree_with_cvxpy(name, rng, monkeypatch):
     assert all(own.contains(best.point) for own in problem.domains)
     for own, points in zip(problem.domains, targets, strict=True):
         assert np.linalg.norm(own.project(30 * points) - own.project(-30 * points)) <= own.diameter
+
+
+def test_limits_that_only_tighten_are_written_once_for_the_static_comparator(rng):
+    _, problem, _ = moving("inverters", rng, 40)
+    common = problem._instance.sets.intersection(None).general
+    assert len(common.description.shapes) == 4
+
+
+def test_sets_made_together_and_alone_repair_points_with_auxiliary_variables(rng):
+    sets = moving("spill", rng, 2)[1]._instance.sets
+    mixed = MovingSets([sets.at(0), sets.at(1).general], sets.block)
+    assert mixed.contains(mixed.repair(rng.normal(size=(2, 16)))).all()
 
 
 @pytest.mark.parametrize("name", ["risk", "cylinder", "turning", "network", "spill"])
