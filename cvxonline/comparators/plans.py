@@ -40,13 +40,13 @@ class Planner:
     def __init__(self, course: Course, lag: int, unplayed: int, bearings: dict[str, Any]) -> None:
         self._course, self._bearings = course, bearings
         self._in = partial(_Framed, course, lag, unplayed)
-        self.framed: _Framed | None = None
+        self._framed: _Framed | None = None
 
     def plan(self, start: int, stop: int, past: Array, weight: float) -> Plan | None:
         """See `Windows.plan`."""
         window, known, found = (start, stop, past, weight), self._bearings, None
         if known:
-            framed = self.framed = self.framed or self._in(known["center"], known["basis"])
+            framed = self._framed = self._framed or self._in(known["center"], known["basis"])
             if (found := framed.plan(*window)) and self._is_usual(found):
                 return framed.restored(found)
         seen = self._course.within(start, stop)
@@ -91,10 +91,15 @@ class Planner:
             else:
                 most = _SHRINK * np.minimum(units, _lengths(framed.basis))
                 shrinks += 1
-        self.framed, reach = framed, max(_reach(found), 1.0)
+        self._framed, reach = framed, max(_reach(found), 1.0)
         known["vanishes"] = known.get("vanishes", 0.0) if self._is_resolved(found) else found.doubt
         known.update(center=framed.center, basis=framed.basis, doubt=found.doubt, reach=reach)
         return framed.restored(found)
+
+    @property
+    def units(self) -> Numbers:
+        """A typical length of each entry, as far as the plans have shown."""
+        return _lengths(self._bearings["basis"]) if self._bearings else 1.0
 
     def _is_usual(self, found: Answer) -> bool:
         is_near = _reach(found) < _CHANGED * self._bearings["reach"]
@@ -142,7 +147,6 @@ class _Framed:
         self._decided = own = slice(course.decided or course.sets.dimension)
         self._windows = Windows([(k.rounds, piece, k.is_limit) for k, piece in pairs], lag, own)
         self.center, self.basis, self._centers = center, basis, centers[:, own]
-        self._sets = course.sets
         self._inverse = 1 / basis[own] if basis.ndim == 1 else np.linalg.inv(basis[own, own])
 
     def suits(self, basis: Array) -> bool:
@@ -150,13 +154,6 @@ class _Framed:
 
     def plan(self, start: int, stop: int, past: Array, weight: float) -> Answer | None:
         return self._windows.plan(start, stop, self._local(past, start), weight)
-
-    def nearest(self, start: int, past: Array, x: Array) -> Array | None:
-        (point,), past = self._local(x[None], start + 1), self._local(past, start)
-        if (found := self._windows.nearest(start, past, point)) is None:
-            return None
-        y = x if found is point else self.points(found)
-        return y if self._windows.is_plain or self._sets.at(start).contains(y) else None
 
     def points(self, local: Array) -> Array:
         return self.center + _times(self.basis, local)

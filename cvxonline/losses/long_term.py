@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import cvxpy as cp
@@ -83,11 +83,16 @@ def jacobians_of(block: Block, x: Array) -> Array:
 
 def constrained(oracles: Oracles, block: Block) -> Oracles:
     """The oracles, now with the long-term constraints of the same rounds."""
+    oracles.long_term = constraint_oracles(block, oracles.origin)
+    oracles.__class__ = _joined(type(oracles), type(oracles.long_term))  # type: ignore[arg-type]
+    return oracles
+
+
+def constraint_oracles(block: Block, origin: Any = None) -> Oracles:
+    """Oracles with `constraints_at` alone, for constraints without a matrix inequality."""
     if (kind := _kinds.get(block.program)) is None:
         kind = _kinds[block.program] = _class_of(block)
-    oracles.__class__ = _joined(type(oracles), kind)  # type: ignore[arg-type]
-    oracles.long_term = kind(block.values.values(), oracles.origin)
-    return oracles
+    return kind(block.values.values(), origin)
 
 
 def _class_of(block: Block) -> type[Oracles]:

@@ -6,7 +6,6 @@ All the rounds are made canonical together, and a window's arrays are slices of 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,8 +15,7 @@ import scipy.sparse as sp
 from cvxonline.core.primitives import Array
 from cvxonline.minimise.canonical import DISTANT, ONE_ROW, Canonical, plain_rows
 from cvxonline.solvers.conic import Piece
-from cvxonline.solvers.dense import FEASIBLE
-from cvxonline.solvers.repeated import MOST_DENSE, Answer, Cones, Limits, Repeated, are_linear
+from cvxonline.solvers.repeated import MOST_DENSE, Answer, Cones, Limits, Repeated
 
 # So many windows' matrices are kept, with their factors.
 _KEPT = 8
@@ -110,17 +108,6 @@ class Windows:
             _alike(self._hessian, self._columns, self._columns, self._kinds),
             _alike(self._matrix, self._rows, self._columns, self._kinds),
         ]
-        # A round's rows end with those of its constraints, of which only the last may be curved.
-        own = [(k, cone) for k, cone in cones if terms[k][2]]
-        is_rows = [
-            len(form.rounds) == size and all(are_linear(cone.kinds) for cone in form.cones)
-            for form, size in zip(forms, sizes, strict=True)
-        ]
-        is_usable = all(is_rows[k] or forms[k] is forms[-1] for k, _ in own)
-        self._own_kinds = [kind for k, c in own if is_rows[k] and is_usable for kind in c.kinds]
-        self._height = sum(len(cone.offset) // len(rounds[k]) for k, cone in own)
-        self.is_plain = is_rows[-1]
-        self._faced: dict[Hashable, _Faced] = {}
         self._limits: dict[Hashable, tuple[Limits, Any]] = {}
         self._programs: dict[Hashable, tuple[Any, ...]] = {}
 
@@ -144,19 +131,6 @@ class Windows:
         value = found.value + sum(self._constant.within(start, stop, weight)[2].tolist())
         value += given.dot(slope[of_past] + pull[last - first :] / 2)
         return Answer(found.v[self._points[start:stop] - first], value, *found[2:])
-
-    def nearest(self, start: int, past: Array, point: Array) -> Array | None:
-        """The nearest point that meets a round's constraints, but for its own unless `is_plain`."""
-        if not (self._own_kinds and self._points.shape[1] == len(point) <= MOST_DENSE):
-            return None
-        if (faced := self._faced.get(key := self._shapes[1][start])) is None:
-            rows = slice(-self._height, sum(k.dim for k in self._own_kinds) - self._height or None)
-            parts = (each[rows] for each in self._split(start, start + 1))
-            own, shift = (each.toarray() if sp.issparse(each) else each for each in parts)
-            faced = _Faced(Limits(own[:, : len(point)], self._own_kinds), shift)
-            _kept(self._faced, key, faced)
-        top = self._rows[start + 1] - self._height
-        return faced.nearest(point, self._offset[top : top + len(faced.shift)], past.ravel())
 
     def _posed(self, start: int, stop: int, weight: float, of_limits: Hashable) -> tuple[Any, ...]:
         if (limits := self._limits.get(of_limits)) is None:
@@ -188,25 +162,6 @@ class Windows:
             whole = np.bincount(i * width + places[j - base], values, height * width)
             whole = whole.reshape(height, width)
         return whole[:, :size].astype(float), whole[:, size:].astype(float)
-
-
-class _Faced:
-    """One round's linear constraints, whose offsets the past moves by `shift`."""
-
-    def __init__(self, limits: Limits, shift: Array) -> None:
-        self.limits, self.shift = limits, shift
-
-    def nearest(self, point: Array, offset: Array, past: Array) -> Array | None:
-        offset = offset + self.shift.dot(past)
-        room = offset + self.limits.matrix.dot(point)
-        if np.maximum(-room, room * self.limits.is_equal).max() <= FEASIBLE:
-            return point
-        found = self._program.exactly(-point, offset)
-        return found.v if found else None
-
-    @cached_property
-    def _program(self) -> Repeated:
-        return Repeated(np.eye(self.limits.matrix.shape[1]), self.limits)
 
 
 def _listed(matrix: sp.csr_array) -> tuple[Array, Array, Array]:

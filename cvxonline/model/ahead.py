@@ -18,6 +18,7 @@ from cvxonline.core.protocols import Context
 from cvxonline.core.tolerances import LAST_DIGITS
 from cvxonline.losses.rounds import Loss, Oracles
 from cvxonline.losses.stream import Losses
+from cvxonline.minimise.admission import Admission
 from cvxonline.model.instance import Instance
 from cvxonline.model.memory import Data
 from cvxonline.sets.domain import Domain
@@ -114,10 +115,8 @@ class Window:
 
     def member(self, x: Array, context: Context) -> Array:
         """A point of a plan as a member of the coming round's set, which a solver may just miss."""
-        box, framed = self._outlook.enclosure, self._outlook.planner.framed
-        # Where sets move, the plan's own rows are at hand, and making a set takes far longer.
-        if box and framed and (found := framed.nearest(self._start, self.past, x)) is not None:
-            return box.project(found)
+        if (found := self._outlook.admitted(self._start, self.past, x)) is not None:
+            return found
         domain: Any = context.domain
         if domain.route is not Route.CONIC:
             # In uneven units, a projection could move it far.
@@ -217,7 +216,7 @@ class Outlook:
         self.planner = Planner(self.course, self.lag, unplayed, bearings)
         self.is_linked = bool(self.course.costs or self.course.lagged)
         moves = self.course.lagged or not isinstance(self.course.sets, Domain)
-        self.enclosure = instance.domain.enclosure if moves else None
+        self._enclosure = instance.domain.enclosure if moves else None
         self.is_lifted = self.course.sets.dimension > self._decided
 
     @cached_property
@@ -265,6 +264,18 @@ class Outlook:
                 if (np.abs(hessian - moves) <= LAST_DIGITS * np.abs(moves)).all():
                     return float(hessian[0, 0])
         return 0.0
+
+    def admitted(self, row: int, past: Array, x: Array) -> Array | None:
+        """Where sets move, see `Admission.member`. Making a set takes far longer."""
+        if not (self._enclosure and self._admission):
+            return None
+        return self._admission.member(row, past, x, self.planner.units, self._enclosure.project)
+
+    @cached_property
+    def _admission(self) -> Admission | None:
+        limits = [each.piece for each in self.course.terms if each.is_limit]
+        is_suited = all(Admission.suits(each, self._decided) for each in limits)
+        return Admission(limits) if is_suited else None
 
     def is_alone(self, row: int) -> bool:
         """Whether a round owes nothing to the past, as when the first move is free."""

@@ -11,9 +11,8 @@ from cvxonline.core.primitives import Array
 from cvxonline.solvers.hulls import solutions
 from cvxonline.solvers.quadratic import EQUALITY, FAR
 
-# A row that is missed by this much is met.
-FEASIBLE = 1e-12
-_DAQP = {"primal_tol": FEASIBLE, "eps_prox": 0.0, "eq_reduction": -1}
+_FEASIBLE = 1e-12
+_DAQP = {"primal_tol": _FEASIBLE, "eps_prox": 0.0, "eq_reduction": -1}
 # Where curvature is missing, so many proximal steps of this stiffness may bring the slope to this.
 _PROXIMAL_STEPS, _STIFFNESS, _LEVEL = 8, 1e-5, 1e-13
 # With more variables than this, those steps take longer than an interior-point method.
@@ -120,7 +119,7 @@ class Condensed(NamedTuple):
         inner, rows, hessian = self
         start = rows.lift.dot(offset[rows.equal])
         room, tilt = offset + rows.matrix.dot(start), slope + hessian.dot(start)
-        if len(rows.settled) and room[rows.settled].min() < -FEASIBLE:
+        if len(rows.settled) and room[rows.settled].min() < -_FEASIBLE:
             return None
         found = inner.solve(tilt.dot(rows.basis), room[rows.live])
         return found and (start + rows.basis.dot(found[0]), found[1] + start.dot(slope + tilt) / 2)

@@ -60,7 +60,7 @@ class Limits:
 
     def __init__(self, matrix: ConstantMatrix, kinds: list[Any]) -> None:
         self.matrix, self.kinds = matrix, kinds
-        self.is_linear = are_linear(kinds)
+        self.is_linear = all(isinstance(each, _LINEAR) for each in kinds)
 
     @cached_property
     def is_equal(self) -> Array:
@@ -92,7 +92,7 @@ class Repeated:
 
     def solve(self, slope: Array, offset: Array) -> Answer | None:
         """None if nothing is feasible."""
-        if self._dense and (found := self.exactly(slope, offset)):
+        if self._dense and (found := self._exactly(slope, offset)):
             return found
         try:
             return self._conically(slope, offset)
@@ -118,7 +118,7 @@ class Repeated:
         failure = f"Clarabel stopped with the status {status}.{hint}"
         return None if status in _EMPTY else Answer(v, np.inf, np.inf, failure)
 
-    def exactly(self, slope: Array, offset: Array) -> Answer | None:
+    def _exactly(self, slope: Array, offset: Array) -> Answer | None:
         """DAQP's answer, if it has one."""
         unit = self._curvature or np.abs(slope).max() or 1.0
         if not (found := self._dense and self._dense.solve(slope / unit, offset)):
@@ -151,11 +151,6 @@ class Repeated:
     @cached_property
     def _triangle(self) -> sp.csc_array:
         return _by_columns(self._hessian, is_upper=True)
-
-
-def are_linear(kinds: list[Any]) -> bool:
-    """Whether some of Clarabel's cones are all equalities and inequalities."""
-    return all(isinstance(each, _LINEAR) for each in kinds)
 
 
 @cache

@@ -68,6 +68,7 @@ MODELS = {
         lambda x, last: [x[1] == 0.9 * last[1] + x[0], x[1] >= 0, cp.abs(x) <= 1],
         None,
     ),
+    "turnover": (squares, lambda x, last: [cp.norm1(x - last) <= 0.4, x[0] >= -0.2], None),
     "lag": (lambda x, a, third: cp.norm1(x - third - a) + cp.sum_squares(x), box, None),
     "toll": (lambda x, a, _: cp.sum_squares(x - a), box, cp.norm),
 }
@@ -246,6 +247,33 @@ def test_plans_under_dynamics_with_data_in_their_matrix_are_those_of_cvxpy(size,
         whole = cp.Problem(cp.Minimize(sum(costs)), [c for each in limits for c in each])
         whole.solve("SCS", eps=1e-10)
         assert_allclose(result[u][t], inputs[0].value, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [cp.norm1, cp.norm, lambda m: cp.lambda_max(cp.diag(m))])
+def test_a_point_that_misses_a_curved_limit_on_the_move_is_moved_in(size, rng):
+    class Overshooting(co.MPC):
+        def update(self, state, window, context):
+            (x, *_), _ = window.plan()
+            return state._replace(x=window.member(x + 1e-3, context))
+
+    x, a = cp.Variable(2), cp.Parameter(2)
+    limits = [size(x - co.previous(x, initial=0, lag=2)) <= 0.4, x[0] <= 0.7]
+    problem = co.Problem(cp.sum_squares(x - a), limits, data={a: rng.uniform(2, 3, (6, 2))})
+    points = np.vstack([np.zeros((2, 2)), problem.run(Overshooting()).decisions])
+    assert_allclose([size(move).value for move in points[2:] - points[:-2]], 0.4, atol=1e-7)
+    assert points[:, 0].max() <= 0.7 + 1e-9
+
+
+@pytest.mark.parametrize("learner", [co.MPC(), co.AFHC()], ids=repr)
+@pytest.mark.parametrize("size", [cp.norm1, cp.norm])
+def test_a_state_that_comes_to_rest_at_zero_stays_feasible(learner, size, rng):
+    place, speed, push, wind = cp.Variable(2), cp.Variable(2), cp.Variable(2), cp.Parameter(2)
+    was, went = co.previous(place, initial=5), co.previous(speed, initial=0)
+    limits = [place == was + went, speed == went + push + wind, size(push) <= 3]
+    data = {wind: 0.2 * rng.normal(size=(14, 2))}
+    problem = co.Problem(size(push) + 3 * size(place), limits, data=data, known=[wind])
+    result = problem.run(learner, feedback=co.Lookahead(5))
+    assert np.abs(result[place][-1]).max() < 1 and result.certificate.verdict == "not applicable"
 
 
 def test_the_worked_case_of_a_loss_with_memory():
