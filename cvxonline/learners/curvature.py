@@ -103,7 +103,7 @@ def curvature_at(
     if bend > 0.0 and (
         loss.is_quadratic or (loss.has_hessian and _TRUST * gauge.typical * bend > 1.0)
     ):
-        return _gauged(gauge, 1.0 / bend, energies, leash, False), curvature
+        return _gauged(gauge, 1.0 / bend, math.inf, energies, leash, False), curvature
     gauge = gauged_by_probe(gauge, spot, loss, domain, leash)
     if gauge.typical > 0.0:
         lacking = 1.0 / max(gauge.fall, _NEAR_KINK * gauge.typical) - _TRUST * bend
@@ -128,7 +128,11 @@ def gauged_by_probe(
         if fall == math.inf:
             # A loss without a bend is limited only by the set, if at all.
             fall = norm(slope) * domain.diameter if domain.is_bounded else unit
-    return _gauged(gauge, fall, energies, leash, not loss.has_hessian)
+    most = math.inf
+    if 0.0 < gauge.typical < fall:
+        # What the start would not have lost is the steps' own doing, and must not lengthen them.
+        most = max(gauge.typical, fall - value + loss.value(gauge.origin))
+    return _gauged(gauge, fall, most, energies, leash, not loss.has_hessian)
 
 
 def _probed(aims: Array, x: Array, way: Array, value: float, loss: LossOracle) -> float:
@@ -152,13 +156,19 @@ def _corner(aims: Array, falls: Array, is_smooth: bool) -> float:
     return max((falls[k] + rise * aims[k]) / (1.0 + rise), 0.0)
 
 
-def _gauged(gauge: Gauge, fall: float, energies: Array, leash: float, is_kinked: bool) -> Gauge:
-    """A jump counts as in Huber's loss. If it lasts, it is typical within a few rounds."""
+def _gauged(
+    gauge: Gauge, fall: float, most: float, energies: Array, leash: float, is_kinked: bool
+) -> Gauge:
+    """A jump counts as in Huber's loss. If it lasts, it is typical within a few rounds.
+
+    Towards what is typical, the fall counts as at most `most`.
+    """
     typical, weight, rounds = gauge.typical, 1.0, gauge.rounds + 1.0
     if rounds > _MEMORY / 2 and typical > 0.0 and leash * typical < fall:
         weight = max(math.sqrt(leash * typical / fall), _LEAST_WEIGHT)
     share = max(_FADING / (rounds + _FADING - 1.0), 1.0 / _MEMORY) if typical > 0.0 else 1.0
-    typical, finest, kept = typical + share * (weight * fall - typical), gauge.finest, 1.0
+    typical += share * (min(weight * fall, most) - typical)
+    finest, kept = gauge.finest, 1.0
     if is_kinked and typical > 0.0:
         if fall == 0.0:
             # A long flat stretch, as past a hinge, does not bring the next kink any nearer.

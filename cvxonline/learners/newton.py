@@ -20,6 +20,7 @@ from cvxonline.learners.curvature import (
     LARGEST_FULL,
     LEASH,
     Gauge,
+    Spot,
     curvature_at,
     diagonal_metrics,
     first_gauge,
@@ -41,6 +42,8 @@ _RECENT = 0.95
 _STEADY = 11.0
 # A gradient below this share of its usual size has faded, as where a logistic loss is sure.
 _FADED = 0.5
+# Along entries that lag, the loss falls by half this share of the typical fall, or more.
+_FAR = 0.5
 # From one of these multiples of a step to the next, a square's rise grows 4x and a kink's 2x.
 _STRIDES, _SQUARELY = 2.0 ** np.arange(4.0, 9.0), 3.0
 
@@ -104,8 +107,8 @@ class DiscountedNewton(Learner):
         """The state after the projected step, and that step's metric, in the sum's shape."""
         x, curvature, gauge, columns, drift, is_braced, _ = state
         slope, leash = domain.tangent(loss.gradient(x)), given(self.leash, math.inf)
-        y, metric, is_lagging = x, curvature, _is_lagging(drift, slope, gauge)
         spot = spot_at(gauge, x, loss.value(x), slope, domain)
+        y, metric, is_lagging = x, curvature, _is_lagging(drift, spot, gauge, loss)
         if len(curvature) == len(x):
             gauge, own = curvature_at(gauge, spot, loss, domain, leash)
             if is_lagging and (is_braced or not loss.is_quadratic):
@@ -120,7 +123,7 @@ class DiscountedNewton(Learner):
                     curvature = curvature + diagonal(slope * slope / max(gauge.typical, FLAT))
                 metric = damped((curvature + prior) / gauge.weight, DAMPING)
                 y, metric = descended_in_norm(x, slope, metric, domain)
-                if is_braced or not _is_wild(x, y, slope, gauge, loss):
+                if is_braced or not _is_wild(y, spot, gauge, loss):
                     break
                 is_braced = True
             if self.diagonal is None and len(x) > 1 and _hides_squares(x, y, gauge, loss):
@@ -167,20 +170,28 @@ class DiscountedNewton(Learner):
         return theorems.DISCOUNTED.both(bound)
 
 
-def _is_lagging(drift: Array, slope: Array, gauge: Gauge) -> bool:
-    """Whether some entry's gradient keeps its sign and size, so the steps are too short."""
-    usual, sizes = np.sqrt((gauge.energies + slope * slope) / (gauge.rounds + 1.0)), np.abs(slope)
+def _is_lagging(drift: Array, spot: Spot, gauge: Gauge, loss: LossOracle) -> bool:
+    """Whether some entries' gradients keep their sign and size, so the steps are too short."""
+    x, value, slope, energies, way, _ = spot
+    usual, sizes = np.sqrt(energies / (gauge.rounds + 1.0)), np.abs(slope)
     excess = np.sign(slope) * drift - _STEADY * np.maximum(usual, _FADED * sizes)
-    return largest(np.minimum(excess, sizes - _FADED * usual)) > 0.0
+    lagging = way * (np.minimum(excess, sizes - _FADED * usual) > 0.0)
+    drop, aim = dot(slope, lagging), _FAR * gauge.typical
+    # A penalty's gradient keeps its sign too, but the loss has no long way to fall along it.
+    return drop > 0.0 and (
+        loss.has_hessian or value - loss.value(x - aim / drop * lagging) > aim / 2
+    )
 
 
-def _is_wild(x: Array, y: Array, slope: Array, gauge: Gauge, loss: LossOracle) -> bool:
-    """Whether only the damping limited a step, or it went far past where the loss stops falling."""
-    fall = max(gauge.fall, gauge.typical)
-    if not FAINT * dot(slope, x - y) <= fall:
+def _is_wild(y: Array, spot: Spot, gauge: Gauge, loss: LossOracle) -> bool:
+    """Whether only the damping limited a step, or the loss rose where its model saw no bend."""
+    fall, drop = max(gauge.fall, gauge.typical), dot(spot.slope, spot.x - y)
+    if not FAINT * drop <= fall:
         return True
-    is_bent = loss.has_hessian and not loss.is_quadratic
-    return is_bent and fall < loss.value(y) - loss.value(x) < math.inf
+    if loss.has_hessian:
+        return not loss.is_quadratic and fall < loss.value(y) - spot.value < math.inf
+    # A single kink gives the same loss wherever the tangent has dropped as far.
+    return max(fall, gauge.first) < loss.value(y) - loss.value(spot.x - drop * spot.way) < math.inf
 
 
 def _hides_squares(x: Array, y: Array, gauge: Gauge, loss: LossOracle) -> bool:

@@ -296,6 +296,14 @@ class TestAutoTuned:
         assert [each.certificate.verdict for each in runs] == ["holds", "violated"]
 
     @pytest.mark.parametrize("loss", ["logistic", "hinge"])
+    def test_a_penalty_does_not_hide_that_an_expert_is_too_sure(self, loss, rng):
+        features, labels = raw(drawn(rng, 200)[0], 30.0), np.repeat([1.0, -1, 1, -1], 50)
+        w, a = cp.Variable(4), cp.Parameter(4)
+        penalised = LOSSES[loss](a @ w, 1.0) + 1e-3 * cp.norm1(w)
+        result = co.Problem(penalised, data={a: features * labels[:, None]}).run(co.AutoTuned())
+        assert result.loss_values.mean() < 0.5
+
+    @pytest.mark.parametrize("loss", ["logistic", "hinge"])
     def test_a_long_run_of_one_class_does_not_make_it_too_sure(self, loss, rng):
         features, labels = raw(drawn(rng, 200)[0], 30.0), np.repeat([1.0, -1, 1, -1], 50)
         losses = regression(features, labels, loss).run(co.AutoTuned()).loss_values
@@ -335,3 +343,13 @@ def test_an_online_lasso_does_not_run_away(rng):
     result = problem.run(co.DiscountedNewton())
     assert result.total_loss < 2 * problem.run(co.OGD()).total_loss
     assert result.certificate.verdict != "violated"
+
+
+def test_a_penalty_does_not_lengthen_a_classifiers_steps(rng):
+    x, a = cp.Variable(40), cp.Parameter((100, 40))
+    rows = rng.normal(size=(200, 100, 40))
+    labels = np.sign(rows[..., :12].sum(axis=2) + rng.normal(size=(200, 100)))
+    loss = cp.mean(cp.pos(1 - a @ x)) + 0.05 * cp.norm1(x)
+    problem = co.Problem(loss, data={a: rows * labels[..., None]})
+    own, plain = (problem.run(each).loss_values for each in (co.DiscountedNewton(), co.OGD()))
+    assert own[100:].mean() < 1.3 * plain[100:].mean()

@@ -100,21 +100,18 @@ class Mixture(Learner):
             fee = context.switching.value(vecmat(mixer.weights - before, points))
             mixer = self.mixer.slowed(mixer, before, fee)
         if self.is_guarded:
-            mixer = self._watched(mixer, pool, Turn(x, points, 0.0), loss, context)
+            mixer = self._watched(mixer, Turn(x, points, 0.0), loss, context)
         # The mean is feasible but for rounding, which a loss with a domain would not forgive.
         x = context.domain.project(vecmat(mixer.weights, points))
         if self.is_guarded and loss.has_domain and not context.domain.is_affine:
             x = x + _MARGIN / context.t * (context.domain.center - x)
         return State(x, points, pool, mixer, moves)
 
-    def _watched(
-        self, mixer: Kept, pool: object, coming: Turn, loss: LossOracle, context: Context
-    ) -> Kept:
+    def _watched(self, mixer: Kept, coming: Turn, loss: LossOracle, context: Context) -> Kept:
         """The mixer, warned of what the loss just seen says of the experts' next decisions."""
         x, points, _ = coming
-        may_be_flat = levels_off(loss) if loss.has_hessian else self.pool.may_be_flat(pool)
-        if may_be_flat and not loss.has_domain:
-            # Where a loss is flat, an expert that is too sure costs nothing until a surprise.
+        if (levels_off(loss) or not loss.has_hessian) and not loss.has_domain:
+            # Where a loss is nearly flat, an expert that is too sure costs little until a surprise.
             # Moving away from it shows what it would cost then.
             losses, paid = scored(Turn(x, x + _AWAY * (x - points), 0.0), loss)
             mixer = self._warned(mixer, losses - paid)

@@ -127,10 +127,6 @@ class Pool(Component[Kept]):
         """The experts' decisions once they know the round's set. The ensemble projects them."""
         return points
 
-    def may_be_flat(self, state: Kept) -> bool:
-        """False if it has watched for a gradient that vanishes, and has seen none."""
-        return True
-
     def risks(self, state: Kept, before: Array, after: Array) -> Array:
         """What it expects each of these moves into a new set to cost, whoever made them."""
         return np.zeros(len(after))

@@ -60,9 +60,6 @@ class JoinedPool(Pool[State]):
             (above, self.second.enter(state.second, points[self.count :], domain))
         )
 
-    def may_be_flat(self, state: State) -> bool:
-        return self.first.may_be_flat(state.first) and self.second.may_be_flat(state.second)
-
     def risks(self, state: State, before: Array, after: Array) -> Array:
         own = self.first.risks(state.first, before, after)
         return np.maximum(own, self.second.risks(state.second, before, after))

@@ -59,7 +59,6 @@ class State(NamedTuple):
     fits: Fits
     kinks: Kinks
     sums: Array  # a diagonal expert's curvatures, as a row
-    was_flat: bool
     credit: float  # of the expert that solves
     is_exact: bool  # the model of the last loss is that loss
 
@@ -134,7 +133,6 @@ class NewtonPool(Pool[State]):
             self.fitter.init(order),
             first_kinks(order),
             sums,
-            False,
             0.0,
             False,
         )
@@ -152,9 +150,6 @@ class NewtonPool(Pool[State]):
             curvature = curvature + stiffness * np.eye(len(x))
         y, _ = descended_in_norm(x, slope, curvature, domain)
         return np.where((np.arange(len(points)) == k)[:, None], y, points)
-
-    def may_be_flat(self, state: State) -> bool:
-        return state.was_flat
 
     def risks(self, state: State, before: Array, after: Array) -> Array:
         """How far each falls behind the best on the model of the last loss."""
@@ -193,7 +188,7 @@ class NewtonPool(Pool[State]):
         domain: ConvexSet,
     ) -> tuple[State, Array]:
         """The next state and points. `losses` are those of the experts."""
-        gauge, columns, ridges, fits, kinks, sums, was_flat, credit, _ = state
+        gauge, columns, ridges, fits, kinks, sums, credit, _ = state
         x, count = turn.x, len(self.discounts) - len(sums)
         whole, own = turn.points[:count], turn.points[count:]
         if count and loss.has_hessian:
@@ -242,9 +237,7 @@ class NewtonPool(Pool[State]):
             credit = credit_after(credit, losses - spot.value, self.solver, gauge.rounds, x, loss)
             if credit > 0.0:
                 set_row(points, self.solver, solved(x, loss, domain))
-        was_flat = was_flat or spot.rate == 0.0
-        parts = gauge, columns, ridges, fits, kinks, sums
-        return State(*parts, was_flat, credit, loss.is_quadratic), points
+        return State(gauge, columns, ridges, fits, kinks, sums, credit, loss.is_quadratic), points
 
     def regrets(self, state: State, run: Run, measure: str) -> Array:
         """On squares the first fit follows the leader, whose bound no change of units affects."""
