@@ -68,7 +68,7 @@ def test_least_squares_in_fractions():
         assert minimum.exact() == pytest.approx(minimum.solved(), rel=1e-7, abs=1e-7)
 
 
-@pytest.mark.parametrize("seed", [3407, 4160, 4543, 5464, 5674, 5918, 5976, 20075, 42272])
+@pytest.mark.parametrize("seed", [3407, 4160, 4543, 5464, 5674, 5918, 5976, 20075, 42272, 60393])
 def test_uneven_units_put_no_learner_outside_a_set_or_off_its_leader(seed):
     found = Study()
     found.add(Draw(seed))

@@ -88,6 +88,9 @@ class Chart(NamedTuple):
         nearest = rooms[is_real].min(initial=np.inf)
         is_idle[:, count:] |= is_far & (rooms[:, count:] > _GAP * nearest)
         is_real &= ~is_idle
+        # What a solve leaves of a zero in the member would pass for room.
+        is_clear = is_real & (rooms > EPSILON * np.abs(member / units).max())
+        is_real = is_clear if is_clear.any() else is_real
         room = float(np.median(rooms[is_real])) if is_real.any() else 0.0
         if norm(member / units) > EVEN * room > 0:
             return Chart(moved, member, units, lengths, 0 * member, room, room, reach, is_idle)
