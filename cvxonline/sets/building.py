@@ -28,7 +28,7 @@ from cvxonline.solvers.linear import Rows
 
 # Above this dimension, a box and one moving row are projected on sooner by their formula.
 _LARGEST_SLICE = 200
-# Rows that turn are held as dense arrays, up to this many times what a round holds anyway.
+# Rows that turn are held as dense arrays, up to this many times what a round's set holds anyway.
 _MOST_TURNING = 4
 
 
@@ -45,6 +45,7 @@ class SetBuilder:
     def __init__(self, dimension: int, solver: str | None) -> None:
         self.dimension, self.solver = dimension, solver
         self._recogniser: Recogniser | None = None
+        self._first: Recogniser | None = None
         self._families = Families()
 
     def __call__(self, block: Block) -> Domain:
@@ -111,6 +112,7 @@ class SetBuilder:
             with suppress(EmptySetError):
                 sets[k] = linear_set(Linear(*box, matrix, *row))
         is_simple = all(len(each.rows) < 2 for each in rest.components)
+        is_simple &= turning.upper.shape[1] < 2
         is_left = is_wanted & ~has_formula
         if is_left.any() and count <= (_LARGEST_SLICE if is_simple else LARGEST_POLYHEDRON):
             for rounds, many in self._families(forced(limits, weights), is_left, turning):
@@ -121,10 +123,15 @@ class SetBuilder:
     def _cone_family(self, block: Block) -> ConeFamily | None:
         """None if the sets have a closed form."""
         if not hasattr(self, "_cones"):
-            turning, rest = _turning(block), self._rest(block)
-            whole = Recogniser(Description(block), self.dimension) if turning else rest
-            self._cones = ConeFamily(rest, block) if whole.is_tangled else None
+            is_tangled = self._whole(block).is_tangled
+            self._cones = ConeFamily(self._rest(block), block) if is_tangled else None
         return self._cones
+
+    def _whole(self, block: Block) -> Recogniser:
+        """The structure of all the constraints, in the first round that was seen."""
+        if self._first is None and _turning(block):
+            self._first = Recogniser(Description(block), self.dimension)
+        return self._first or self._rest(block)
 
     def _rest(self, block: Block) -> Recogniser:
         """The structure of the constraints that do not turn."""
@@ -142,8 +149,12 @@ class SetBuilder:
         rest = self._rest(block)
         is_small = rest.directions.matrix.shape[0] * count <= LARGEST_DENSE**2
         entries = sum(node.size for node in turning) * count
-        is_small &= entries <= _MOST_TURNING * block.program.floats_per_round
-        return is_small and not rest.description.shapes
+        if not is_small or rest.description.shapes:
+            return False
+        if entries <= _MOST_TURNING * block.program.floats_per_round:
+            return True
+        held = sum(len(each.rows) * len(each.entries) for each in self._whole(block).components)
+        return entries <= _MOST_TURNING * held
 
     def _turning_rows(self, block: Block) -> Rows:
         """The rows that turn, without bounds: a matrix for each round, and their ends."""

@@ -81,15 +81,58 @@ def eliminated(matrix: Array, is_limit: Array, is_equality: Array) -> Certificat
 
 
 def closed_by_rows(box: Array, matrices: Array, low: Array, high: Array) -> Array:
-    """Boxes that each one's own rows tighten, where the box bounds all of a row's terms below."""
-    count, is_equality = matrices.shape[2], (low == high).all(axis=0)
-    matrices = np.concatenate([matrices, -matrices[:, is_equality]], axis=1)
-    lower, upper = -box[:, None, :count], box[:, None, count:]
-    least, levels = -weighted_ends(-matrices, lower, upper), np.hstack([high, -low[:, is_equality]])
-    errors = sum_error(count) * (np.abs(levels) + np.abs(least).sum(axis=2))
-    reach = ((levels - least.sum(axis=2) + errors)[..., None] + least) / np.abs(matrices)
-    sides = (np.where(is_side, reach, np.nan) for is_side in (matrices < 0, matrices > 0))
-    return np.fmin(box, np.hstack([np.fmin.reduce(each, axis=1) for each in sides]))
+    """Boxes that each one's own rows tighten."""
+    is_equality = (low == high).all(axis=0)
+    equal, levels = matrices[:, is_equality], high[:, is_equality]
+    is_open = np.isinf(box).reshape(2 * len(box), -1).any(axis=0)
+    if 0 < is_open.sum() <= is_equality.sum():
+        # Along a chain such as dynamics, one row at a time would compound the slack.
+        box = np.fmin(box, _solved_for(is_open, box, equal, levels))
+    return _propagated(box, np.hstack([matrices, -equal]), np.hstack([high, -levels]))
+
+
+def _solved_for(is_open: Array, box: Array, matrices: Array, levels: Array) -> Array:
+    """The sides of the open entries, where equalities give them from the others, or NaN."""
+    (_, height, count), own = matrices.shape, matrices[..., is_open]
+    error, identity = sum_error(height + count), np.eye(own.shape[2])
+    inverse = np.linalg.solve(own.mT @ own + error * identity, own.mT)
+    weights, sizes = inverse @ (others := matrices[..., ~is_open]), np.abs(inverse)
+    down, up = box.reshape(len(box), 2, -1)[..., ~is_open].swapaxes(0, 1)
+    middles = np.matvec(inverse, levels) - np.matvec(weights, up - down) / 2
+    terms = np.abs(levels) + np.matvec(np.abs(others), np.abs(up) + np.abs(down))
+    reach = np.matvec(np.abs(weights), up + down) / 2 + 2 * error * np.matvec(sizes, terms)
+    leaks = np.abs(identity - inverse @ own).sum(axis=2)
+    leaks += error * np.matvec(sizes, np.abs(own).sum(axis=2))
+    # No open entry is larger than twice this, if the leaks are small.
+    reach += 2 * leaks * (np.abs(middles) + reach).max(axis=1, keepdims=True)
+    reach[~(leaks.max(axis=1) <= _MOST_LEAK)] = np.nan
+    found = np.full(box.shape, np.nan)
+    found[:, np.tile(is_open, 2)] = np.hstack([reach - middles, reach + middles])
+    return found
+
+
+def _propagated(box: Array, matrices: Array, levels: Array) -> Array:
+    """Each row, which is at most its level, bounds an entry once its others are bounded."""
+    (columns, rows), count = matrices.any(axis=0).T.nonzero(), matrices.shape[2]
+    if not len(rows):
+        return box
+    values, levels = matrices[:, rows, columns].T, levels.T
+    by_row = sp.csr_array((np.ones(len(rows)), (rows, range(len(rows)))), (len(levels), len(rows)))
+    reached, starts = np.unique(columns, return_index=True)
+    sides, is_wanted = box.T.copy(), np.ones(box.T.shape, dtype=bool)
+    while True:
+        terms = weighted_ends(-values, -sides[columns], sides[count + columns])
+        is_open, known, found = np.isinf(terms), finite_part(terms), np.full(sides.shape, np.inf)
+        rooms = levels + by_row @ known
+        rooms += sum_error(count) * (np.abs(levels) + by_row @ np.abs(known))
+        reach = (rooms[rows] - known) / np.abs(values)
+        reach[(by_row @ is_open)[rows] > is_open] = np.inf
+        for first, is_side in ((0, values < 0), (count, values > 0)):
+            found[first + reached] = np.fmin.reduceat(np.where(is_side, reach, np.inf), starts)
+        is_lower = is_wanted & (found < sides)
+        sides[is_lower] = found[is_lower]
+        if not (is_lower.any() and (is_wanted := np.isinf(sides)).any()):
+            return np.ascontiguousarray(sides.T)
 
 
 class _Pass(NamedTuple):

@@ -10,7 +10,7 @@ import cvxonline as co
 from cvxonline.minimise.search import Search
 from cvxonline.sets.building import SetBuilder
 from cvxonline.sets.linear import forced, side_weights
-from cvxonline.sets.polyhedra import Polyhedron
+from cvxonline.sets.polyhedra import Polyhedron, RoundPolyhedron
 from cvxonline.solvers.linear import Rows
 
 ROUNDS = 5
@@ -24,6 +24,14 @@ SETS = {
     "turning": lambda x, u: [x >= 0, cp.sum(x) == 1, cp.multiply(u, np.arange(4)) @ x >= 1.2],
     "turning equality": lambda x, u: [cp.abs(x) <= 1, u @ x == 0.5, x[0] <= x[1]],
     "bounded by what turns": lambda x, u: [x >= 0, u @ x <= 1, u[::-1] @ x <= 1],
+    "dynamics that turn": lambda x, u: [
+        *(x[0] == u[0], cp.abs(x[1]) <= 1),
+        x[2:] == cp.multiply(u[2:] - 2, x[::2]) + x[1],
+    ],
+    "margins that turn": lambda x, u: [
+        *(x[2:] >= 0, cp.sum(x[2:]) == 1),
+        *(x[:2] + u[0] * x[2:] <= 2, x[:2] - u[1] * x[2:] >= 0),
+    ],
     "no room": lambda x, u: [x >= 0, x[:2] + x[2:] <= u[:2], cp.sum(x) >= u[0] + u[1]],
 }
 LOSSES = {
@@ -62,7 +70,9 @@ def test_no_round_is_recognised_and_one_pass_closes_every_bracket(kind, loss, rn
 
 
 @pytest.mark.parametrize("learner", [co.OGD(), co.Resolve()], ids=str)
-@pytest.mark.parametrize("kind", ["dynamics", "turning", "turning equality", "no room"])
+@pytest.mark.parametrize(
+    "kind", ["dynamics", "turning", "turning equality", "dynamics that turn", "no room"]
+)
 def test_a_live_run_equals_the_batch_run_across_a_resume(kind, learner, rng, tmp_path):
     problem, model, data = declared(kind, "flat", rng)
     (c, costs), (u, limits) = data.items()
@@ -77,7 +87,7 @@ def test_a_live_run_equals_the_batch_run_across_a_resume(kind, learner, rng, tmp
         live.observe({c: costs[t]})
 
 
-@pytest.mark.parametrize("kind", ["open", "turning", "bounded by what turns"])
+@pytest.mark.parametrize("kind", ["open", "turning", "bounded by what turns", "margins that turn"])
 def test_the_best_fixed_decision_and_each_box(kind, rng):
     problem, (_, limits), data = declared(kind, "linear", rng)
     (x,), (costs, values) = limits[0].variables(), data.values()
@@ -147,3 +157,17 @@ def test_a_state_that_the_start_fixes_needs_no_fractions(is_moving, rng, monkeyp
         for parameter, values in data.items():
             parameter.value = values[t]
         assert minimum == pytest.approx(cp.Problem(cp.Minimize(loss), limits).solve("CLARABEL"))
+
+
+def test_the_box_of_long_dynamics_that_turn_is_snug(rng):
+    states, push, turn = cp.Variable((2, 31)), cp.Variable(30), cp.Parameter((2, 2))
+    moves = turn @ states[:, :-1] + cp.vstack([push, push])
+    limits = [states[:, 0] == 1, states[:, 1:] == moves, push >= -1, push <= 2]
+    turns = np.linalg.qr(rng.normal(size=(2, 2, 2)))[0]
+    loss = cp.sum_squares(states) + cp.sum_squares(push)
+    problem = co.Problem(loss, limits, data={turn: turns}, known=[turn])
+    domain, turn.value = problem.domains[1], turns[1]
+    assert isinstance(domain._domain, RoundPolyhedron)
+    lower, upper = (domain._layout.shaped(end)[states][0, -1] for end in domain._domain.bounds)
+    least, most = cvxpy_minimum(states[0, -1], limits), -cvxpy_minimum(-states[0, -1], limits)
+    assert_allclose([lower, upper], [least, most], rtol=1e-7)
