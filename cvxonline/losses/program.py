@@ -64,6 +64,12 @@ class Node:
         return any(isinstance(each, Coefficient) and each.varies for each in used)
 
     @property
+    def turns_plainly(self) -> bool:
+        """Whether nothing but the matrix of its own term in x may turn."""
+        settings = (each for each in self.settings if isinstance(each, Coefficient))
+        return not self.is_nested and not any(each.varies for each in settings)
+
+    @property
     def is_nested(self) -> bool:
         """Whether its argument holds other atoms."""
         return bool(self.argument.sources)

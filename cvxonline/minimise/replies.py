@@ -30,7 +30,7 @@ from cvxonline.solvers.equilibration import equilibrated
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
 from cvxonline.solvers.objective import Objective, Part
-from cvxonline.solvers.pinned import Pinned, has_steady_matrices, is_pinnable
+from cvxonline.solvers.pinned import Pinned, is_pinnable
 from cvxonline.solvers.scaling import Scales
 
 # Beside the size of the cost, an answer is final once its multipliers balance to the first share,
@@ -151,7 +151,6 @@ class Recourse:
         )
         self._pins = [Program.of(each.row_sums(each.size), self.dimension) for each in pins]
         self._is_pinnable = is_pinnable(self.cost, self.limits, self.decided)
-        self._is_steady = has_steady_matrices(self.cost, self.limits)
         self._pinned: Pinned | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -183,7 +182,7 @@ class Recourse:
         if not np.isfinite(x).all() or {cost.first_undefined(), limits.first_undefined()} != {None}:
             return none
         if self._is_pinnable and not is_proved:
-            if not (self._pinned and self._is_steady):
+            if not (self._pinned and self._pinned.serves(cost, limits)):
                 self._pinned = Pinned(cost, limits, self.decided)
             if found := self._pinned.solve(cost, limits, x):
                 return Reply(cost.value(found.point)[0], found.slope, found.point, found.gain)

@@ -16,8 +16,6 @@ from cvxonline.core.primitives import Array, norm
 from cvxonline.core.rounding import finite_part, power_of_two, sum_error, upper_sum, without_idle
 from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block
-from cvxonline.losses.coefficients import Coefficient
-from cvxonline.losses.program import Node
 from cvxonline.sets.batches import Families, Polyhedra
 from cvxonline.sets.boxes import Box
 from cvxonline.sets.description import Description, ShapeKind
@@ -238,7 +236,8 @@ class ConeFamily:
         self._turning = turning = [node for node in block.program.nodes if node.turns]
         self.is_linear = not (turning or steady.description.shapes)
         self._whole = Description(block, blank=turning) if turning else steady.description
-        self._graph = self._epigraph(self._whole) if all(map(_turns_plainly, turning)) else None
+        is_plain = all(node.turns_plainly for node in turning)
+        self._graph = self._epigraph(self._whole) if is_plain else None
         self._places = np.concatenate([np.zeros(0, np.intp), *map(self._whole.places, turning)])
         if self._graph and self._graph.is_fixed[self._places].any():
             self._graph = None
@@ -310,12 +309,6 @@ class ConeFamily:
         if family not in self._normals:
             self._normals[family] = shadow_normals(family.normals, self.units, self.dimension)
         return self._normals[family]
-
-
-def _turns_plainly(node: Node) -> bool:
-    """Whether only the matrix of its own term in x turns."""
-    settings = (each for each in node.settings if isinstance(each, Coefficient))
-    return not node.is_nested and not any(each.varies for each in settings)
 
 
 def _is_near(points: Array, members: Array, widths: Array) -> Array:

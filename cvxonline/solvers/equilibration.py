@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu
 
 from cvxonline.core.arrays import DenseOrSparse
 from cvxonline.core.primitives import Array, Numbers
@@ -175,9 +175,10 @@ class _Equations:
             for _ in range(_PASSES):
                 normal.data = np.bincount(owners, np.append(products * weights, [_RIDGE] * count))
                 pulls, before = weights * levels, found
-                found = spsolve(
-                    normal,
-                    np.bincount(outputs, pulls, count) - np.bincount(inputs, powers * pulls, count),
+                # The matrix is definite, and an order for symmetric ones fills in far less.
+                factors = splu(normal, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+                found = factors.solve(
+                    np.bincount(outputs, pulls, count) - np.bincount(inputs, powers * pulls, count)
                 )
                 errors = levels + powers * found[inputs] - found[outputs]
                 weights = np.where(errors > 0, above, below) / np.maximum(np.abs(errors), 1.0)

@@ -6,6 +6,7 @@ Its matrices are made once. Each solve starts cold, so an answer depends on its 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import clarabel
@@ -29,6 +30,8 @@ _BACKWARD = 1e-13
 _RIDGE, _ROUNDING = 1e-8, 1e-14
 # Each further look is in units this much smaller, and stays within so many of them.
 _LOOKS, _ZOOM, _NEARBY = 3, 1e-5, 1e3
+# Matrices that data changes are compared as dense arrays, up to this many floats.
+_MOST_DENSE = 1_000_000
 _REFINEMENTS, _GUESSES, _BALANCING_PASSES = 3, 4, 20
 
 
@@ -51,10 +54,12 @@ def is_pinnable(cost: Program, limits: Program, given: int) -> bool:
     )
 
 
-def has_steady_matrices(cost: Program, limits: Program) -> bool:
-    """Whether one `Pinned` serves every round: data changes only offsets and linear weights."""
+def _is_shareable(cost: Program, limits: Program) -> bool:
+    """Whether data changes only offsets, linear weights, and small matrices on the point."""
+    turning = [node for node in (*cost.nodes, *limits.nodes) if node.turns]
     weighed = any(own.varies for node, own in cost.weights.items() if node and node.rule.quadratic)
-    return not (weighed or any(node.turns for node in (*cost.nodes, *limits.nodes)))
+    is_small = sum(node.argument.size for node in turning) * cost.dimension <= _MOST_DENSE
+    return is_small and not weighed and all(node.turns_plainly for node in turning)
 
 
 class Solution(NamedTuple):
@@ -88,12 +93,24 @@ class Pinned:
         arguments, rows, bounds, bends = zip(
             *(self._matrices(blocks[k], node) for k, node in self._nodes), strict=True
         )
+        self._is_shared = _is_shareable(cost.program, limits.program)
+        is_turning = [node.turns and self._is_shared for _, node in self._nodes]
+        self._turning = list(compress(self._nodes, is_turning))
+        self._places = np.repeat(is_turning, [node.argument.size for _, node in self._nodes])
+        self._steady = self._turned(blocks)[:, given:]
+        # What data does to the given entries joins the offsets, so it needs no new matrices.
         argument = sp.vstack(arguments, format="csr")
-        self._rows = sp.block_diag(rows, format="csr")
-        self._pulls = argument.T @ sp.block_diag(bends, format="csr")
-        matrix = self._rows @ argument - sp.vstack(bounds, format="csr")
+        is_turned = np.repeat(self._places, np.diff(argument.indptr))
+        argument.data[is_turned & (argument.indices < given)] = 0.0
+        argument.eliminate_zeros()
+        own_rows, self._bends = (sp.block_diag(each, format="csr") for each in (rows, bends))
+        pulls = argument.T @ self._bends
+        # The offsets enter the conditions of optimality through this matrix.
+        self._entry = sp.vstack([pulls, own_rows], format="csr")
+        self._entry_sizes, self._exit = abs(self._entry), self._entry.T.tocsr()
+        matrix = own_rows @ argument - sp.vstack(bounds, format="csr")
         # The conditions of optimality are this matrix times [v, multipliers].
-        self._whole = sp.block_array([[self._pulls @ argument, matrix.T], [matrix, None]]).tocsr()
+        self._whole = sp.block_array([[pulls @ argument, matrix.T], [matrix, None]]).tocsr()
         self._sizes, self._free = abs(self._whole), self._width - given
         self._units = _units(matrix[:, given:])
         units = sp.diags_array(self._units)
@@ -107,11 +124,24 @@ class Pinned:
         self._system.data[self._diagonal] = self._scaled.diagonal()
         self._is_curvature = np.maximum(self._system.indices, columns) < self._free
 
+    def serves(self, cost: Block, limits: Block) -> bool:
+        """Whether another round has the same matrices on the entries that are to be chosen."""
+        blocks, given = (cost, limits), self._given
+        return self._is_shared and np.array_equal(self._turned(blocks)[:, given:], self._steady)
+
+    def _turned(self, blocks: tuple[Block, Block]) -> Array:
+        """The dense matrices of the arguments that data turns."""
+        matrices = (blocks[k].matrices([node])[0] for k, node in self._turning)
+        return np.concatenate([np.zeros((0, self._dimension)), *matrices])
+
     def solve(self, cost: Block, limits: Block, x: Array) -> Solution | None:
         """The answer for a round, if it is found and holds up to rounding."""
         given, width, blocks = self._given, self._width, (cost, limits)
         offsets = np.concatenate([blocks[k].offset(node.argument)[0] for k, node in self._nodes])
-        constants = np.append(self._pulls @ offsets, self._rows @ offsets)
+        turned, blur = self._turned(blocks)[:, :given], np.zeros(len(offsets))
+        offsets[self._places] += turned @ x
+        blur[self._places] = np.abs(turned) @ np.abs(x)
+        constants, blur = self._entry @ offsets, self._entry_sizes @ blur
         for source, weights in cost.program.weights.items():
             if (start := self._starts.get(source)) is not None:
                 constants[start : start + cost.values[weights].size] += cost.values[weights].ravel()
@@ -121,14 +151,15 @@ class Pinned:
         for found in self._candidates(sides):
             point[given:] = found
             errors = self._whole @ point + constants
-            terms = self._sizes @ np.abs(point) + np.abs(constants)
+            terms = self._sizes @ np.abs(point) + np.abs(constants) + blur
             misses, multipliers = np.abs(errors), np.abs(point[width:])
             gap = multipliers @ misses[width:]
             misses[width + self._equalities :] = errors[width + self._equalities :]
             size = multipliers @ terms[width:]
             if (misses <= _BACKWARD * terms)[given:].all() and gap <= _BACKWARD * size:
                 gain = 2 * gap + (self._dimension + SUM_ROUNDINGS) * UNIT * size
-                return Solution(point[: self._dimension], errors[:given], gain)
+                pulls = (self._exit @ point + self._bends @ offsets)[self._places]
+                return Solution(point[: self._dimension], errors[:given] + pulls @ turned, gain)
         return None
 
     def _candidates(self, sides: Array) -> Iterator[Array]:

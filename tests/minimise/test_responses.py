@@ -72,17 +72,20 @@ def flows(kind, length=1.0, money=1.0):
     cost += {
         "prices": share @ ship[:, 0],
         "yields": cp.sum_squares(ship - length) / length,
+        "outages": cp.sum_squares(cp.multiply(share, capacity) - ship[:, 0]) / length,
         "kinks": cp.max(ship) + cp.quad_form(short, np.eye(3) + 1) / length,
     }[kind]
     arrives = share @ ship if kind == "yields" else cp.sum(ship, axis=0)
-    limits = [cp.sum(ship, axis=1) <= capacity, arrives + short == demand]
+    available = cp.multiply(share, capacity) if kind == "outages" else capacity
+    limits = [cp.sum(ship, axis=1) <= available, arrives + short == demand]
     limits += [cp.abs(ship[0] - ship[1]) <= share[0] * length]
     data = {demand: length * rng.uniform(0.5, 3, (8, 3)), share: rng.uniform(0.5, 1, (8, 2))}
     return cp.Problem(cp.Minimize(money / length * cost), limits), capacity, data
 
 
 @pytest.mark.parametrize(
-    ("kind", "length", "money"), [("prices", 1e6, 1e-4), ("yields", 1e-5, 1e7), ("kinks", 1, 1)]
+    ("kind", "length", "money"),
+    [("prices", 1e6, 1e-4), ("yields", 1e-5, 1e7), ("outages", 1e3, 1e-2), ("kinks", 1, 1)],
 )
 def test_quadratic_stages_need_no_general_solve_in_any_units(kind, length, money, monkeypatch):
     monkeypatch.setattr(replies, "Posed", None)
