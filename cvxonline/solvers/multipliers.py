@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from cvxonline.core.primitives import Array, diagonal_of, largest, norm
+from cvxonline.core.tolerances import NOISE
 from cvxonline.losses.cones import CONES
 from cvxonline.losses.operators import dense
 from cvxonline.losses.program import Node
@@ -38,16 +39,18 @@ class Leashed(Unconstrained):
     """No set, but Newton's steps are damped to a length that follows how far the last ones got.
 
     Without that, a step along a flat direction runs far past the first kink in its way.
+    A slope below `noise` takes no such step, which would end on the edge of the minimisers.
     """
 
-    def __init__(self, lengths: Array, points: Array, steps: Array | None = None) -> None:
-        self.lengths = lengths
-        self.points = points
+    def __init__(
+        self, lengths: Array, noise: Array, points: Array, steps: Array | None = None
+    ) -> None:
+        self.lengths, self.noise, self.points = lengths, noise, points
         self.steps = 0 * lengths if steps is None else steps
 
     def take(self, rows: Array) -> Leashed:
         """Some of the problems."""
-        return Leashed(self.lengths[rows], self.points[rows], self.steps[rows])
+        return Leashed(self.lengths[rows], self.noise[rows], self.points[rows], self.steps[rows])
 
     def minimise_quadratics(
         self, hessians: Array, gradients: Array, points: Array, damping: Array
@@ -57,8 +60,9 @@ class Leashed(Unconstrained):
         self.lengths = np.where(moved < 0.9 * self.steps, 2 * moved, 4 * self.lengths)
         steps = newton_steps(hessians, gradients, 0 * damping)
         if (is_long := ~(norm(steps) <= self.lengths)).any():
-            damping = norm(gradients[is_long]) / self.lengths[is_long]
+            damping = (slopes := norm(gradients[is_long])) / self.lengths[is_long]
             steps[is_long] = newton_steps(hessians[is_long], gradients[is_long], damping)
+            steps[np.flatnonzero(is_long)[slopes < self.noise[is_long]]] = 0.0
         self.points, self.steps = points, norm(steps)
         return points - steps, None
 
@@ -70,13 +74,13 @@ def refine(
     scales = [Scales(part.block) for part in objective.parts]
     parts = list(rounded(objective, start, scales).parts)
     points, active = start.copy(), np.arange(objective.count)
+    noise = NOISE * loss_scale(objective, scales)[:, 0]
     for stiffness in passes:
         stiff = [stiffened(part, stiffness) for part in parts]
         current, before = replace(objective, parts=stiff).take(active), points[active]
         ones = np.ones(len(active))
-        points[active], _ = newton(
-            current, Leashed(leash * ones, before), before, ones, 0.0 * ones, limit=40
-        )
+        leashed = Leashed(leash * ones, noise[active], before)
+        points[active], _ = newton(current, leashed, before, ones, 0.0 * ones, limit=40)
         change = norm(points[active] - before)
         for part, scale, own in zip(parts, scales, current.parts, strict=True):
             sweep = Rounded(own, own.own_points(points[active]))
