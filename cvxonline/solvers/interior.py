@@ -225,9 +225,10 @@ class _Path:
         bold = np.clip(1.0 - gap, _TO_BOUNDARY, _LONGEST)
         bold = np.where(is_late & (share < 0.5), _CAUTIOUS, bold)
         share = np.minimum(bold * longest, 1.0)
-        if any(piece.part.block.program.has_domain for piece in self.pieces):
+        if edged := [piece for piece in self.pieces if piece.part.block.program.has_domain]:
             for _ in range(_MOST_HALVINGS):
-                values = self.objective.value(self.points + 1.01 * share * move)
+                ahead = self.points + 1.01 * share * move
+                values = sum(self.objective.gather(p.part, p.level(ahead)) for p in edged)
                 if not (is_outside := np.isinf(values) & np.isfinite(move[:, 0])).any():
                     break
                 share[is_outside] /= 2

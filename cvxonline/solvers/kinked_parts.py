@@ -19,7 +19,7 @@ from cvxonline.losses.cones import CONES
 from cvxonline.losses.operators import Diagonal, Jacobian, applied, pulled_back
 from cvxonline.losses.program import Node, Program
 from cvxonline.losses.rules import Setting
-from cvxonline.losses.sweep import Sweep, jacobian_of
+from cvxonline.losses.sweep import Sweep, jacobian_of, settle
 from cvxonline.solvers.grams import Rows, Sums
 from cvxonline.solvers.kinks import Blunt, Entrywise, Goal, Kink, Largest, Steep
 from cvxonline.solvers.lorentz import Length
@@ -104,6 +104,12 @@ class KinkedPart:
             if node in self.part.block.program.feeders:
                 smaller = np.minimum(smaller, kink.weight * kink.reach / self.share)
             yield smaller
+
+    def level(self, points: Array) -> Array:
+        """Infinite outside the atoms' domains, which a constraint's own value is not."""
+        sweep = self.part.sweep(points, True)
+        limits = (sweep.arguments[node] for node in self.kinks if node.rule in CONES)
+        return settle(sum((np.abs(u).sum(axis=-1) for u in limits), sweep.value()))
 
     def add_quadratics(self, grams: Sums) -> None:
         """Add the curvature that no step changes."""

@@ -41,6 +41,12 @@ def impact():
     return cp.sum(costs) - (start + 1.5) @ trade, [cp.sum(trade) <= 1.5]
 
 
+def floor():
+    """Its first step would leave the domain of a logarithm, which only a constraint has."""
+    power = cp.Variable(2)
+    return (start + 2) @ power, [cp.sum(cp.log(power + 0.1)) >= -8, power <= 5]
+
+
 def posed(loss, constraints, starts):
     layout = Layout(tuple(cp.Problem(cp.Minimize(loss), constraints).variables()))
     data = {id(start): starts}
@@ -52,7 +58,7 @@ def posed(loss, constraints, starts):
     return Objective(parts, ROUNDS, layout.dimension)
 
 
-@pytest.mark.parametrize("model", [store, landing, impact])
+@pytest.mark.parametrize("model", [store, landing, impact, floor])
 @np.errstate(all="ignore")
 def test_the_slopes_balance_at_the_minima(model, rng):
     (loss, constraints), starts = model(), rng.uniform(-1, 1, (ROUNDS, 2))
