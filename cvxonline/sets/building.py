@@ -48,8 +48,8 @@ class SetBuilder:
         self._first: Recogniser | None = None
         self._families = Families()
 
-    def __call__(self, block: Block) -> Domain:
-        """The set of a block of one round."""
+    def __call__(self, block: Block, is_passing: bool = False) -> Domain:
+        """The set of a block of one round. `General` explains `is_passing`."""
         if block.first_undefined() is not None:
             raise DataError("A constraint has a number that is undefined or infinite.")
         is_new = bool(_turning(block))
@@ -57,7 +57,7 @@ class SetBuilder:
         description = recogniser.description
         with np.errstate(invalid="ignore"):
             outline, is_exact = recogniser.recognise(description.offsets(block)[0])
-        outline.general = General(block, recogniser, outline, is_exact, self.solver)
+        outline.general = General(block, recogniser, outline, is_exact, self.solver, is_passing)
         return outline if is_exact and self.solver is None else outline.general
 
     def one(self, block: Block, position: int) -> Domain:
@@ -69,9 +69,7 @@ class SetBuilder:
         """The decisions that are feasible in every round of a block."""
         builder = SetBuilder(self.dimension, self.solver)
         if block.first_undefined() is not None or not self._is_linear(block):
-            whole = builder(intersected(block, self.dimension))
-            whole.general.is_passing = True
-            return whole
+            return builder(intersected(block, self.dimension), is_passing=True)
         rest, turning = self._rest(block), self._turning_rows(block)
         matrix = np.vstack([rest.directions.matrix.toarray(), *turning.matrix])
         ends = rest.directions.ends(rest.description.offsets(block))

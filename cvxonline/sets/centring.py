@@ -27,18 +27,22 @@ _CLOSE = 16
 # Members that lie within the first distance may be one point, which probes at the second test.
 _BLURRED, _PROBE = 1e-6, 1e-5
 # Above this dimension, members are sought in a few random directions and not along every axis.
-_MOST_AXES = 300
+_MOST_AXES, _FEW_AXES = 300, 4
 
 
 @dataclass(frozen=True)
 class Centring:
-    """Finds the frame of a `General` set from its arguments. `equilibrated` explains `idle`."""
+    """Finds the frame of a `General` set from its arguments. `equilibrated` explains `idle`.
+
+    If it `is_rough`, the centre need not lie as deep inside.
+    """
 
     block: Block
     description: Description
     outline: Domain
     solver: str | None
     idle: float = IDLE
+    is_rough: bool = False
 
     def __call__(self, start: Array, is_exact: bool) -> Lifted:
         """The constraints in that frame. The centre of an exact outline serves as it is."""
@@ -82,10 +86,10 @@ class Centring:
 
     def _centred(self, lifted: Lifted) -> Lifted:
         """The same about the mean of nearest points from all sides, which is well inside."""
-        if (count := self.outline.dimension) <= _MOST_AXES:
+        if (count := self.outline.dimension) <= (_FEW_AXES if self.is_rough else _MOST_AXES):
             sides = np.eye(count)
         else:
-            sides = np.linalg.qr(np.random.default_rng(0).normal(size=(count, 4)))[0].T
+            sides = np.linalg.qr(np.random.default_rng(0).normal(size=(count, _FEW_AXES)))[0].T
         members = lifted.guess(2 * np.concatenate([sides, -sides]))
         center = members.mean(axis=0)
         spread = np.abs(members - center)[:, :count].max()

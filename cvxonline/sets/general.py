@@ -15,7 +15,7 @@ from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Kind, Route
 from cvxonline.core.primitives import Array, Numbers, norm
 from cvxonline.core.rounding import upper_dot, upper_sum
-from cvxonline.core.tolerances import MEMBERSHIP, NOISE
+from cvxonline.core.tolerances import IDLE, MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.sets.barrier import Barrier
 from cvxonline.sets.boxes import Box
@@ -58,10 +58,10 @@ class General(Domain):
         outline: A set with a short cut that holds this one.
         is_exact: The outline is this very set, so that only projections need a solver.
         solver: The solver that the user named, if any.
+        is_passing: No learner plays on it, so any box around it and any centre will do.
 
     Attributes:
         unguarded: The constraints without those that a logarithm in the losses enforces.
-        is_passing: No learner plays on it, so any box around it will do.
     """
 
     # Twins share all that is worked out, in one `__dict__`, but not this.
@@ -74,9 +74,10 @@ class General(Domain):
         outline: Domain,
         is_exact: bool,
         solver: str | None,
+        is_passing: bool = False,
     ) -> None:
         self.block, self.description, self.outline = block, structure.description, outline
-        self._structure, self.is_passing = structure, False
+        self._structure, self.is_passing = structure, is_passing
         self.is_exact, self.solver, self.dimension = is_exact, solver, outline.dimension
         self.name = outline.name if is_exact else "general convex set"
         self.kind, self.route = outline.kind if is_exact else Kind.OTHER, Route.CONIC
@@ -201,7 +202,9 @@ class General(Domain):
         """The constraints in a frame about a point of the set's relative interior."""
         with np.errstate(all="ignore"):
             is_linear = not self.description.shapes and self._shell is not self.outline
-            centring = Centring(self.block, self.description, self.outline, self.solver)
+            centring = Centring(
+                self.block, self.description, self.outline, self.solver, IDLE, self.is_passing
+            )
             return centring(self._shell.center, self.is_exact or is_linear)
 
     def _is_small(self, points: Array) -> Array:
