@@ -48,7 +48,7 @@ class Families:
             if family.is_tame:
                 box = family.boxes(ends := np.hstack([-lower[rows], upper[rows]]))
                 family.tighten(box, ends)
-                own = turning and Rows(*(each[rows] for each in turning))
+                own = turning and turning.take(np.array(rows))
                 yield rows, Polyhedra(family, lower[rows], upper[rows], box, own)
 
 

@@ -8,12 +8,9 @@ import scipy.sparse as sp
 
 from cvxonline.core.arrays import quietly
 from cvxonline.core.errors import DataError, EmptySetError
-from cvxonline.core.primitives import Array, norm
-from cvxonline.core.rounding import power_of_two
+from cvxonline.core.primitives import Array
 from cvxonline.core.tolerances import MEMBERSHIP
 from cvxonline.losses.block import Block
-from cvxonline.losses.cones import NonPositive, Zero
-from cvxonline.losses.program import Node
 from cvxonline.losses.rewriting import intersected
 from cvxonline.losses.simple import linear_constraints
 from cvxonline.sets.batches import Families, no_rows
@@ -24,6 +21,7 @@ from cvxonline.sets.linear import Linear, forced, linear_set, side_weights
 from cvxonline.sets.polyhedra import RoundPolyhedron
 from cvxonline.sets.recognition import LARGEST_DENSE, LARGEST_POLYHEDRON, Recogniser
 from cvxonline.sets.round_cones import ConeFamily
+from cvxonline.sets.turning import is_flat, turning_nodes, turning_rows
 from cvxonline.solvers.linear import Rows
 
 # Above this dimension, a box and one moving row are projected on sooner by their formula.
@@ -34,8 +32,6 @@ _MOST_TURNING = 4
 
 class SetBuilder:
     """Makes sets from blocks of one program, whose structure it reads once.
-
-    A constraint *turns* if data has a part in its matrix, and not only in its offset.
 
     Args:
         dimension: How many of the program's entries are the decision.
@@ -52,7 +48,7 @@ class SetBuilder:
         """The set of a block of one round. `General` explains `is_passing`."""
         if block.first_undefined() is not None:
             raise DataError("A constraint has a number that is undefined or infinite.")
-        is_new = bool(_turning(block))
+        is_new = bool(turning_nodes(block))
         recogniser = Recogniser(Description(block), self.dimension) if is_new else self._rest(block)
         description = recogniser.description
         with np.errstate(invalid="ignore"):
@@ -69,8 +65,13 @@ class SetBuilder:
         """The decisions that are feasible in every round of a block."""
         builder = SetBuilder(self.dimension, self.solver)
         if block.first_undefined() is not None or not self._is_linear(block):
-            return builder(intersected(block, self.dimension), is_passing=True)
-        rest, turning = self._rest(block), self._turning_rows(block)
+            whole = builder(intersected(block, self.dimension), is_passing=True)
+            if self.solver or (outline := whole.general.outline).degrees_of_freedom:
+                return whole
+            # Equalities that turn soon leave one point, which has no size to give a frame.
+            whole.require_member()
+            return outline
+        rest, turning = self._rest(block), turning_rows(block)
         matrix = np.vstack([rest.directions.matrix.toarray(), *turning.matrix])
         ends = rest.directions.ends(rest.description.offsets(block))
         lower, upper = map(np.append, ends, turning[1:])
@@ -91,7 +92,7 @@ class SetBuilder:
         if not self._is_linear(block):
             cones = self._cone_family(block)
             return cones.sets(block, partial(self.one, block)) if cones else {}
-        rest, turning = self._rest(block), self._turning_rows(block)
+        rest, turning = self._rest(block), turning_rows(block)
         limits, is_met = rest.directions.limits(rest.description.offsets(block))
         is_met &= np.isfinite(turning.matrix.sum(axis=(1, 2)) + turning.upper.sum(axis=1))
         sets = self._made(limits, rest.directions.weights, turning, is_met, rest)
@@ -127,22 +128,20 @@ class SetBuilder:
 
     def _whole(self, block: Block) -> Recogniser:
         """The structure of all the constraints, in the first round that was seen."""
-        if self._first is None and _turning(block):
+        if self._first is None and turning_nodes(block):
             self._first = Recogniser(Description(block), self.dimension)
         return self._first or self._rest(block)
 
     def _rest(self, block: Block) -> Recogniser:
         """The structure of the constraints that do not turn."""
         if self._recogniser is None:
-            self._recogniser = Recogniser(Description(block, _turning(block)), self.dimension)
+            self._recogniser = Recogniser(Description(block, turning_nodes(block)), self.dimension)
         return self._recogniser
 
     def _is_linear(self, block: Block) -> bool:
         """Whether the sets are polyhedra in the decision alone, with rows that can be dense."""
-        turning, count = _turning(block), self.dimension
-        if block.program.dimension > count or any(
-            node.is_nested or node.rule not in (NonPositive, Zero) for node in turning
-        ):
+        turning, count = turning_nodes(block), self.dimension
+        if block.program.dimension > count or not all(map(is_flat, turning)):
             return False
         rest = self._rest(block)
         is_small = rest.directions.matrix.shape[0] * count <= LARGEST_DENSE**2
@@ -154,30 +153,9 @@ class SetBuilder:
         held = sum(len(each.rows) * len(each.entries) for each in self._whole(block).components)
         return entries <= _MOST_TURNING * held
 
-    def _turning_rows(self, block: Block) -> Rows:
-        """The rows that turn, without bounds: a matrix for each round, and their ends."""
-        count, nodes = self.dimension, _turning(block)
-        if not nodes:
-            return no_rows(block.count, count)
-        matrix = block.matrices(nodes)
-        levels = np.hstack([-block.offset(node.argument) for node in nodes])
-        lengths = power_of_two(norm(matrix))
-        is_equality = np.array([n.rule is Zero for n in nodes for _ in range(n.size)], dtype=bool)
-        upper = levels / lengths
-        return Rows(matrix / lengths[..., None], np.where(is_equality, upper, -np.inf), upper)
-
 
 def _recognised(builder: SetBuilder, rows: Rows) -> Domain:
     return builder(linear_constraints(*rows))
-
-
-def _turning(block: Block) -> list[Node]:
-    """The nodes that turn, and those that take them."""
-    found: list[Node] = []
-    for node in block.program.nodes:
-        if node.turns or any(source in found for source in node.argument.sources):
-            found.append(node)
-    return found
 
 
 def _has_formula(limits: Rows) -> Array:

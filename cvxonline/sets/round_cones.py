@@ -29,7 +29,8 @@ from cvxonline.sets.polyhedra import RoundPolyhedron
 from cvxonline.sets.programs import widths_of
 from cvxonline.sets.recognition import Recogniser
 from cvxonline.sets.shapes import Placed
-from cvxonline.solvers.linear import column_units
+from cvxonline.sets.turning import is_flat, turning_nodes, turning_rows
+from cvxonline.solvers.linear import Rows, column_units
 from cvxonline.solvers.quadratic import Projector, kinds_of
 from cvxonline.solvers.slicing import in_slices
 from cvxonline.solvers.tangents import Series, Tangents
@@ -134,7 +135,7 @@ class RoundCones(Domain):
         self, family: ConeFamily, cones: Cones, row: int, alone: Callable[[], Domain]
     ) -> None:
         self._family, self.cones, self.row, self.alone = family, cones, row, alone
-        self.dimension, self.normals = family.dimension, family.normals(cones.outer.family)
+        self.dimension = family.dimension
         self.bounds = cones.bounds[0][row], cones.bounds[1][row]
         self.diameter, self.size = float(cones.diameters(row)), float(cones.sizes[row, 0])
 
@@ -150,6 +151,10 @@ class RoundCones(Domain):
     @cached_property
     def _tangents(self) -> Tangents:
         return self.cones.series.at(self.row)
+
+    @cached_property
+    def normals(self) -> Array:
+        return self._family.normals(self.cones.outer, int(self.cones.rows[self.row]))
 
     @cached_property
     def shell(self) -> Domain | None:
@@ -233,9 +238,11 @@ class ConeFamily:
         units = column_units(steady.directions.matrix.toarray())
         self.units = units / power_of_two(np.median(units[: self.dimension]))
         self.units[: self.dimension] = 1.0
-        self._turning = turning = [node for node in block.program.nodes if node.turns]
+        # Linear rows that turn are kept apart, as they are for polyhedra.
+        self._flat = flat = list(filter(is_flat, turning_nodes(block)))
+        self._turning = turning = [n for n in block.program.nodes if n.turns and n not in flat]
         self.is_linear = not (turning or steady.description.shapes)
-        self._whole = Description(block, blank=turning) if turning else steady.description
+        self._whole = Description(block, flat, turning) if turning else steady.description
         is_plain = all(node.turns_plainly for node in turning)
         self._graph = self._epigraph(self._whole) if is_plain else None
         self._places = np.concatenate([np.zeros(0, np.intp), *map(self._whole.places, turning)])
@@ -249,9 +256,11 @@ class ConeFamily:
             return sets
         offsets = description.offsets(block)
         limits = self._directions.limits(offsets, _box_of_shapes(description, offsets))
-        for rounds, outer in self._families(*limits):
+        for rounds, outer in self._families(*limits, turning_rows(block)):
             for cones in self._within(outer, block.take(np.array(rounds))):
-                for row in np.flatnonzero(np.isfinite(cones.found[:, 0])).tolist():
+                # Only in a plain polyhedron are the equalities that turn known to be independent.
+                is_sound = outer.is_plain[cones.rows] | (not self._flat)
+                for row in np.flatnonzero(is_sound & np.isfinite(cones.found[:, 0])).tolist():
                     position = rounds[cones.rows[row]]
                     own = RoundCones(self, cones, row, partial(alone, position))
                     if own.diameter == np.inf and not self._has_no_box(own, outer.family):
@@ -275,14 +284,31 @@ class ConeFamily:
             ):
                 # Equalities that only the whole description shows would make `normals` wrong.
                 if np.count_nonzero(kinds_of(series.rows)) == len(outer.family.normals):
-                    yield Cones(series, outer, rows[own], middles[rows[own]], sizes[own])
+                    places = rows[own], middles[rows[own]], sizes[own]
+                    yield Cones(self._with_flat(series, outer, *places), outer, *places)
+
+    def _with_flat(
+        self, series: Series, outer: Polyhedra, rows: Array, middles: Array, sizes: Array
+    ) -> Series:
+        """The sets within their linear rows that turn."""
+        if not self._flat:
+            return series
+        matrix, extra = outer.turning[rows], len(series.ties) - len(self.units)
+        shifts, (down, up) = np.matvec(matrix, middles), outer.real_bounds
+        ends = [end[rows, -matrix.shape[1] :] - shifts for end in (outer.lower, outer.upper)]
+        # An auxiliary entry that is in no other row has only its box to give it a unit.
+        extents = finite_part(up - down)[rows] / (self.units * sizes[:, None])
+        is_free = ~outer.family.is_equality[: len(self.units)]
+        matrix = np.pad(matrix * (self.units * is_free), [(0, 0), (0, 0), (0, extra)])
+        more = Rows(matrix, *(ends / sizes[:, None]))
+        return series.within(more, power_of_two(np.pad(extents, [(0, 0), (0, extra)])))
 
     def _graphs(self, block: Block) -> Iterator[tuple[Array, Epigraph, Array, Turns | None]]:
         """Some rounds, the epigraph that they share, their offsets, and what turns in them."""
         rounds = np.arange(block.count)
         if self._graph is None:
             for own in rounds[:, None]:
-                whole = Description(one := block.take(own))
+                whole = Description(one := block.take(own), self._flat)
                 if (graph := self._epigraph(whole)) is None:
                     return
                 yield own, graph, whole.offsets(one), None
@@ -302,10 +328,13 @@ class ConeFamily:
     def _epigraph(self, description: Description) -> Epigraph | None:
         return epigraph_of(description, self.units, np.zeros(description.equalities.shape[1]))
 
-    def normals(self, family: Family) -> Array:
-        """Those of the decisions, in any set of a family that has room in every inequality."""
+    def normals(self, outer: Polyhedra, row: int) -> Array:
+        """Those of the decisions, in a set of this polyhedron that has room in every inequality."""
+        family, normals = outer.family, outer.normals(row)
         if family.dimension == self.dimension:
-            return family.normals
+            return normals
+        if len(normals) > len(family.normals):
+            return shadow_normals(normals, self.units, self.dimension)
         if family not in self._normals:
             self._normals[family] = shadow_normals(family.normals, self.units, self.dimension)
         return self._normals[family]

@@ -88,6 +88,16 @@ class Rows(NamedTuple):
         matrix = self.matrix[k] if self.matrix.ndim > 2 else self.matrix
         return Rows(matrix, *(end[k % len(end)] if end.ndim > 1 else end for end in self[1:]))
 
+    def take(self, rows: Array) -> Rows:
+        """The constraints of some of several points, each of which has its ends."""
+        matrix = self.matrix[rows] if self.matrix.ndim > 2 else self.matrix
+        return Rows(matrix, self.lower[rows], self.upper[rows])
+
+    def of_unit_length(self) -> Rows:
+        """For constraints without bounds: the same, each scaled by a power of two."""
+        lengths = power_of_two(norm(self.matrix))
+        return Rows(self.matrix / lengths[..., None], self.lower / lengths, self.upper / lengths)
+
     def activity(self, points: Array) -> Array:
         """[x, matrix @ x]."""
         return np.concatenate([points, np.matvec(self.matrix, points)], axis=-1)

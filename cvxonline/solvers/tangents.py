@@ -29,17 +29,18 @@ _MOST_PROGRAMS = 30
 
 
 class Series:
-    """Sets of unit size that share their rows' matrix. Distances count the first `count` variables.
+    """Sets of unit size and of one shape. Distances count the first `count` variables.
 
-    The ends and the `offsets` have a row for each set, and the `slopes` may. Of the rows, only
-    those `kept` are imposed, and the rest must follow. Each cone is some affine functions, of which
-    the first is at least the length of the others.
+    The ends and the `offsets` have a row for each set, and the matrix and the `slopes` may. Of the
+    rows, only those `kept` are imposed, and the rest must follow. Each cone is some affine
+    functions, of which the first is at least the length of the others.
     """
 
     def __init__(self, rows: Rows, kept: Array, offsets: Array, slopes: Array, count: int) -> None:
-        (matrix, lower, upper), width = rows, rows.matrix.shape[1]
+        (matrix, lower, upper), width = rows, rows.matrix.shape[-1]
         self.all_rows, self.offsets, self.count, self._kept = rows, offsets, count, kept
-        self.rows = Rows(matrix[kept[width:] - width], lower[:, kept], upper[:, kept])
+        matrix = matrix[..., kept[width:] - width, :] if len(kept) < lower.shape[1] else matrix
+        self.rows = Rows(matrix, lower[:, kept], upper[:, kept])
         self.slopes = np.broadcast_to(slopes, (*offsets.shape, width))
         self.ties = _TIE * (np.arange(width) >= count)
         self.hessian = np.diag(np.where(self.ties, self.ties, 1.0))
@@ -48,7 +49,24 @@ class Series:
 
     def at(self, k: int) -> Tangents:
         """One of them, with a cold start of its own."""
+        if self.rows.matrix.ndim > 2:
+            return Tangents(self, k, Projector(self.rows.at(k), 1.0, self._first.hessian))
         return Tangents(self, k, self._first.moved(self._ends[k], 1.0))
+
+    def within(self, more: Rows, extents: Array) -> Series:
+        """The same with further rows, and no bounds, that each set has for itself.
+
+        An auxiliary variable that is in no other row takes its unit from the `extents`.
+        """
+        matrix, *ends = self.all_rows
+        is_new = (self.ties > 0) & ~matrix.any(axis=0) & ~self.slopes.any(axis=(0, 1, 2))
+        units = np.where(is_new, extents, 1.0)
+        more = more._replace(matrix=more.matrix * units[:, None]).of_unit_length()
+        units = np.pad(units, [(0, 0), (0, len(matrix))], constant_values=1.0)
+        lower, upper = map(np.hstack, zip(ends / units, more[1:], strict=True))
+        matrix = np.hstack([np.broadcast_to(matrix, (len(units), *matrix.shape)), more.matrix])
+        kept = np.append(self._kept, np.arange(units.shape[1], lower.shape[1]))
+        return Series(Rows(matrix, lower, upper), kept, self.offsets, self.slopes, self.count)
 
     def narrowed(self, margin: float) -> Series:
         """The same with every inequality tighter by a margin, or by less where two are close."""
@@ -60,9 +78,8 @@ class Series:
 
     def holds(self, sets: Array, points: Array) -> Array:
         """Whether each point, with all its variables, is in its own of some sets."""
-        (matrix, lower, upper), slopes = self.all_rows, self.slopes[sets]
-        u = self.offsets[sets] + np.matvec(slopes, points[:, None])
-        excess = Rows(matrix, lower[sets], upper[sets]).excess(points), norm(u[..., 1:]) - u[..., 0]
+        u = self.offsets[sets] + np.matvec(self.slopes[sets], points[:, None])
+        excess = self.all_rows.take(sets).excess(points), norm(u[..., 1:]) - u[..., 0]
         return np.hstack(excess).max(axis=1) <= _MET
 
     def nearby(self, sets: Array, targets: Array, is_warm: bool, is_exact: bool) -> Array:
@@ -78,7 +95,8 @@ class Series:
         held, last = np.zeros((2, *pulls.shape))
         for _ in range(_MOST_PROGRAMS if is_exact else 1):
             ends = self._ends[sets[left]].reshape(len(left), 2, -1)
-            problems = self.hessian, self.rows.matrix, kinds, -pulls[left] - held[left], ends
+            matrix = self.rows.take(sets[left]).matrix
+            problems = self.hessian, matrix, kinds, -pulls[left] - held[left], ends
             points[left] = in_turn(*problems, is_warm)[0]
             change = self.ties * points[left] - held[left]
             held[left], last[left] = _hastened(held[left], change, last[left])

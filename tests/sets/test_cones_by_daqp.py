@@ -88,6 +88,9 @@ MOVING = {
     "turning": lambda x, p: [cp.sum(x) == 1, x >= 0, cp.norm(F @ cp.multiply(1 + p, x)) <= 1.2],
     "turning squares": lambda x, p: [x >= 0, x <= 1, cp.sum_squares(cp.multiply(1 + p, x)) <= x[0]],
     "turning kinks": lambda x, p: [cp.abs(x) <= 1, cp.norm1(F @ cp.multiply(1 + p, x)) <= 1.2],
+    "neutral": lambda x, p: [(1 + p) @ x == 0, cp.abs(x) <= 0.5, cp.norm1(x) <= 2],
+    "exposure": lambda x, p: [p @ x <= 0.1, (1 - p) @ x >= -0.2, cp.norm(x) <= 1, x >= -0.5],
+    "lines that change": lambda x, p: lines(x, p, cp.Variable(8)),
     "inverters": lambda x, p: [x[:4] <= p[:4], cp.square(x[:4]) + cp.square(x[4:]) <= 0.5],
     "feeder": lambda x, p: feeder(x, p, cp.Variable(8)),
     "network": lambda x, p: network(x, p, cp.Variable(8)),
@@ -98,6 +101,12 @@ MOVING = {
 def network(x, demand, flow):
     inflow = 90 * (flow - flow[np.roll(np.arange(8), 1)])
     return [x + inflow == demand - cp.sum(demand) / 8, cp.abs(flow) <= 5e-3]
+
+
+def lines(x, p, angle):
+    flow = cp.multiply(60 * (1 + p), angle - angle[np.roll(np.arange(8), 1)])
+    inflow = flow - flow[np.roll(np.arange(8), -1)]
+    return [x + inflow == 0, cp.abs(flow) <= 0.5, angle[0] == 0]
 
 
 def feeder(losses, load, injected):
@@ -150,7 +159,9 @@ def test_sets_made_together_and_alone_repair_points_with_auxiliary_variables(rng
     assert mixed.contains(mixed.repair(rng.normal(size=(2, 16)))).all()
 
 
-@pytest.mark.parametrize("name", ["risk", "cylinder", "turning", "network", "spill"])
+@pytest.mark.parametrize(
+    "name", ["risk", "cylinder", "turning", "neutral", "lines that change", "network", "spill"]
+)
 def test_a_live_run_on_them_resumes_to_the_last_bit(name, rng, tmp_path):
     (_, problem, data), learner = moving(name, rng, 8), co.OGD(step=0.3)
     (target, targets), (p, shifts) = data.items()

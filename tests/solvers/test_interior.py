@@ -42,9 +42,10 @@ def impact():
 
 
 def floor():
-    """Its first step would leave the domain of a logarithm, which only a constraint has."""
-    power = cp.Variable(2)
-    return (start + 2) @ power, [cp.sum(cp.log(power + 0.1)) >= -8, power <= 5]
+    """Its steps would leave the domain of the entropy, which only a constraint has."""
+    shares = cp.Variable(12) + 1 / 12
+    gains = np.random.default_rng(0).normal(size=(12, 2)) @ start + np.arange(12) / 4
+    return gains @ shares, [cp.sum(shares) == 1, cp.sum(cp.entr(shares)) >= 1.8]
 
 
 def posed(loss, constraints, starts):
