@@ -84,7 +84,7 @@ def closed_by_rows(box: Array, matrices: Array, low: Array, high: Array) -> Arra
     """Boxes that each one's own rows tighten."""
     is_equality = (low == high).all(axis=0)
     equal, levels = matrices[:, is_equality], high[:, is_equality]
-    is_open = np.isinf(box).reshape(2 * len(box), -1).any(axis=0)
+    is_open = np.asarray(np.isinf(box).reshape(2 * len(box), -1).any(axis=0))
     if 0 < is_open.sum() <= is_equality.sum():
         # Along a chain such as dynamics, one row at a time would compound the slack.
         box = np.fmin(box, _solved_for(is_open, box, equal, levels))
@@ -113,7 +113,7 @@ def _solved_for(is_open: Array, box: Array, matrices: Array, levels: Array) -> A
 
 def _propagated(box: Array, matrices: Array, levels: Array) -> Array:
     """Each row, which is at most its level, bounds an entry once its others are bounded."""
-    (columns, rows), count = matrices.any(axis=0).T.nonzero(), matrices.shape[2]
+    (columns, rows), count = np.nonzero(matrices.any(axis=0).T), matrices.shape[2]
     if not len(rows):
         return box
     values, levels = matrices[:, rows, columns].T, levels.T
