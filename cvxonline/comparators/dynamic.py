@@ -22,6 +22,7 @@ from cvxonline.minimise.flats import Flat
 from cvxonline.minimise.methods import Method, fast_methods
 from cvxonline.minimise.nearest import Minimisers
 from cvxonline.minimise.outlines import Outline, fitted, outlines
+from cvxonline.minimise.rays import may_level_off
 from cvxonline.minimise.recourse import response_of
 from cvxonline.minimise.search import Search
 from cvxonline.minimise.steps import proximal_point
@@ -221,18 +222,26 @@ def round_minimiser(
 
 def round_minimum(chunk: CachedBlock, place: int, sets: Sets, solver: str | None) -> Minima:
     """What a search finds for one round by itself. Quick routes do all the chunk's at once."""
-    count = len(chunk.rounds)
     if chunk.minimisers is None:
         chunk.minimisers = {}
+        if _is_worth_sharing(chunk, sets, solver):
+            found = _search(
+                chunk, np.arange(count := len(chunk.rounds)), sets, solver, alone=True
+            )()
+            # A search ends at the first unbounded round, and leaves the others unfinished.
+            if Outcome.UNBOUNDED not in found.outcome:
+                chunk.minimisers = {k: found.take(slice(k, k + 1)) for k in range(count)}
     if place not in chunk.minimisers:
-        is_fast = fast_methods([chunk.whole.program], sets, solver) and np.isfinite(sets.diameter)
-        is_fast = is_fast or (
-            chunk.whole.program.is_quadratic and chunk.table("strong_convexity").all()
-        )
-        places = np.arange(count) if is_fast else np.array([place])
-        found = _search(chunk, places, sets, solver, alone=True)()
-        chunk.minimisers = {own: found.take(slice(k, k + 1)) for k, own in enumerate(places)}
+        chunk.minimisers = {place: _search(chunk, np.array([place]), sets, solver, alone=True)()}
     return chunk.minimisers[place]
+
+
+def _is_worth_sharing(chunk: CachedBlock, sets: Sets, solver: str | None) -> bool:
+    """Not if each round may take a long search for a minimiser that it does not have."""
+    program, is_curved = chunk.whole.program, chunk.table("strong_convexity").all()
+    if not fast_methods([program], sets, solver):
+        return bool(is_curved and program.is_quadratic)
+    return bool(is_curved or not may_level_off(program) or np.isfinite(sets.diameter))
 
 
 def attained(found: Minima, name: Callable[[], str]) -> Array:

@@ -37,7 +37,7 @@ from cvxonline.solvers.enclosing import Enclosure
 from cvxonline.solvers.equilibration import equilibrated
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
-from cvxonline.solvers.interior import Finish
+from cvxonline.solvers.interior import Aim, Finish
 from cvxonline.solvers.kinked_parts import is_steep, suits
 from cvxonline.solvers.krylov import truncated_newton
 from cvxonline.solvers.linear import Cut
@@ -143,8 +143,8 @@ class Search:
             yield attempts[method]
         if methods or self.sets.route is not Route.CONIC:
             yield self._origin
-        if has_interior:
-            yield partial(self._each, self._interior)
+        if has_interior or (Method.INTERIOR in methods and self.alone):
+            yield partial(self._each, partial(self._interior, in_units=True))
         if Method.INTERIOR in methods and not self.alone:
             yield partial(self._in_slices, partial(self._interior, at_start=False))
         if self.solver is None and is_small:
@@ -266,16 +266,19 @@ class Search:
             return
         self._found.confine(rows, objective, Frame(points, np.ones_like(points[:1])), Effort.SOME)
 
-    def _interior(self, rows: Array, within: Sets | None = None, at_start: bool = True) -> None:
+    def _interior(
+        self, rows: Array, within: Sets | None = None, at_start: bool = True, in_units: bool = False
+    ) -> None:
+        """Problems that must be alone get no units from their numbers, unless `in_units`."""
         found = self._found
-        if self.alone and len(rows) > 1:
+        if self.alone and not in_units:
             centers = found.lifted(rows)
             posed = Posed(
                 self._whole(rows, within), Frame(centers, 0 * centers + self._radii[rows, None])
             )
         else:
             posed = self._posed(rows, at_start, within=within)
-        if (solved := posed.by_interior_point()) is None:
+        if (solved := posed.by_interior_point(Aim.STEADY if self.alone else Aim.POINT)) is None:
             return
         answer, finishes = solved
         # On a bounded set an open bracket wants a better answer, and not a costly proof.
@@ -378,8 +381,7 @@ class Search:
     def _radii(self) -> Array:
         if np.isfinite(self.sets.diameter):
             return np.broadcast_to(self.sets.size, self.objective.count)
-        is_shared = self.alone and self.objective.count > 1
-        return np.maximum(norm(self._found.start), 1.0 if is_shared else norm(self._scales))
+        return np.maximum(norm(self._found.start), 1.0 if self.alone else norm(self._scales))
 
     @property
     def _is_hard_for_newton(self) -> bool:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxonline.comparators.dynamic import attained, is_exact_alone, round_minimum
+from cvxonline.comparators.dynamic import attained, round_minimum
 from cvxonline.core.primitives import Array
 from cvxonline.losses.rewriting import shifted
 from cvxonline.losses.rounds import Loss
 from cvxonline.losses.stream import DataBlock, Losses
+from cvxonline.minimise.methods import fast_methods
 from cvxonline.minimise.search import Search
 from cvxonline.minimise.steps import by_cones
 from cvxonline.model.switching import ChargedMoves, FreeMoves
@@ -75,7 +76,7 @@ class Today:
         if with_known and self.rehearsed:
             return self.rehearsed
         losses = _with(self.latest, self.known if with_known else self.past)
-        if len(losses) == 1 and losses.is_quadratic and self.costs is None:
+        if len(losses) == 1 and (losses.is_quadratic or not self.past) and self.costs is None:
             return RoundForecast(losses, 0, self.domain, self.solver, losses.first + 1)
         return Forecast(self, losses)
 
@@ -106,7 +107,7 @@ def forecasts(
 ) -> Losses | None:
     """Each round's loss with the last round's unknown data, if those can be solved together."""
     block, *others = losses.data_blocks
-    if others or not is_exact_alone(block.program, sets, solver):
+    if others or not fast_methods([block.program], sets, solver):
         return None
     before = np.arange(-1, len(losses) - 1).clip(0)
     data = {key: own if key in known else own[before] for key, own in block.data.items()}

@@ -19,6 +19,7 @@ from cvxonline.solvers.descent import Unconstrained, newton
 from cvxonline.solvers.enclosing import Enclosure
 from cvxonline.solvers.frames import Frame
 from cvxonline.solvers.general import LARGEST_NEWTON, Answer, Posed, polished
+from cvxonline.solvers.interior import Aim
 from cvxonline.solvers.kinked_parts import suits
 from cvxonline.solvers.linear import EMPTY, Cut
 from cvxonline.solvers.multipliers import rounded
@@ -47,7 +48,7 @@ def climb(
     left = np.arange(len(directions))
     if lifted.solver is None and suits(lifted.block.program):
         posed = _climbing(lifted, directions, 1.0)
-        if solved := posed.by_interior_point(is_rough):
+        if solved := posed.by_interior_point(Aim.VALUE if is_rough else Aim.POINT):
             found = posed.restored(solved[0])
             is_done = is_stationary(found, np.ones(lifted.dimension), _SOLVED)
             if len(rows := np.flatnonzero(is_done & (norm(found.points) < _FAR))):

@@ -18,7 +18,7 @@ from cvxonline.solvers.cholesky import LARGEST_NEWTON as LARGEST_NEWTON
 from cvxonline.solvers.condensing import condensed, with_slopes
 from cvxonline.solvers.conic import Conic, Piece
 from cvxonline.solvers.frames import Frame
-from cvxonline.solvers.interior import interior_point
+from cvxonline.solvers.interior import Aim, interior_point
 from cvxonline.solvers.multipliers import FROM_COLD, is_constraint, refine
 from cvxonline.solvers.objective import Objective, Part
 from cvxonline.solvers.scaling import Scales
@@ -67,9 +67,9 @@ class Posed:
         solved = with_slopes(self.whole, replace(whole, parts=parts))
         return Answer(solved, self.frame.take(rows).points(points))
 
-    def by_interior_point(self, is_rough: bool = False) -> tuple[Answer, Array] | None:
+    def by_interior_point(self, aim: Aim = Aim.POINT) -> tuple[Answer, Array] | None:
         """The answer, and each of its problems' `Finish`. None if they are too large."""
-        found = interior_point(self.local, is_rough)
+        found = interior_point(self.local, aim)
         return found and (Answer(*found[:2]), found[2])
 
     def by_multipliers(self) -> Answer:

@@ -34,10 +34,18 @@ class Finish(IntEnum):
     LOST, NEAR, CLEAN = range(3)
 
 
+class Aim(IntEnum):
+    """What needs all its digits. A STEADY point does not drift with rounding among minimisers."""
+
+    VALUE, POINT, STEADY = range(3)
+
+
 # The gap to aim for: the rounding of a loss of unit size. And the same while a pair is undecided.
 _FINAL, _LEAST = 1e-16, 1e-22
 # Where only the values count, this one will do.
 _ROUGH = 1e-12
+# This curvature keeps a point steady, and slows it along any direction that has less.
+_DAMPING = 1e-8
 # An answer needs no polish if in every pair one of the two has fallen below this.
 _DECIDED = 1e-11
 # A problem with the final gap is done once its point moves by less than this.
@@ -61,12 +69,12 @@ _S = TypeVar("_S", bound=Sums)
 
 
 def interior_point(
-    objective: Objective, is_rough: bool = False
+    objective: Objective, aim: Aim = Aim.POINT
 ) -> tuple[Objective, Array, Array] | None:
     """The parts with their slopes, the points, and each one's `Finish`.
 
     The objective has unit size, and its parts include the constraints. It is None if the systems
-    are too large to factor. If it `is_rough`, only the values need all their digits.
+    are too large to factor.
     """
     rows, order = [direct_rows(part.block) for part in objective.parts], objective.dimension
     rounds = (part.block.count if objective.pooled else 1 for part in objective.parts)
@@ -85,9 +93,9 @@ def interior_point(
     if free <= most and order <= LARGEST_NEWTON and (hull := Hull.of(objective)):
         local = hull.frame.objective(hull.left)
         rows = [direct_rows(part.block) for part in local.parts]
-        solved, points, finishes = _solved(local, hull.left, rows, None, is_rough)
+        solved, points, finishes = _solved(local, hull.left, rows, None, aim)
         return *hull.restored(solved, points), finishes
-    return _solved(objective, objective, rows, shape, is_rough)
+    return _solved(objective, objective, rows, shape, aim)
 
 
 def _solved(
@@ -95,7 +103,7 @@ def _solved(
     written: Objective,
     rows: list[dict[Node, Rows]],
     shape: Shape | None,
-    is_rough: bool,
+    aim: Aim,
 ) -> tuple[Objective, Array, Array]:
     """Units are those of the objective as `written`, where no row has cancelled to its rounding."""
     count, order, found = objective.count, objective.dimension, []
@@ -104,7 +112,7 @@ def _solved(
         own = rows if len(some) == count else [taken(each, some) for each in rows]
         pairs = zip(written.take(some).parts, objective.parts, strict=True)
         scales = [Scales(part.block).on(twin.block) for part, twin in pairs]
-        found.append(_followed(_Path(objective.take(some), scales, own, shape), is_rough))
+        found.append(_followed(_Path(objective.take(some), scales, own, shape), aim))
     slopes, points, finishes = zip(*found, strict=True)
     parts = [
         replace(part, slopes={n: _in_range(part, n, own) for n in part.block.program.kinks})
@@ -113,14 +121,14 @@ def _solved(
     return replace(objective, parts=parts), np.concatenate(points), np.concatenate(finishes)
 
 
-def _followed(path: _Path, is_rough: bool) -> tuple[list[dict[Node, Array]], Array, Array]:
+def _followed(path: _Path, aim: Aim) -> tuple[list[dict[Node, Array]], Array, Array]:
     objective, count = path.objective, path.objective.count
     points, finishes = np.zeros((count, objective.dimension)), np.full(count, Finish.LOST)
     slopes = [piece.slopes() for piece in path.pieces]
     active, is_going = np.arange(count), np.ones(count, dtype=bool)
     lengths = np.full(count, np.inf)
     for step in range(max(_MOST_STEPS, min(int(path.pairs**0.5), 3 * _MOST_STEPS))):
-        before, lengths = lengths, norm(path.step(is_late=step >= _LATE))
+        before, lengths = lengths, norm(path.step(step >= _LATE, _DAMPING * (aim is Aim.STEADY)))
         is_going &= np.isfinite(lengths)
         is_done = (path.gap < 10 * _FINAL) & (lengths < _LAST_MOVE)
         # Near the end any step may be lost to rounding, so the one before it is kept.
@@ -139,7 +147,7 @@ def _followed(path: _Path, is_rough: bool) -> tuple[list[dict[Node, Array]], Arr
         # Among many minimisers, only rounding moves the point on.
         is_least = (path.gap > 0) & (path.gap < 10 * _LEAST)
         is_least |= (step >= _LATE) & (lengths < _LAST_MOVE)
-        is_done |= (is_least & (lengths > before / 2)) | (is_rough & (path.gap < _ROUGH))
+        is_done |= (is_least & (lengths > before / 2)) | ((aim is Aim.VALUE) & (path.gap < _ROUGH))
         if not (is_going := is_going & ~is_done).any():
             break
         if is_going.mean() < 1 - _WORTH_DROPPING:
@@ -196,7 +204,7 @@ class _Path:
         smaller = [each for piece in self.pieces for each in piece.undecided()]
         return self._reduced(np.maximum, smaller) < _DECIDED
 
-    def step(self, is_late: bool) -> Array:
+    def step(self, is_late: bool, damping: float) -> Array:
         """One predictor-corrector step, and the move of the points."""
         grams = self._sums()
         gradient = sum(self._gathered(p, p.linearise(self.points, grams)) for p in self.pieces)
@@ -205,7 +213,7 @@ class _Path:
         # A pull that fades with the gap keeps the points near where minimisers run off to infinity.
         pull = np.maximum(_PULL * gap, _FINAL) * self.share
         gradient = gradient + pull * self.points
-        factors = grams.factored(pull, _RIDGE, self.pairs * self.share)
+        factors = grams.factored(pull + damping * self.share, _RIDGE, self.pairs * self.share)
 
         def direction(goal: Goal | None) -> tuple[Array, Array]:
             pulls = (self._gathered(piece, piece.aim(goal)) for piece in self.pieces)

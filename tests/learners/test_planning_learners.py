@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cvxonline as co
 from cvxonline.engine.live import history
+from cvxonline.minimise.search import Search
 
 ROUNDS, START = 7, np.array([0.5, 0.5])
 KINDS = ["known in the loss", "moving set", "switching cost", "previous"]
@@ -142,3 +143,31 @@ def test_resolve_with_kinks_and_a_ramp_heads_for_the_last_target(rng):
     played = co.Problem(cp.norm1(x - a), limits, data={a: targets}).run(co.Resolve()).decisions
     expected = np.clip(targets[:-1], played[:-1] - 0.4, played[:-1] + 0.4).clip(-1, 1)
     np.testing.assert_allclose(played[1:], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("top", [None, 400.0])
+@pytest.mark.parametrize("learner", [co.Resolve(), co.Greedy()], ids=repr)
+def test_one_search_serves_all_rounds_and_breaks_ties_as_a_live_run_does(learner, top, monkeypatch):
+    order, demand = cp.Variable(bounds=[0, top]), cp.Parameter(8)
+    loss = cp.sum(3 * cp.pos(demand - order) + cp.pos(order - demand))
+    demands = np.random.default_rng(0).gamma(9, 10, (6, 8))
+    live = co.Problem(loss).start(learner)
+    for row in demands:
+        live.observe({demand: row})
+    searches, search = [], Search.__call__
+    monkeypatch.setattr(Search, "__call__", lambda own: searches.append(own) or search(own))
+    played = co.Problem(loss, data={demand: demands}).run(learner).decisions
+    # Resolve also plans the round after the last.
+    assert len(searches) <= 2
+    assert_allclose(played, live.result().decisions, rtol=1e-5)
+    # Any order between the sixth demand and the seventh is best.
+    least, most = np.sort(demands)[:-1, 5:7].T
+    assert ((least <= played[1:]) & (played[1:] <= most)).all()
+
+
+@pytest.mark.parametrize(("learner", "name"), [(co.Resolve(), "round 4"), (co.Greedy(), "round 3")])
+def test_a_later_round_without_a_minimum_is_the_one_named(learner, name):
+    x, price = cp.Variable(), cp.Parameter()
+    problem = co.Problem(cp.abs(x - 1) - price * x, data={price: [0.5, -0.2, 3.0, 0.1]})
+    with pytest.raises(co.UnboundedError, match=name):
+        problem.run(learner)
