@@ -65,6 +65,11 @@ class Learner(ABC):
         """Where sets move, the state whose `x` is played in this one: by default, the nearest."""
         return state._replace(x=domain.project(state.x))
 
+    @property
+    def shuns_edges(self) -> bool:
+        """Whether a set that moves must not leave it on the boundary, if a loss may be infinite."""
+        return False
+
     def guarantees(self, run: Any) -> Iterable[Guarantee]:
         """The bounds that theory gives for a finished `regret.run.Run`."""
         return ()

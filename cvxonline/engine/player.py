@@ -20,6 +20,7 @@ from cvxonline.engine.lookahead import Foreseeing, fitted
 from cvxonline.engine.noise import WITHHELD, Noisy
 from cvxonline.engine.record import leaves, record_class
 from cvxonline.engine.veil import veil_of
+from cvxonline.learners.edges import bounced
 from cvxonline.losses.long_term import size_of
 from cvxonline.losses.program import Program
 from cvxonline.losses.rounds import ORACLES, Oracles
@@ -99,7 +100,7 @@ class Player:
         self.domain, self.rng, self.rounds = domain.fresh(), copy.deepcopy(start.rng), 0
         self._projectors, self.plans = self.domain.projectors, isinstance(self.feedback, Planning)
         self.domain.constraint_count = size_of(long_term) if long_term else 0
-        self.veil = start.veil
+        self.veil, self._has_domain = start.veil, has_domain
         if self.plans and self.veil:
             self.veil.refuse()  # each forecast holds the cost
         context = Context(self.domain, 1, self.rng, self.veil or moves(self.domain))
@@ -121,7 +122,9 @@ class Player:
 
     def move_in(self) -> None:
         """Move the decision into the set."""
-        self.state = self.learner.enter(self.state, self.domain)
+        before, self.state = self.state.x, self.learner.enter(self.state, self.domain)
+        if self._has_domain and self.learner.shuns_edges:
+            self.state = self.state._replace(x=bounced(before, self.state.x, self.domain))
 
     @property
     def latest_decisions(self) -> Array:

@@ -56,6 +56,10 @@ class CompositeOGD(Learner):
         """Whether the step is the default one, which keeps inside the loss's domain."""
         return self.step is None
 
+    @property
+    def shuns_edges(self) -> bool:
+        return self.is_guarded
+
     def init(self, x: Array, context: Context) -> State:
         return State(x, 0.0, 0.0, 0.0, x)
 

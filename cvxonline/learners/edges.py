@@ -3,8 +3,8 @@
 import math
 
 from cvxonline.core.learner import Context
-from cvxonline.core.primitives import Array, dot
-from cvxonline.core.protocols import LossOracle
+from cvxonline.core.primitives import Array, dot, norm
+from cvxonline.core.protocols import ConvexSet, LossOracle
 
 # After round t, a decision stays this share over t of the way from the boundary to the centre.
 MARGIN = 1e-2
@@ -14,6 +14,8 @@ _HALVINGS, _STEEP = 40, 4.0
 _SPIKE = 100.0
 # A Newton step must be able to go on by this share of its length.
 ROOM = 0.125
+# A decision that a set has pushed goes on inwards by this share of the push.
+_BOUNCE = 0.1
 
 
 def inside(x: Array, context: Context) -> Array:
@@ -26,6 +28,14 @@ def inside(x: Array, context: Context) -> Array:
         return x
     centre = domain.center
     return centre + kept * (domain.project(centre + (x - centre) / kept) - centre)
+
+
+def bounced(x: Array, y: Array, domain: ConvexSet) -> Array:
+    """Where a set that moves has pushed x to y on its boundary: y, a little towards the centre."""
+    if domain.is_affine or not (push := norm(y - x)) > 0.0:
+        return y
+    inward = domain.center - y
+    return y + _BOUNCE * push / max(norm(inward), push) * inward
 
 
 def short_of_edge(x: Array, y: Array, loss: LossOracle) -> Array:

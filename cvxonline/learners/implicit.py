@@ -65,9 +65,9 @@ class Implicit(Learner):
                 return state
             reach = reach if reach < np.inf else natural_length(x, gradient, loss)
             gains = _FIRST_GAINS * reach * norm(gradient)
-            if not gains < np.inf:
-                # The gradient overflows, which the engine reports as it does for any learner.
-                return State(x + np.nan, 0.0, gains, reach)
+        if not gains < np.inf:
+            # The loss or its gradient is infinite, which the engine reports as for any learner.
+            return State(x + np.nan, 0.0, gains, reach)
         step = reach * reach / gains
         y = loss.proximal(x, step, context.domain)
         if loss.is_quadratic and context.domain.is_affine:

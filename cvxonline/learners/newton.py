@@ -88,6 +88,10 @@ class DiscountedNewton(Learner):
             )
         require_positive(self, "leash")
 
+    @property
+    def shuns_edges(self) -> bool:
+        return True
+
     def init(self, x: Array, context: Context) -> State:
         return self._first(x)
 

@@ -113,6 +113,10 @@ class OGD(Learner):
         """Whether the step is the default one, which keeps inside the loss's domain."""
         return isinstance(self.rule, SelfTuned)
 
+    @property
+    def shuns_edges(self) -> bool:
+        return self.is_guarded
+
     def init(self, x: Array, context: Context) -> State | GrowingState:
         if self.is_guarded:
             return GrowingState(x, 0.0, 0.0, 0.0, x, 0.0)

@@ -85,6 +85,10 @@ class OMGD(Learner):
         """Whether the step is the default one, which keeps inside the loss's domain."""
         return self.step is None and self.smoothness is None
 
+    @property
+    def shuns_edges(self) -> bool:
+        return self.is_guarded
+
     def init(self, x: Array, context: Context) -> State:
         return State(x, 0.0, 0, 0.0, 0.0, x)
 

@@ -161,3 +161,30 @@ def test_other_defaults_outlive_a_price_that_falls_to_zero(learner, before):
     prices = [[1.2, 1.0]] * before + [[0.0, 1.0]] * 5
     result = stream(lambda x, c: -cp.log(c @ x), prices, simplex).run(learner)
     assert np.isfinite(result.total_loss) and result.certificate.verdict != "violated"
+
+
+class TestASetThatPushesTheDecisionToAnEdge:
+    """Rates on links whose capacity falls: the nearest rates leave the smallest flows nothing."""
+
+    rates, capacity = cp.Variable(4), cp.Parameter(2)
+    routes = np.array([[1.0, 1, 1, 0], [0, 0, 1, 1]])
+    model = -np.array([5, 0.2, 0.1, 1]) @ cp.log(rates), [routes @ rates <= capacity]
+    capacities = np.tile([[10.0, 1], [1, 10]], (10, 1))
+
+    @pytest.mark.parametrize(
+        "learner", [co.OGD(), co.OMGD(), co.CompositeOGD(), co.DiscountedNewton()], ids=repr
+    )
+    def test_default_steps_stay_inside_in_batch_and_live(self, learner):
+        played = co.Problem(*self.model, data={self.capacity: self.capacities}).run(learner)
+        assert played.decisions.min() > 0
+        assert (played.decisions @ self.routes.T <= self.capacities * (1 + 1e-12)).all()
+        live = co.Problem(*self.model, known=[self.capacity]).start(learner)
+        for capacity, expected in zip(self.capacities, played.decisions, strict=True):
+            live.announce({self.capacity: capacity})
+            np.testing.assert_allclose(live.decision, expected, rtol=1e-9)
+            live.observe({})
+
+    @pytest.mark.parametrize("learner", [co.OGD(step=1.0), co.Implicit()], ids=repr)
+    def test_others_are_told_the_cause(self, learner):
+        with pytest.raises(co.Error, match="outside the loss's domain"):
+            co.Problem(*self.model, data={self.capacity: self.capacities}).run(learner)
