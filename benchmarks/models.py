@@ -326,6 +326,93 @@ def guard_placement(rng, n):
     return _model(-cp.min(sight @ guards), limits, {sight: views})
 
 
+def chance_dispatch(rng, n):
+    d = n(10)
+    power, share = cp.Variable(d), cp.Variable(d, nonneg=True)
+    demand, spread, most = cp.Parameter(), cp.Parameter(nonneg=True), rng.uniform(50, 150, d)
+    loss = rng.uniform(10, 40, d) @ power + cp.sum_squares(power) / 50 + cp.sum_squares(10 * share)
+    limits = [cp.sum(power) == demand, cp.sum(share) == 1]
+    limits += [power + 2 * spread * share <= most, power - 2 * spread * share >= 0]
+    data = {demand: most.sum() * rng.uniform(0.4, 0.7, T), spread: rng.uniform(5, 15, T)}
+    return _model(loss, limits, data, known=list(data))
+
+
+def changing_dynamics(rng, n):
+    states, pushes = cp.Variable((4, n(10) + 1)), cp.Variable((2, n(10)))
+    start, A, B = cp.Parameter(4), cp.Parameter((4, 4)), rng.normal(size=(4, 2))
+    motion = [states[:, 0] == start, states[:, 1:] == A @ states[:, :-1] + B @ pushes]
+    usual = np.eye(4) + 0.1 * rng.normal(size=(4, 4))
+    data = {start: rng.normal(size=(T, 4)), A: usual + 0.02 * rng.normal(size=(T, 4, 4))}
+    loss = cp.sum_squares(states) + 0.1 * cp.sum_squares(pushes)
+    return _model(loss, [*motion, cp.abs(pushes) <= 1], data, known=list(data))
+
+
+def market_neutral(rng, n):
+    d = n(40)
+    w, mu, beta = cp.Variable(d), cp.Parameter(d), cp.Parameter(d)
+    sectors = 1.0 * (np.arange(d) % 4 == np.arange(4)[:, None])
+    limits = [sectors @ w == 0, beta @ w == 0, cp.norm1(w) <= 2, cp.abs(w) <= 0.1]
+    data = {beta: 1 + 0.3 * rng.normal(size=(T, d)), mu: 0.01 * rng.normal(size=(T, d))}
+    return _model(0.05 * cp.sum_squares(w) - mu @ w, limits, data)
+
+
+def sampled_newsvendor(rng, n):
+    order, demands = cp.Variable(nonneg=True), cp.Parameter(m := n(20))
+    loss = cp.sum(3 * cp.pos(demands - order) + cp.pos(order - demands)) / m
+    return _model(loss, [], {demands: rng.gamma(9, 10, (T, m))})
+
+
+def entropy_floor(rng, n):
+    w, mu = cp.Variable(d := n(20)), cp.Parameter(d)
+    limits = [cp.sum(w) == 1, cp.sum(cp.entr(w)) >= 0.8 * np.log(d)]
+    return _model(-mu @ w, limits, {mu: 0.01 * rng.normal(size=(T, d))})
+
+
+def trend_filter(rng, n):
+    trend, prices = cp.Variable(d := n(60)), cp.Parameter(d)
+    loss = cp.sum_squares(prices - trend) / 2 + 0.5 * cp.norm1(cp.diff(trend, 2))
+    walks = 7 + np.cumsum(0.05 * rng.normal(size=T + d))
+    return _model(loss, [], {prices: np.lib.stride_tricks.sliding_window_view(walks, d)[:T]})
+
+
+def network_utility(rng, n):
+    flows, links = n(20), n(12)
+    rates, capacity = cp.Variable(flows), cp.Parameter(links)
+    routes = 1.0 * (rng.random((links, flows)) < 0.25)
+    routes[rng.integers(links, size=flows), np.arange(flows)] = 1.0
+    loss = -rng.uniform(0.5, 2, flows) @ cp.log(rates)
+    return _model(loss, [routes @ rates <= capacity], {capacity: rng.uniform(5, 15, (T, links))})
+
+
+def largest_entropy(rng, n):
+    d, m = n(30), n(5)
+    chances, moments, features = cp.Variable(d), cp.Parameter(m), rng.normal(size=(m, d))
+    limits = [cp.sum(chances) == 1, features @ chances == moments]
+    seen = rng.dirichlet(np.ones(d), T) @ features.T
+    return _model(-cp.sum(cp.entr(chances)), limits, {moments: seen})
+
+
+def quantile_curve(rng, n):
+    d, m = n(8), n(60)
+    weights, demand, hours = cp.Variable(d), cp.Parameter(m), np.linspace(0, np.pi, m)
+    errors = demand - np.cos(np.outer(hours, np.arange(d))) @ weights
+    loads = 500 + 200 * np.sin(hours) + 40 * rng.normal(size=(T, m))
+    return _model(cp.sum(cp.abs(errors) / 2 + 0.4 * errors), [], {demand: loads})
+
+
+def interdiction(rng, n):
+    width, depth = n(4), 4
+    effort, odds = (kind((depth, width)) for kind in (cp.Variable, cp.Parameter))
+    # The log of the best chance of reaching each place unseen; a step may shift by one lane.
+    chances, lanes = odds - effort, np.arange(width)
+    best = chances[0]
+    for layer in range(1, depth):
+        beside = (best[np.clip(lanes + shift, 0, width - 1)] for shift in (-1, 0, 1))
+        best = cp.maximum(*beside) + chances[layer]
+    limits = [effort >= 0, effort <= 1, cp.sum(effort) <= width]
+    return _model(cp.max(best), limits, {odds: np.log(rng.uniform(0.3, 1, (T, depth, width)))})
+
+
 def _model(loss, constraints, data, **timing):
     return {"loss": loss, "constraints": constraints, "data": data, **timing}
 
@@ -339,6 +426,8 @@ FURTHER = [
     robust_smoothing, sparse_precision, power_and_bandwidth, fault_detection, isotonic_fit,
     logistic_regression, queueing, trade_execution, sparse_solution, poisson_regression,
     meshed_grid, changing_risk, vehicle_charging, nearest_correlation, chebyshev_centre,
+    filter_design, censored_fit, sparse_classifier, hanging_chain, guard_placement,
+    chance_dispatch, changing_dynamics, market_neutral, sampled_newsvendor, entropy_floor,
 ]  # fmt: skip
 # No solver was changed after a look at these. The topics are from CVXPY's examples.
-UNTUNED = [filter_design, censored_fit, sparse_classifier, hanging_chain, guard_placement]
+UNTUNED = [trend_filter, network_utility, largest_entropy, quantile_curve, interdiction]
