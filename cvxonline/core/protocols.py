@@ -66,6 +66,7 @@ class ConvexSet(Protocol):
     kind: Kind
     is_moving: bool
     is_narrowed: bool
+    has_edges: bool
     constraint_count: int
 
     def project(self, y: Array) -> Array: ...

@@ -122,8 +122,9 @@ class Player:
 
     def move_in(self) -> None:
         """Move the decision into the set."""
+        self.domain.has_edges = self._has_domain
         before, self.state = self.state.x, self.learner.enter(self.state, self.domain)
-        if self._has_domain and self.learner.shuns_edges:
+        if self.learner.shuns_edges:
             self.state = self.state._replace(x=bounced(before, self.state.x, self.domain))
 
     @property

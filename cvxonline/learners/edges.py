@@ -32,7 +32,7 @@ def inside(x: Array, context: Context) -> Array:
 
 def bounced(x: Array, y: Array, domain: ConvexSet) -> Array:
     """Where a set that moves has pushed x to y on its boundary: y, a little towards the centre."""
-    if domain.is_affine or not (push := norm(y - x)) > 0.0:
+    if not domain.has_edges or domain.is_affine or not (push := norm(y - x)) > 0.0:
         return y
     inward = domain.center - y
     return y + _BOUNCE * push / max(norm(inward), push) * inward

@@ -49,6 +49,7 @@ class Domain(ABC):
         is_round: Its boundary holds no segment, so a linear function has one minimiser.
         is_moving: It is the set of one round only.
         is_narrowed: A learner on it is given only the entries that a round touches.
+        has_edges: It moves, and a loss may be infinite on its boundary.
         constraint_count: How many long-term constraints a learner that plays on it meets.
         alone: For a set that was made with others, it gives the set as recognised by itself.
     """
@@ -57,7 +58,7 @@ class Domain(ABC):
     name: str
     route, method, kind = Route.CLOSED_FORM, "closed form", Kind.OTHER
     is_round: ClassVar[bool] = False
-    is_moving, is_narrowed, constraint_count = False, False, 0
+    is_moving, is_narrowed, has_edges, constraint_count = False, False, False, 0
     # What compiled code may use; see engine/numba/export.py.
     exported = frozenset(
         ("project", "project_many", "project_in_norm", "project_in_diagonal_norm", "extreme",

@@ -142,6 +142,8 @@ class General(Domain):
     @interpreted
     def project_in_norm(self, y: Array, metric: Array) -> Array:
         require_room_for_hessian(self.dimension)
+        if not np.isfinite(y.sum() + metric.sum()):
+            return y + np.nan
         if self._is_small(y) and self._is_small(x := self._closer.fresh()._in_norm(y, metric)):
             return x
         return self._in_norm(y, metric)

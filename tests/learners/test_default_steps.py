@@ -188,3 +188,25 @@ class TestASetThatPushesTheDecisionToAnEdge:
     def test_others_are_told_the_cause(self, learner):
         with pytest.raises(co.Error, match="outside the loss's domain"):
             co.Problem(*self.model, data={self.capacity: self.capacities}).run(learner)
+
+    @pytest.mark.parametrize("seed", range(3))
+    def test_autotuned_keeps_clear_of_a_pole_that_moves(self, seed):
+        rng, load, speeds = (
+            np.random.default_rng(seed),
+            cp.Variable(6, nonneg=True),
+            cp.Parameter(6),
+        )
+        problem = co.Problem(
+            cp.sum(cp.inv_pos(speeds - load)),
+            [cp.sum(load) == 9, load <= speeds],
+            data={speeds: rng.uniform(2, 5, (30, 6))},
+            known=[speeds],
+        )
+        assert problem.run(co.AutoTuned()).total_loss < 2 * problem.run(co.OGD()).total_loss
+
+    def test_a_metric_that_is_not_finite_reaches_no_solver(self):
+        load, speeds = cp.Variable(3, nonneg=True), cp.Parameter(3)
+        data, loss = {speeds: [[9.0, 2, 2], [2, 2, 9]]}, cp.sum(cp.inv_pos(speeds - load))
+        problem = co.Problem(loss, [cp.sum(load) == 3], data=data)
+        with pytest.raises(co.Error, match="outside the loss's domain"):
+            problem.run(co.DiscountedNewton(), x0=[3, 0, 0])

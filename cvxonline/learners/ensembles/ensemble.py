@@ -16,7 +16,7 @@ from cvxonline.core.settings import require_count, require_positive
 from cvxonline.learners import bounds
 from cvxonline.learners.bounds import DYNAMIC, theorems
 from cvxonline.learners.curvature import levels_off
-from cvxonline.learners.edges import MARGIN
+from cvxonline.learners.edges import MARGIN, bounced
 from cvxonline.learners.ensembles.grids import first_span
 from cvxonline.learners.ensembles.mixers import AdaHedge
 from cvxonline.learners.ensembles.moves import PaidMoves, UnpaidMoves
@@ -80,8 +80,12 @@ class Mixture(Learner):
 
     def enter(self, state: State, domain: ConvexSet) -> State:
         x, before, pool, mixer, moves = state
-        points = domain.project_many(self.pool.enter(pool, before, domain))
+        points = domain.project_many(entered := self.pool.enter(pool, before, domain))
         margin = x - mixer.weights @ before
+        if self.is_guarded and domain.has_edges:
+            points = np.array([bounced(a, b, domain) for a, b in zip(entered, points, strict=True)])
+            inward = domain.center - mixer.weights @ points
+            margin = inward * norm(margin) / max(norm(inward), norm(margin), TINY)
         if self.is_guarded:
             mixer = self._warned(mixer, _CERTAIN * self.pool.risks(pool, before, points))
         return State(domain.project(mixer.weights @ points + margin), points, pool, mixer, moves)

@@ -23,7 +23,7 @@ from cvxonline.learners.curvature import (
     levels_off,
     spot_at,
 )
-from cvxonline.learners.edges import ROOM, short_of_edge
+from cvxonline.learners.edges import ROOM, bounced, short_of_edge
 from cvxonline.learners.ensembles.parts import Pool, Scores, Turn, capped, nothing, scored
 from cvxonline.learners.ensembles.pools.fits import Fits, Fitter
 from cvxonline.learners.ensembles.pools.kinks import PERIOD, Kinks, Window, first_kinks, with_kink
@@ -148,7 +148,8 @@ class NewtonPool(Pool[State]):
                 return points
             stiffness = norm(domain.tangent(slope)) / (_TRUSTED * pushed)
             curvature = curvature + stiffness * np.eye(len(x))
-        y, _ = descended_in_norm(x, slope, curvature, domain)
+        # Its model does not know that the loss may be infinite on the boundary.
+        y = bounced(points[k], descended_in_norm(x, slope, curvature, domain)[0], domain)
         return np.where((np.arange(len(points)) == k)[:, None], y, points)
 
     def risks(self, state: State, before: Array, after: Array) -> Array:
