@@ -225,9 +225,8 @@ def round_minimum(chunk: CachedBlock, place: int, sets: Sets, solver: str | None
     if chunk.minimisers is None:
         chunk.minimisers = {}
         if _is_worth_sharing(chunk, sets, solver):
-            found = _search(
-                chunk, np.arange(count := len(chunk.rounds)), sets, solver, alone=True
-            )()
+            count = len(chunk.rounds)
+            found = _search(chunk, np.arange(count), sets, solver, alone=True)()
             # A search ends at the first unbounded round, and leaves the others unfinished.
             if Outcome.UNBOUNDED not in found.outcome:
                 chunk.minimisers = {k: found.take(slice(k, k + 1)) for k in range(count)}
