@@ -34,8 +34,13 @@ def race(model, learner, repeats):
         return problem
 
     first, _ = timed(lambda: solve(0))
-    theirs, minima = timed(lambda: [solve(t) for t in range(_ROUNDS)], repeats)
-    ours, problem = timed(certified, repeats)
+    pairs = []
+    # In turn, so that a machine whose speed drifts slows both sides alike.
+    for _ in range(repeats):
+        theirs, minima = timed(lambda: [solve(t) for t in range(_ROUNDS)])
+        ours, problem = timed(certified)
+        pairs.append((theirs / ours, theirs, ours))
+    _, theirs, ours = sorted(pairs)[(repeats - 1) // 2]
     declaring, _ = timed(lambda: co.Problem(**model), repeats)
     for end in (problem.dynamic_comparator.lower, problem.dynamic_comparator.upper):
         np.testing.assert_allclose(end[:_ROUNDS], minima, rtol=1e-5, atol=1e-6)
@@ -72,7 +77,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sizes", type=float, nargs="+", default=[1.0])
     parser.add_argument("--learner", default="OGD")
-    parser.add_argument("--repeats", type=int, default=3, help="at sizes up to 1; the least counts")
+    parser.add_argument(
+        "--repeats", type=int, default=5, help="at sizes up to 1; the median counts"
+    )
     options = parser.parse_args()
     for group in (GALLERY, FURTHER, UNTUNED):
         if models := [m for m in group if m.__name__ in options.models or not options.models]:
