@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from cvxonline.core.errors import EmptySetError, SolverError
-from cvxonline.core.primitives import EPSILON, Array, Numbers, norm, vecmat
+from cvxonline.core.primitives import EPSILON, Array, Numbers, norm
 from cvxonline.core.rounding import box_support, is_even, power_of_two, sum_error
 from cvxonline.core.tolerances import LAST_DIGITS, NOISE
 
@@ -132,9 +132,10 @@ class Rows(NamedTuple):
     def cut(self, multipliers: Array) -> Cut:
         """The combination of the constraints with these signed weights, its level rounded up."""
         dimension, ends = self.matrix.shape[-1], self.ends(multipliers)
-        normal = multipliers[..., :dimension] + vecmat(multipliers[..., dimension:], self.matrix)
+        # Row by row: one product of matrices would round a batch differently from a live round.
+        normal = multipliers[..., :dimension] + np.vecmat(multipliers[..., dimension:], self.matrix)
         weights = np.abs(multipliers)
-        sizes = weights[..., :dimension] + vecmat(weights[..., dimension:], np.abs(self.matrix))
+        sizes = weights[..., :dimension] + np.vecmat(weights[..., dimension:], np.abs(self.matrix))
         error = EPSILON * np.count_nonzero(weights, axis=-1) * np.vecdot(weights, np.abs(ends))
         return Cut(normal, np.vecdot(multipliers, ends) + error, sizes)
 
