@@ -15,7 +15,7 @@ from cvxonline.core.errors import SolverError
 from cvxonline.core.kinds import Kind, Route
 from cvxonline.core.primitives import Array, Numbers, norm
 from cvxonline.core.rounding import upper_dot, upper_sum
-from cvxonline.core.tolerances import IDLE, MEMBERSHIP, NOISE
+from cvxonline.core.tolerances import MEMBERSHIP, NOISE
 from cvxonline.losses.block import Block, require_room_for_hessian
 from cvxonline.sets.barrier import Barrier
 from cvxonline.sets.boxes import Box
@@ -205,7 +205,7 @@ class General(Domain):
         with np.errstate(all="ignore"):
             is_linear = not self.description.shapes and self._shell is not self.outline
             centring = Centring(
-                self.block, self.description, self.outline, self.solver, IDLE, self.is_passing
+                self.block, self.description, self.outline, self.solver, is_rough=self.is_passing
             )
             return centring(self._shell.center, self.is_exact or is_linear)
 

@@ -191,11 +191,8 @@ class TestASetThatPushesTheDecisionToAnEdge:
 
     @pytest.mark.parametrize("seed", range(3))
     def test_autotuned_keeps_clear_of_a_pole_that_moves(self, seed):
-        rng, load, speeds = (
-            np.random.default_rng(seed),
-            cp.Variable(6, nonneg=True),
-            cp.Parameter(6),
-        )
+        rng = np.random.default_rng(seed)
+        load, speeds = cp.Variable(6, nonneg=True), cp.Parameter(6)
         problem = co.Problem(
             cp.sum(cp.inv_pos(speeds - load)),
             [cp.sum(load) == 9, load <= speeds],
